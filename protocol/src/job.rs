@@ -12,6 +12,12 @@ pub enum Request {
         targets: Vec<SocketAddr>,
         timeout_ms: u64,
     },
+    /// Sends one DNS query over UDP to all servers at once, and is answered like [`Request::Probe`]. Only for a
+    /// supervisor that has [`Facts::queries_dns`](crate::Facts::queries_dns).
+    Query {
+        servers: Vec<SocketAddr>,
+        timeout_ms: u64,
+    },
     /// Starts a confined Python interpreter ahead of the job. A job with an equal [`Launch`] runs in it.
     Prepare(Launch),
     Job(Box<Job>),

@@ -50,12 +50,17 @@ pub struct Facts {
     pub scratch_bytes: Option<u64>,
     /// Paths at which credentials were found.
     pub credentials: Vec<String>,
+    /// Those of `credentials` that were mounted into the container, and so are not the image's.
+    pub mounted_credentials: Vec<String>,
+    /// The supervisor knows [`Request::Query`](crate::Request::Query). That of release 0.1.0 does not.
+    pub queries_dns: bool,
     /// Why a check above could not be made.
     pub problems: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Reach {
+    /// The connection was made, or the query was answered.
     Connected,
     /// Refused or unreachable.
     Rejected,

@@ -27,6 +27,7 @@ const LARGEST_BOUND: u64 = 1 << 50;
 
 pub fn gather() -> Facts {
     let mut problems = Vec::new();
+    let credentials = || CREDENTIALS.into_iter().filter(|path| holds_a_file(Path::new(path), 4));
     Facts {
         boot_id: noting(&mut problems, "boot id", boot_id()),
         non_root: noting(&mut problems, "groups", non_root()),
@@ -37,7 +38,9 @@ pub fn gather() -> Facts {
         seccomp: noting(&mut problems, "seccomp", confine::seccomp_holds()),
         landlock: noting(&mut problems, "Landlock", confine::landlock_holds()),
         scratch_bytes: noting(&mut problems, "scratch", scratch_bytes()),
-        credentials: CREDENTIALS.into_iter().filter(|path| holds_a_file(Path::new(path), 4)).map(Into::into).collect(),
+        credentials: credentials().map(Into::into).collect(),
+        mounted_credentials: credentials().filter(|path| is_mounted(Path::new(path))).map(Into::into).collect(),
+        queries_dns: true,
         problems,
     }
 }
@@ -86,6 +89,12 @@ fn scratch_bytes() -> io::Result<Option<u64>> {
         size.f_blocks.checked_mul(size.f_frsize).filter(|bytes| (1..LARGEST_BOUND).contains(bytes))
     };
     Ok(scratch::file_systems()?.into_iter().map(bound).sum())
+}
+
+/// Whether something is mounted at or below `path`.
+fn is_mounted(path: &Path) -> bool {
+    let (Ok(path), Ok(mounts)) = (path.canonicalize(), fs::read_to_string("/proc/self/mounts")) else { return false };
+    mounts.lines().filter_map(|line| line.split(' ').nth(1)).any(|point| Path::new(point).starts_with(&path))
 }
 
 /// Empty folders do not count: some images and runtimes leave them there.

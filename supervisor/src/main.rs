@@ -22,14 +22,15 @@ mod session;
 use std::path::Path;
 use std::process::ExitCode;
 
-const USAGE: &str = "usage: supervisor serve | relay | install FOLDER";
+const USAGE: &str = "usage: supervisor serve | relay | install FOLDER [LOG_PARENT]";
 
 fn main() -> ExitCode {
     let args: Vec<_> = std::env::args_os().skip(1).collect();
     let outcome = match &args[..] {
         [verb] if verb == "serve" => serve::serve(),
         [verb] if verb == "relay" => relay::relay(),
-        [verb, folder] if verb == "install" => install::install(Path::new(folder)),
+        [verb, folder] if verb == "install" => install::install(Path::new(folder), Path::new(folder)),
+        [verb, folder, log_parent] if verb == "install" => install::install(Path::new(folder), Path::new(log_parent)),
         _ => Err(std::io::Error::other(USAGE)),
     };
     match outcome {

@@ -1,4 +1,4 @@
-//! The pod's side of the network proof: tries TCP connections, and sends nothing on them.
+//! The pod's side of the network proof: tries TCP connections, on which it sends nothing, and DNS queries.
 
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
@@ -9,8 +9,13 @@ use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 use sandboxrun_protocol::Reach;
 
+/// Asks for the API server's address, which a cluster's DNS knows without asking further. Any reply counts.
+const QUERY: &[u8] = b"sb\x01\0\0\x01\0\0\0\0\0\0\x0akubernetes\x07default\x03svc\x07cluster\x05local\0\0\x01\0\x01";
+
 pub struct Probe {
     attempts: Vec<Attempt>,
+    /// What a socket signals when its attempt is over.
+    awaited: PollFlags,
     deadline: Instant,
 }
 
@@ -20,14 +25,21 @@ enum Attempt {
 }
 
 impl Probe {
-    pub fn start(targets: &[SocketAddr], timeout_ms: u64) -> Self {
-        let deadline = Instant::now() + Duration::from_millis(timeout_ms.min(u32::MAX.into()));
-        Self { attempts: targets.iter().map(connect).collect(), deadline }
+    pub fn connect(targets: &[SocketAddr], timeout_ms: u64) -> Self {
+        Self::new(targets.iter().map(connect).collect(), PollFlags::OUT, timeout_ms)
+    }
+
+    pub fn query(servers: &[SocketAddr], timeout_ms: u64) -> Self {
+        Self::new(servers.iter().map(query).collect(), PollFlags::IN, timeout_ms)
+    }
+
+    fn new(attempts: Vec<Attempt>, awaited: PollFlags, timeout_ms: u64) -> Self {
+        Self { attempts, awaited, deadline: Instant::now() + Duration::from_millis(timeout_ms.min(u32::MAX.into())) }
     }
 
     pub fn interests(&self) -> impl Iterator<Item = PollFd<'_>> {
         self.attempts.iter().filter_map(|attempt| match attempt {
-            Attempt::Waiting(socket) => Some(PollFd::new(socket, PollFlags::OUT)),
+            Attempt::Waiting(socket) => Some(PollFd::new(socket, self.awaited)),
             Attempt::Over(_) => None,
         })
     }
@@ -39,7 +51,7 @@ impl Probe {
     pub fn advance(&mut self) {
         for attempt in &mut self.attempts {
             if let Attempt::Waiting(socket) = attempt
-                && poll(&mut [PollFd::new(socket, PollFlags::OUT)], Some(&Timespec::default())) == Ok(1)
+                && poll(&mut [PollFd::new(socket, self.awaited)], Some(&Timespec::default())) == Ok(1)
             {
                 *attempt = Attempt::Over(net::sockopt::socket_error(socket).map_or(Reach::Untried, reach));
             }
@@ -59,15 +71,25 @@ impl Probe {
     }
 }
 
-fn connect(target: &SocketAddr) -> Attempt {
+fn socket(target: &SocketAddr, kind: SocketType) -> Option<OwnedFd> {
     let family = if target.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
-    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-    let Ok(socket) = net::socket_with(family, SocketType::STREAM, flags, None) else {
-        return Attempt::Over(Reach::Untried);
-    };
+    net::socket_with(family, kind, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None).ok()
+}
+
+fn connect(target: &SocketAddr) -> Attempt {
+    let Some(socket) = socket(target, SocketType::STREAM) else { return Attempt::Over(Reach::Untried) };
     match net::connect(&socket, target) {
         Err(Errno::INPROGRESS) => Attempt::Waiting(socket),
         outcome => Attempt::Over(reach(outcome)),
+    }
+}
+
+/// The socket is connected, so that an engine's rejection arrives as its error.
+fn query(server: &SocketAddr) -> Attempt {
+    let Some(socket) = socket(server, SocketType::DGRAM) else { return Attempt::Over(Reach::Untried) };
+    match net::connect(&socket, server).and_then(|()| rustix::io::write(&socket, QUERY)) {
+        Ok(_) => Attempt::Waiting(socket),
+        Err(error) => Attempt::Over(reach(Err(error))),
     }
 }
 
@@ -80,5 +102,29 @@ fn reach(outcome: Result<(), Errno>) -> Reach {
         }
         Err(Errno::TIMEDOUT) => Reach::Silent,
         Err(_) => Reach::Untried,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::UdpSocket;
+
+    use super::*;
+
+    #[test]
+    fn a_query_is_answered_rejected_or_left_in_silence() {
+        let [answering, closed, silent] = [(); 3].map(|()| UdpSocket::bind("127.0.0.1:0").unwrap());
+        let servers = [&answering, &closed, &silent].map(|server| server.local_addr().unwrap());
+        // Connected elsewhere, it keeps its port from other tests and refuses the query.
+        closed.connect(servers[2]).unwrap();
+        let mut probe = Probe::query(&servers, 60_000);
+        let mut packet = [0; 512];
+        let (length, client) = answering.recv_from(&mut packet).unwrap();
+        assert_eq!(&packet[..length], QUERY);
+        answering.send_to(&packet[..length], client).unwrap();
+        while probe.interests().count() > 1 && !probe.is_over() {
+            probe.advance();
+        }
+        assert_eq!(probe.answers(), [Reach::Connected, Reach::Rejected, Reach::Silent]);
     }
 }

@@ -68,7 +68,8 @@ impl Session {
             Request::Attach { .. } => return Err("that run was not started in this pod"),
             Request::Kill => self.run.as_mut().ok_or("no job was started in this pod")?.kill(),
             _ if self.has_job() => return Err("this pod has had its one job"),
-            Request::Probe { targets, timeout_ms } => self.probes.push_back(Probe::start(&targets, timeout_ms)),
+            Request::Probe { targets, timeout_ms } => self.probes.push_back(Probe::connect(&targets, timeout_ms)),
+            Request::Query { servers, timeout_ms } => self.probes.push_back(Probe::query(&servers, timeout_ms)),
             Request::Prepare(_) if self.preparing => return Err("an interpreter is being prepared"),
             Request::Prepare(launch) => self.prepare(launch),
             Request::Job(job) => {

@@ -53,7 +53,6 @@ fn a_socket_needs_a_family_that_the_launch_allows() {
         ([libc::AF_INET6, SOCK_STREAM, 0], EAFNOSUPPORT, EAFNOSUPPORT),
         ([libc::AF_NETLINK, libc::SOCK_RAW, 0], EAFNOSUPPORT, EAFNOSUPPORT),
         ([libc::AF_PACKET, libc::SOCK_RAW, 0], EAFNOSUPPORT, EAFNOSUPPORT),
-        ([libc::AF_VSOCK, SOCK_STREAM, 0], EAFNOSUPPORT, EAFNOSUPPORT),
     ];
     for (args, offline, online) in cases {
         // The kernel ignores the upper half of each argument, so filling it must change nothing.
@@ -63,6 +62,13 @@ fn a_socket_needs_a_family_that_the_launch_allows() {
             assert_eq!((tried(false), tried(true)), (offline, online), "{args:?}");
         }
     }
+}
+
+#[test]
+#[ignore = "a broken filter would open a vsock socket to this machine's host: e2e/matrix arm64 runs it in a guest"]
+fn a_vsock_socket_looks_absent() {
+    let launch = Launch { ipv4: true, ..Launch::default() };
+    assert_eq!(errno(&launch, libc::SYS_socket, [libc::AF_VSOCK.into(), SOCK_STREAM.into(), 0]), EAFNOSUPPORT);
 }
 
 #[test]
