@@ -6,28 +6,32 @@ import secrets
 import time
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import urllib3
-from kubernetes import client, config
+from kubernetes import client
 
 from .errors import SandboxError
+from .kubeconfig import connect
 
 Json = dict[str, Any]
 GROUP, VERSION = "sandboxrun.dev", "v1alpha1"
-POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 # A watch is renewed this often, which also finds a connection that died in silence.
 WATCH_SECONDS = 20
 # How long the API server may stay out of reach while a run is followed.
 PATIENCE_SECONDS = 120
+# A quota refuses everything with these words until its controller has counted a new CRD's objects.
+UNCOUNTED = "status unknown for quota"
 
 
 class Refused(SandboxError):
     """A request failed. `code` is 0 if no answer came."""
 
     def __init__(self, status: Json) -> None:
-        super().__init__(status.get("message", "the API server gave no reason"))
+        message = status.get("message", "the API server gave no reason")
+        if UNCOUNTED in message:
+            message += "; Kubernetes takes up to five minutes after the first install to start counting runs"
+        super().__init__(message)
         self.code: int = status.get("code", 0)
         # A 409 that is not AlreadyExists is contention, as on a quota.
         self.passing = self.code in (0, 429) or self.code >= 500 or status.get("reason") == "Conflict"
@@ -35,22 +39,8 @@ class Refused(SandboxError):
 
 class Cluster:
     def __init__(self, namespace: str | None, context: str | None, kubeconfig: str | os.PathLike[str] | None) -> None:
-        settings = client.Configuration()
-        path = os.fspath(kubeconfig or os.environ.get("KUBECONFIG") or Path.home() / ".kube/config")
-        try:
-            if kubeconfig or context or any(map(os.path.exists, path.split(os.pathsep))):
-                config.load_kube_config(path, context, settings)  # type: ignore[no-untyped-call]
-                contexts, current = config.list_kube_config_contexts(path)  # type: ignore[no-untyped-call]
-                own = next((c for c in contexts if c["name"] == context), current)["context"].get("namespace")
-            else:
-                config.load_incluster_config(settings)  # type: ignore[no-untyped-call]
-                own = POD_NAMESPACE.read_text().strip()
-        except config.ConfigException as error:
-            raise SandboxError(f"no cluster is configured ({error}); set KUBECONFIG or pass kubeconfig=") from error
-        # Each run in flight holds a connection.
-        settings.connection_pool_maxsize = 64
+        self._client, own = connect(context, kubeconfig)
         self.namespace: str = namespace or own or "default"
-        self._client = client.ApiClient(settings)
         self._objects = client.CustomObjectsApi(self._client)
         self._runs = (GROUP, VERSION, self.namespace, "sandboxruns")
 
@@ -167,8 +157,7 @@ def _retried(call: Callable[..., Any], *args: object) -> Json:
         try:
             return _ask(call, *args)
         except Refused as refusal:
-            # A quota refuses everything until its controller has found a new CRD, which takes about 30 s.
-            patience = 90 if "status unknown for quota" in str(refusal) else 15 if refusal.passing else 0
+            patience = 90 if UNCOUNTED in str(refusal) else 15 if refusal.passing else 0
             if time.monotonic() - began >= patience:
                 raise
         time.sleep(pause)
