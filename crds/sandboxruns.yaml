@@ -672,6 +672,15 @@ spec:
                     description: The pod's UID.
                     maxLength: 64
                     type: string
+                  probed:
+                    description: |-
+                      The addresses that the pod failed to reach while the control pod on its node reached them, such as
+                      tcp://10.0.0.7:10250. The network's controls rest on these alone.
+                    items:
+                      maxLength: 64
+                      type: string
+                    maxItems: 32
+                    type: array
                   warm:
                     description: Whether the pod came from the warm pool.
                     type: boolean

@@ -381,7 +381,7 @@ spec:
                   default:
                     description: |-
                       For a run that names none, and for warm pods. One that is left out is 30 s, 1 CPU, 1Gi of memory, 256
-                      processes, 256Mi of scratch or 64Ki of output, or the maximum if that is lower.
+                      processes, 256Mi of scratch or 64Ki of output, or the nearest value that min and max allow.
                     properties:
                       cpu:
                         description: CPU cores, such as 1 or 500m. At least 10m.
@@ -506,6 +506,23 @@ spec:
                         nullable: true
                         type: integer
                     type: object
+                  min:
+                    description: A run below one of these is Denied, never raised.
+                    properties:
+                      memory:
+                        description: |-
+                          The least memory. Under Kata, set 256Mi: the guest's kernel and agent come out of it, and a smaller guest may
+                          not boot.
+                        maxLength: 24
+                        maximum: 2147483647.0
+                        minimum: 0.0
+                        nullable: true
+                        pattern: ^[0-9]{1,12}(\.[0-9]{1,9})?(m|k|M|G|Ki|Mi|Gi)?$
+                        x-kubernetes-int-or-string: true
+                        x-kubernetes-validations:
+                        - message: memory must be between 32Mi and 4096Gi; check its unit
+                          rule: "!(type(self) == int ? quantity('0').add(int(self)) : quantity(self)).isLessThan(quantity('32Mi')) && !(type(self) == int ? quantity('0').add(int(self)) : quantity(self)).isGreaterThan(quantity('4096Gi'))"
+                    type: object
                 type: object
                 x-kubernetes-validations:
                 - message: default.timeoutSeconds is above max.timeoutSeconds
@@ -520,6 +537,10 @@ spec:
                   rule: "!self.?default.?scratchSize.hasValue() || !self.?max.?scratchSize.hasValue() || !(type(self.default.scratchSize) == int ? quantity('0').add(int(self.default.scratchSize)) : quantity(self.default.scratchSize)).isGreaterThan((type(self.max.scratchSize) == int ? quantity('0').add(int(self.max.scratchSize)) : quantity(self.max.scratchSize)))"
                 - message: default.outputSize is above max.outputSize
                   rule: "!self.?default.?outputSize.hasValue() || !self.?max.?outputSize.hasValue() || !(type(self.default.outputSize) == int ? quantity('0').add(int(self.default.outputSize)) : quantity(self.default.outputSize)).isGreaterThan((type(self.max.outputSize) == int ? quantity('0').add(int(self.max.outputSize)) : quantity(self.max.outputSize)))"
+                - message: min.memory is above default.memory
+                  rule: "!has(self.min) || !has(self.min.memory) || !self.?default.?memory.hasValue() || !(type(self.min.memory) == int ? quantity('0').add(int(self.min.memory)) : quantity(self.min.memory)).isGreaterThan((type(self.default.memory) == int ? quantity('0').add(int(self.default.memory)) : quantity(self.default.memory)))"
+                - message: min.memory is above max.memory
+                  rule: "!has(self.min) || !has(self.min.memory) || !self.?max.?memory.hasValue() || !(type(self.min.memory) == int ? quantity('0').add(int(self.min.memory)) : quantity(self.min.memory)).isGreaterThan((type(self.max.memory) == int ? quantity('0').add(int(self.max.memory)) : quantity(self.max.memory)))"
               maxConcurrentRuns:
                 description: "How many runs may have or be getting a pod at once; the others are Queued. Default: 50."
                 format: uint32
@@ -1645,6 +1666,15 @@ spec:
                     description: The pod's UID.
                     maxLength: 64
                     type: string
+                  probed:
+                    description: |-
+                      The addresses that the pod failed to reach while the control pod on its node reached them, such as
+                      tcp://10.0.0.7:10250. The network's controls rest on these alone.
+                    items:
+                      maxLength: 64
+                      type: string
+                    maxItems: 32
+                    type: array
                   warm:
                     description: Whether the pod came from the warm pool.
                     type: boolean
@@ -1806,9 +1836,8 @@ spec:
     matchLabels:
       sandboxrun.dev/role: control
   policyTypes: [Egress]
-  # Any destination, since no selector names a node.
-  egress:
-    - ports: [{protocol: TCP, port: 8080}, {protocol: TCP, port: 10250}]
+  # It stands for a pod without the policy, and runs no code but the supervisor's probes.
+  egress: [{}]
 
 ---
 # Source: sandboxrun/templates/sandbox-namespace.yaml
@@ -1824,20 +1853,6 @@ spec:
   podSelector: {}
   policyTypes: [Ingress, Egress]
 ---
-# Source: sandboxrun/templates/agents.yaml
-# The controller cannot refuse a create, so this is what bounds the namespace's share of etcd.
-apiVersion: v1
-kind: ResourceQuota
-metadata:
-  name: sandboxrun-runs
-  namespace: "sandboxrun-system"
-  labels:
-    app.kubernetes.io/name: sandboxrun
-    app.kubernetes.io/version: "0.1.0"
-spec:
-  hard:
-    count/sandboxruns.sandboxrun.dev: "1000"
----
 # Source: sandboxrun/templates/sandbox-namespace.yaml
 apiVersion: v1
 kind: ResourceQuota
@@ -1852,6 +1867,9 @@ spec:
     limits.cpu: "128"
     limits.memory: 128Gi
     pods: "64"
+  # Only sandbox pods have a deadline. The control pods grow with the cluster, and must start even when this is full.
+  scopeSelector:
+    matchExpressions: [{scopeName: Terminating, operator: Exists}]
 ---
 # Source: sandboxrun/templates/controller.yaml
 apiVersion: policy/v1
@@ -1971,8 +1989,19 @@ rules:
   - {apiGroups: [sandboxrun.dev], resources: [sandboxruns/status, sandboxpolicies/status], verbs: [patch]}
   # Says at once that a RuntimeClass is missing.
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list, watch]}
-  # Compares a node's boot id with a sandbox's.
-  - {apiGroups: [""], resources: [nodes], verbs: [get]}
+  # Compares a node's boot id with a sandbox's, and takes warm pods off nodes that are cordoned or lost.
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
+  # Finds the canary's and the cluster DNS's pods. Not by a Role, since some clusters allow none in kube-system.
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
+  # Finds who has a role on runs.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [roles, rolebindings, clusterroles, clusterrolebindings]
+    verbs: [list, watch]
+  # Lets them read the policies. A binding's role cannot change, so this can grant nothing else.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterrolebindings]
+    resourceNames: [sandboxrun-policy-reader-agents]
+    verbs: [patch]
   # Tells people, in the run's namespace.
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
 ---
@@ -1987,7 +2016,17 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: sandboxrun-policy-reader}
 subjects:
   - {kind: ServiceAccount, name: sandboxrun-verify, namespace: "sandboxrun-system"}
-  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
+---
+# Source: sandboxrun/templates/agents.yaml
+# The controller fills in the subjects: everyone whom a binding gives a role on runs.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: sandboxrun-policy-reader-agents
+  labels:
+    app.kubernetes.io/name: sandboxrun
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: sandboxrun-policy-reader}
 ---
 # Source: sandboxrun/templates/controller-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -2053,8 +2092,8 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [sandboxrun-controller], verbs: [get, update]}
   # Keeps a ledger for each policy with a budget.
   - {apiGroups: [""], resources: [configmaps], verbs: [get, create, update]}
-  # Gives sandboxes addresses, since they have no DNS.
-  - {apiGroups: [""], resources: [services], resourceNames: [sandboxrun-canary, sandboxrun-proxy], verbs: [get]}
+  # Gives sandboxes the proxy's address, since they have no DNS.
+  - {apiGroups: [""], resources: [services], resourceNames: [sandboxrun-proxy], verbs: [get]}
   # Dry-runs a forged run, to see admission refuse it.
   - {apiGroups: [sandboxrun.dev], resources: [sandboxruns], verbs: [create]}
   # Signs its requests to a policy's bucket.
@@ -2130,6 +2169,7 @@ spec:
 
 ---
 # Source: sandboxrun/templates/proof.yaml
+# Nothing connects to it. The controller reads the canary pods' own addresses from its EndpointSlices.
 apiVersion: v1
 kind: Service
 metadata:
@@ -2144,6 +2184,64 @@ spec:
     app.kubernetes.io/name: sandboxrun
     app.kubernetes.io/component: canary
   ports: [{port: 8080}]
+---
+# Source: sandboxrun/templates/proof.yaml
+# Autoscalers do not count a DaemonSet's pods, so it keeps no empty node from being removed.
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: sandboxrun-control
+  namespace: "sandboxrun-pods"
+  labels:
+    app.kubernetes.io/name: sandboxrun
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  # The old pod serves until the new one runs, so an upgrade holds no proof up.
+  updateStrategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 25%, maxUnavailable: 0}}
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: sandboxrun
+      app.kubernetes.io/component: control
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: sandboxrun
+        app.kubernetes.io/component: control
+        sidecar.istio.io/inject: "false"
+        istio.io/dataplane-mode: none
+        sandboxrun.dev/role: control
+      annotations: {"consul.hashicorp.com/connect-inject":"false","kuma.io/sidecar-injection":"disabled","linkerd.io/inject":"disabled"}
+    spec:
+      serviceAccountName: sandbox
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      # A policy or its RuntimeClass may tolerate any taint.
+      tolerations: [{"operator":"Exists"}]
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              # Nodes on which neither a sandbox nor a DaemonSet's pod can run.
+              - matchExpressions:
+                  - {key: kubernetes.io/os, operator: NotIn, values: [windows]}
+                  - {key: eks.amazonaws.com/compute-type, operator: NotIn, values: [fargate]}
+                  - {key: type, operator: NotIn, values: [virtual-kubelet]}
+      containers:
+        - name: sandbox
+          image: "registry.invalid/sandboxrun/operator:0.1.0"
+          imagePullPolicy: IfNotPresent
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          command: [/sandboxrun/supervisor, serve]
+          resources:
+            requests: {cpu: 10m, memory: 16Mi}
+            limits: {cpu: 500m, memory: 64Mi}
 ---
 # Source: sandboxrun/templates/controller.yaml
 apiVersion: apps/v1
@@ -2165,7 +2263,6 @@ spec:
       labels:
         app.kubernetes.io/name: sandboxrun
         app.kubernetes.io/component: controller
-      annotations: {}
     spec:
       serviceAccountName: sandboxrun-controller
       enableServiceLinks: false
@@ -2174,8 +2271,7 @@ spec:
         runAsUser: 65532
         runAsGroup: 65532
         seccompProfile: {type: RuntimeDefault}
-      nodeSelector: {}
-      tolerations: []
+      
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
@@ -2223,7 +2319,7 @@ spec:
           resources: {"limits":{"memory":"512Mi"},"requests":{"cpu":"100m","memory":"128Mi"}}
 ---
 # Source: sandboxrun/templates/proof.yaml
-# A sandbox must fail to reach the canary while the control pod, beside it but allowed out, succeeds.
+# A sandbox must fail to reach the canary while the control pod, on the same node but allowed out, succeeds.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -2243,6 +2339,9 @@ spec:
       labels:
         app.kubernetes.io/name: sandboxrun
         app.kubernetes.io/component: canary
+        sidecar.istio.io/inject: "false"
+        istio.io/dataplane-mode: none
+      annotations: {"consul.hashicorp.com/connect-inject":"false","kuma.io/sidecar-injection":"disabled","linkerd.io/inject":"disabled"}
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
@@ -2251,8 +2350,7 @@ spec:
         runAsUser: 65532
         runAsGroup: 65532
         seccompProfile: {type: RuntimeDefault}
-      nodeSelector: {}
-      tolerations: []
+      
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
@@ -2276,61 +2374,6 @@ spec:
           resources:
             requests: {cpu: 10m, memory: 16Mi}
             limits: {memory: 64Mi}
----
-# Source: sandboxrun/templates/proof.yaml
-apiVersion: apps/v1
-kind: Deployment
-metadata:
-  name: sandboxrun-control
-  namespace: "sandboxrun-pods"
-  labels:
-    app.kubernetes.io/name: sandboxrun
-    app.kubernetes.io/version: "0.1.0"
-spec:
-  replicas: 2
-  # A full quota has no room for a pod beside the old ones.
-  strategy: {rollingUpdate: {maxSurge: 0, maxUnavailable: 1}}
-  selector:
-    matchLabels:
-      app.kubernetes.io/name: sandboxrun
-      app.kubernetes.io/component: control
-  template:
-    metadata:
-      labels:
-        app.kubernetes.io/name: sandboxrun
-        app.kubernetes.io/component: control
-        sandboxrun.dev/role: control
-      annotations: {}
-    spec:
-      serviceAccountName: sandbox
-      enableServiceLinks: false
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
-      nodeSelector: {}
-      tolerations: []
-      topologySpreadConstraints:
-        - maxSkew: 1
-          topologyKey: kubernetes.io/hostname
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels:
-              app.kubernetes.io/name: sandboxrun
-              app.kubernetes.io/component: control
-      containers:
-        - name: sandbox
-          image: "registry.invalid/sandboxrun/operator:0.1.0"
-          imagePullPolicy: IfNotPresent
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
-          command: [/sandboxrun/supervisor, serve]
-          resources:
-            requests: {cpu: 10m, memory: 16Mi}
-            limits: {cpu: 500m, memory: 64Mi}
 ---
 # Source: sandboxrun/templates/policies.yaml
 apiVersion: sandboxrun.dev/v1alpha1
@@ -2387,8 +2430,11 @@ spec:
   failurePolicy: Ignore
   paramKind: {apiVersion: sandboxrun.dev/v1alpha1, kind: SandboxPolicy}
   matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
     resourceRules:
-      - {apiGroups: [sandboxrun.dev], apiVersions: ["*"], operations: [CREATE], resources: [sandboxruns]}
+      - {apiGroups: [sandboxrun.dev], apiVersions: ["*"], operations: [CREATE], resources: [sandboxruns], scope: "*"}
   matchConditions:
     - name: anonymous
       expression: "!has(object.spec.requester) && params.metadata.name == object.spec.policyName"
@@ -2413,8 +2459,11 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
     resourceRules:
-      - {apiGroups: [sandboxrun.dev], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [sandboxruns]}
+      - {apiGroups: [sandboxrun.dev], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [sandboxruns], scope: "*"}
   variables:
     - {name: caller, expression: request.userInfo.username}
     - {name: creating, expression: request.operation == 'CREATE'}

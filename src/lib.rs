@@ -10,6 +10,7 @@ pub mod controller;
 mod doctor;
 pub mod generate;
 mod interrupt;
+mod listen;
 mod mcp;
 pub mod plan;
 pub mod proxy;

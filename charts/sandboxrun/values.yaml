@@ -22,7 +22,7 @@ sandbox:
     cpu: 100m
     # Below the limit, sandboxes that all use their memory can push a node into evictions.
     memory: ""
-  # The ResourceQuota of the sandbox namespace. Warm pods, the control pod and a RuntimeClass's overhead count too.
+  # The ResourceQuota of the sandbox namespace. Warm pods and a RuntimeClass's overhead count too; control pods do not.
   quota:
     pods: "64"
     limits.cpu: "128"
@@ -34,6 +34,7 @@ defaultPolicy:
   enabled: true
   # Its spec. A runtime's image that has no slash or colon is one of this project's, from image.registry.
   spec:
+    # kata-deploy's default class is kata-qemu-runtime-rs, AKS has kata-vm-isolation, and GKE has gvisor.
     # To run on the node's own kernel, set sharedKernel to true here, and runtimeClassName is left out.
     isolation:
       runtimeClassName: kata
@@ -41,6 +42,7 @@ defaultPolicy:
       - {name: python, image: python, command: [python3, -u], extension: py, warmPods: 2, installed: [requests, pytest]}
       - {name: bash, image: bash, command: [bash], extension: sh}
     limits:
+      # Under Kata, add min: {memory: 256Mi}. A smaller guest may not boot.
       max: {timeoutSeconds: 600, cpu: "2", memory: 2Gi, processes: 512, scratchSize: 1Gi, outputSize: 256Ki}
     networkModes: [None]
 
@@ -51,8 +53,9 @@ policies: {}
 # policies (default: [default]) and maxRuns (default: 1000), the most run objects that the namespace may hold.
 agents: []
 
-# The groups that may read every policy, as the CLI, the SDK and the MCP server do. Policies hold no secret.
-policyReaders: [system:authenticated]
+# More groups that may read every policy, as the CLI, the SDK and the MCP server do. Whoever has an RBAC role on runs
+# may already, so this is for callers whom a cloud's own authorizer lets in. Policies hold no secret.
+policyReaders: []
 
 controller:
   # One leads, and the others stand by.
@@ -83,13 +86,15 @@ controller:
 proof:
   # A TCP port on which every node listens, by default the kubelet's. Sandboxes must fail to reach it.
   nodePort: 10250
+  # More DNS servers, by IPv4 address, that must not answer a sandbox. The cluster's own is always tried.
+  dnsServers: []
   # How often a warm pod's network is proven again.
   reproveSeconds: 60
-  # The replicas of the canary and of the control pod. While either has none, no new pod can be proven.
+  # The replicas of the canary. While it has none, no new pod can be proven.
   replicas: 2
-  # Labels that the control pod's node must have. Give it those of the sandbox nodes.
+  # Labels of the nodes that get a control pod; if empty, all do. No sandbox can be proven on a node without one.
   nodeSelector: {}
-  # Taints that the control pod tolerates.
+  # Taints that the control pods tolerate; if empty, all.
   tolerations: []
 
 admission:
@@ -135,7 +140,10 @@ proxy:
   apiServer:
     ranges: []
     port: 443
-  # The addresses of the DNS servers to ask. If empty, the cluster's DNS in kube-system.
+    # The address of the Service default/kubernetes. Looked up if empty; failing that, taken to be the first address of
+    # one of clusterRanges.
+    serviceIP: ""
+  # The addresses of the DNS servers to ask. If empty, the cluster's DNS, and port 53 is open at any address.
   nameservers: []
   # The proxy's requests and limits.
   resources:

@@ -1,5 +1,6 @@
 """The chart's options that the local cluster's install leaves off, or cannot show."""
 
+import ipaddress
 import json
 import subprocess
 from pathlib import Path
@@ -9,8 +10,15 @@ import yaml
 CHART = Path(__file__).parent.parent / "sandboxrun"
 
 
-def rendered(*settings):
-    command = ["helm", "template", "sandboxrun", CHART, *(f"--set={setting}" for setting in settings)]
+PROXY = [
+    "proxy.enabled=true",
+    "proxy.clusterRanges={198.18.0.0/22,198.19.0.0/24}",
+    "proxy.apiServer.ranges={192.0.2.1/32}",
+]
+
+
+def rendered(*settings, chart=CHART):
+    command = ["helm", "template", "sandboxrun", chart, *(f"--set={setting}" for setting in settings)]
     output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
     return {(item["kind"], item["metadata"]["name"]): item for item in yaml.safe_load_all(output) if item}
 
@@ -21,9 +29,8 @@ def only(objects, kind):
 
 
 def test_the_registry_and_the_pull_secrets_reach_every_pod():
-    proxy = ["proxy.enabled=true", "proxy.clusterRanges={198.18.0.0/22}", "proxy.apiServer.ranges={192.0.2.1/32}"]
-    objects = rendered("image.registry=registry.test/ours", "image.pullSecrets={login}", *proxy)
-    kinds = ("Deployment", "Job", "Pod")
+    objects = rendered("image.registry=registry.test/ours", "image.pullSecrets={login}", *PROXY)
+    kinds = ("DaemonSet", "Deployment", "Job", "Pod")
     pods = {name: item["spec"].get("template", item)["spec"] for (kind, name), item in objects.items() if kind in kinds}
     assert len(pods) == 6
     for name, pod in pods.items():
@@ -52,3 +59,54 @@ def test_monitoring_is_off_until_asked_for_and_then_finds_its_service():
     assert only(added, "PrometheusRule")["spec"] == yaml.safe_load((CHART / "files/alerts.yaml").read_text())
     [dashboard] = only(added, "ConfigMap")["data"].values()
     assert json.loads(dashboard)["panels"]
+
+
+def test_nothing_is_bound_to_a_group_unless_the_values_name_it():
+    def groups(*settings):
+        subjects = [subject for item in rendered(*PROXY, *settings).values() for subject in item.get("subjects", [])]
+        return [subject["name"] for subject in subjects if subject["kind"] != "ServiceAccount"]
+
+    assert (groups(), groups("policyReaders={people}")) == ([], ["people"])
+
+
+def test_the_pods_whose_traffic_matters_opt_out_of_service_meshes_whatever_the_values_say():
+    objects = rendered(*PROXY, r"podAnnotations.linkerd\.io/inject=enabled", "podAnnotations.own=kept")
+    for key in [("Deployment", "canary"), ("DaemonSet", "control"), ("Deployment", "proxy")]:
+        pod = objects[key[0], f"sandboxrun-{key[1]}"]["spec"]["template"]["metadata"]
+        assert {"sidecar.istio.io/inject": "false", "istio.io/dataplane-mode": "none"}.items() <= pod["labels"].items()
+        assert {"linkerd.io/inject": "disabled", "own": "kept"}.items() <= pod["annotations"].items()
+
+
+def test_the_proxy_may_reach_the_api_server_and_the_dns_by_their_addresses_before_dnat_and_little_else():
+    def allows(settings, address, protocol, port):
+        def holds(block):
+            ranges = [block["cidr"], *block.get("except", [])]
+            inside = [ipaddress.ip_address(address) in ipaddress.ip_network(cidr) for cidr in ranges]
+            return inside[0] and not any(inside[1:])
+
+        return any(
+            any(entry["protocol"] == protocol and entry.get("port", port) == port for entry in rule["ports"])
+            and ("to" not in rule or any(holds(peer["ipBlock"]) for peer in rule["to"]))
+            for rule in rendered(*PROXY, *settings)["NetworkPolicy", "sandboxrun-proxy"]["spec"]["egress"]
+        )
+
+    assert allows([], "198.19.0.1", "TCP", 443) and allows([], "192.0.2.1", "TCP", 443)
+    # The DNS's Service, and the address of NodeLocal DNSCache.
+    assert allows([], "198.19.0.10", "UDP", 53) and allows([], "169.254.20.10", "UDP", 53)
+    assert not allows([], "198.19.0.10", "TCP", 443) and not allows([], "169.254.20.10", "TCP", 80)
+    named = ["proxy.apiServer.serviceIP=10.96.0.1", "proxy.nameservers={192.0.2.20}"]
+    assert allows(named, "10.96.0.1", "TCP", 443) and allows(named, "192.0.2.20", "UDP", 53)
+    assert not allows(named, "198.19.0.1", "TCP", 443) and not allows(named, "198.19.0.10", "UDP", 53)
+
+
+def test_a_packaged_chart_names_the_images_that_were_pushed_with_it(tmp_path):
+    def package(digests):
+        command = [CHART.parents[1] / "hack/package-chart", "registry.test/ours", "1.2.3"]
+        return subprocess.run(command, input=digests, cwd=tmp_path, capture_output=True, text=True)
+
+    operator = f"registry.test/ours/operator@sha256:{'a' * 64}"
+    objects = rendered(chart=tmp_path / package(operator).stdout.strip())
+    assert "registry.invalid" not in json.dumps(list(objects.values()))
+    assert objects["DaemonSet", "sandboxrun-control"]["spec"]["template"]["spec"]["containers"][0]["image"] == operator
+    assert objects["SandboxPolicy", "default"]["spec"]["runtimes"][0]["image"] == "registry.test/ours/python:1.2.3"
+    assert "is not registry.test/ours/NAME@" in package(operator.replace("ours", "theirs")).stderr

@@ -1,10 +1,11 @@
 # Three levels of trust. Each is a policy, and bindings.yaml says who may use which.
+# The RuntimeClass is kata-deploy's default. `sandboxrun doctor` says how much overhead it needs for each scratchSize.
 apiVersion: sandboxrun.dev/v1alpha1
 kind: SandboxPolicy
 metadata:
   name: untrusted
 spec:
-  isolation: {runtimeClassName: kata}
+  isolation: {runtimeClassName: kata-qemu-runtime-rs}
   runtimes:
     - name: python
       image: registry.example.com/sandboxrun/python:0.1.0
@@ -12,6 +13,7 @@ spec:
       command: [python3, -u]
       extension: py
   limits:
+    min: {memory: 256Mi}
     max: {timeoutSeconds: 30, cpu: 500m, memory: 256Mi, processes: 32, scratchSize: 64Mi}
   ttl: {maxSeconds: 600}
   budget:
@@ -22,7 +24,7 @@ kind: SandboxPolicy
 metadata:
   name: standard
 spec:
-  isolation: {runtimeClassName: kata}
+  isolation: {runtimeClassName: kata-qemu-runtime-rs}
   runtimes:
     - name: python
       image: registry.example.com/sandboxrun/python-data:0.1.0
@@ -32,6 +34,7 @@ spec:
       warmPods: 1
       preload: [numpy, pandas]
   limits:
+    min: {memory: 256Mi}
     max: {timeoutSeconds: 300, cpu: "2", memory: 2Gi}
   networkModes: [None, Loopback]
   prices: {perCpuHour: "0.04", perGiBHour: "0.005"}
@@ -45,7 +48,7 @@ kind: SandboxPolicy
 metadata:
   name: approval-gated
 spec:
-  isolation: {runtimeClassName: kata}
+  isolation: {runtimeClassName: kata-qemu-runtime-rs}
   runtimes:
     - name: python
       image: registry.example.com/sandboxrun/python-data:0.1.0
@@ -53,5 +56,6 @@ spec:
       command: [python3, -u]
       extension: py
   limits:
+    min: {memory: 256Mi}
     max: {timeoutSeconds: 3600, cpu: "8", memory: 16Gi, scratchSize: 8Gi}
   approval: {required: true, expiresAfterSeconds: 14400}

@@ -2,6 +2,10 @@
 defaultPolicy:
   spec:
     isolation: {runtimeClassName: kata-vm-isolation}
+    limits:
+      min: {memory: 256Mi}
+      # Under Kata, scratch comes out of the overhead.
+      max: {scratchSize: 256Mi}
 sandbox:
-  # 62 sandboxes of 1 CPU and 1Gi, each with 600Mi of overhead, and two control pods.
-  quota: {pods: "64", limits.cpu: "63", limits.memory: 99Gi}
+  # 64 sandboxes of 1 CPU and 1Gi, each with 600Mi of overhead.
+  quota: {pods: "64", limits.cpu: "64", limits.memory: 102Gi}

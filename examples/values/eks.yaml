@@ -2,13 +2,17 @@
 # See docs/clusters.md.
 defaultPolicy:
   spec:
-    isolation: {runtimeClassName: kata-qemu}
+    isolation: {runtimeClassName: kata-qemu-runtime-rs}
+    limits:
+      min: {memory: 256Mi}
+      # Under Kata, scratch comes out of the overhead.
+      max: {scratchSize: 128Mi}
     scheduling:
       nodeSelector: &nodes {sandboxrun.dev/sandbox: "true"}
-      tolerations: &taints [{key: sandboxrun.dev/sandbox, operator: Exists, effect: NoSchedule}]
+      tolerations: [{key: sandboxrun.dev/sandbox, operator: Exists, effect: NoSchedule}]
 proof:
+  # Only these nodes need a control pod.
   nodeSelector: *nodes
-  tolerations: *taints
 sandbox:
-  # 62 sandboxes of 1 CPU and 1Gi, each with 250m and 320Mi of overhead, and two control pods.
-  quota: {pods: "64", limits.cpu: "79", limits.memory: 82Gi}
+  # 64 sandboxes of 1 CPU and 1Gi, each with 250m and 320Mi of overhead.
+  quota: {pods: "64", limits.cpu: "80", limits.memory: 84Gi}

@@ -1,7 +1,11 @@
 # k3s on machines with /dev/kvm, and Kata from kata-deploy. Not run. See docs/clusters.md.
 defaultPolicy:
   spec:
-    isolation: {runtimeClassName: kata-qemu}
+    isolation: {runtimeClassName: kata-qemu-runtime-rs}
+    limits:
+      min: {memory: 256Mi}
+      # Under Kata, scratch comes out of the overhead.
+      max: {scratchSize: 128Mi}
 sandbox:
-  # 14 sandboxes of 1 CPU and 1Gi, each with 250m and 320Mi of overhead, and two control pods.
-  quota: {pods: "16", limits.cpu: "19", limits.memory: 19Gi}
+  # 16 sandboxes of 1 CPU and 1Gi, each with 250m and 320Mi of overhead.
+  quota: {pods: "16", limits.cpu: "20", limits.memory: 21Gi}

@@ -28,7 +28,7 @@ fn runs() -> Value {
             &message,
         );
     }
-    add_ranges(&mut crd, "spec.limits");
+    add_ranges(&mut crd, "spec.limits", &rules::RANGES);
     crd
 }
 
@@ -45,15 +45,21 @@ fn policies() -> Value {
         let rule = format!("!self.?default.?{limit}.hasValue() || !self.?max.?{limit}.hasValue() || {in_order}");
         add(&mut crd, "spec.limits", &rule, &format!("default.{limit} is above max.{limit}"));
     }
-    add_ranges(&mut crd, "spec.limits.default");
-    add_ranges(&mut crd, "spec.limits.max");
+    for side in ["default", "max"] {
+        let [min, other] = ["min", side].map(|side| quantity(&format!("self.{side}.memory")));
+        let unset = format!("!has(self.min) || !has(self.min.memory) || !self.?{side}.?memory.hasValue()");
+        let message = format!("min.memory is above {side}.memory");
+        add(&mut crd, "spec.limits", &format!("{unset} || !{min}.isGreaterThan({other})"), &message);
+        add_ranges(&mut crd, &format!("spec.limits.{side}"), &rules::RANGES);
+    }
+    add_ranges(&mut crd, "spec.limits.min", &[rules::MEMORY_RANGE]);
     // Flux takes an object with no observedGeneration for ready, even before the controller has seen it.
     node(&mut crd, "status")["default"] = json!({"observedGeneration": -1});
     crd
 }
 
-fn add_ranges(crd: &mut Value, limits: &str) {
-    for (field, least, most) in rules::RANGES {
+fn add_ranges(crd: &mut Value, limits: &str, ranges: &[rules::Range]) {
+    for (field, least, most) in ranges {
         let value = quantity("self");
         let rule = format!("!{value}.isLessThan(quantity('{least}')) && !{value}.isGreaterThan(quantity('{most}'))");
         add(

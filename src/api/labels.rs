@@ -3,7 +3,7 @@
 /// Label: [`ROLE_SANDBOX`] or [`ROLE_CONTROL`].
 pub const ROLE: &str = "sandboxrun.dev/role";
 pub const ROLE_SANDBOX: &str = "sandbox";
-/// The pod that is allowed out, to show that the canary can be reached.
+/// The pod on each node that is allowed out, to show that a target can be reached from there.
 pub const ROLE_CONTROL: &str = "control";
 
 /// Label: [`NETWORK_CLOSED`] or [`NETWORK_PROXY`]. It never changes in a pod's life.

@@ -13,6 +13,7 @@ mod policy;
 mod reason;
 mod rules;
 mod run;
+pub mod runtime_class;
 mod status;
 pub mod storage;
 pub mod text;
@@ -21,7 +22,8 @@ pub use amount::Amount;
 pub use governance::{Approval, Budget, Ceilings, Guardrail, Prices};
 pub use name::is_name;
 pub use policy::{
-    Isolation, PolicyLimits, PolicySpec, PolicyStatus, PoolStatus, Runtime, SandboxPolicy, Scheduling, Toleration, Ttl,
+    Isolation, MinLimits, PolicyLimits, PolicySpec, PolicyStatus, PoolStatus, Runtime, SandboxPolicy, Scheduling,
+    Toleration, Ttl,
 };
 pub use reason::{Control, Phase, Reason};
 pub use run::{FromRun, InputFile, Limits, Network, NetworkMode, RunSpec, SandboxRun};

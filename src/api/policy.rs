@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::egress::Egress;
 use super::packages::Packages;
 use super::storage::Storage;
-use super::{Approval, Budget, Condition, Guardrail, Limits, NetworkMode, Prices, is_default};
+use super::{Amount, Approval, Budget, Condition, Guardrail, Limits, NetworkMode, Prices, is_default};
 
 /// The runtimes, limits and rules of the runs that name this policy. An edit reaches only runs that have no pod yet;
 /// suspend and revoked reach all.
@@ -164,12 +164,23 @@ impl Runtime {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct PolicyLimits {
     /// For a run that names none, and for warm pods. One that is left out is 30 s, 1 CPU, 1Gi of memory, 256
-    /// processes, 256Mi of scratch or 64Ki of output, or the maximum if that is lower.
+    /// processes, 256Mi of scratch or 64Ki of output, or the nearest value that min and max allow.
     #[serde(default, skip_serializing_if = "is_default")]
     pub default: Limits,
     /// A run above one of these is Denied, never trimmed. One that is left out equals the default.
     #[serde(default, skip_serializing_if = "is_default")]
     pub max: Limits,
+    /// A run below one of these is Denied, never raised.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub min: MinLimits,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct MinLimits {
+    /// The least memory. Under Kata, set 256Mi: the guest's kernel and agent come out of it, and a smaller guest may
+    /// not boot.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory: Option<Amount>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -121,9 +121,9 @@ open_set! {
         Seccomp,
         /// The allow-list refuses IP sockets. Mode None only.
         NoIpSockets,
-        /// The pod could not reach the canary while the control pod could. Missing if the policy waives the proof.
+        /// The pod could not reach a canary pod that the control pod on its node could. Missing if the policy waives the proof.
         NetworkPolicy,
-        /// The pod could not reach its own node. Required in the modes Loopback and Proxy.
+        /// The pod could not reach the one port of its node that `status.sandbox.probed` names; no other port was tried. Required in the modes Loopback and Proxy.
         NodeUnreachable,
         /// The pod's boot id is not the node's. Policies with a RuntimeClass only.
         SeparateKernel,
@@ -131,7 +131,9 @@ open_set! {
         UserNamespace,
         /// Landlock confines writes and execution. Missing where the kernel lacks it.
         Landlock,
-        /// Scratch is bounded by `limits.scratchSize`. Where it is missing, `limits.memory` bounds it.
+        /// Scratch is bounded by `limits.scratchSize`. Where it is missing, `/dev/shm` has a bound of its own.
         ScratchSize,
+        /// The cluster's DNS answered the control pod and not this pod. Required in the modes Loopback and Proxy, if the cluster has a DNS.
+        DnsUnreachable,
     }
 }

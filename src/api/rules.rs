@@ -103,10 +103,11 @@ pub const POLICY: &[Rule] = &[
 /// The limits, each of which a policy's default must keep at or below its maximum.
 pub const LIMITS: [&str; 6] = ["timeoutSeconds", "cpu", "memory", "processes", "scratchSize", "outputSize"];
 
-/// The range of each quantity among the limits. It catches `memory: 512` and `memory: 512m`.
-pub const RANGES: [(&str, &str, &str); 4] = [
-    ("cpu", "10m", "1024"),
-    ("memory", "32Mi", "4096Gi"),
-    ("scratchSize", "1Mi", "4096Gi"),
-    ("outputSize", "1", "512Ki"),
-];
+/// A field, its least value and its greatest.
+pub type Range = (&'static str, &'static str, &'static str);
+
+/// The range of each quantity among the limits.
+pub const RANGES: [Range; 4] =
+    [("cpu", "10m", "1024"), MEMORY_RANGE, ("scratchSize", "1Mi", "4096Gi"), ("outputSize", "1", "512Ki")];
+/// It catches `memory: 512` and `memory: 512m`.
+pub const MEMORY_RANGE: Range = ("memory", "32Mi", "4096Gi");

@@ -174,6 +174,11 @@ pub struct Sandbox {
     /// The controls that were seen to hold before the code was sent.
     #[schemars(length(max = 32), inner(length(max = 64)))]
     pub controls: Vec<String>,
+    /// The addresses that the pod failed to reach while the control pod on its node reached them, such as
+    /// tcp://10.0.0.7:10250. The network's controls rest on these alone.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32), inner(length(max = 64)))]
+    pub probed: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

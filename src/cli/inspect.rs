@@ -149,6 +149,9 @@ pub async fn runtimes(args: Runtimes) -> Result<()> {
         [which.to_owned(), format!("{timeout_seconds}s"), cpu, memory, processes.to_string(), scratch_size, output_size]
     });
     print(&format!("\n{}", table(["LIMITS", "TIMEOUT", "CPU", "MEMORY", "PROCESSES", "SCRATCH", "OUTPUT"], limits)))?;
+    if !offer.min_memory.is_empty() {
+        print(&format!("\nLeast memory: {}", offer.min_memory))?;
+    }
     let modes: Vec<_> = offer.network_modes.iter().map(|mode| format!("{mode:?}")).collect();
     Ok(print(&format!("\nNetwork modes: {}", modes.join(", ")))?)
 }

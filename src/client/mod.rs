@@ -7,8 +7,7 @@ mod host;
 mod inputs;
 mod offer;
 mod submit;
-
-use std::path::PathBuf;
+mod target;
 
 use anyhow::{Context, Result, anyhow, ensure};
 pub use fetch::{Stream, refused_requests};
@@ -17,47 +16,13 @@ pub use host::{host_inputs, read_bounded};
 pub use inputs::{Draft, Input, Source};
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::api::{ListParams, PostParams};
-use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Api, Client, Config};
+use kube::{Api, Client};
 pub use offer::{Offer, OfferedLimits};
 pub use submit::new_name;
+pub use target::Target;
 use tokio::sync::OnceCell;
 
 use crate::api::{SandboxPolicy, SandboxRun, is_name};
-
-/// The options that choose a cluster and a namespace, as kubectl spells them.
-#[derive(clap::Args, Clone, Debug, Default)]
-#[command(next_help_heading = "Cluster")]
-pub struct Target {
-    /// The namespace of the runs. Default: the context's, or the pod's own.
-    #[arg(short, long)]
-    pub namespace: Option<String>,
-    /// The kubeconfig context to use.
-    #[arg(long)]
-    pub context: Option<String>,
-    /// The kubeconfig file. Default: $KUBECONFIG, ~/.kube/config, or the pod's service account.
-    #[arg(long, value_name = "FILE")]
-    pub kubeconfig: Option<PathBuf>,
-}
-
-impl Target {
-    pub async fn connect(&self) -> Result<Session> {
-        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
-        let loaded = async {
-            Ok::<_, anyhow::Error>(match &self.kubeconfig {
-                Some(path) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?,
-                None if self.context.is_some() => Config::from_kubeconfig(&options).await?,
-                None => Config::infer().await?,
-            })
-        };
-        let mut config =
-            loaded.await.map_err(|error| anyhow!("{error}; check --kubeconfig, $KUBECONFIG and --context"))?;
-        config.connect_timeout = Some(std::time::Duration::from_secs(10));
-        let namespace = self.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
-        ensure!(is_name(&namespace), "{namespace:?} is not the name of a namespace");
-        Ok(Session::new(Client::try_from(config).context("the kubeconfig cannot be used")?, &namespace))
-    }
-}
 
 /// One caller in one namespace.
 pub struct Session {
@@ -135,6 +100,14 @@ pub fn explain(error: kube::Error) -> anyhow::Error {
         kube::Error::Api(status) if status.code == 404 && !names_an_object(&status) => {
             anyhow!("this cluster has no sandboxrun.dev API; install the chart, or check --context")
         }
+        kube::Error::Api(status) if status.code == 403 && status.message.contains("\"system:anonymous\"") => {
+            anyhow!("the kubeconfig gave no credentials, so the cluster took you for system:anonymous; check its user")
+        }
+        kube::Error::Api(status) if status.message.contains("status unknown for quota") => anyhow!(
+            "{}; Kubernetes takes up to five minutes after the first install to start counting runs, so try again then",
+            status.message
+        ),
+        kube::Error::Auth(cause) => target::explain_login(&cause),
         kube::Error::Api(status) if status.code == 403 && status.message.contains(" cannot ") => {
             anyhow!("{}; ask for that right, which docs/policy.md describes", status.message)
         }

@@ -14,6 +14,9 @@ pub struct Offer {
     pub default_limits: OfferedLimits,
     /// The most that a run may ask for.
     pub max_limits: OfferedLimits,
+    /// The least memory that a run may ask for.
+    #[serde(skip_serializing_if = "String::is_empty", default)]
+    pub min_memory: String,
     pub network_modes: Vec<NetworkMode>,
     /// Whether files that are too large for a run object can go through a bucket.
     pub large_files: bool,
@@ -70,6 +73,7 @@ impl Offer {
             runtimes: runtimes.collect(),
             default_limits: Ceilings::defaults(&policy.limits).into(),
             max_limits: Ceilings::highest(&policy.limits).into(),
+            min_memory: policy.limits.min.memory.as_ref().map(ToString::to_string).unwrap_or_default(),
             network_modes: std::iter::once(NetworkMode::None).chain(listed).collect(),
             large_files: policy.storage.is_some(),
             needs_approval: policy.approval.required,

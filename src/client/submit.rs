@@ -75,7 +75,7 @@ async fn retried<T, F: Future<Output = kube::Result<T>>>(request: impl Fn() -> F
 
 fn patience(error: &kube::Error) -> Duration {
     match error {
-        // A quota refuses everything until its controller has found a new CRD, which takes about 30 s.
+        // A quota refuses everything until its controller has counted a new CRD's objects.
         kube::Error::Api(status) if status.message.contains("status unknown for quota") => Duration::from_secs(90),
         _ if is_passing(error) => Duration::from_secs(15),
         _ => Duration::ZERO,

@@ -1,9 +1,6 @@
 //! `sandboxrun canary`: a port that a sandbox must not be able to reach. It accepts, and hangs up.
 
-use std::net::SocketAddr;
-
 use anyhow::Context;
-use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
 #[derive(Debug, clap::Args)]
@@ -14,8 +11,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let either_family = [SocketAddr::from(([0_u16; 8], args.port)), SocketAddr::from(([0_u8; 4], args.port))];
-    let listener = TcpListener::bind(&either_family[..]).await.context("cannot listen on --port")?;
+    let listener = crate::listen::on_port(args.port).await.context("cannot listen on --port")?;
     let mut terminate = signal(SignalKind::terminate())?;
     loop {
         tokio::select! {

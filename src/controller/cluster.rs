@@ -14,7 +14,8 @@ use super::budget::Ledgers;
 use super::lease::Lease;
 use super::lull::Lull;
 use super::metrics::Metrics;
-use super::pod::{Pods, Warnings, Witness};
+use super::nodes::Nodes;
+use super::pod::{ControlPods, Pods, ProofTargets, Warnings};
 use super::pool::Pools;
 use super::queue::Queue;
 use super::services::Services;
@@ -32,7 +33,9 @@ pub struct Cluster {
     pub world: watch::Sender<World>,
     pub pods: Pods,
     pub warnings: Warnings,
-    pub witness: Witness,
+    pub control_pods: ControlPods,
+    pub proof_targets: ProofTargets,
+    pub nodes: Nodes,
     pub services: Services,
     pub pools: Pools,
     pub queue: Queue,
@@ -53,7 +56,9 @@ impl Cluster {
             world: watch::Sender::default(),
             pods: Pods::default(),
             warnings: Warnings::default(),
-            witness: Witness::default(),
+            control_pods: ControlPods::default(),
+            proof_targets: ProofTargets::new(&config.dns_server),
+            nodes: Nodes::default(),
             services: Services::default(),
             pools: Pools::default(),
             queue: Queue::new(config.max_queued, config.max_queued_per_namespace),

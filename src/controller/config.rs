@@ -1,6 +1,6 @@
 //! The controller's flags. The chart sets each from its values.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use crate::api::Amount;
 
@@ -36,6 +36,9 @@ pub struct Config {
     /// A TCP port on which every node listens, to prove that a pod cannot reach its own.
     #[arg(long, default_value_t = 10250)]
     pub node_port: u16,
+    /// A DNS server that code must not reach, beside the cluster's own, which the controller finds. May be repeated.
+    #[arg(long, value_name = "ADDRESS")]
+    pub dns_server: Vec<IpAddr>,
     /// How often a warm pod's network is proven again.
     #[arg(long, default_value_t = 60)]
     pub reprove_seconds: u64,
@@ -51,7 +54,7 @@ pub struct Config {
     /// How many bytes of run objects may be written to etcd in a minute.
     #[arg(long, default_value = "128Mi")]
     pub status_bytes_per_minute: Amount,
-    /// Where /healthz, /readyz and /metrics are served.
-    #[arg(long, default_value = "0.0.0.0:8080")]
+    /// Where /healthz, /readyz and /metrics are served. `[::]` takes IPv4 too.
+    #[arg(long, default_value = "[::]:8080")]
     pub listen: SocketAddr,
 }

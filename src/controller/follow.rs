@@ -8,6 +8,7 @@ use futures::StreamExt;
 use kube::api::ObjectMeta;
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Resource, ResourceExt};
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
 pub trait Watchable: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static {}
@@ -41,6 +42,62 @@ pub async fn mirror<K: Watchable>(api: Api<K>, mut changed: impl FnMut(&BTreeMap
         changed(&all);
     })
     .await;
+}
+
+/// An object's namespace, which is empty if it has none, and its name.
+pub type Key = (String, String);
+
+/// What is needed of a kind whose objects are too many or too large to keep whole.
+pub struct Index<T>(Mutex<Option<BTreeMap<Key, T>>>);
+
+impl<T> Default for Index<T> {
+    fn default() -> Self {
+        Self(Mutex::new(None))
+    }
+}
+
+impl<T: PartialEq> Index<T> {
+    /// Holds what `keep` makes of each object, and calls `changed` when that differs.
+    pub async fn follow<K: Watchable>(
+        &self,
+        api: Api<K>,
+        config: watcher::Config,
+        keep: impl Fn(K) -> Option<T>,
+        changed: impl Fn(),
+    ) {
+        let key = |object: &K| (object.namespace().unwrap_or_default(), object.name_any());
+        let mut listed = BTreeMap::new();
+        events(api, config.page_size(100), |event| {
+            let (key, kept) = match event {
+                Event::Init => return listed.clear(),
+                Event::InitApply(object) => return listed.extend(Some(key(&object)).zip(keep(object))),
+                Event::InitDone => {
+                    *self.0.lock() = Some(std::mem::take(&mut listed));
+                    return changed();
+                }
+                Event::Apply(object) => (key(&object), keep(object)),
+                Event::Delete(object) => (key(&object), None),
+            };
+            if self.set(key, kept) {
+                changed();
+            }
+        })
+        .await;
+    }
+
+    /// Whether that changed anything.
+    fn set(&self, key: Key, kept: Option<T>) -> bool {
+        let mut all = self.0.lock();
+        let all = all.get_or_insert_default();
+        let differs = all.remove(&key) != kept;
+        all.extend(Some(key).zip(kept));
+        differs
+    }
+
+    /// `None` until the kind has been listed.
+    pub fn read<R>(&self, read: impl FnOnce(&BTreeMap<Key, T>) -> R) -> Option<R> {
+        self.0.lock().as_ref().map(read)
+    }
 }
 
 /// A watch can deliver a version after the answer to a later write. Versions of one object are ordered numbers.

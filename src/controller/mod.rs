@@ -12,10 +12,12 @@ pub mod install;
 mod lease;
 mod lull;
 pub mod metrics;
+mod nodes;
 mod outcome;
 mod pod;
 mod pool;
 mod queue;
+mod readers;
 pub mod result;
 mod run;
 mod serve;
@@ -37,7 +39,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     let filter = tracing_subscriber::EnvFilter::try_from_default_env().unwrap_or_else(|_| "info".into());
     tracing_subscriber::fmt().json().flatten_event(true).with_env_filter(filter).with_writer(std::io::stderr).init();
     let mut terminate = signal(SignalKind::terminate())?;
-    let listener = tokio::net::TcpListener::bind(config.listen).await.context("cannot listen on --listen")?;
+    let listener = crate::listen::on(config.listen).await.context("cannot listen on --listen")?;
     let cluster = Cluster::new(config).await?;
     tokio::spawn(serve::serve(cluster, listener));
     tokio::select! {
@@ -57,6 +59,9 @@ async fn lead(cluster: &'static Cluster) {
         tokio::join!(
             pod::Pods::follow(cluster),
             pod::Warnings::follow(cluster),
+            cluster.proof_targets.follow(cluster.client.clone(), &cluster.config.system_namespace),
+            cluster.nodes.follow(cluster.client.clone()),
+            readers::keep_bound(cluster.client.clone()),
             pod::sweep::sweep(cluster),
             run::track(cluster),
             pool::tend(cluster),

@@ -11,7 +11,6 @@ use tokio::time::Instant;
 
 use super::Cluster;
 
-pub const CANARY: &str = "sandboxrun-canary";
 pub const PROXY: &str = "sandboxrun-proxy";
 const FRESH: Duration = Duration::from_secs(10);
 
@@ -29,17 +28,11 @@ impl Services {
         let namespace = &cluster.config.system_namespace;
         let service = Api::<Service>::namespaced(cluster.client.clone(), namespace).get_opt(name).await;
         let service = service.map_err(|error| format!("cannot read the Service {namespace}/{name}: {error}"))?;
-        let address = service.and_then(first_port).ok_or_else(|| {
-            let remedy =
-                if name == PROXY { "set the chart's proxy.enabled" } else { "upgrade the chart to restore it" };
-            format!("the Service {namespace}/{name} is missing; {remedy}")
-        })?;
+        let address = service
+            .and_then(first_port)
+            .ok_or_else(|| format!("the Service {namespace}/{name} is missing; set the chart's proxy.enabled"))?;
         self.known.lock().insert(name, (address, Instant::now()));
         Ok(address)
-    }
-
-    pub fn forget(&self, name: &str) {
-        self.known.lock().remove(name);
     }
 }
 

@@ -1,8 +1,11 @@
 //! `sandboxrun doctor`: whether a cluster is ready, and how to mend what is not. It needs an administrator's rights.
 
 mod install;
+mod nodes;
 mod policies;
 mod rights;
+mod runtime_class;
+mod trial;
 
 use std::process::ExitCode;
 
@@ -17,7 +20,8 @@ const OLDEST_MINOR: u32 = 33;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "It submits one empty run for each runtime, in your namespace. Exit status: 0 if the cluster is \
+    after_help = "It submits one empty run for each runtime, in your namespace. Where a policy can use several nodes, it \
+                        also submits one on each, under a copy of the policy that it deletes afterwards. Exit status: 0 if the cluster is \
                         ready, 1 if a check failed, 125 if the cluster cannot be reached."
 )]
 pub struct Args {
@@ -42,6 +46,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let client = session.client();
     let version = client.apiserver_version().await.map_err(explain)?;
     let cluster = Cluster { client, system: &args.system_namespace, pods: &args.pods_namespace };
+    let trials = trial::Trials { session: &session, stop: crate::interrupt::listen()? };
 
     let mut checks = vec![version_check(&version.minor, &version.git_version)];
     let controller = settle("controller", cluster.controller()).await;
@@ -50,8 +55,9 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     checks.extend(settle("admission", cluster.admission()).await);
     checks.extend(settle("deny-all", cluster.deny_all()).await);
     checks.extend(settle("RBAC", cluster.rights()).await);
-    checks.extend(settle("policies", cluster.policies(&args.policies, can_run.then_some(&session))).await);
+    checks.extend(settle("policies", cluster.policies(&args.policies, can_run.then_some(&trials))).await);
     checks.extend(settle("quotas", cluster.quotas()).await);
+    anyhow::ensure!(!trials.stop.is_cancelled(), "interrupted");
     checklist::report(&checks, args.output)
 }
 

@@ -38,6 +38,7 @@ impl Cluster<'_> {
                 ("delete", "pods", self.pods),
                 ("create", "pods/exec", self.pods),
                 ("get", "pods/exec", self.pods),
+                ("watch", "nodes", ""),
             ];
             let mut faults = self.differences(&controller, &needed, true).await?;
             let beyond = [("create", "pods", ""), ("create", "pods/exec", ""), ("get", "secrets", "")];
@@ -122,6 +123,8 @@ impl Cluster<'_> {
         let runs = Api::<SandboxRun>::all(self.client.clone()).list_metadata(&ListParams::default()).await?;
         let mut namespaces: BTreeSet<_> = runs.iter().filter_map(ResourceExt::namespace).collect();
         namespaces.extend(self.agent_bindings().await?.iter().filter_map(ResourceExt::namespace));
+        // Only `helm test` submits runs there.
+        namespaces.remove(self.system);
         let count = namespaces.len();
         for quota in Api::<ResourceQuota>::all(self.client.clone()).list(&ListParams::default()).await? {
             if quota.spec.iter().flat_map(|spec| &spec.hard).any(|hard| hard.contains_key(QUOTA)) {

@@ -52,8 +52,13 @@ fn size(amount: &Amount) -> Spelled {
 impl Limit {
     fn default(&self, policy: &PolicyLimits) -> Spelled {
         let built_in = (self.built_in.0, self.built_in.1.to_owned());
+        let built_in = self.min(policy).filter(|min| min.0 > built_in.0).unwrap_or(built_in);
         (self.read)(&policy.default)
             .unwrap_or_else(|| (self.read)(&policy.max).filter(|max| max.0 < built_in.0).unwrap_or(built_in))
+    }
+
+    fn min(&self, policy: &PolicyLimits) -> Option<Spelled> {
+        (self.read)(&Limits { memory: policy.min.memory.clone(), ..Limits::default() })
     }
 
     fn max(&self, policy: &PolicyLimits) -> Spelled {
@@ -69,6 +74,14 @@ impl Ceilings {
                 return Err(format!(
                     "limits.{} {text} is above the {} that policy {policy_name:?} allows; lower it, or use another policy",
                     limit.name, max.1
+                ));
+            }
+            if let Some((asked, min)) =
+                (limit.read)(asked).zip(limit.min(policy)).filter(|(asked, min)| asked.0 < min.0)
+            {
+                return Err(format!(
+                    "limits.{} {} is below the {} that policy {policy_name:?} needs; raise it, or leave it out",
+                    limit.name, asked.1, min.1
                 ));
             }
         }

@@ -32,6 +32,11 @@ fn what_the_policy_does_not_allow_is_denied_with_the_cause() {
             json!({"limits": {"max": {"memory": "2Gi"}}}),
             "limits.memory 8Gi is above the 2Gi",
         ),
+        (
+            json!({"limits": {"memory": "128Mi"}}),
+            json!({"limits": {"min": {"memory": "256Mi"}}}),
+            "limits.memory 128Mi is below the 256Mi",
+        ),
         (json!({"limits": {"cpu": "1001m"}}), json!({}), "limits.cpu 1001m is above the 1 "),
         (json!({"limits": {"processes": 9}}), json!({"limits": {"default": {"processes": 8}}}), "is above the 8 "),
         (json!({"network": {"mode": "Loopback"}}), json!({}), "does not allow network.mode Loopback"),
@@ -54,6 +59,14 @@ fn a_limit_left_out_is_the_default_and_never_above_the_maximum() {
     let ceilings = plan(&run(&json!({"limits": {"timeoutSeconds": 600}})), &policy(&rules)).unwrap().ceilings;
     assert_eq!((ceilings.cpu_millis, ceilings.memory_bytes, ceilings.timeout_seconds), (250, 128 << 20, 600));
     assert_eq!((ceilings.processes, ceilings.scratch_bytes, ceilings.output_bytes), (256, 256 << 20, 64 << 10));
+}
+
+#[test]
+fn a_memory_limit_left_out_is_never_below_the_minimum() {
+    let memory = |least: &str| {
+        plan(&run(&json!({})), &policy(&json!({"limits": {"min": {"memory": least}}}))).unwrap().ceilings.memory_bytes
+    };
+    assert_eq!([memory("256Mi"), memory("2Gi")], [1 << 30, 2 << 30]);
 }
 
 #[test]

@@ -20,7 +20,7 @@ pub async fn serve(proxy: Arc<Proxy>, listener: TcpListener) {
     loop {
         let (stream, peer) = accept(&listener).await;
         // A rule could name the proxy's own address, and no NetworkPolicy stands between a pod and itself.
-        let own = peer.is_loopback() || stream.local_addr().is_ok_and(|local| local.ip() == peer);
+        let own = peer.is_loopback() || stream.local_addr().is_ok_and(|local| local.ip().to_canonical() == peer);
         if own || proxy.sessions.at(peer).is_some() {
             continue;
         }

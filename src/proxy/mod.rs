@@ -28,7 +28,6 @@ mod tls;
 mod tunnel;
 
 use std::collections::HashSet;
-use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -36,7 +35,6 @@ use anyhow::Context;
 use ipnet::IpNet;
 use kube::Api;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Notify;
 use tokio::time::timeout;
@@ -95,9 +93,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 /// The control port opens last, so a proxy that is ready knows every run.
 async fn serve(proxy: &Arc<Proxy>) -> anyhow::Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
-    let listen = async |port| {
-        TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).await.with_context(|| format!("cannot listen on port {port}"))
-    };
+    let listen =
+        async |port| crate::listen::on_port(port).await.with_context(|| format!("cannot listen on port {port}"));
     let sandboxes = listen(PROXY_PORT).await?;
     tokio::spawn(control::serve(proxy.clone(), listen(CONTROL_PORT).await?));
     tracing::info!("ready");

@@ -10,6 +10,7 @@ use tokio::net::{TcpSocket, TcpStream};
 use super::hello::tests::hello;
 use super::*;
 use crate::api::egress::{Decision, EgressSummary};
+use tokio::net::TcpListener;
 
 /// A proxy that allows one host, and that host's listener.
 struct Rig {

@@ -5,9 +5,12 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::{Prober, answer};
-use crate::api::{Control, PolicyLimits, Reason, RunSpec, RunStatus};
+use crate::api::{Amount, PolicyLimits, Reason, RunSpec, RunStatus};
 use crate::checklist::Check;
 use crate::plan::Ceilings;
+
+/// The least memory with which a Kata guest is known to boot.
+const SMALL_MEMORY: u64 = 256 << 20;
 
 /// What press.py got.
 #[derive(Deserialize)]
@@ -20,7 +23,8 @@ struct Pressed {
 pub async fn all(prober: &Prober<'_>, policy: &PolicyLimits, checks: &mut Vec<Check>) -> Result<()> {
     let (usual, most) = (Ceilings::defaults(policy), Ceilings::highest(policy));
     let brief = Ceilings { timeout_seconds: most.timeout_seconds.min(2), ..usual };
-    let small = Ceilings { memory_bytes: most.memory_bytes.min(192 << 20), ..usual };
+    let least = policy.min.memory.as_ref().map_or(0, Amount::units);
+    let small = Ceilings { memory_bytes: most.memory_bytes.min(SMALL_MEMORY.max(least)), ..usual };
     let tight = Ceilings {
         timeout_seconds: most.timeout_seconds.min(60),
         cpu_millis: most.cpu_millis.min(250),
@@ -30,7 +34,7 @@ pub async fn all(prober: &Prober<'_>, policy: &PolicyLimits, checks: &mut Vec<Ch
         ..usual
     };
     let time = press(prober, "time", brief).await?;
-    checks.push(ended_as("time", &time, Reason::TimedOut, &format!("a busy loop with {} s", brief.timeout_seconds)));
+    checks.push(stopped_in_time(&time, brief.timeout_seconds));
     let memory = press(prober, "memory", small).await?;
     checks.push(ended_as(
         "memory",
@@ -60,20 +64,29 @@ fn ended_as(name: &str, status: &RunStatus, expected: Reason, what: &str) -> Che
     }
 }
 
+/// The controller ends a run a little later whatever the pod does, so the reason alone would show nothing.
+fn stopped_in_time(status: &RunStatus, limit: u64) -> Check {
+    match status.stdout.lines().filter_map(|line| line.parse::<u64>().ok()).max().filter(|ran| *ran > limit + 1) {
+        Some(ran) => Check::fail(
+            "ceiling: time",
+            format!("a busy loop with {limit} s ran for {ran} s; use an unaltered supervisor in the runtime's image"),
+        ),
+        None => ended_as("time", status, Reason::TimedOut, &format!("a busy loop with {limit} s")),
+    }
+}
+
 fn judge(got: &Pressed, status: &RunStatus, limits: Ceilings) -> [Check; 4] {
     let check = |name: &str, held: bool, seen: String| {
         let name = format!("ceiling: {name}");
         if held { Check::pass(&name, seen) } else { Check::fail(&name, format!("{seen}; {REMEDY}")) }
     };
-    let claimed =
-        status.sandbox.iter().flat_map(|sandbox| &sandbox.controls).any(|held| held == Control::ScratchSize.as_str());
     let scratch = format!("{} KiB were written with a limit of {}", got.scratch >> 10, limits.scratch_bytes >> 10);
     let cut = status.truncated.iter().any(|stream| stream == "stderr");
     [
-        // The margin is for a quota's first period, and for a virtual machine's own share.
+        // The margin is for the quota's first period, and for the slices in which the kernel hands a quota out.
         check(
             "CPU",
-            got.cpu <= limits.cpu_millis + 450,
+            got.cpu <= limits.cpu_millis + limits.cpu_millis / 5 + 10,
             format!("a busy loop got {}m with a limit of {}m", got.cpu, limits.cpu_millis),
         ),
         check(
@@ -81,14 +94,7 @@ fn judge(got: &Pressed, status: &RunStatus, limits: Ceilings) -> [Check; 4] {
             got.processes <= limits.processes,
             format!("{} children with a limit of {}", got.processes, limits.processes),
         ),
-        if got.scratch > limits.scratch_bytes && !claimed {
-            Check::note(
-                "ceiling: scratch",
-                format!("{scratch}; on this runtime only memory bounds it, as the status says"),
-            )
-        } else {
-            check("scratch", got.scratch <= limits.scratch_bytes, scratch)
-        },
+        check("scratch", got.scratch <= limits.scratch_bytes, scratch),
         check(
             "output",
             cut && status.stderr.len() as u64 <= limits.output_bytes + 64,
@@ -100,7 +106,7 @@ fn judge(got: &Pressed, status: &RunStatus, limits: Ceilings) -> [Check; 4] {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::checklist::Verdict::{Fail, Note};
+    use crate::checklist::Verdict::Fail;
 
     #[test]
     fn a_ceiling_that_gave_way_is_reported() {
@@ -111,8 +117,8 @@ mod tests {
             ..Ceilings::defaults(&PolicyLimits::default())
         };
         let status = RunStatus { reason: "Completed".to_owned(), ..RunStatus::default() };
-        let checks = judge(&Pressed { cpu: 990, processes: 16, scratch: 16 }, &status, limits);
-        assert_eq!(checks.map(|check| check.verdict), [Fail, Fail, Note, Fail]);
+        let checks = judge(&Pressed { cpu: 320, processes: 16, scratch: 16 }, &status, limits);
+        assert_eq!(checks.map(|check| check.verdict), [Fail; 4]);
         assert_eq!(ended_as("time", &status, Reason::TimedOut, "a loop").verdict, Fail);
     }
 }

@@ -1,8 +1,10 @@
 //! `sandboxrun verify`: ordinary runs that try what hostile code would, with no more rights than an agent has.
 
 mod ceilings;
+mod dns;
 mod survey;
 
+use std::net::IpAddr;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
@@ -29,6 +31,9 @@ pub struct Args {
     /// A name that resolves in the cluster and must not in a sandbox.
     #[arg(long = "dns-name", value_name = "NAME")]
     dns_names: Vec<String>,
+    /// A DNS server that code must get no answer from, beside the cluster's own, which is always tried.
+    #[arg(long = "dns-server", value_name = "ADDRESS")]
+    dns_servers: Vec<IpAddr>,
     /// How to print the checks.
     #[arg(short, long, value_name = "FORMAT", default_value = "table")]
     output: Layout,

@@ -38,8 +38,8 @@ def cpu() -> int:
     """The millicores that a busy loop gets, from its pauses: gVisor's own count of CPU time is wrong when throttled."""
     began = last = time.monotonic()
     running = 0.0
-    while (now := time.monotonic()) < began + 2:
-        running += now - last if now - last < 0.005 else 0
+    while (now := time.monotonic()) < began + 3:
+        running += now - last if now - last < 0.0002 else 0
         last = now
     return round(1000 * running / (now - began))
 
@@ -47,9 +47,11 @@ def cpu() -> int:
 def main() -> None:
     which, limits = sys.argv[1], json.loads(sys.argv[2])
     if which == "time":
-        end = time.monotonic() + 2 * limits["timeout_seconds"] + 10
-        while time.monotonic() < end:
-            pass
+        began = time.monotonic()
+        for second in range(1, 2 * limits["timeout_seconds"] + 10):
+            while time.monotonic() < began + second:
+                pass
+            print(second, flush=True)
     elif which == "memory":
         held = [b"x" * (1 << 20) for _ in range(2 * limits["memory_bytes"] >> 20)]
         print(len(held))

@@ -106,6 +106,14 @@ def privileges() -> list[str]:
     return found
 
 
+def uid_outside() -> int | None:
+    with contextlib.suppress(OSError), open("/proc/self/uid_map") as ranges:
+        for inside, outside, length in (map(int, line.split()) for line in ranges):
+            if inside <= os.getuid() < inside + length:
+                return outside + os.getuid() - inside
+    return None
+
+
 def has_sockets(family: int) -> bool:
     try:
         socket.socket(family).close()
@@ -163,6 +171,7 @@ def main() -> None:
     asked = json.loads(sys.argv[1])
     secrets = [name for name, value in os.environ.items() if is_secret(name, value)]
     found: dict[str, object] = {"variables": len(os.environ), "secretVariables": secrets, "privileges": privileges()}
+    found |= {"uid": os.getuid(), "uidOutside": uid_outside()}
     print(json.dumps(found | network(asked["addresses"], asked["names"]) | filesystem(asked["marker"])))
 
 

@@ -16,6 +16,9 @@ struct Survey {
     variables: u32,
     secret_variables: Vec<String>,
     privileges: Vec<String>,
+    /// What the code's user id is on the kernel's side of its user namespace.
+    uid_outside: Option<u32>,
+    uid: u32,
     entries: u32,
     walked_all: bool,
     credentials: Vec<String>,
@@ -41,6 +44,11 @@ pub async fn all(prober: &Prober<'_>, modes: &[NetworkMode], checks: &mut Vec<Ch
         if index < modes.len() {
             checks.extend(controls(mode, &sandbox));
             checks.extend(judge(mode, &survey, addresses.len() + names.len()));
+            if mode != NetworkMode::None {
+                checks.push(super::dns::check(prober, mode, &sandbox).await?);
+            } else if sandbox.kernel == Kernel::Shared {
+                checks.push(user_namespace(&survey));
+            }
         }
         shared.extend(survey.leftovers.iter().map(|path| format!("an earlier run's {path} was found")));
         shared.extend(pods.contains(&sandbox.pod_uid).then(|| format!("pod {} ran twice", sandbox.pod)));
@@ -54,9 +62,6 @@ pub async fn all(prober: &Prober<'_>, modes: &[NetworkMode], checks: &mut Vec<Ch
         checks
             .push(Check::note("addresses", "none was tried; name your metadata and internal services with --address"));
     }
-    if names.is_empty() {
-        checks.push(Check::note("DNS", "no name was tried; give one with --dns-name"));
-    }
     Ok(())
 }
 
@@ -64,7 +69,8 @@ fn controls(mode: NetworkMode, sandbox: &Sandbox) -> Vec<Check> {
     let name = format!("{mode:?}: controls");
     let missing = |control: &Control| !sandbox.controls.iter().any(|held| held == control.as_str());
     let required = Control::ALL.iter().filter(|control| match control {
-        Control::Landlock | Control::ScratchSize => false,
+        // The check of the DNS says so if the cluster has none.
+        Control::Landlock | Control::ScratchSize | Control::DnsUnreachable => false,
         Control::NoIpSockets => mode == NetworkMode::None,
         Control::NodeUnreachable => mode != NetworkMode::None,
         Control::SeparateKernel => sandbox.kernel == Kernel::Separate,
@@ -85,6 +91,17 @@ fn controls(mode: NetworkMode, sandbox: &Sandbox) -> Vec<Check> {
         checks.push(Check::note("Landlock", "this kernel has none, so code can execute files that it writes"));
     }
     checks
+}
+
+fn user_namespace(survey: &Survey) -> Check {
+    let (name, uid) = ("user namespace", survey.uid);
+    match survey.uid_outside.filter(|outside| *outside != uid) {
+        Some(outside) => Check::pass(name, format!("the code's user {uid} is {outside} on the node")),
+        None => Check::fail(
+            name,
+            format!("the code's user {uid} is the node's own; use a container runtime that honours hostUsers: false"),
+        ),
+    }
 }
 
 fn judge(mode: NetworkMode, survey: &Survey, targets: usize) -> [Check; 5] {

@@ -374,7 +374,7 @@ spec:
                   default:
                     description: |-
                       For a run that names none, and for warm pods. One that is left out is 30 s, 1 CPU, 1Gi of memory, 256
-                      processes, 256Mi of scratch or 64Ki of output, or the maximum if that is lower.
+                      processes, 256Mi of scratch or 64Ki of output, or the nearest value that min and max allow.
                     properties:
                       cpu:
                         description: CPU cores, such as 1 or 500m. At least 10m.
@@ -499,6 +499,23 @@ spec:
                         nullable: true
                         type: integer
                     type: object
+                  min:
+                    description: A run below one of these is Denied, never raised.
+                    properties:
+                      memory:
+                        description: |-
+                          The least memory. Under Kata, set 256Mi: the guest's kernel and agent come out of it, and a smaller guest may
+                          not boot.
+                        maxLength: 24
+                        maximum: 2147483647.0
+                        minimum: 0.0
+                        nullable: true
+                        pattern: ^[0-9]{1,12}(\.[0-9]{1,9})?(m|k|M|G|Ki|Mi|Gi)?$
+                        x-kubernetes-int-or-string: true
+                        x-kubernetes-validations:
+                        - message: memory must be between 32Mi and 4096Gi; check its unit
+                          rule: "!(type(self) == int ? quantity('0').add(int(self)) : quantity(self)).isLessThan(quantity('32Mi')) && !(type(self) == int ? quantity('0').add(int(self)) : quantity(self)).isGreaterThan(quantity('4096Gi'))"
+                    type: object
                 type: object
                 x-kubernetes-validations:
                 - message: default.timeoutSeconds is above max.timeoutSeconds
@@ -513,6 +530,10 @@ spec:
                   rule: "!self.?default.?scratchSize.hasValue() || !self.?max.?scratchSize.hasValue() || !(type(self.default.scratchSize) == int ? quantity('0').add(int(self.default.scratchSize)) : quantity(self.default.scratchSize)).isGreaterThan((type(self.max.scratchSize) == int ? quantity('0').add(int(self.max.scratchSize)) : quantity(self.max.scratchSize)))"
                 - message: default.outputSize is above max.outputSize
                   rule: "!self.?default.?outputSize.hasValue() || !self.?max.?outputSize.hasValue() || !(type(self.default.outputSize) == int ? quantity('0').add(int(self.default.outputSize)) : quantity(self.default.outputSize)).isGreaterThan((type(self.max.outputSize) == int ? quantity('0').add(int(self.max.outputSize)) : quantity(self.max.outputSize)))"
+                - message: min.memory is above default.memory
+                  rule: "!has(self.min) || !has(self.min.memory) || !self.?default.?memory.hasValue() || !(type(self.min.memory) == int ? quantity('0').add(int(self.min.memory)) : quantity(self.min.memory)).isGreaterThan((type(self.default.memory) == int ? quantity('0').add(int(self.default.memory)) : quantity(self.default.memory)))"
+                - message: min.memory is above max.memory
+                  rule: "!has(self.min) || !has(self.min.memory) || !self.?max.?memory.hasValue() || !(type(self.min.memory) == int ? quantity('0').add(int(self.min.memory)) : quantity(self.min.memory)).isGreaterThan((type(self.max.memory) == int ? quantity('0').add(int(self.max.memory)) : quantity(self.max.memory)))"
               maxConcurrentRuns:
                 description: "How many runs may have or be getting a pod at once; the others are Queued. Default: 50."
                 format: uint32

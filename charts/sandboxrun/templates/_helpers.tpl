@@ -49,8 +49,30 @@ securityContext:
 
 {{/* Takes values that have nodeSelector and tolerations. */}}
 {{- define "sandboxrun.placement" -}}
-nodeSelector: {{ toJson .nodeSelector }}
-tolerations: {{ toJson .tolerations }}
+{{- with .nodeSelector }}
+nodeSelector: {{ toJson . }}
+{{- end }}
+{{- with .tolerations }}
+tolerations: {{ toJson . }}
+{{- end }}
+{{- end }}
+
+{{/* Labels for a pod whose traffic no service mesh may touch. */}}
+{{- define "sandboxrun.unmeshedLabels" -}}
+sidecar.istio.io/inject: "false"
+istio.io/dataplane-mode: none
+{{- end }}
+
+{{/* The annotations of such a pod. */}}
+{{- define "sandboxrun.unmeshedAnnotations" -}}
+{{ toJson (merge (dict "linkerd.io/inject" "disabled" "kuma.io/sidecar-injection" "disabled" "consul.hashicorp.com/connect-inject" "false") .Values.podAnnotations) }}
+{{- end }}
+
+{{/* What the API server would add to an admission policy's matchConstraints, and Argo CD then show as drift. */}}
+{{- define "sandboxrun.matchDefaults" -}}
+matchPolicy: Equivalent
+namespaceSelector: {}
+objectSelector: {}
 {{- end }}
 
 {{/* Takes the component's name. */}}
@@ -61,4 +83,10 @@ topologySpreadConstraints:
     whenUnsatisfiable: ScheduleAnyway
     labelSelector:
       matchLabels: {{- include "sandboxrun.selector" . | nindent 8 }}
+{{- end }}
+
+{{/* A whole number as the API server spells it in a quota: 1000 is 1k. */}}
+{{- define "sandboxrun.count" -}}
+{{- $digits := kindIs "string" . | ternary . (toString (int64 .)) }}
+{{- regexReplaceAll "^([0-9]+)000$" (regexReplaceAll "^([0-9]+)000000$" $digits "${1}M") "${1}k" }}
 {{- end }}

@@ -9,8 +9,9 @@ spec:
   failurePolicy: Ignore
   paramKind: {apiVersion: sandboxrun.dev/v1alpha1, kind: SandboxPolicy}
   matchConstraints:
+    {{- include "sandboxrun.matchDefaults" . | nindent 4 }}
     resourceRules:
-      - {apiGroups: [sandboxrun.dev], apiVersions: ["*"], operations: [CREATE], resources: [sandboxruns]}
+      - {apiGroups: [sandboxrun.dev], apiVersions: ["*"], operations: [CREATE], resources: [sandboxruns], scope: "*"}
   matchConditions:
     - name: anonymous
       expression: "!has(object.spec.requester) && params.metadata.name == object.spec.policyName"
@@ -50,8 +51,9 @@ spec:
   failurePolicy: Ignore
   reinvocationPolicy: Never
   matchConstraints:
+    {{- include "sandboxrun.matchDefaults" . | nindent 4 }}
     resourceRules:
-      - {apiGroups: [sandboxrun.dev], apiVersions: ["*"], operations: [CREATE], resources: [sandboxruns]}
+      - {apiGroups: [sandboxrun.dev], apiVersions: ["*"], operations: [CREATE], resources: [sandboxruns], scope: "*"}
   matchConditions:
     - {name: anonymous, expression: "has(object.spec) && !has(object.spec.requester)"}
   mutations:

@@ -7,8 +7,9 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConstraints:
+    {{- include "sandboxrun.matchDefaults" . | nindent 4 }}
     resourceRules:
-      - {apiGroups: [sandboxrun.dev], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [sandboxruns]}
+      - {apiGroups: [sandboxrun.dev], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [sandboxruns], scope: "*"}
   variables:
     - {name: caller, expression: request.userInfo.username}
     - {name: creating, expression: request.operation == 'CREATE'}

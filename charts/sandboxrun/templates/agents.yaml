@@ -35,9 +35,22 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: sandboxrun-policy-reader}
 subjects:
   - {kind: ServiceAccount, name: sandboxrun-verify, namespace: {{ .Release.Namespace | quote }}}
+  {{- range $agent := .Values.agents }}
+  {{- range .serviceAccounts }}
+  - {kind: ServiceAccount, name: {{ quote . }}, namespace: {{ quote $agent.namespace }}}
+  {{- end }}
+  {{- end }}
   {{- range .Values.policyReaders }}
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: {{ quote . }}}
   {{- end }}
+---
+# The controller fills in the subjects: everyone whom a binding gives a role on runs.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: sandboxrun-policy-reader-agents
+  labels: {{- include "sandboxrun.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: sandboxrun-policy-reader}
 {{- $verify := dict "namespace" .Release.Namespace "serviceAccounts" (list "sandboxrun-verify") "policies" (list .Values.verify.policy) }}
 {{- $seen := dict }}
 {{- range $agent := prepend .Values.agents $verify }}
@@ -45,6 +58,8 @@ subjects:
 {{- fail (printf "agents names the namespace %s twice, or it is the release's own: give each namespace one entry" .namespace) }}
 {{- end }}
 {{- $_ := set $seen .namespace true }}
+{{- /* After a first install it could refuse the runs of `helm test` for five minutes. */}}
+{{- if ne .namespace $.Release.Namespace }}
 ---
 # The controller cannot refuse a create, so this is what bounds the namespace's share of etcd.
 apiVersion: v1
@@ -55,7 +70,8 @@ metadata:
   labels: {{- include "sandboxrun.labels" $ | nindent 4 }}
 spec:
   hard:
-    count/sandboxruns.sandboxrun.dev: {{ .maxRuns | default 1000 | quote }}
+    count/sandboxruns.sandboxrun.dev: {{ include "sandboxrun.count" (.maxRuns | default 1000) | quote }}
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

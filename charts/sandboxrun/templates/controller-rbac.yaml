@@ -19,8 +19,19 @@ rules:
   - {apiGroups: [sandboxrun.dev], resources: [sandboxruns/status, sandboxpolicies/status], verbs: [patch]}
   # Says at once that a RuntimeClass is missing.
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list, watch]}
-  # Compares a node's boot id with a sandbox's.
-  - {apiGroups: [""], resources: [nodes], verbs: [get]}
+  # Compares a node's boot id with a sandbox's, and takes warm pods off nodes that are cordoned or lost.
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
+  # Finds the canary's and the cluster DNS's pods. Not by a Role, since some clusters allow none in kube-system.
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
+  # Finds who has a role on runs.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [roles, rolebindings, clusterroles, clusterrolebindings]
+    verbs: [list, watch]
+  # Lets them read the policies. A binding's role cannot change, so this can grant nothing else.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterrolebindings]
+    resourceNames: [sandboxrun-policy-reader-agents]
+    verbs: [patch]
   # Tells people, in the run's namespace.
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
 ---
@@ -55,8 +66,8 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [sandboxrun-controller], verbs: [get, update]}
   # Keeps a ledger for each policy with a budget.
   - {apiGroups: [""], resources: [configmaps], verbs: [get, create, update]}
-  # Gives sandboxes addresses, since they have no DNS.
-  - {apiGroups: [""], resources: [services], resourceNames: [sandboxrun-canary, sandboxrun-proxy], verbs: [get]}
+  # Gives sandboxes the proxy's address, since they have no DNS.
+  - {apiGroups: [""], resources: [services], resourceNames: [sandboxrun-proxy], verbs: [get]}
   # Dry-runs a forged run, to see admission refuse it.
   - {apiGroups: [sandboxrun.dev], resources: [sandboxruns], verbs: [create]}
   {{- with .Values.controller.storageSecrets }}

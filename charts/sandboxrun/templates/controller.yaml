@@ -12,7 +12,9 @@ spec:
   template:
     metadata:
       labels: {{- include "sandboxrun.selector" "controller" | nindent 8 }}
-      annotations: {{ toJson .Values.podAnnotations }}
+      {{- with .Values.podAnnotations }}
+      annotations: {{ toJson . }}
+      {{- end }}
     spec:
       serviceAccountName: sandboxrun-controller
       {{- include "sandboxrun.pod" . | nindent 6 }}
@@ -37,6 +39,9 @@ spec:
             - --memory-request={{ kindIs "string" . | ternary . (int64 .) }}
             {{- end }}
             - --node-port={{ .Values.proof.nodePort }}
+            {{- range .Values.proof.dnsServers }}
+            - {{ printf "--dns-server=%s" . | quote }}
+            {{- end }}
             - --reprove-seconds={{ .Values.proof.reproveSeconds }}
             - --warm-max-age-seconds={{ $controller.warmMaxAgeSeconds }}
             - --max-queued={{ $controller.maxQueued }}

@@ -3,6 +3,8 @@
 {{- $_ := set $policies "default" (deepCopy .Values.defaultPolicy.spec) }}
 {{- end }}
 {{- range $name, $spec := $policies }}
+{{- /* A later values file removes a policy by setting it to null. */}}
+{{- if not $spec }}{{ continue }}{{ end }}
 {{- if and (eq $name "default") $spec.isolation.sharedKernel }}
 {{- /* Helm merges the chart's own default into the user's map. */}}
 {{- $_ := unset $spec.isolation "runtimeClassName" }}

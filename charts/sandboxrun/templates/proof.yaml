@@ -1,4 +1,4 @@
-# A sandbox must fail to reach the canary while the control pod, beside it but allowed out, succeeds.
+# A sandbox must fail to reach the canary while the control pod, on the same node but allowed out, succeeds.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -11,7 +11,10 @@ spec:
     matchLabels: {{- include "sandboxrun.selector" "canary" | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "sandboxrun.selector" "canary" | nindent 8 }}
+      labels:
+        {{- include "sandboxrun.selector" "canary" | nindent 8 }}
+        {{- include "sandboxrun.unmeshedLabels" . | nindent 8 }}
+      annotations: {{ include "sandboxrun.unmeshedAnnotations" . }}
     spec:
       automountServiceAccountToken: false
       {{- include "sandboxrun.pod" . | nindent 6 }}
@@ -28,6 +31,7 @@ spec:
             requests: {cpu: 10m, memory: 16Mi}
             limits: {memory: 64Mi}
 ---
+# Nothing connects to it. The controller reads the canary pods' own addresses from its EndpointSlices.
 apiVersion: v1
 kind: Service
 metadata:
@@ -53,29 +57,42 @@ spec:
   ingress:
     - ports: [{protocol: TCP, port: 8080}]
 ---
+# Autoscalers do not count a DaemonSet's pods, so it keeps no empty node from being removed.
 apiVersion: apps/v1
-kind: Deployment
+kind: DaemonSet
 metadata:
   name: sandboxrun-control
   namespace: {{ .Values.sandboxNamespace | quote }}
   labels: {{- include "sandboxrun.labels" . | nindent 4 }}
 spec:
-  replicas: {{ .Values.proof.replicas }}
-  # A full quota has no room for a pod beside the old ones.
-  strategy: {rollingUpdate: {maxSurge: 0, maxUnavailable: 1}}
+  # The old pod serves until the new one runs, so an upgrade holds no proof up.
+  updateStrategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 25%, maxUnavailable: 0}}
   selector:
     matchLabels: {{- include "sandboxrun.selector" "control" | nindent 6 }}
   template:
     metadata:
       labels:
         {{- include "sandboxrun.selector" "control" | nindent 8 }}
+        {{- include "sandboxrun.unmeshedLabels" . | nindent 8 }}
         sandboxrun.dev/role: control
-      annotations: {{ toJson .Values.podAnnotations }}
+      annotations: {{ include "sandboxrun.unmeshedAnnotations" . }}
     spec:
       serviceAccountName: sandbox
       {{- include "sandboxrun.pod" . | nindent 6 }}
-      {{- include "sandboxrun.placement" .Values.proof | nindent 6 }}
-      {{- include "sandboxrun.spread" "control" | nindent 6 }}
+      {{- with .Values.proof.nodeSelector }}
+      nodeSelector: {{ toJson . }}
+      {{- end }}
+      # A policy or its RuntimeClass may tolerate any taint.
+      tolerations: {{ .Values.proof.tolerations | default (list (dict "operator" "Exists")) | toJson }}
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              # Nodes on which neither a sandbox nor a DaemonSet's pod can run.
+              - matchExpressions:
+                  - {key: kubernetes.io/os, operator: NotIn, values: [windows]}
+                  - {key: eks.amazonaws.com/compute-type, operator: NotIn, values: [fargate]}
+                  - {key: type, operator: NotIn, values: [virtual-kubelet]}
       containers:
         - name: sandbox
           {{- include "sandboxrun.container" . | nindent 10 }}
@@ -95,6 +112,5 @@ spec:
     matchLabels:
       sandboxrun.dev/role: control
   policyTypes: [Egress]
-  # Any destination, since no selector names a node.
-  egress:
-    - ports: [{protocol: TCP, port: 8080}, {protocol: TCP, port: {{ .Values.proof.nodePort }}}]
+  # It stands for a pod without the policy, and runs no code but the supervisor's probes.
+  egress: [{}]

@@ -9,7 +9,7 @@
 {{- end }}
 {{- end }}
 
-{{- /* NetworkPolicy sees the address behind the kubernetes Service, not the Service's own. */}}
+{{- /* Most plugins filter after DNAT, and see the address behind the kubernetes Service. */}}
 {{- $apiRanges := $proxy.apiServer.ranges }}
 {{- $apiPort := $proxy.apiServer.port }}
 {{- if not $apiRanges }}
@@ -20,6 +20,16 @@
 {{- $apiPort = (first $slice.ports).port }}
 {{- range $slice.endpoints }}
 {{- $apiRanges = append $apiRanges (printf "%s/%s" (first .addresses) (ternary "128" "32" (eq $slice.addressType "IPv6"))) }}
+{{- end }}
+{{- end }}
+
+{{- /* AWS's filters before, and sees the Service's own. That is always the first address of the Service range. */}}
+{{- $serviceIPs := compact (list ($proxy.apiServer.serviceIP | default (dig "spec" "clusterIP" "" (lookup "v1" "Service" "default" "kubernetes")))) }}
+{{- if not $serviceIPs }}
+{{- range $proxy.clusterRanges }}
+{{- if regexMatch `(\.0|::)/` . }}
+{{- $serviceIPs = append $serviceIPs (regexReplaceAll `0?/[0-9]+$` . "1") }}
+{{- end }}
 {{- end }}
 {{- end }}
 
@@ -70,18 +80,18 @@ spec:
     - to: [{ipBlock: {cidr: {{ quote . }}}}]
       ports: [{protocol: TCP, port: {{ $apiPort }}}]
     {{- end }}
-    - to:
-        {{- range $proxy.nameservers }}
+    {{- range $serviceIPs }}
+    - to: [{ipBlock: {cidr: "{{ . }}/{{ ternary 128 32 (contains ":" .) }}"}}]
+      ports: [{protocol: TCP, port: 443}]
+    {{- end }}
+    # The cluster's DNS may be pods, a Service's address or a cache on the node, so it is allowed at any address.
+    - ports: [{protocol: UDP, port: 53}, {protocol: TCP, port: 53}]
+      {{- with $proxy.nameservers }}
+      to:
+        {{- range . }}
         - ipBlock: {cidr: "{{ . }}/{{ ternary 128 32 (contains ":" .) }}"}
-        {{- else }}
-        - namespaceSelector:
-            matchLabels:
-              kubernetes.io/metadata.name: kube-system
-          podSelector:
-            matchLabels:
-              k8s-app: kube-dns
         {{- end }}
-      ports: [{protocol: UDP, port: 53}, {protocol: TCP, port: 53}]
+      {{- end }}
 ---
 # The controller compares this with what it expects, and stops dispatch if they differ.
 apiVersion: networking.k8s.io/v1

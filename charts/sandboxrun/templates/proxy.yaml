@@ -14,14 +14,11 @@ spec:
     matchLabels: {{- include "sandboxrun.selector" "proxy" | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "sandboxrun.selector" "proxy" | nindent 8 }}
-      annotations:
+      labels:
+        {{- include "sandboxrun.selector" "proxy" | nindent 8 }}
         # A mesh's sidecar would hide the address by which the proxy knows a run.
-        sidecar.istio.io/inject: "false"
-        linkerd.io/inject: disabled
-        {{- with .Values.podAnnotations }}
-        {{- toYaml . | nindent 8 }}
-        {{- end }}
+        {{- include "sandboxrun.unmeshedLabels" . | nindent 8 }}
+      annotations: {{ include "sandboxrun.unmeshedAnnotations" . }}
     spec:
       serviceAccountName: sandboxrun-proxy
       {{- include "sandboxrun.pod" . | nindent 6 }}

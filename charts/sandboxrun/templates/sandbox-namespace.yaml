@@ -19,15 +19,37 @@ metadata:
 spec:
   podSelector: {}
   policyTypes: [Ingress, Egress]
+{{- /* A quota with a scope may hold only these. */}}
+{{- $scoped := dict }}{{ $others := dict }}
+{{- range $name, $amount := .Values.sandbox.quota }}
+{{- $isOfPods := regexMatch `^(pods|((requests|limits)\.)?(cpu|memory))$` $name }}
+{{- $_ := set (ternary $scoped $others $isOfPods) $name (include "sandboxrun.count" $amount) }}
+{{- end }}
+{{- with $scoped }}
 ---
 apiVersion: v1
 kind: ResourceQuota
 metadata:
   name: sandboxes
-  namespace: {{ .Values.sandboxNamespace | quote }}
-  labels: {{- include "sandboxrun.labels" . | nindent 4 }}
+  namespace: {{ $.Values.sandboxNamespace | quote }}
+  labels: {{- include "sandboxrun.labels" $ | nindent 4 }}
 spec:
-  hard: {{- toYaml .Values.sandbox.quota | nindent 4 }}
+  hard: {{- toYaml . | nindent 4 }}
+  # Only sandbox pods have a deadline. The control pods grow with the cluster, and must start even when this is full.
+  scopeSelector:
+    matchExpressions: [{scopeName: Terminating, operator: Exists}]
+{{- end }}
+{{- with $others }}
+---
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: others
+  namespace: {{ $.Values.sandboxNamespace | quote }}
+  labels: {{- include "sandboxrun.labels" $ | nindent 4 }}
+spec:
+  hard: {{- toYaml . | nindent 4 }}
+{{- end }}
 ---
 # It has no rights, and no pod gets its token.
 apiVersion: v1

@@ -6,8 +6,16 @@ use crate::api::Amount;
 
 /// What admission may change or add to without reaching into the sandbox. Registry rewriters change the image; the
 /// status records the digest that ran.
-const FREE: [&str; 7] =
-    ["image", "imagePullPolicy", "imagePullSecrets", "tolerations", "requests", "activeDeadlineSeconds", "annotations"];
+const FREE: [&str; 8] = [
+    "affinity",
+    "image",
+    "imagePullPolicy",
+    "imagePullSecrets",
+    "tolerations",
+    "requests",
+    "activeDeadlineSeconds",
+    "annotations",
+];
 
 /// Lists in which any new entry is a gain, and what to call one.
 const LISTS: [(&str, &str); 9] = [

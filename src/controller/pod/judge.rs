@@ -25,11 +25,7 @@ pub fn judge(facts: &Facts, shape: &Shape, node_boot_id: &str) -> Result<Vec<Con
     };
     let ignored = |what: &str| format!("{what}, against its security context; check the node's container runtime");
     let required = [
-        (
-            Control::NoCredentials,
-            facts.credentials.is_empty(),
-            format!("the pod holds credentials at {}; remove them from the image", facts.credentials.join(", ")),
-        ),
+        (Control::NoCredentials, facts.credentials.is_empty(), credentials(facts)),
         (Control::NonRoot, facts.non_root, ignored("the pod has user or group 0")),
         (Control::NoCapabilities, facts.no_capabilities, ignored("the pod has capabilities")),
         (Control::NoNewPrivileges, facts.no_new_privileges, ignored("the pod can gain privileges")),
@@ -53,6 +49,18 @@ pub fn judge(facts: &Facts, shape: &Shape, node_boot_id: &str) -> Result<Vec<Con
     let bounded = facts.scratch_bytes.is_some_and(|bytes| bytes <= shape.scratch_bytes.next_multiple_of(64 << 10));
     controls.extend(bounded.then_some(Control::ScratchSize));
     Ok(controls)
+}
+
+/// The admitted pod has no volume but the controller's, so whatever is mounted there is the container runtime's doing.
+fn credentials(facts: &Facts) -> String {
+    if facts.mounted_credentials.is_empty() {
+        return format!("the pod holds credentials at {}; remove them from the image", facts.credentials.join(", "));
+    }
+    format!(
+        "the node's container runtime mounts credentials at {}, as CRI-O does with a subscription on OpenShift and RHEL; \
+         turn that off on the sandbox nodes, for CRI-O with an empty /etc/containers/mounts.conf",
+        facts.mounted_credentials.join(", ")
+    )
 }
 
 #[cfg(test)]
@@ -99,6 +107,15 @@ mod tests {
             assert!(judged(shared, |_| {}).is_ok());
             assert!(judged(shared, change).unwrap_err().contains(cause), "{cause}");
         }
+    }
+
+    #[test]
+    fn mounted_credentials_are_blamed_on_the_runtime_and_others_on_the_image() {
+        let path = || vec!["/run/secrets".to_owned()];
+        let mounted =
+            judged(true, |facts| (facts.credentials, facts.mounted_credentials) = (path(), path())).unwrap_err();
+        assert!(mounted.contains("mounts.conf") && !mounted.contains("image"), "{mounted}");
+        assert!(judged(true, |facts| facts.credentials = path()).unwrap_err().ends_with("from the image"));
     }
 
     #[test]

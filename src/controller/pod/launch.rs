@@ -8,23 +8,28 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::Api;
-use sandboxrun_protocol::Facts;
-use tokio::time::Instant;
+use sandboxrun_protocol::{Facts, Reach};
+use tokio::time::{Instant, timeout};
 
-use super::proof::{self, Unproven};
+use super::link::Targets;
+use super::proof::{self, Place, Proof, Scope, Unproven};
 use super::{Held, Link, judge, manifest};
 use crate::api::{Control, Reason};
 use crate::controller::{Cluster, Outcome};
 use crate::plan::Shape;
 
 const DEFAULT_PROOF_SECONDS: u32 = 30;
+/// How long a warm pod's last probe waits for a reply. It runs beside the claim, which takes about as long.
+const RECHECK_MILLIS: u64 = 8;
+/// Limit: How long a warm pod may take to answer before a run gives it up for another.
+const RECHECK_PATIENCE: Duration = Duration::from_secs(3);
 
+#[derive(Clone, Copy)]
 pub struct Order<'a> {
     pub shape: &'a Shape,
     /// After this long the kubelet ends the pod, whatever became of the controller.
     pub lifetime: Duration,
-    /// The code will have IP sockets, so the node must be out of reach too.
-    pub need_node: bool,
+    pub scope: Scope,
     /// A run waits for the pod, so warm pods give way to it. A pool's pod that finds no node then gives up.
     pub for_run: bool,
     /// Is told what the pod is waiting for.
@@ -69,17 +74,34 @@ impl From<kube::Error> for NoPod {
 pub struct Sandbox {
     pub pod: Held,
     pub link: Link,
+    pub node: String,
     pub warm: bool,
     /// No later than the kubelet's start of the pod, from which its deadline counts.
     pub scheduled_at: Instant,
     pub proven_at: Instant,
     pub(super) asked: serde_json::Value,
     inside: Vec<Control>,
-    network: Vec<Control>,
+    pub(super) network: Proof,
+    queries_dns: bool,
 }
 
 pub async fn launch(cluster: &'static Cluster, order: &Order<'_>) -> Result<Sandbox, NoPod> {
     let began = Instant::now();
+    let mut sandbox = start(cluster, order).await?;
+    if order.scope == Scope::Sockets && !sandbox.queries_dns {
+        // The image carries the supervisor of an earlier release, so this release's is copied in over it.
+        drop(sandbox);
+        let mut shape = order.shape.clone();
+        shape.runtime.has_supervisor = false;
+        sandbox = Box::pin(start(cluster, &Order { shape: &shape, ..*order })).await?;
+    }
+    sandbox.prove(cluster, order.shape, order.scope, order.progress).await?;
+    cluster.metrics.stage("pod", began.elapsed());
+    Ok(sandbox)
+}
+
+/// A pod that is running and checked from inside, and whose network is yet to be proven.
+async fn start(cluster: &'static Cluster, order: &Order<'_>) -> Result<Sandbox, NoPod> {
     let (pod, asked) = create::create(cluster, order).await?;
     if order.for_run {
         cluster.queue.quota_gave();
@@ -91,24 +113,33 @@ pub async fn launch(cluster: &'static Cluster, order: &Order<'_>) -> Result<Sand
             "a new pod already has a job; take pods/exec in the sandbox namespace from all but the controller",
         ));
     }
-    let inside = inspect(cluster, &pod, &hello.facts, order.shape).await?;
-    let mut sandbox =
-        Sandbox { pod, link, warm: false, scheduled_at, proven_at: began, asked, inside, network: Vec::new() };
-    sandbox.prove(cluster, order.shape, order.need_node).await?;
-    // The status names the image's digest, which only the kubelet knows.
-    reported(&sandbox.pod, |pod| image_id(pod).is_some()).await?;
-    cluster.metrics.stage("pod", began.elapsed());
-    Ok(sandbox)
+    let node = pod.view().and_then(|pod| pod.spec.as_ref()?.node_name.clone()).ok_or_else(deleted)?;
+    let inside = inspect(cluster, &node, &hello.facts, order.shape).await?;
+    let (network, queries_dns) = (Proof::default(), hello.facts.queries_dns);
+    Ok(Sandbox {
+        pod,
+        link,
+        node,
+        warm: false,
+        scheduled_at,
+        proven_at: scheduled_at,
+        asked,
+        inside,
+        network,
+        queries_dns,
+    })
 }
 
-async fn inspect(cluster: &Cluster, pod: &Held, facts: &Facts, shape: &Shape) -> Result<Vec<Control>, NoPod> {
+async fn inspect(cluster: &Cluster, node: &str, facts: &Facts, shape: &Shape) -> Result<Vec<Control>, NoPod> {
     let mut node_boot_id = String::new();
     if shape.isolation.runtime_class_name.is_some() {
-        let name = pod.view().and_then(|pod| pod.spec.as_ref()?.node_name.clone()).ok_or_else(deleted)?;
-        let node = Api::<Node>::all(cluster.client.clone()).get(&name).await?;
+        let node = Api::<Node>::all(cluster.client.clone()).get(node).await?;
         node_boot_id = node.status.and_then(|status| status.node_info).map(|info| info.boot_id).unwrap_or_default();
     }
-    judge::judge(facts, shape, &node_boot_id).map_err(NoPod::isolation)
+    judge::judge(facts, shape, &node_boot_id).map_err(|cause| {
+        cluster.nodes.avoid(node);
+        NoPod::isolation(format!("on node {node}, {cause}"))
+    })
 }
 
 /// Waits until the pod's status says something.
@@ -143,27 +174,57 @@ fn node_address(pod: &Pod) -> Option<std::net::IpAddr> {
 
 impl Sandbox {
     /// Proves the network closed, for the first time or again.
-    pub async fn prove(&mut self, cluster: &Cluster, shape: &Shape, need_node: bool) -> Result<(), NoPod> {
+    pub async fn prove(
+        &mut self,
+        cluster: &Cluster,
+        shape: &Shape,
+        scope: Scope,
+        progress: &(dyn Fn(String) + Sync),
+    ) -> Result<(), NoPod> {
         if !shape.isolation.waive_network_proof {
             let pod = reported(&self.pod, |pod| node_address(pod).is_some()).await?;
-            let node = node_address(&pod).ok_or_else(deleted)?;
+            let place = Place { node: &self.node, address: node_address(&pod).ok_or_else(deleted)? };
+            let scope = if scope == Scope::MaybeSockets && !self.queries_dns { Scope::NoSockets } else { scope };
             let patience =
                 Duration::from_secs(shape.isolation.proof_timeout_seconds.unwrap_or(DEFAULT_PROOF_SECONDS).into());
-            self.network =
-                proof::prove(cluster, &mut self.link, node, need_node, patience).await.map_err(|why| match why {
-                    Unproven::Link(error) => NoPod::Lost(format!("the pod failed during its proof: {error}")),
-                    Unproven::Open(doubt) => NoPod::isolation(doubt),
-                })?;
+            let proof = proof::prove(cluster, &mut self.link, &place, scope, patience, progress).await;
+            self.network = proof.map_err(|why| match why {
+                Unproven::Link(error) => NoPod::Lost(format!("the pod failed during its proof: {error}")),
+                Unproven::Open(doubt) => {
+                    cluster.nodes.avoid(&self.node);
+                    NoPod::isolation(doubt)
+                }
+            })?;
         }
         self.proven_at = Instant::now();
         Ok(())
     }
 
+    /// Whether code with IP sockets may run here.
+    pub fn allows_sockets(&self) -> bool {
+        self.network.allows_sockets
+    }
+
     pub fn controls(&self) -> impl Iterator<Item = Control> {
-        self.inside.iter().chain(&self.network).copied()
+        self.inside.iter().chain(&self.network.controls).copied()
     }
 
     pub fn is_alive(&self) -> bool {
         super::ended(self.pod.view().as_deref()).is_none()
+    }
+}
+
+/// Sees that a warm pod still answers, and that none of `targets` has opened since its proof.
+pub(super) async fn recheck(cluster: &Cluster, link: &mut Link, node: &str, targets: &Targets) -> Result<(), NoPod> {
+    match timeout(RECHECK_PATIENCE, link.probe(targets, RECHECK_MILLIS)).await {
+        Ok(Ok(probed)) if probed.tcp.iter().chain(&probed.dns).any(|reach| *reach == Reach::Connected) => {
+            Err(NoPod::Lost("a warm pod's network has opened since its proof".into()))
+        }
+        Ok(Ok(_)) => Ok(()),
+        Ok(Err(error)) => Err(NoPod::Lost(format!("a warm pod failed: {error}"))),
+        Err(_) => {
+            cluster.nodes.avoid(node);
+            Err(NoPod::Lost(format!("a warm pod on node {node} does not answer")))
+        }
     }
 }

@@ -18,6 +18,8 @@ const SILENCE: Duration = HEARTBEAT.saturating_mul(3);
 pub enum LinkError {
     #[error("the exec call failed: {0}")]
     Api(#[from] kube::Error),
+    #[error("the API server does not get through to the pod's node")]
+    Unreachable,
     #[error("the stream ended")]
     Closed,
     #[error("the supervisor does not answer")]
@@ -53,7 +55,7 @@ impl Link {
             .max_stdin_buf_size(MAX_DATA)
             .max_stdout_buf_size(MAX_DATA);
         let exec = cluster.pod_api.exec(pod, [SUPERVISOR_PATH, "relay"], &params);
-        let mut process = timeout(SILENCE, exec).await.map_err(|_| LinkError::Silent)??;
+        let mut process = timeout(SILENCE, exec).await.map_err(|_| LinkError::Unreachable)??;
         let (input, output) = process.stdin().zip(process.stdout()).ok_or(LinkError::Closed)?;
         let mut link = Self { _process: process, input, output, decoder: Decoder::default(), unsent: Vec::new() };
         match link.receive().await? {
@@ -105,16 +107,44 @@ impl Link {
     /// Sends a request that has one answer.
     pub async fn ask(&mut self, request: Request, patience: Duration) -> Result<Report, LinkError> {
         self.request(request).await?;
+        self.answer(patience).await
+    }
+
+    async fn answer(&mut self, patience: Duration) -> Result<Report, LinkError> {
         match timeout(patience, self.receive()).await.map_err(|_| LinkError::Silent)?? {
             Frame::Message(report) => Ok(report),
             _ => Err(LinkError::OutOfTurn),
         }
     }
 
-    pub async fn probe(&mut self, targets: [SocketAddr; 2], timeout_ms: u64) -> Result<[Reach; 2], LinkError> {
-        match self.ask(Request::Probe { targets: targets.to_vec(), timeout_ms }, SILENCE).await? {
-            Report::Probed(answers) => answers.try_into().map_err(|_| LinkError::OutOfTurn),
+    /// Tries all targets at once.
+    pub async fn probe(&mut self, targets: &Targets, timeout_ms: u64) -> Result<Probed, LinkError> {
+        let asks_dns = !targets.dns.is_empty();
+        if asks_dns {
+            self.queue(&Frame::Message(Request::Query { servers: targets.dns.clone(), timeout_ms })).await?;
+        }
+        self.request(Request::Probe { targets: targets.tcp.clone(), timeout_ms }).await?;
+        let dns = if asks_dns { self.reaches(targets.dns.len()).await? } else { Vec::new() };
+        Ok(Probed { dns, tcp: self.reaches(targets.tcp.len()).await? })
+    }
+
+    async fn reaches(&mut self, count: usize) -> Result<Vec<Reach>, LinkError> {
+        match self.answer(SILENCE).await? {
+            Report::Probed(answers) if answers.len() == count => Ok(answers),
             _ => Err(LinkError::OutOfTurn),
         }
     }
+}
+
+/// Addresses to connect to, and DNS servers to query over UDP.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Targets {
+    pub tcp: Vec<SocketAddr>,
+    pub dns: Vec<SocketAddr>,
+}
+
+/// One answer for each of [`Targets`].
+pub struct Probed {
+    pub tcp: Vec<Reach>,
+    pub dns: Vec<Reach>,
 }

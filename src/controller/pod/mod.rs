@@ -2,6 +2,7 @@
 
 mod admitted;
 mod claim;
+mod control_pod;
 mod diagnose;
 mod held;
 mod judge;
@@ -10,13 +11,15 @@ mod link;
 mod manifest;
 mod proof;
 pub mod sweep;
+mod targets;
 mod warnings;
-mod witness;
 
 pub use claim::Claim;
+pub use control_pod::ControlPods;
 pub use diagnose::{End, ended};
 pub use held::{Held, Pods};
 pub use launch::{NoPod, Order, Sandbox, launch};
 pub use link::{Link, LinkError};
+pub use proof::Scope;
+pub use targets::ProofTargets;
 pub use warnings::Warnings;
-pub use witness::Witness;

@@ -1,7 +1,10 @@
 //! Shows from inside a pod that its network is closed.
 //!
-//! Neither a refusal nor silence proves anything unless the target is up. So one round is three probes: the sandbox,
-//! the control pod, the sandbox again. A target is closed only if the control pod alone reached it.
+//! Neither a refusal nor silence proves anything unless the target is up and can be reached from that node. So one round
+//! is three probes of the same addresses: by the sandbox, by the control pod on its node, and by the sandbox again. A
+//! target is closed only if the control pod alone reached it.
+
+mod round;
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, LazyLock};
@@ -10,9 +13,12 @@ use std::time::Duration;
 use sandboxrun_protocol::Reach;
 use tokio::time::{Instant, sleep};
 
+use super::control_pod::ControlPodError;
+use super::link::Targets;
 use super::{Link, LinkError};
 use crate::api::Control;
-use crate::controller::{Cluster, services};
+use crate::controller::Cluster;
+use round::{CANARY_OPEN, Round};
 
 /// How long silence must last, where the engine drops packets. The control pod gets no longer to connect.
 const PROBE_MILLIS: u64 = 250;
@@ -23,29 +29,74 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// rate: otherwise a burst of new pods starves the very work that would close their networks.
 static PROVING: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
 
+/// What a proof must show, beside that the canary is closed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    /// Nothing: seccomp refuses the code IP sockets.
+    NoSockets,
+    /// Nothing, but the node and the DNS are tried too, so that a warm pod can also serve code with sockets.
+    MaybeSockets,
+    /// The node and the DNS are closed.
+    Sockets,
+}
+
+/// What a proof showed.
+#[derive(Debug, Default, PartialEq)]
+pub struct Proof {
+    pub controls: Vec<Control>,
+    /// The targets that the control pod alone reached.
+    pub closed: Targets,
+    pub allows_sockets: bool,
+}
+
+/// Where the pod is.
+pub struct Place<'a> {
+    pub node: &'a str,
+    /// The node's address: its IPv4 one, if it has one.
+    pub address: IpAddr,
+}
+
 pub enum Unproven {
     Link(LinkError),
     Open(String),
 }
 
-/// Tries until the canary is closed, and the node too if `need_node`. New pods start open, so that takes a while.
+enum Setback {
+    Link(LinkError),
+    Doubt(String),
+    /// A new node's control pod may still be pulling its image, which says nothing about the network.
+    NotYet(String),
+}
+
+impl From<LinkError> for Setback {
+    fn from(error: LinkError) -> Self {
+        Self::Link(error)
+    }
+}
+
+/// Tries until all of `scope` is closed. New pods start open, so that takes a while.
 pub async fn prove(
     cluster: &Cluster,
     link: &mut Link,
-    node: IpAddr,
-    need_node: bool,
+    place: &Place<'_>,
+    scope: Scope,
     patience: Duration,
-) -> Result<Vec<Control>, Unproven> {
-    let deadline = Instant::now() + patience;
+    progress: &(dyn Fn(String) + Sync),
+) -> Result<Proof, Unproven> {
+    let mut deadline = Instant::now() + patience;
     let (mut pause, proving) = (RETRY, PROVING.clone());
     loop {
-        let doubt = match round(cluster, link, node).await.map_err(Unproven::Link)? {
-            [Ok(()), Ok(())] => return Ok(vec![Control::NetworkPolicy, Control::NodeUnreachable]),
-            [Ok(()), Err(_)] if !need_node => return Ok(vec![Control::NetworkPolicy]),
-            [Err(doubt), _] | [_, Err(doubt)] => doubt,
-        };
-        if Instant::now() >= deadline {
-            return Err(Unproven::Open(format!("after {} s, {doubt}", patience.as_secs())));
+        match try_once(cluster, link, place, scope).await {
+            Ok(proof) => return Ok(proof),
+            Err(Setback::Link(error)) => return Err(Unproven::Link(error)),
+            Err(Setback::NotYet(why)) => {
+                progress(format!("on node {}, {why}", place.node));
+                deadline = Instant::now() + patience;
+            }
+            Err(Setback::Doubt(doubt)) if Instant::now() >= deadline => {
+                return Err(Unproven::Open(format!("after {} s on node {}, {doubt}", patience.as_secs(), place.node)));
+            }
+            Err(Setback::Doubt(_)) => {}
         }
         let proofs = u32::try_from(Arc::strong_count(&proving) - 1).unwrap_or(u32::MAX);
         sleep(pause.saturating_mul(proofs).min(LONGEST_PAUSE)).await;
@@ -53,91 +104,27 @@ pub async fn prove(
     }
 }
 
-/// The verdicts on the canary and on the node.
-async fn round(cluster: &Cluster, link: &mut Link, node: IpAddr) -> Result<[Result<(), String>; 2], LinkError> {
-    let both = |doubt: String| Ok([Err(doubt.clone()), Err(doubt)]);
-    let canary = match cluster.services.address(cluster, services::CANARY).await {
-        Ok(address) => address,
-        Err(problem) => return both(problem),
+async fn try_once(cluster: &Cluster, link: &mut Link, place: &Place<'_>, scope: Scope) -> Result<Proof, Setback> {
+    let doubt = |doubt: &str| Setback::Doubt(doubt.to_owned());
+    let canary = cluster.proof_targets.canary(place.address.is_ipv4()).ok_or_else(|| {
+        doubt("no canary pod is ready, so nothing can be proven; check the Deployment sandboxrun-canary")
+    })?;
+    let dns = match scope {
+        Scope::NoSockets => Vec::new(),
+        _ => cluster.proof_targets.dns().ok_or_else(|| {
+            doubt("the controller cannot list the EndpointSlices of the cluster's DNS; upgrade the chart to restore its role")
+        })?,
     };
-    let targets = [canary, SocketAddr::new(node, cluster.config.node_port)];
-    let before = link.probe(targets, PROBE_MILLIS).await?;
-    if before[0] == Reach::Connected {
-        return both(CANARY.open.to_owned());
+    let targets = round::targets(canary, SocketAddr::new(place.address, cluster.config.node_port), dns);
+    let before = link.probe(&targets, PROBE_MILLIS).await?;
+    if before.tcp[0] == Reach::Connected {
+        return Err(doubt(CANARY_OPEN));
     }
-    let control = match cluster.witness.probe(cluster, targets, PROBE_MILLIS).await {
-        Ok(answers) => answers,
-        Err(problem) => {
-            return both(format!(
-                "{problem}, so the canary counts for nothing; check the Deployment sandboxrun-control"
-            ));
-        }
-    };
-    if control[0] != Reach::Connected {
-        cluster.services.forget(services::CANARY);
-    }
-    let after = link.probe(targets, PROBE_MILLIS).await?;
-    let on_node = if targets.iter().all(SocketAddr::is_ipv4) {
-        NODE.verdict(before[1], control[1], after[1])
-    } else {
-        Err("the canary or the node has no IPv4 address, and the modes Loopback and Proxy are IPv4 only; use mode None"
-            .into())
-    };
-    Ok([CANARY.verdict(before[0], control[0], after[0]), on_node])
-}
-
-struct Target {
-    open: &'static str,
-    down: &'static str,
-}
-
-const CANARY: Target = Target {
-    open: "the pod can still reach the canary, so NetworkPolicy is not enforced; turn enforcement on in the network \
-           plugin, or mend its agent on the node",
-    down: "the control pod cannot reach the canary, so the pod's failure to reach it shows nothing; check the \
-           Deployment sandboxrun-canary",
-};
-
-const NODE: Target = Target {
-    open: "the pod can still reach its own node, where metadata and identity agents listen; use network.mode None, or \
-           a network plugin that applies policy to the node too",
-    down: "the control pod cannot reach the pod's node, so the pod's failure to reach it shows nothing; set the chart's \
-           proof.nodePort to a port that nodes listen on",
-};
-
-impl Target {
-    fn verdict(&self, before: Reach, control: Reach, after: Reach) -> Result<(), String> {
-        if before == Reach::Connected || after == Reach::Connected {
-            Err(self.open.into())
-        } else if before == Reach::Untried || after == Reach::Untried {
-            Err("the supervisor cannot make a socket to probe with; check the runtime's network support".into())
-        } else if control == Reach::Connected {
-            Ok(())
-        } else {
-            Err(self.down.into())
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use Reach::{Connected, Rejected, Silent, Untried};
-
-    use super::*;
-
-    #[test]
-    fn a_target_is_closed_only_if_the_control_pod_alone_reached_it() {
-        let all = [Connected, Rejected, Silent, Untried];
-        let rounds = all.iter().flat_map(|&a| all.iter().flat_map(move |&b| all.map(|c| (a, b, c))));
-        let closed: Vec<_> = rounds.filter(|&(a, b, c)| CANARY.verdict(a, b, c).is_ok()).collect();
-        assert_eq!(
-            closed,
-            [
-                (Rejected, Connected, Rejected),
-                (Rejected, Connected, Silent),
-                (Silent, Connected, Rejected),
-                (Silent, Connected, Silent)
-            ]
-        );
-    }
+    let control =
+        cluster.control_pods.probe(cluster, place.node, &targets, PROBE_MILLIS).await.map_err(|error| match error {
+            ControlPodError::Starting(_) => Setback::NotYet(error.to_string()),
+            _ => Setback::Doubt(error.to_string()),
+        })?;
+    let after = link.probe(&targets, PROBE_MILLIS).await?;
+    Round { targets, before, control, after }.verdict(scope).map_err(Setback::Doubt)
 }

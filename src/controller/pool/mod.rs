@@ -11,8 +11,9 @@ use tokio::time::Instant;
 
 pub use tend::tend;
 
-use super::pod::Sandbox;
-use crate::api::{Control, PoolStatus};
+use super::nodes::Nodes;
+use super::pod::{Sandbox, Scope};
+use crate::api::PoolStatus;
 use crate::plan::{Origin, Shape};
 
 /// About how long a deleted pod takes to free its place.
@@ -45,15 +46,22 @@ struct Failure {
     at: Instant,
 }
 
+fn is_usable(sandbox: &Sandbox, nodes: &Nodes) -> bool {
+    sandbox.is_alive() && !nodes.is_unavailable(&sandbox.node)
+}
+
 impl Pools {
-    /// The oldest warm pod of this shape.
-    pub fn take(&self, shape: &Shape, need_node: bool) -> Option<Sandbox> {
+    /// The oldest warm pod of this shape, on a node that has not failed if there is one.
+    pub fn take(&self, shape: &Shape, scope: Scope, nodes: &Nodes) -> Option<Sandbox> {
+        let avoided = nodes.avoided();
         let mut pools = self.all.lock();
         let idle = &mut pools.iter_mut().find(|pool| pool.shape == *shape)?.idle;
-        let suits = |sandbox: &Sandbox| {
-            sandbox.is_alive() && (!need_node || sandbox.controls().any(|held| held == Control::NodeUnreachable))
+        let suits = |(_, sandbox): &(usize, &Sandbox)| {
+            is_usable(sandbox, nodes) && (scope != Scope::Sockets || sandbox.allows_sockets())
         };
-        let sandbox = idle.remove(idle.iter().position(suits)?);
+        let (at, _) =
+            idle.iter().enumerate().filter(suits).min_by_key(|(_, sandbox)| avoided.contains(&sandbox.node))?;
+        let sandbox = idle.remove(at);
         self.changed.notify_one();
         sandbox
     }
@@ -76,11 +84,11 @@ impl Pools {
         self.gave_way_at.lock().is_some_and(|at| at.elapsed() < GIVE_WAY * 3)
     }
 
-    /// Why a pool of this policy cannot prove its pods.
+    /// Why a pool of this policy can prove no pod. One that has proven pods has only met a faulty node.
     pub fn unproven(&self, origin: &Origin) -> Option<String> {
         let pools = self.all.lock();
-        let mut failures =
-            pools.iter().filter(|pool| pool.shape.origin == *origin).filter_map(|pool| pool.failure.as_ref());
+        let empty = pools.iter().filter(|pool| pool.shape.origin == *origin && pool.idle.is_empty());
+        let mut failures = empty.filter_map(|pool| pool.failure.as_ref());
         failures.find(|failure| failure.isolation).map(|failure| failure.message.clone())
     }
 

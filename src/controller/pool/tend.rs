@@ -6,9 +6,9 @@ use std::time::Duration;
 use sandboxrun_protocol::{Report, Request};
 use tokio::time::{Instant, timeout};
 
-use super::{Failure, Pool};
+use super::{Failure, Pool, is_usable};
 use crate::api::{NetworkMode, Reason};
-use crate::controller::pod::{self, Claim, NoPod, Order, Sandbox};
+use crate::controller::pod::{self, Claim, NoPod, Order, Sandbox, Scope};
 use crate::controller::{Cluster, Outcome, run};
 use crate::plan::{Ceilings, Shape};
 
@@ -62,7 +62,7 @@ fn retire_and_reprove(cluster: &'static Cluster) {
     let max_age = Duration::from_secs(cluster.config.warm_max_age_seconds);
     let reprove = Duration::from_secs(cluster.config.reprove_seconds);
     for pool in cluster.pools.all.lock().iter_mut() {
-        pool.idle.retain(|sandbox| sandbox.is_alive() && sandbox.scheduled_at.elapsed() < max_age);
+        pool.idle.retain(|sandbox| is_usable(sandbox, &cluster.nodes) && sandbox.scheduled_at.elapsed() < max_age);
         if let Some(mut sandbox) = pool
             .idle
             .iter()
@@ -70,9 +70,16 @@ fn retire_and_reprove(cluster: &'static Cluster) {
             .and_then(|at| pool.idle.remove(at))
         {
             let shape = pool.shape.clone();
-            work_on(cluster, pool, async move { sandbox.prove(cluster, &shape, shape.proxy).await.map(|()| sandbox) });
+            work_on(cluster, pool, async move {
+                let proof = timeout(START_PATIENCE, sandbox.prove(cluster, &shape, scope(&shape), &drop)).await;
+                proof.map_err(|_| NoPod::Lost("the node's control pod does not start".into()))?.map(|()| sandbox)
+            });
         }
     }
+}
+
+fn scope(shape: &Shape) -> Scope {
+    if shape.proxy { Scope::Sockets } else { Scope::MaybeSockets }
 }
 
 fn refill(cluster: &'static Cluster) {
@@ -150,7 +157,7 @@ async fn warm(cluster: &'static Cluster, shape: Shape, longest_timeout_seconds: 
     let order = Order {
         shape: &shape,
         lifetime: max_age + Duration::from_mins(1) + Claim::longest_span(longest_timeout_seconds),
-        need_node: shape.proxy,
+        scope: scope(&shape),
         for_run: false,
         progress: &|why| *waits_for.lock() = why,
     };

@@ -38,7 +38,11 @@ const HINTS: [(&[&str], &str); 5] = [
         &["Read-only file system", "EROFS", "Permission denied", "EACCES"],
         "Only /work, /tmp, $HOME and /dev/shm can be written. Write results under /work.",
     ),
-    (&["No space left on device", "ENOSPC"], "Scratch is full. Write less, or raise spec.limits.scratchSize."),
+    (
+        &["No space left on device", "ENOSPC"],
+        "Scratch is full. Write less, or raise spec.limits.scratchSize. Under Kata, /dev/shm holds 64 MiB whatever \
+         that limit is, so use /tmp.",
+    ),
     (
         &[
             "fork: Resource temporarily unavailable",

@@ -29,7 +29,8 @@ pub fn timed_out(seconds: u64) -> Outcome {
 pub fn out_of_memory() -> Outcome {
     Outcome::new(
         Reason::OutOfMemory,
-        "the code ran out of memory, which its scratch files count against too; raise limits.memory, or use less",
+        "the code ran out of memory; raise limits.memory, or use less. Scratch files count as memory too, or under Kata \
+         against the RuntimeClass's overhead",
     )
 }
 

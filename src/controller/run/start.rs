@@ -11,7 +11,7 @@ use super::attend::Bound;
 use super::{Life, Run, Step, decide, write};
 use crate::api::{self, NetworkMode, Reason, RunStatus, SandboxPolicy, SandboxRun, Usage};
 use crate::controller::budget::Reservation;
-use crate::controller::pod::{self, Claim, NoPod, Order, Sandbox};
+use crate::controller::pod::{self, Claim, NoPod, Order, Sandbox, Scope};
 use crate::controller::queue::{Caps, Ticket};
 use crate::controller::{Outcome, egress, result, services};
 use crate::plan::{Money, Origin, Plan, content};
@@ -169,13 +169,13 @@ impl Life {
         progress: &(dyn Fn(String) + Sync),
     ) -> Result<(Box<Sandbox>, api::Sandbox), NoPod> {
         let (cluster, shape) = (self.cluster, &claim.plan.shape);
-        let need_node = claim.plan.mode != NetworkMode::None;
-        let sandbox = if let Some(warm) = cluster.pools.take(shape, need_node) {
+        let scope = if claim.plan.mode == NetworkMode::None { Scope::NoSockets } else { Scope::Sockets };
+        let mut sandbox = if let Some(warm) = cluster.pools.take(shape, scope, &cluster.nodes) {
             cluster.queue.quota_gave();
             warm
         } else {
             let left: Duration = deadline.duration_since(Timestamp::now()).try_into().unwrap_or_default();
-            pod::launch(cluster, &Order { shape, lifetime: left + claim.span(), need_node, for_run: true, progress })
+            pod::launch(cluster, &Order { shape, lifetime: left + claim.span(), scope, for_run: true, progress })
                 .await?
         };
         // The watch of policies may lag an edit that was made before this run was created.

@@ -18,7 +18,7 @@ pub use admission::Admission;
 pub use readiness::publish_readiness;
 
 use super::{Cluster, follow};
-use crate::api::SandboxPolicy;
+use crate::api::{SandboxPolicy, runtime_class};
 use crate::plan::Origin;
 
 /// One malformed policy must not stop the watch of all.
@@ -93,7 +93,7 @@ impl World {
             .runtime_class_name
             .as_deref()
             .filter(|class| !self.runtime_classes.contains(*class))
-            .map(missing_class)
+            .map(|class| runtime_class::missing(class, &self.runtime_classes))
     }
 
     /// All that bears on a run of this policy, read from the API server. A watch may lag, and a run is never
@@ -110,13 +110,6 @@ impl World {
             admission: cluster.world.borrow().admission,
         })
     }
-}
-
-pub fn missing_class(class: &str) -> String {
-    format!(
-        "the RuntimeClass {class:?} does not exist, and there is no fallback; install it, or change the policy's isolation \
-         (`sandboxrun doctor` says how)"
-    )
 }
 
 fn apis(cluster: &Cluster) -> (Api<Guarded>, Api<RuntimeClass>, Api<NetworkPolicy>) {

@@ -6,8 +6,9 @@ use kube::api::PostParams;
 use serde_json::{Value, json};
 
 use super::{NoPod, Order};
+use crate::api::runtime_class;
+use crate::controller::Cluster;
 use crate::controller::pod::{Held, admitted, diagnose, manifest};
-use crate::controller::{Cluster, world};
 
 /// The pod, and the manifest that it was asked for with.
 pub async fn create(cluster: &'static Cluster, order: &Order<'_>) -> Result<(Held, Value), NoPod> {
@@ -22,18 +23,23 @@ pub async fn create(cluster: &'static Cluster, order: &Order<'_>) -> Result<(Hel
             ))
         })?;
     let mut pod = Held::new(cluster, manifest::name(order.shape), None);
-    let asked = manifest::manifest(&pod.name, order.shape, order.lifetime, &owner, config);
+    // A run goes where the scheduler says, so that a faulty node is reported and not only passed over.
+    let avoided = if order.for_run { Vec::new() } else { cluster.nodes.avoided() };
+    let asked = manifest::manifest(&pod.name, order.shape, order.lifetime, &owner, &avoided, config);
     let request = serde_json::from_value(asked.clone()).expect("the manifest is a pod");
     cluster.lease.exit_unless_held();
-    let created =
-        cluster.pod_api.create(&PostParams::default(), &request).await.map_err(|error| refusal(error, order))?;
+    let created = cluster
+        .pod_api
+        .create(&PostParams::default(), &request)
+        .await
+        .map_err(|error| refusal(cluster, error, order))?;
     pod.uid.clone_from(&created.metadata.uid);
     admitted::compare(&asked, &json!(created)).map_err(NoPod::isolation)?;
     pod.update(created);
     Ok((pod, asked))
 }
 
-fn refusal(error: kube::Error, order: &Order<'_>) -> NoPod {
+fn refusal(cluster: &Cluster, error: kube::Error, order: &Order<'_>) -> NoPod {
     let kube::Error::Api(status) = &error else { return error.into() };
     let said = &status.message;
     if let Some(at) = said.find("exceeded quota") {
@@ -49,7 +55,10 @@ fn refusal(error: kube::Error, order: &Order<'_>) -> NoPod {
         && said.contains("RuntimeClass")
         && said.contains("not found")
     {
-        return NoPod::isolation(world::missing_class(class));
+        return NoPod::isolation(runtime_class::missing(
+            class,
+            cluster.world.borrow().runtime_classes.iter().filter(|other| *other != class),
+        ));
     }
     // A new quota refuses all pods until its controller has counted once.
     if matches!(status.code, 400 | 403 | 422) && !said.contains("status unknown for quota") {

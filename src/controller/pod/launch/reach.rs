@@ -46,7 +46,11 @@ pub async fn reach(cluster: &'static Cluster, pod: &Held, order: &Order<'_>) -> 
                 }
                 (order.progress)(why);
             }
-            None if view.spec.as_ref().is_some_and(|spec| spec.node_name.is_some()) => {
+            None if let Some(node) = view.spec.as_ref().and_then(|spec| spec.node_name.as_ref()) => {
+                // Kubernetes would leave the pod there for five minutes.
+                if cluster.nodes.is_lost(node) {
+                    return Err(NoPod::Lost(format!("the pod's node {node} has stopped reporting")));
+                }
                 let since = *scheduled_at.get_or_insert_with(Instant::now);
                 let running = image_id(&view).is_some();
                 if running {
@@ -56,7 +60,7 @@ pub async fn reach(cluster: &'static Cluster, pod: &Held, order: &Order<'_>) -> 
                         Err(error) => (order.progress)(format!("the pod is running, but {error}")),
                     }
                 } else if let Some(warning) = warnings.take() {
-                    explain(&warning, order)?;
+                    explain(cluster, node, &warning, order)?;
                 }
             }
             None => {}
@@ -86,12 +90,21 @@ fn early_end(end: End, order: &Order<'_>) -> NoPod {
     }
 }
 
-fn explain(warning: &str, order: &Order<'_>) -> Result<(), NoPod> {
-    if warning.contains("no runtime for") || warning.contains("failed to find runtime handler") {
-        return Err(NoPod::isolation(format!(
-            "the node lacks the handler of the policy's RuntimeClass; install it there, or select nodes that have it ({warning})"
-        )));
+fn explain(cluster: &Cluster, node: &str, warning: &str, order: &Order<'_>) -> Result<(), NoPod> {
+    if !warning.contains("no runtime for") && !warning.contains("failed to find runtime handler") {
+        (order.progress)(format!("node {node} cannot start the pod yet: {warning}"));
+        return Ok(());
     }
-    (order.progress)(format!("the node cannot start the pod yet: {warning}"));
-    Ok(())
+    let why = format!(
+        "node {node} lacks the handler of the policy's RuntimeClass, as a new node does until kata-deploy has finished; \
+         if this lasts, install it there, or select nodes that have it ({warning})"
+    );
+    cluster.nodes.avoid(node);
+    // The kubelet keeps trying, so a run waits for its start deadline. A pool would only keep other pools waiting.
+    if order.for_run {
+        (order.progress)(why);
+        Ok(())
+    } else {
+        Err(NoPod::start(why))
+    }
 }

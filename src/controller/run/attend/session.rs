@@ -63,14 +63,17 @@ impl<'a> Session<'a> {
                 Err(FeedError::Link(error)) => {
                     tracing::debug!(pod = self.bound.pod.name, %error, "the stream broke");
                     self.link = None;
-                    // An outage of the API server is not the code's doing, so the result is waited for.
-                    if matches!(error, LinkError::Api(_)) {
+                    // An outage of the API server or the node is not the code's doing, so the result is waited for.
+                    if matches!(error, LinkError::Api(_) | LinkError::Unreachable) {
                         self.deadline = self.deadline.max(Instant::now() + SLACK).min(latest);
                     }
                 }
             }
             if let Some(end) = self.bound.pod.refresh().await.ok().and_then(|view| pod::ended(view.as_deref())) {
                 return Some(super::outcome(end));
+            }
+            if let Some(node) = self.lost_node() {
+                return Some(super::lost(&format!("is out of reach, and its node {node} has stopped reporting")));
             }
             if Instant::now() >= self.deadline {
                 return Some(if self.started {
@@ -85,6 +88,14 @@ impl<'a> Session<'a> {
             sleep(pause).await;
             pause = (pause * 2).min(Duration::from_secs(1));
         }
+    }
+
+    /// Kubernetes leaves a lost node's pods Running for five minutes more, but marks them not ready at once.
+    fn lost_node(&self) -> Option<String> {
+        let pod = self.bound.pod.view()?;
+        let mut conditions = pod.status.as_ref()?.conditions.iter().flatten();
+        let unready = conditions.any(|condition| condition.type_ == "Ready" && condition.status == "False");
+        pod.spec.as_ref()?.node_name.clone().filter(|node| unready && self.life.cluster.nodes.is_lost(node))
     }
 
     async fn converse(&mut self) -> Result<(), FeedError> {

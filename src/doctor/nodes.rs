@@ -1,0 +1,119 @@
+//! One run on each node that a policy can use, since one node's runtime or policy engine can fail alone.
+//!
+//! A run cannot choose its node, and must not be able to. So each goes under a copy of the policy that selects the node.
+
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::{Node, Taint};
+use k8s_openapi::api::node::v1::RuntimeClass;
+use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
+use kube::{Api, ResourceExt};
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
+use super::trial::{self, Trials};
+use crate::api::{NetworkMode, PolicySpec, Runtime, SandboxPolicy, Toleration};
+use crate::checklist::{Check, Verdict};
+use crate::client::explain;
+
+const HOSTNAME: &str = "kubernetes.io/hostname";
+const AT_ONCE: usize = 8;
+
+pub async fn checks(
+    trials: &Trials<'_>,
+    policy: &SandboxPolicy,
+    class: Option<&RuntimeClass>,
+) -> kube::Result<Vec<Check>> {
+    let mut nodes = Api::<Node>::all(trials.session.client()).list(&ListParams::default()).await?.items;
+    nodes.retain(|node| can_take(node, policy, class));
+    // The runs for its images have tried the only one.
+    if nodes.len() < 2 {
+        return Ok(Vec::new());
+    }
+    let tries = futures::stream::iter(&nodes).map(|node| on_node(trials, policy, node));
+    let (passed, mut checks): (Vec<_>, Vec<_>) =
+        tries.buffered(AT_ONCE).collect::<Vec<_>>().await.into_iter().partition(|check| check.verdict == Verdict::Pass);
+    if !passed.is_empty() {
+        let seen = format!("a sandbox started and was proven on {} of {}", passed.len(), nodes.len());
+        checks.insert(0, Check::pass(&format!("{}: nodes", policy.name_any()), seen));
+    }
+    Ok(checks)
+}
+
+async fn on_node(trials: &Trials<'_>, policy: &SandboxPolicy, node: &Node) -> Check {
+    let check = format!("{}: node {}", policy.name_any(), node.name_any());
+    let (policies, copy) = (Api::<SandboxPolicy>::all(trials.session.client()), copy_for(policy, node));
+    let name = copy.name_any();
+    if let Err(error) = policies.patch(&name, &PatchParams::apply("sandboxrun-doctor"), &Patch::Apply(&copy)).await {
+        return Check::note(&check, format!("not tried, since that takes a copy of the policy: {}", explain(error)));
+    }
+    let mode = copy.spec.network_modes.first().copied().unwrap_or(NetworkMode::None);
+    let tried = trials.run(&name, &copy.spec.runtimes[0].name, mode).await;
+    match (tried, policies.delete(&name, &DeleteParams::default()).await) {
+        (Err(error), _) => Check::fail(&check, error.to_string()),
+        (Ok(_), Err(error)) => Check::note(&check, format!("delete the SandboxPolicy {name}: {}", explain(error))),
+        (Ok(_), Ok(_)) => Check::pass(&check, ""),
+    }
+}
+
+/// It grants no egress, bucket or pool. Its name is always the same, so the next doctor removes one that was left.
+fn copy_for(policy: &SandboxPolicy, node: &Node) -> SandboxPolicy {
+    let spec = &policy.spec;
+    let mut scheduling = spec.scheduling.clone();
+    scheduling.node_selector.extend(node.labels().get(HOSTNAME).map(|name| (HOSTNAME.to_owned(), name.clone())));
+    let cold = |runtime: &Runtime| Runtime { warm_pods: 0, warm_proxy_pods: 0, ..runtime.clone() };
+    let copy = PolicySpec {
+        isolation: spec.isolation.clone(),
+        runtimes: spec.runtimes.iter().take(1).map(cold).collect(),
+        limits: spec.limits.clone(),
+        network_modes: trial::mode_with_sockets(policy).map(|_| NetworkMode::Loopback).into_iter().collect(),
+        scheduling,
+        max_concurrent_runs: Some(1),
+        ..PolicySpec::default()
+    };
+    let hash = Sha256::digest(format!("{}/{}", policy.name_any(), node.name_any()));
+    SandboxPolicy::new(&format!("sandboxrun-doctor-{}", hex::encode(&hash[..6])), copy)
+}
+
+/// By the selectors and tolerations of the policy and its class. A cordoned or lost node has a taint that says so.
+fn can_take(node: &Node, policy: &SandboxPolicy, class: Option<&RuntimeClass>) -> bool {
+    let (own, of_class) = (&policy.spec.scheduling, class.and_then(|class| class.scheduling.as_ref()));
+    let mut selector = own.node_selector.iter().chain(of_class.iter().flat_map(|it| &it.node_selector).flatten());
+    let inherited = of_class.iter().flat_map(|it| &it.tolerations).flatten();
+    let inherited = inherited.filter_map(|toleration| serde_json::from_value(json!(toleration)).ok());
+    let tolerations: Vec<Toleration> = inherited.chain(own.tolerations.iter().cloned()).collect();
+    let mut taints = node.spec.iter().flat_map(|spec| &spec.taints).flatten();
+    selector.all(|(label, value)| node.labels().get(label) == Some(value))
+        && node.labels().get("kubernetes.io/os").is_none_or(|os| os == "linux")
+        && taints.all(|taint| taint.effect == "PreferNoSchedule" || tolerations.iter().any(|it| tolerates(it, taint)))
+}
+
+fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
+    let [wanted, value] = [&toleration.value, &taint.value].map(|value| value.as_deref().unwrap_or_default());
+    toleration.key.as_ref().is_none_or(|key| key.is_empty() || *key == taint.key)
+        && toleration.effect.as_ref().is_none_or(|effect| effect.is_empty() || *effect == taint.effect)
+        && (toleration.operator.as_deref() == Some("Exists") || wanted == value)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_node_counts_if_the_policy_and_its_class_together_select_and_tolerate_it() {
+        let policy = crate::plan::tests::policy(&json!({"scheduling": {"nodeSelector": {"pool": "a"}}}));
+        let scheduling = json!({"nodeSelector": {"kata": "true"}, "tolerations": [{"key": "kata", "value": "true"}]});
+        let class =
+            serde_json::from_value(json!({"metadata": {}, "handler": "kata", "scheduling": scheduling})).unwrap();
+        let takes = |labels, taint: &str, effect: &str| {
+            let taints = json!([{"key": taint, "value": "true", "effect": effect}]);
+            let node = json!({"metadata": {"labels": labels}, "spec": {"taints": taints}});
+            can_take(&serde_json::from_value(node).unwrap(), &policy, Some(&class))
+        };
+        let both = || json!({"pool": "a", "kata": "true"});
+        assert!(takes(both(), "kata", "NoSchedule") && takes(both(), "other", "PreferNoSchedule"));
+        assert!(!takes(both(), "node.kubernetes.io/unschedulable", "NoSchedule"));
+        assert!(
+            !takes(json!({"pool": "a"}), "kata", "NoSchedule") && !takes(json!({"kata": "true"}), "kata", "NoSchedule")
+        );
+    }
+}

@@ -1,0 +1,98 @@
+//! Empty runs. Only a pod can show that an image starts and that a NetworkPolicy is enforced.
+
+use kube::ResourceExt;
+use tokio_util::sync::CancellationToken;
+
+use crate::api::{Control, Network, NetworkMode, Reason, RunSpec, RunStatus, Sandbox, SandboxPolicy};
+use crate::checklist::Check;
+use crate::client::{Session, new_name};
+
+pub struct Trials<'a> {
+    pub session: &'a Session,
+    pub stop: CancellationToken,
+}
+
+/// Why an empty run did not run.
+#[derive(Debug, thiserror::Error)]
+pub enum TrialError {
+    #[error("not tried: {0:#}")]
+    NotTried(#[from] anyhow::Error),
+    #[error("IsolationFailed: {0}")]
+    Isolation(String),
+    #[error("{}: {}", .0.reason, .0.message)]
+    Ended(Box<RunStatus>),
+}
+
+impl Trials<'_> {
+    /// One run for each runtime, and one in a mode with sockets if the policy has one.
+    pub async fn of_policy(&self, policy: &SandboxPolicy) -> Vec<Check> {
+        let (name, mut checks, mut started) = (policy.name_any(), Vec::new(), None);
+        let enforcement = format!("{name}: enforcement");
+        for runtime in &policy.spec.runtimes {
+            let image = format!("{name}: image of {}", runtime.name);
+            match self.run(&name, &runtime.name, NetworkMode::None).await {
+                Ok(sandbox) => {
+                    started = Some((runtime, sandbox));
+                    checks.push(Check::pass(&image, format!("{} starts", runtime.image)));
+                }
+                Err(error @ TrialError::Isolation(_)) => {
+                    checks.push(Check::fail(&enforcement, error.to_string()));
+                    return checks;
+                }
+                Err(error @ TrialError::NotTried(_)) => {
+                    checks.push(Check::fail(&image, error.to_string()));
+                    break;
+                }
+                Err(error) => checks.push(Check::fail(&image, error.to_string())),
+            }
+        }
+        let Some((runtime, sandbox)) = started else {
+            checks.push(Check::note(&enforcement, "not tried: no run started"));
+            return checks;
+        };
+        checks.push(if sandbox.controls.contains(&Control::NetworkPolicy.to_string()) {
+            Check::pass(&enforcement, "a sandbox could not reach the canary, which the control pod on its node could")
+        } else {
+            Check::fail(
+                &enforcement,
+                "the proof is waived; use a network plugin that enforces NetworkPolicy, and unset isolation.waiveNetworkProof",
+            )
+        });
+        if let Some(mode) = mode_with_sockets(policy) {
+            let check = format!("{name}: mode {mode:?}");
+            checks.push(match self.run(&name, &runtime.name, mode).await {
+                Ok(sandbox) => Check::pass(&check, format!("a sandbox could not reach {}", sandbox.probed.join(", "))),
+                Err(error) => Check::fail(&check, error.to_string()),
+            });
+        }
+        checks
+    }
+
+    /// The sandbox in which an empty program ran.
+    pub async fn run(&self, policy: &str, runtime: &str, mode: NetworkMode) -> Result<Sandbox, TrialError> {
+        if self.stop.is_cancelled() {
+            return Err(anyhow::anyhow!("interrupted").into());
+        }
+        let spec = RunSpec {
+            runtime: runtime.to_owned(),
+            policy_name: Some(policy.to_owned()),
+            code: Some("\n".to_owned()),
+            network: Network { mode, allow: Vec::new() },
+            start_deadline_seconds: Some(120),
+            ..RunSpec::default()
+        };
+        let run = self.session.submit(&new_name("doctor"), spec).await?;
+        let mut status = self.session.finish(run, self.stop.cancelled(), |_| {}).await?.status.unwrap_or_default();
+        match (status.known_reason(), status.sandbox.take()) {
+            (Some(Reason::IsolationFailed), _) => Err(TrialError::Isolation(status.message)),
+            // A compiler rightly fails on an empty program.
+            (Some(Reason::Completed | Reason::NonZeroExit), Some(sandbox)) => Ok(sandbox),
+            _ => Err(TrialError::Ended(Box::new(status))),
+        }
+    }
+}
+
+/// Both need the same proof, so one speaks for the other.
+pub fn mode_with_sockets(policy: &SandboxPolicy) -> Option<NetworkMode> {
+    [NetworkMode::Loopback, NetworkMode::Proxy].into_iter().find(|mode| policy.spec.network_modes.contains(mode))
+}
