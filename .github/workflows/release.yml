@@ -91,7 +91,7 @@ jobs:
       - name: Push and sign the chart
         run: |
           version=${GITHUB_REF_NAME#v}
-          helm package charts/sandboxrun --version "$version" --app-version "$version"
+          hack/package-chart "$REGISTRY" "$version" <digests.txt
           helm push "sandboxrun-$version.tgz" "oci://$REGISTRY/charts" 2>&1 | tee push.log
           chart=$REGISTRY/charts/sandboxrun@$(sed -n 's/^Digest: //p' push.log)
           cosign sign --yes "$chart"
