@@ -13,6 +13,15 @@ export PATH=$STATE/bin:$CACHE/bin:$CACHE/venv/bin:$PATH
 # shellcheck disable=SC2034
 LOCAL=$ROOT/e2e/local V1_CONTROLLERS=(cpu cpuacct cpuset memory devices freezer blkio pids)
 
+NODES=${SANDBOXRUN_NODES:-1}
+[[ $NODES =~ ^[1-4]$ ]] || die "SANDBOXRUN_NODES is '$NODES': use 1 to 4"
+# The oldest that the chart supports, the usual one, and the newest, which has to be compiled.
+KUBERNETES=${SANDBOXRUN_KUBERNETES:-1.34}
+[[ $KUBERNETES =~ ^1\.(33|34|37)$ ]] || die "SANDBOXRUN_KUBERNETES is '$KUBERNETES': use 1.33, 1.34 or 1.37"
+HELM=${SANDBOXRUN_HELM:-4}
+[[ $HELM =~ ^[34]$ ]] || die "SANDBOXRUN_HELM is '$HELM': use 3 or 4"
+[[ ${SANDBOXRUN_ENGINE:-reject} =~ ^(reject|drop)$ ]] || die "SANDBOXRUN_ENGINE is '$SANDBOXRUN_ENGINE': use reject or drop"
+
 # A state folder can outlive its cluster, and its pid can be reused.
 alive() {
   local pid
@@ -20,15 +29,24 @@ alive() {
   grep -qsx unshare "/proc/$pid/comm" && grep -qsaxzF "SANDBOXRUN_CLUSTER_STATE=$STATE" "/proc/$pid/environ"
 }
 
+# node_pid NODE: the first process of that node. node1 also holds the control plane.
 node_pid() {
+  local first launcher
   alive || die "the cluster '$SANDBOXRUN_CLUSTER' is not up: run e2e/cluster up"
-  pgrep -P "$(<"$STATE/pid")"
+  first=$(pgrep -P "$(<"$STATE/pid")")
+  [ "$1" != node1 ] || { echo "$first"; return; }
+  launcher=$(pgrep --parent "$first" --full "^$1 ") || die "the cluster has no running node named $1"
+  pgrep -P "$launcher"
 }
 
-# Replaces this process with a command in the cluster's network.
+# The nodes of the running cluster.
+node_names() { echo node1; find "$STATE" -maxdepth 1 -name 'node[2-9]' -printf '%f\n' | sort; }
+
+# Replaces this process with a command in the network of the node $ON_NODE, by default the first.
 enter() {
   local node
-  node=$(node_pid) || exit
+  node=$(node_pid "${ON_NODE:-node1}") || exit
+  unset ON_NODE
   # Nothing outside is in reach, so a proxy or a registry would only be waited for.
   unset {http,https,all}_proxy {HTTP,HTTPS,ALL}_PROXY
   export CARGO_NET_OFFLINE=true CONTAINERD_NAMESPACE=k8s.io CONTAINERD_ADDRESS=/proc/$node/root/run/containerd/containerd.sock
@@ -36,6 +54,14 @@ enter() {
 }
 
 inside() { (enter "$@"); }
+
+# join_cgroup_v1 FOLDER: makes that cgroup, and moves this shell into it.
+join_cgroup_v1() {
+  local file
+  mkdir -p "$1"
+  [ ! -e "$1/cpuset.cpus" ] || for file in cpus mems; do cat "$1/../cpuset.$file" >"$1/cpuset.$file"; done
+  echo "$BASHPID" >"$1/cgroup.procs"
+}
 
 # within SECONDS COMMAND...: tries until it succeeds. An emulated machine sets SANDBOXRUN_SLOWNESS.
 within() {
@@ -46,7 +72,32 @@ within() {
   done
 }
 
+# unpack_debian FOLDER PACKAGE...: unpacks Debian 13's packages there, without what they depend on, unless it is done.
+unpack_debian() {
+  [ ! -e "$1/unpacked" ] || return 0
+  say "Fetching from Debian: ${*:2}"
+  logged "${1##*/}" download_and_unpack "$@"
+}
+
+download_and_unpack() {
+  local package
+  rm -rf "$1"
+  mkdir -p "$1/apt"
+  cd "$1/apt"
+  later_debian trixie
+  for package in "${@:2}"; do
+    # A kernel's package is named by its version, and the one without depends on it.
+    [[ $package != linux-image-* ]] ||
+      package=$(apt-cache "${LATER_DEBIAN[@]}" depends "$package/trixie" | awk '/Depends: linux-image/ {print $2}')
+    apt-get "${LATER_DEBIAN[@]}" download "$package/trixie"
+  done
+  for package in *.deb; do dpkg -x "$package" "$1"; done
+  rm -r "$1/apt"
+  touch "$1/unpacked"
+}
+
 # later_debian SUITE...: makes an apt state of its own in the working folder, and sets LATER_DEBIAN to its options.
+# With DEBIAN_ARCH set, the state is for that architecture.
 later_debian() {
   local mirror suite
   mirror=$(debian_mirror Debian)
@@ -56,5 +107,7 @@ later_debian() {
   done >sources.list
   LATER_DEBIAN=(-o "Dir::Etc::SourceList=$PWD/sources.list" -o Dir::Etc::SourceParts=/nonexistent -o "Dir::State::Lists=$PWD/lists"
     -o Dir::Cache::pkgcache= -o Dir::Cache::srcpkgcache= -o APT::Sandbox::User=root -o Acquire::IndexTargets::deb::DEP-11::DefaultEnabled=false)
+  [ -z "${DEBIAN_ARCH:-}" ] ||
+    LATER_DEBIAN+=(-o "APT::Architecture=$DEBIAN_ARCH" -o "APT::Architectures=$DEBIAN_ARCH" -o Dir::State::status=/dev/null)
   apt-get "${LATER_DEBIAN[@]}" update
 }

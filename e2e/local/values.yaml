@@ -1,4 +1,4 @@
-# The chart's values on the local cluster: one node with two cores, no Kata, and no way out.
+# The chart's values on the local cluster: two cores, no Kata, and no way out.
 image: {registry: localhost/sandboxrun, tag: dev, pullPolicy: Never}
 
 sandbox:
@@ -45,7 +45,7 @@ verify:
 
 proxy:
   enabled: true
-  clusterRanges: [198.18.0.0/22, 198.19.0.0/24, 192.0.2.0/24]
+  clusterRanges: [198.18.0.0/20, 198.19.0.0/24, 192.0.2.0/24]
   # The tests start a DNS server, an internal mirror and a Secret by these names.
   nameservers: [192.0.2.20]
   privateRanges: [192.0.2.21/32]
