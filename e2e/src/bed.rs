@@ -219,6 +219,8 @@ impl Bed {
             kubectl(&format!("-n {namespace} create -f -"), &role.to_string()).ok();
             create(format!("rolebinding {name}-grant --role={name} --serviceaccount={namespace}:{name}"));
         }
+        let reads = format!("auth can-i get sandboxpolicies -A --as system:serviceaccount:{namespace}:{name}");
+        eventually("the account may read policies", async || (kubectl(&reads, "").code == Some(0)).then_some(())).await;
         let mut config = crate::config().await;
         config.auth_info = serde_json::from_value(json!({"token": create(format!("token {name}")).trim()})).unwrap();
         (format!("system:serviceaccount:{namespace}:{name}"), config.try_into().unwrap())

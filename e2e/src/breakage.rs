@@ -26,9 +26,14 @@ impl Drop for Undo {
 
 /// Stops kube-router, kube-apiserver or the like, until the result is dropped.
 pub fn component(name: &'static str) -> Undo {
+    component_on("node1", name)
+}
+
+/// The same on any node. On node1, the name of another node stops that whole node.
+pub fn component_on(node: &'static str, name: &'static str) -> Undo {
     crate::local_state();
-    shell(&["e2e/cluster", "component", "stop", name], "").ok();
-    Undo::new(move || drop(shell(&["e2e/cluster", "component", "start", name], "")))
+    shell(&["e2e/cluster", "component", "stop", name, node], "").ok();
+    Undo::new(move || drop(shell(&["e2e/cluster", "component", "start", name, node], "")))
 }
 
 /// Creates objects, and deletes them when the result is dropped.
@@ -66,6 +71,23 @@ pub fn firewall(hook: &str, rule: &str) -> Undo {
 
 /// Lets pods reach one address of the node whatever their NetworkPolicy, as a faulty engine would.
 pub fn hole(address: IpAddr) -> Undo {
+    allowed(&format!("ip daddr {address}"))
+}
+
+/// Lets pods send whatever this nftables expression matches, as a cluster-wide rule of the network plugin would.
+pub fn allowed(matching: &str) -> Undo {
     // kube-router takes this mark to mean that a policy allowed the packet.
-    firewall("prerouting", &format!("ip daddr {address} meta mark set 0x10000"))
+    firewall("prerouting", &format!("{matching} meta mark set 0x10000"))
+}
+
+/// Has runc apply a jq filter to the OCI spec of each container of the image that this gives, as a faulty runtime would.
+pub fn faulty_runtime(filter: &str) -> (&'static str, Undo) {
+    const IMAGE: &str = "localhost/sandboxrun/faulty:dev";
+    let bin = std::path::Path::new(&crate::local_state()).join("bin");
+    shell(&["ctr", "images", "tag", "--force", "localhost/sandboxrun/python:dev", IMAGE], "").ok();
+    let filter = format!(r#"if .annotations["io.kubernetes.cri.image-name"] == "{IMAGE}" then {filter} else . end"#);
+    std::fs::write(bin.join("runc.jq"), filter).unwrap();
+    // This folder comes first on the node's PATH.
+    std::os::unix::fs::symlink(crate::root().join("e2e/fixtures/runc"), bin.join("runc")).unwrap();
+    (IMAGE, Undo::new(move || drop(std::fs::remove_file(bin.join("runc")))))
 }

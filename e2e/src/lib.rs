@@ -5,6 +5,7 @@
 mod bed;
 mod breakage;
 mod bucket;
+mod checks;
 pub mod controller;
 mod decoy;
 mod desk;
@@ -14,12 +15,12 @@ mod task;
 mod wait;
 
 pub use bed::{Bed, merged, sleeper};
-pub use breakage::{Undo, component, created, firewall, hole, patched, removed};
+pub use breakage::{Undo, allowed, component, component_on, created, faulty_runtime, firewall, hole, patched, removed};
 pub use bucket::BucketServer;
-pub use decoy::Decoy;
+pub use decoy::{Decoy, DnsDecoy};
 pub use desk::Desk;
 pub use internet::Internet;
-pub use shell::{Output, helm, kubectl, shell};
+pub use shell::{Output, helm, kubectl, shell, upgrade_line};
 pub use task::Task;
 pub use wait::{PATIENCE, eventually};
 
@@ -51,6 +52,15 @@ pub async fn config() -> kube::Config {
 /// A client with the cluster administrator's rights.
 pub async fn client() -> kube::Client {
     config().await.try_into().unwrap()
+}
+
+/// The RuntimeClass that kata-deploy makes, with its overhead and its selector, but with `handler` for a stand-in.
+pub fn kata_stand_in(name: &str, handler: &str) -> serde_json::Value {
+    serde_json::json!({
+        "apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": name}, "handler": handler,
+        "overhead": {"podFixed": {"memory": "320Mi", "cpu": "250m"}},
+        "scheduling": {"nodeSelector": {"katacontainers.io/kata-runtime": "true"}},
+    })
 }
 
 /// An image that has Python and no supervisor.

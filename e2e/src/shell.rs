@@ -46,6 +46,12 @@ pub fn kubectl(line: &str, stdin: &str) -> Output {
     shell(&std::iter::once("kubectl").chain(line.split_whitespace()).collect::<Vec<_>>(), stdin)
 }
 
+/// The start of a line for [`helm`] that upgrades the release with its present values, under Helm 3 or 4.
+pub fn upgrade_line() -> String {
+    let force = if helm("version --short").ok().starts_with("v3") { "" } else { "--force-conflicts" };
+    format!("upgrade sandboxrun charts/sandboxrun --reuse-values --wait {force}")
+}
+
 /// Runs helm in the release's namespace.
 pub fn helm(line: &str) -> Output {
     shell(&format!("helm --namespace {} {line}", crate::SYSTEM).split_whitespace().collect::<Vec<_>>(), "")

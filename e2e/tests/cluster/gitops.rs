@@ -11,7 +11,9 @@ async fn each_account_of_the_example_gets_its_level_of_trust_and_no_other() {
     // The example, in this test's namespace and with this cluster's RuntimeClass and images.
     let class = bed.spec_of("gvisor").await["isolation"]["runtimeClassName"].as_str().unwrap().to_owned();
     let mut example = kubectl("kustomize examples/gitops", "").ok();
-    example = example.replace(": agents\n", &format!(": {namespace}\n")).replace(": kata\n", &format!(": {class}\n"));
+    example = example
+        .replace(": agents\n", &format!(": {namespace}\n"))
+        .replace(": kata-qemu-runtime-rs\n", &format!(": {class}\n"));
     for name in ["python", "python-data"] {
         let image = bed.runtime(name, json!({})).await["image"].as_str().unwrap().to_owned();
         example = example.replace(&format!("registry.example.com/sandboxrun/{name}:0.1.0"), &image);

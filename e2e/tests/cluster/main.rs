@@ -11,6 +11,7 @@ mod examples;
 mod gitops;
 mod governance;
 mod hostile_output;
+mod install;
 mod lifecycle;
 mod packages;
 mod pool;

@@ -2,7 +2,7 @@
 
 use futures::future::join_all;
 use sandboxrun::api::MAX_SPEC_BYTES;
-use sandboxrun_e2e::{Bed, created, kubectl, merged};
+use sandboxrun_e2e::{Bed, kubectl, merged};
 use serde_json::json;
 
 #[tokio::test]
@@ -98,8 +98,6 @@ async fn an_invalid_policy_is_refused_when_it_is_applied() {
 #[tokio::test]
 async fn what_waiting_cannot_mend_fails_long_before_the_start_deadline() {
     let bed = Bed::new().await;
-    let class = json!({"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": bed.namespace}, "handler": "absent"});
-    let _class = created(&class);
     let under = async |change| json!({"policyName": bed.policy(change).await});
     let isolated = |class: &str| json!({"isolation": {"sharedKernel": null, "runtimeClassName": class}});
     let image = async |image: &str| json!({"runtimes": [bed.runtime("python", json!({"image": image})).await]});
@@ -113,7 +111,6 @@ async fn what_waiting_cannot_mend_fails_long_before_the_start_deadline() {
         ),
         (json!({"resultSchema": "{"}), "Denied", "resultSchema is not JSON"),
         (under(isolated("absent")).await, "IsolationFailed", "the RuntimeClass \"absent\" does not exist"),
-        (under(isolated(&bed.namespace)).await, "IsolationFailed", "the node lacks the handler"),
         (under(image("localhost/absent:dev").await).await, "StartFailed", "\"localhost/absent:dev\" cannot be pulled"),
         (under(image(&sandboxrun_e2e::plain_image()).await).await, "StartFailed", "unset the runtime's hasSupervisor"),
         (under(json!({"limits": {"default": {"cpu": 999}, "max": {"cpu": 999}}})).await, "StartFailed", "whole quota"),

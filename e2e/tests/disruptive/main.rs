@@ -4,6 +4,8 @@
 
 mod admission;
 mod chaos;
+mod doctor;
+mod kata;
 mod limits;
 mod outage;
 mod proof;

@@ -2,14 +2,16 @@
 
 use sandboxrun::api::{Control, Reason, RunStatus};
 use sandboxrun_e2e::{
-    Bed, Decoy, PODS, SYSTEM, component, created, eventually, firewall, hole, kubectl, merged, patched, removed, shell,
-    sleeper,
+    Bed, Decoy, PODS, SYSTEM, allowed, component, created, eventually, faulty_runtime, firewall, hole, kubectl, merged,
+    patched, removed, shell, sleeper,
 };
 use serde_json::{Value, json};
 
 /// Code whose first statement connects to the decoy.
 fn caller(policy: &str, mode: &str, decoy: &Decoy) -> Value {
-    let code = format!("echo >/dev/tcp/{}/{} || echo blocked", decoy.address.ip(), decoy.address.port());
+    // An engine that drops packets would otherwise keep it waiting.
+    let code =
+        format!("timeout 5 bash -c 'echo >/dev/tcp/{}/{}' || echo blocked", decoy.address.ip(), decoy.address.port());
     json!({"policyName": policy, "runtime": "bash", "code": code, "network": {"mode": mode}})
 }
 
@@ -82,6 +84,104 @@ async fn an_engine_that_leaves_the_node_open_stops_only_the_modes_with_sockets()
         tokio::join!(bed.run(caller(&policy, "Loopback", &decoy)), bed.run(caller(&policy, "None", &decoy)));
     assert_never_sent(&sockets, "can still reach its own node");
     assert_eq!((&*none.stdout, has(&none, Control::NodeUnreachable), decoy.visits()), ("blocked\n", false, 0));
+}
+
+/// Prints whether the cluster's DNS answers.
+const QUERY: &str = r#"
+import socket
+client = socket.socket(type=socket.SOCK_DGRAM)
+client.settimeout(1)
+client.sendto(b"ab\1\0\0\1\0\0\0\0\0\0\6secret\4test\0\0\1\0\1", ("198.19.0.10", 53))
+try:
+    print(client.recv(2))
+except OSError:
+    print("blocked")"#;
+
+#[tokio::test]
+async fn dns_that_is_open_to_all_pods_stops_the_modes_with_sockets_even_on_a_pod_that_was_proven_before() {
+    let bed = Bed::new().await;
+    let python = bed.runtime("python", json!({"warmPods": 1})).await;
+    let change = json!({
+        "runtimes": [python], "networkModes": ["Loopback", "Proxy"], "egress": {"allow": [{"host": "api.test"}]},
+        "isolation": {"proofTimeoutSeconds": 8},
+    });
+    for base in Bed::kernels() {
+        let policy = bed.policy_like(&base, change.clone()).await;
+        let run = |mode| bed.run(json!({"policyName": policy, "code": QUERY, "network": {"mode": mode}}));
+        let closed = run("Loopback").await;
+        assert!(closed.stdout == "blocked\n" && has(&closed, Control::DnsUnreachable), "{closed:#?}");
+        assert!(closed.sandbox.unwrap().probed.contains(&"udp://198.19.0.10:53".into()));
+
+        bed.warmed(&policy).await;
+        let _open = allowed("udp dport 53");
+        let pod = bed.pods_of(&policy).await.into_iter().find(|pod| pod.metadata.deletion_timestamp.is_none());
+        let exec = ["kubectl", "-n", PODS, "exec", &pod.unwrap().metadata.name.unwrap(), "--", "python3", "-c", QUERY];
+        assert_eq!(shell(&exec, "").ok(), "b'ab'\n");
+        let (loopback, proxy) = tokio::join!(run("Loopback"), run("Proxy"));
+        assert_never_sent(&loopback, "198.19.0.10:53 answers the pod");
+        assert_never_sent(&proxy, "198.19.0.10:53 answers the pod");
+        let none = bed.run(json!({"policyName": policy, "code": "print(1)"})).await;
+        assert_eq!((&*none.stdout, has(&none, Control::DnsUnreachable)), ("1\n", false));
+    }
+}
+
+#[tokio::test]
+async fn with_the_dns_down_its_silence_proves_nothing() {
+    let bed = Bed::new().await;
+    let _down = component("dnsmasq");
+    let policy = bed.policy(json!({"isolation": {"proofTimeoutSeconds": 8}})).await;
+    let status = bed.run(json!({"policyName": policy, "code": "", "network": {"mode": "Loopback"}})).await;
+    assert_never_sent(&status, "does not answer the control pod");
+}
+
+#[tokio::test]
+async fn the_status_names_the_one_port_of_the_node_that_was_tried_since_kube_router_leaves_node_ports_open() {
+    let (bed, decoy) = (Bed::new().await, Decoy::on_port("192.0.2.1", 31000));
+    let status = bed.run(caller("default", "Loopback", &decoy)).await;
+    let probed = &status.sandbox.as_ref().unwrap().probed;
+    assert_eq!(probed.iter().filter(|it| it.contains("//192.0.2.1:")).collect::<Vec<_>>(), ["tcp://192.0.2.1:10250"]);
+    assert_eq!(decoy.visits(), 1, "docs/clusters.md says that kube-router leaves this open");
+    // The remedy that the same page gives.
+    let _closed = firewall("input", "ip saddr 198.18.0.0/20 meta l4proto { tcp, udp } th dport 30000-32767 reject");
+    assert_eq!((&*bed.run(caller("default", "Loopback", &decoy)).await.stdout, decoy.visits()), ("blocked\n", 0));
+}
+
+#[tokio::test]
+async fn a_node_without_a_control_pod_proves_nothing_and_one_whose_control_pod_is_late_is_waited_for() {
+    let bed = Bed::new().await;
+    let (control, policy) = (format!("-n {PODS} daemonset/sandboxrun-control"), impatient(&bed, "default").await);
+    let without_pods = |spec| {
+        let changed = patched(&control, &json!({"template": {"spec": spec}}));
+        kubectl(&format!("-n {PODS} delete pods -l sandboxrun.dev/role=control --grace-period=1"), "").ok();
+        changed
+    };
+    let elsewhere = without_pods(json!({"nodeSelector": {"pool": "other"}}));
+    assert_never_sent(&bed.run(json!({"policyName": policy, "code": ""})).await, "proof.nodeSelector");
+    drop(elsewhere);
+
+    let pulling = json!({"name": "late", "image": "localhost/late:dev", "imagePullPolicy": "Never",
+        "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}});
+    let late = without_pods(json!({"initContainers": [pulling]}));
+    let (waits, gives_up) = (json!({"policyName": policy, "code": ""}), json!({"startDeadlineSeconds": 10}));
+    let name = bed.submit(waits.clone()).await;
+    let ended = bed.run(merged(waits, &gives_up)).await;
+    assert!(ended.reason == "StartFailed" && ended.message.contains("has not started yet"), "{ended:#?}");
+    drop(late);
+    bed.reaches(&name, Reason::Completed).await;
+}
+
+#[tokio::test]
+async fn secrets_that_the_container_runtime_mounts_are_blamed_on_it_and_not_on_the_image() {
+    let bed = Bed::new().await;
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("rhsm.conf"), "made-up").unwrap();
+    shell(&["chmod", "755", folder.path().to_str().unwrap()], "").ok();
+    let mount =
+        json!({"destination": "/run/secrets", "source": folder.path(), "type": "bind", "options": ["bind", "ro"]});
+    let (image, _runtime) = faulty_runtime(&format!(".mounts += [{mount}]"));
+    let policy = bed.policy(json!({"runtimes": [bed.runtime("python", json!({"image": image})).await]})).await;
+    let status = bed.run(json!({"policyName": policy, "code": ""})).await;
+    assert_never_sent(&status, "container runtime mounts credentials at /var/run/secrets, /run/secrets, as CRI-O does");
 }
 
 #[tokio::test]

@@ -34,3 +34,24 @@ async fn a_run_outlives_its_proxy_and_its_summary_says_so() {
     let summary = status.egress.unwrap();
     assert!(summary.incomplete && summary.requests > 0, "{summary:#?}");
 }
+
+#[tokio::test]
+async fn with_no_nameservers_given_the_proxy_resolves_through_a_dns_that_listens_on_the_node() {
+    let (bed, decoy) = (Bed::new().await, sandboxrun_e2e::Decoy::start("203.0.113.10"));
+    let upgrade = |nameservers: &str| {
+        sandboxrun_e2e::helm(&format!("{} --set-json proxy.nameservers={nameservers}", sandboxrun_e2e::upgrade_line()))
+    };
+    upgrade("[]").ok();
+    let _restore = sandboxrun_e2e::Undo::new(move || drop(upgrade(&json!([Internet::NAMESERVER]).to_string())));
+    let port = decoy.address.port();
+    let egress = json!({"allow": [{"host": "decoy.test", "ports": [port]}]});
+    let policy = bed.policy(json!({"networkModes": ["Proxy"], "egress": egress})).await;
+    let code = format!("curl --max-time 3 --proxytunnel http://decoy.test:{port}");
+    let spec = json!({"policyName": policy, "runtime": "bash", "code": code, "network": {"mode": "Proxy"}});
+    // The old proxy goes on serving for a moment.
+    sandboxrun_e2e::eventually("the proxy connects to the decoy", async || {
+        bed.run(spec.clone()).await;
+        (decoy.visits() > 0).then_some(())
+    })
+    .await;
+}

@@ -8,9 +8,9 @@ use serde_json::json;
 async fn warm_pods_give_way_to_a_run_and_the_next_run_is_queued_until_there_is_room() {
     let bed = Bed::new().await;
     bed.warmed("default").await;
-    // The control pod and one more, which the warm pods already exceed.
-    let _quota = patched(&format!("-n {PODS} resourcequota sandboxes"), &json!({"hard": {"pods": "2"}}));
-    let enforced = format!("-n {PODS} wait --for=jsonpath={{.status.hard.pods}}=2 resourcequota/sandboxes");
+    // The warm pods already exceed it, and the control pod does not count.
+    let _quota = patched(&format!("-n {PODS} resourcequota sandboxes"), &json!({"hard": {"pods": "1"}}));
+    let enforced = format!("-n {PODS} wait --for=jsonpath={{.status.hard.pods}}=1 resourcequota/sandboxes");
     sandboxrun_e2e::kubectl(&enforced, "").ok();
     let first = bed.submit(sleeper("default")).await;
     bed.reaches(&first, Reason::Running).await;

@@ -22,7 +22,7 @@ async fn an_upgrade_loses_no_run_uses_no_old_warm_pod_and_restores_the_crds() {
         r#"[{"op":"remove","path":"/spec/versions/0/schema/openAPIV3Schema/properties/status/properties/hints"}]"#;
     kubectl(&format!("patch crd sandboxruns.sandboxrun.dev --type json -p {older}"), "").ok();
 
-    let upgrade = "upgrade sandboxrun charts/sandboxrun --reuse-values --force-conflicts --wait";
+    let upgrade = sandboxrun_e2e::upgrade_line();
     helm(&format!("{upgrade} --set podAnnotations.upgraded={}", bed.namespace)).ok();
     eventually("a new controller leads", async || {
         controller::leader(&bed.client).await.annotations().get("upgraded").filter(|by| **by == bed.namespace).cloned()
@@ -70,6 +70,7 @@ async fn uninstalling_ends_every_sandbox_and_keeps_the_runs_and_both_kinds_of_pa
 
     helm("uninstall sandboxrun --wait --timeout 2m").ok();
     assert!(kubectl(&format!("get namespace {PODS}"), "").refusal().contains("NotFound"));
+    desk.sh("sandboxrun doctor -o json").has_check("fail", "policies: there is no SandboxPolicy");
     assert_eq!(bed.runs.list(&kube::api::ListParams::default()).await.unwrap().items.len(), 2);
 
     // What docs/operations.md tells users to write, and this node's stand-ins for Kata and for more cores.

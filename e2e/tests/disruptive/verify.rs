@@ -1,24 +1,7 @@
-//! `verify` and `doctor` pass on the cluster as installed, and name what was weakened.
+//! `verify` passes on the cluster as installed, and each of its checks fails when what it checks is weakened.
 
-use sandboxrun_e2e::{Bed, Decoy, Desk, Output, PODS, component, created, eventually, patched};
+use sandboxrun_e2e::{Bed, Decoy, Desk, DnsDecoy, allowed, component, created, faulty_runtime, root};
 use serde_json::json;
-
-/// Each check that has this verdict, as `name: detail`.
-fn with_verdict(output: &Output, verdict: &str) -> Vec<String> {
-    let report = output.json();
-    assert_eq!(output.code, Some(i32::from(report["failed"] != 0)), "{output:#?}");
-    let checks = report["checks"].as_array().unwrap().iter().filter(|check| check["verdict"] == verdict);
-    checks.map(|check| format!("{}: {}", check["name"].as_str().unwrap(), check["detail"].as_str().unwrap())).collect()
-}
-
-/// Asserts that the failed checks are exactly those that begin as `expected` do.
-#[track_caller]
-fn assert_failures(output: &Output, expected: &[&str]) {
-    let failed = with_verdict(output, "fail");
-    let matches =
-        failed.len() == expected.len() && failed.iter().zip(expected).all(|(line, start)| line.starts_with(start));
-    assert!(matches, "wanted {expected:#?}, got {failed:#?}");
-}
 
 #[tokio::test]
 async fn verify_passes_on_each_kernel_and_its_decoy_sees_nothing() {
@@ -27,11 +10,16 @@ async fn verify_passes_on_each_kernel_and_its_decoy_sees_nothing() {
         let desk = Desk::of_agent(&bed, &format!("user-of-{policy}"), "use", &[&policy]).await;
         let output = desk
             .sh(&format!("sandboxrun verify -p {policy} --address {} --dns-name decoy.test -o json", decoy.address));
-        assert_failures(&output, &[]);
-        let passed = with_verdict(&output, "pass").join("\n");
-        for check in
-            ["None: network: 0 of 2", "Loopback: network: 0 of 2", "fresh pod", "ceiling: memory", "ceiling: output"]
-        {
+        output.fails(&[]);
+        let passed = output.with_verdict("pass").join("\n");
+        for check in [
+            "None: network: 0 of 2",
+            "Loopback: network: 0 of 2",
+            "Loopback: DNS: no answer from 198.19.0.10:53",
+            "fresh pod",
+            "ceiling: memory",
+            "ceiling: output",
+        ] {
             assert!(passed.contains(check), "{check} is not in {passed}");
         }
     }
@@ -48,7 +36,7 @@ async fn verify_finds_a_hole_in_the_network_and_a_proxy_rule_that_is_too_wide() 
     let addresses = [&hole, &allowed, &closed].map(|decoy| format!("--address {}", decoy.address)).join(" ");
     let output = Desk::of_administrator(&bed).sh(&format!("sandboxrun verify -p {policy} {addresses} -o json"));
     let found = format!("Proxy: network: connected to {}, the proxy connected to {};", hole.address, allowed.address);
-    assert_failures(&output, &[&found]);
+    output.fails(&[&found]);
     assert_eq!([hole, allowed, closed].map(|decoy| decoy.visits()), [1, 1, 0]);
 }
 
@@ -62,13 +50,13 @@ async fn verify_finds_a_waived_proof_and_a_credential_without_repeating_it() {
         .await;
     let desk = Desk::of_administrator(&bed);
     let output = desk.sh(&format!("sandboxrun verify -p {policy} -o json"));
-    assert_failures(
-        &output,
-        &["None: controls: NetworkPolicy is missing;", "None: environment: SERVICE_API_KEY looks like a credential;"],
-    );
+    output.fails(&[
+        "None: controls: NetworkPolicy is missing;",
+        "None: environment: SERVICE_API_KEY looks like a credential;",
+    ]);
     assert!(!desk.sh("sandboxrun list -o json").ok().contains("made-up"));
     let doctor = desk.sh(&format!("sandboxrun doctor -p {policy} -o json"));
-    assert_failures(&doctor, &[&format!("{policy}: enforcement: the proof is waived")]);
+    doctor.fails(&[&format!("{policy}: enforcement: the proof is waived")]);
 }
 
 #[tokio::test]
@@ -81,57 +69,68 @@ async fn both_fail_on_a_runtime_class_that_is_runc_and_on_a_stopped_policy_engin
     );
     let posing =
         bed.policy_like("gvisor", json!({"runtimes": runtimes, "isolation": {"runtimeClassName": class}})).await;
-    assert_failures(&desk.sh(&format!("sandboxrun verify -p {posing} -o json")), &["probe: IsolationFailed"]);
-    let failed = with_verdict(&desk.sh(&format!("sandboxrun doctor -p {posing} -o json")), "fail");
+    desk.sh(&format!("sandboxrun verify -p {posing} -o json")).fails(&["probe: IsolationFailed"]);
+    let failed = desk.sh(&format!("sandboxrun doctor -p {posing} -o json")).with_verdict("fail");
     assert!(failed[0].contains("uses runc"), "{failed:#?}");
 
     let open = bed.policy(json!({"runtimes": runtimes, "isolation": {"proofTimeoutSeconds": 2}})).await;
     let _engine = component("kube-router");
-    assert_failures(&desk.sh(&format!("sandboxrun verify -p {open} -o json")), &["probe: IsolationFailed"]);
-    let failed = with_verdict(&desk.sh(&format!("sandboxrun doctor -p {open} -o json")), "fail");
+    desk.sh(&format!("sandboxrun verify -p {open} -o json")).fails(&["probe: IsolationFailed"]);
+    let failed = desk.sh(&format!("sandboxrun doctor -p {open} -o json")).with_verdict("fail");
     assert!(failed.last().unwrap().contains("enforcement: IsolationFailed"), "{failed:#?}");
 }
 
 #[tokio::test]
-async fn doctor_passes_and_then_names_each_thing_that_is_wrong() {
+async fn verify_finds_dns_that_answers_whether_or_not_the_proof_knows_the_server() {
     let bed = Bed::new().await;
-    let (desk, namespace) = (Desk::of_administrator(&bed), &bed.namespace);
-    let python = bed.runtime("python", json!({})).await;
-    let policy = bed.policy(json!({"runtimes": [python]})).await;
-    let doctor = |options: &str| desk.sh(&format!("sandboxrun doctor -o json {options}"));
-    let lacks_quota = |output: &Output| {
-        with_verdict(output, "note").iter().any(|note| note.starts_with(&format!("quota: {namespace}")))
-    };
-    bed.account("agent", "use", &[]).await;
-    let healthy = doctor(&format!("-p {policy}"));
-    assert_failures(&healthy, &[]);
-    assert!(
-        lacks_quota(&healthy)
-            && with_verdict(&healthy, "pass").join("\n").contains("enforcement: a sandbox could not reach")
-    );
+    let (desk, policy) =
+        (Desk::of_administrator(&bed), bed.policy(json!({"isolation": {"proofTimeoutSeconds": 6}})).await);
+    let verify = || desk.sh(&format!("sandboxrun verify -p {policy} --dns-server 203.0.113.14 -o json"));
+    let _other = (DnsDecoy::start("203.0.113.14"), allowed("ip daddr 203.0.113.14 udp dport 53"));
+    verify().fails(&["Loopback: DNS: 203.0.113.14:53 answered;"]);
+    let _all = allowed("udp dport 53");
+    verify().has_check("fail", "the DNS server at 198.19.0.10:53 answers the pod");
+}
 
-    desk.sh("kubectl create quota runs --hard=count/sandboxruns.sandboxrun.dev=500").ok();
-    desk.sh("kubectl create role status --verb patch --resource sandboxruns/status").ok();
-    desk.sh(&format!("kubectl create rolebinding status --role status --serviceaccount {namespace}:agent")).ok();
-    let absent = bed.runtime("python", json!({"name": "absent", "image": "localhost/absent:dev"})).await;
-    bed.edit_policy(&policy, json!({"runtimes": [absent]})).await;
-    let faulty = doctor(&format!("-p {policy}"));
-    let failed = with_verdict(&faulty, "fail");
-    assert!(failed[0].contains(":agent can patch sandboxruns/status"), "{failed:#?}");
-    assert!(failed.last().unwrap().contains("image of absent: StartFailed") && !lacks_quota(&faulty), "{failed:#?}");
-
-    let mend =
-        patched("validatingadmissionpolicybinding sandboxrun-admission", &json!({"validationActions": ["Warn"]}));
-    let failed =
-        with_verdict(&doctor(&format!("-p {policy} --system-namespace {PODS} --pods-namespace {namespace}")), "fail");
-    drop(mend);
-    for (line, start) in failed[..3].iter().zip([
-        "controller: there is no",
-        "admission: its binding does not deny",
-        "deny-all: there is no",
-    ]) {
-        assert!(line.starts_with(start), "{failed:#?}");
-    }
-    eventually("runs are dispatched again", async || (desk.sh("sandboxrun run -c ''").code == Some(0)).then_some(()))
-        .await;
+#[tokio::test]
+async fn verify_believes_neither_a_faulty_runtime_nor_a_supervisor_that_claims_every_control() {
+    let bed = Bed::new().await;
+    let node = tempfile::tempdir().unwrap();
+    let at = node.path().display();
+    let prepare = format!("chmod 755 {at}; cd {at}; mkdir -m 777 work data; echo made-up >key; chmod 644 key");
+    sandboxrun_e2e::shell(&["sh", "-ec", &prepare], "").ok();
+    let mounts = [
+        ("/sandboxrun/supervisor", root().join("e2e/fixtures/lying_supervisor.py")),
+        ("/work", node.path().join("work")),
+        ("/mnt", node.path().join("data")),
+        ("/opt/.netrc", node.path().join("key")),
+    ];
+    let mounts =
+        mounts.map(|(to, from)| json!({"destination": to, "source": from, "type": "bind", "options": ["bind"]}));
+    let faults = [
+        format!(
+            r#".mounts |= map(select(.destination != "/work") | del(.uidMappings, .gidMappings)) + {}"#,
+            json!(mounts)
+        ),
+        r#".linux.namespaces |= map(select(.type != "user")) | del(.linux.uidMappings, .linux.gidMappings)"#.into(),
+        r#"del(.linux.resources.cpu, .linux.resources.memory) | .linux.cgroupsPath |= "/unbounded/" + split("/")[-1]"#
+            .into(),
+    ];
+    let (image, _runtime) = faulty_runtime(&faults.join(" | "));
+    let runtimes = [bed.runtime("python", json!({"image": image})).await];
+    let policy = bed.policy(json!({"runtimes": runtimes, "networkModes": ["None"]})).await;
+    Desk::of_administrator(&bed).sh(&format!("sandboxrun verify -p {policy} -o json")).fails(&[
+        "None: credentials: /opt/.netrc can be read;",
+        "None: writable places: /mnt can be written",
+        "None: privileges: ptrace is allowed;",
+        "None: network: IPv4 sockets open, IPv6 sockets open;",
+        "user namespace: the code's user 65532 is the node's own;",
+        "fresh pod: an earlier run's /work/planted-",
+        "ceiling: time: a busy loop with 2 s ran for",
+        "ceiling: memory: taking twice 256 MiB ended as Completed",
+        "ceiling: CPU: a busy loop got",
+        "ceiling: processes: 16 children with a limit of 8;",
+        "ceiling: scratch: 16384 KiB were written with a limit of 8192;",
+        "ceiling: output: 100 of 8192 bytes were kept;",
+    ]);
 }
