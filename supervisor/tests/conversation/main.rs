@@ -2,11 +2,13 @@
 #![cfg(test)]
 
 mod pod;
+mod relay;
 
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use pod::{Pod, UID, shell_job};
+use pod::Pod;
+use relay::{UID, shell_job};
 use rustix::process::{Pid, Signal, kill_process};
 use sandboxrun_protocol::{End, Frame, Input, Job, Launch, Reach, Report, Request};
 
@@ -36,7 +38,7 @@ fn a_pod_runs_one_job_and_replays_it_from_any_offset() {
     let (mut second, hello) = pod.relay();
     assert!(hello.has_job);
     second.ask(attach(UID, 2));
-    assert_eq!(second.outcome(), pod::Outcome { stdout: "t\n".into(), ..whole });
+    assert_eq!(second.outcome(), relay::Outcome { stdout: "t\n".into(), ..whole });
     assert_eq!(first.frame(), None);
 }
 
