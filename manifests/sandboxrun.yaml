@@ -1971,6 +1971,8 @@ metadata:
 rules:
   # Lists runtimes, limits and packages. A policy is cluster-scoped, so a RoleBinding cannot grant this.
   - {apiGroups: [sandboxrun.dev], resources: [sandboxpolicies], verbs: [get, list]}
+  # Lets `verify` allow for a class's overhead.
+  - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [get]}
 ---
 # Source: sandboxrun/templates/controller-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -1987,8 +1989,8 @@ rules:
   - {apiGroups: [sandboxrun.dev], resources: [sandboxpolicies], verbs: [get, list, watch]}
   # Writes results, and each policy's readiness.
   - {apiGroups: [sandboxrun.dev], resources: [sandboxruns/status, sandboxpolicies/status], verbs: [patch]}
-  # Says at once that a RuntimeClass is missing.
-  - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list, watch]}
+  # Says at once that a RuntimeClass is missing. To bind the policy readers, it must hold their get too.
+  - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [get, list, watch]}
   # Compares a node's boot id with a sandbox's, and takes warm pods off nodes that are cordoned or lost.
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
   # Finds the canary's and the cluster DNS's pods. Not by a Role, since some clusters allow none in kube-system.

@@ -1,11 +1,12 @@
 //! Presses each ceiling, set low so that the node is safe even if one does not hold.
 
 use anyhow::Result;
+use k8s_openapi::api::node::v1::RuntimeClass;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::{Prober, answer};
-use crate::api::{Amount, PolicyLimits, Reason, RunSpec, RunStatus};
+use crate::api::{Amount, PolicySpec, Reason, RunSpec, RunStatus};
 use crate::checklist::Check;
 use crate::plan::Ceilings;
 
@@ -20,7 +21,8 @@ struct Pressed {
     scratch: u64,
 }
 
-pub async fn all(prober: &Prober<'_>, policy: &PolicyLimits, checks: &mut Vec<Check>) -> Result<()> {
+pub async fn all(prober: &Prober<'_>, rules: &PolicySpec, checks: &mut Vec<Check>) -> Result<()> {
+    let policy = &rules.limits;
     let (usual, most) = (Ceilings::defaults(policy), Ceilings::highest(policy));
     let brief = Ceilings { timeout_seconds: most.timeout_seconds.min(2), ..usual };
     let least = policy.min.memory.as_ref().map_or(0, Amount::units);
@@ -43,8 +45,18 @@ pub async fn all(prober: &Prober<'_>, policy: &PolicyLimits, checks: &mut Vec<Ch
         &format!("taking twice {} MiB", small.memory_bytes >> 20),
     ));
     let rest = press(prober, "rest", tight).await?;
-    checks.extend(judge(&answer(&rest)?, &rest, tight));
+    checks.extend(judge(&answer(&rest)?, &rest, tight, cpu_overhead(prober, rules).await));
     Ok(())
+}
+
+/// The millicores that the policy's RuntimeClass adds to each pod. None are allowed for if it cannot be read.
+async fn cpu_overhead(prober: &Prober<'_>, rules: &PolicySpec) -> u64 {
+    let read = async {
+        let classes = kube::Api::<RuntimeClass>::all(prober.session.client());
+        let class = classes.get(rules.isolation.runtime_class_name.as_ref()?).await.ok()?;
+        class.overhead?.pod_fixed?.get("cpu")?.0.parse::<Amount>().ok()
+    };
+    read.await.map_or(0, |cpu| cpu.millis())
 }
 
 async fn press(prober: &Prober<'_>, which: &str, ceilings: Ceilings) -> Result<RunStatus> {
@@ -75,20 +87,26 @@ fn stopped_in_time(status: &RunStatus, limit: u64) -> Check {
     }
 }
 
-fn judge(got: &Pressed, status: &RunStatus, limits: Ceilings) -> [Check; 4] {
+fn judge(got: &Pressed, status: &RunStatus, limits: Ceilings, cpu_overhead: u64) -> [Check; 4] {
     let check = |name: &str, held: bool, seen: String| {
         let name = format!("ceiling: {name}");
         if held { Check::pass(&name, seen) } else { Check::fail(&name, format!("{seen}; {REMEDY}")) }
     };
     let scratch = format!("{} KiB were written with a limit of {}", got.scratch >> 10, limits.scratch_bytes >> 10);
     let cut = status.truncated.iter().any(|stream| stream == "stderr");
+    let cpu = format!("a busy loop got {}m with a limit of {}m", got.cpu, limits.cpu_millis);
+    // The margin is for the quota's first period, and for the slices in which the kernel hands a quota out.
+    let excess = got.cpu.saturating_sub(limits.cpu_millis + limits.cpu_millis / 5 + 10);
     [
-        // The margin is for the quota's first period, and for the slices in which the kernel hands a quota out.
-        check(
-            "CPU",
-            got.cpu <= limits.cpu_millis + limits.cpu_millis / 5 + 10,
-            format!("a busy loop got {}m with a limit of {}m", got.cpu, limits.cpu_millis),
-        ),
+        if (1..=cpu_overhead).contains(&excess) {
+            // gVisor bounds only the whole pod.
+            Check::note(
+                "ceiling: CPU",
+                format!("{cpu}; the code can also use the RuntimeClass's overhead of {cpu_overhead}m"),
+            )
+        } else {
+            check("CPU", excess == 0, cpu)
+        },
         check(
             "processes",
             got.processes <= limits.processes,
@@ -106,7 +124,8 @@ fn judge(got: &Pressed, status: &RunStatus, limits: Ceilings) -> [Check; 4] {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::checklist::Verdict::Fail;
+    use crate::api::PolicyLimits;
+    use crate::checklist::Verdict::{Fail, Note, Pass};
 
     #[test]
     fn a_ceiling_that_gave_way_is_reported() {
@@ -117,8 +136,10 @@ mod tests {
             ..Ceilings::defaults(&PolicyLimits::default())
         };
         let status = RunStatus { reason: "Completed".to_owned(), ..RunStatus::default() };
-        let checks = judge(&Pressed { cpu: 320, processes: 16, scratch: 16 }, &status, limits);
+        let checks = judge(&Pressed { cpu: 320, processes: 16, scratch: 16 }, &status, limits, 0);
         assert_eq!(checks.map(|check| check.verdict), [Fail; 4]);
+        let cpu = |cpu| judge(&Pressed { cpu, processes: 0, scratch: 0 }, &status, limits, 250)[0].verdict;
+        assert_eq!([cpu(260), cpu(500), cpu(600)], [Pass, Note, Fail]);
         assert_eq!(ended_as("time", &status, Reason::TimedOut, "a loop").verdict, Fail);
     }
 }

@@ -55,7 +55,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let mut checks = Vec::new();
     let everything = async {
         survey::all(&prober, &Offer::of(&policy).network_modes, &mut checks).await?;
-        ceilings::all(&prober, &policy.limits, &mut checks).await
+        ceilings::all(&prober, &policy, &mut checks).await
     };
     match everything.await {
         Ok(()) => {}

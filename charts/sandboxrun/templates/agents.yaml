@@ -26,6 +26,8 @@ metadata:
 rules:
   # Lists runtimes, limits and packages. A policy is cluster-scoped, so a RoleBinding cannot grant this.
   - {apiGroups: [sandboxrun.dev], resources: [sandboxpolicies], verbs: [get, list]}
+  # Lets `verify` allow for a class's overhead.
+  - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -17,8 +17,8 @@ rules:
   - {apiGroups: [sandboxrun.dev], resources: [sandboxpolicies], verbs: [get, list, watch]}
   # Writes results, and each policy's readiness.
   - {apiGroups: [sandboxrun.dev], resources: [sandboxruns/status, sandboxpolicies/status], verbs: [patch]}
-  # Says at once that a RuntimeClass is missing.
-  - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list, watch]}
+  # Says at once that a RuntimeClass is missing. To bind the policy readers, it must hold their get too.
+  - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [get, list, watch]}
   # Compares a node's boot id with a sandbox's, and takes warm pods off nodes that are cordoned or lost.
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
   # Finds the canary's and the cluster DNS's pods. Not by a Role, since some clusters allow none in kube-system.
