@@ -1,25 +1,22 @@
 //! sandboxrun runs an AI agent's code once, in a pod of its own. `docs/architecture.md` is the map.
+//!
+//! This crate is the command line. Programs use [`api`] and [`client`], which are crates of their own too.
 
-pub mod api;
-pub mod bucket;
 pub mod catalogue;
 mod checklist;
 pub mod cli;
-pub mod client;
-pub mod controller;
 mod doctor;
-pub mod generate;
 mod interrupt;
-mod listen;
-mod mcp;
-pub mod plan;
-pub mod proxy;
+#[cfg(feature = "operator")]
+mod operator;
+mod released;
 mod terminal;
 mod verify;
 
-/// Makes property tests quick and repeatable.
-#[cfg(test)]
-fn seeded() -> proptest::test_runner::Config {
-    use proptest::test_runner::{Config, RngSeed};
-    Config { cases: 128, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() }
-}
+#[cfg(feature = "operator")]
+pub use operator::{generate, proxy};
+#[cfg(feature = "operator")]
+pub use released::controller;
+pub use released::{bucket, plan};
+pub use sandboxrun_api as api;
+pub use sandboxrun_client as client;

@@ -3,7 +3,7 @@
 use std::fmt::Write as _;
 use std::io::{IsTerminal, Write};
 
-use crate::api::text::is_safe;
+use sandboxrun_api::text::is_safe;
 
 /// Writes each unsafe character and each invalid byte as an escape such as `\x1b`.
 pub fn escape(bytes: &[u8]) -> String {
@@ -102,7 +102,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(sandboxrun_fixtures::seeded())]
 
         #[test]
         fn nothing_unsafe_is_left_and_json_keeps_its_value(text in "(?s).*", bytes in any::<Vec<u8>>()) {

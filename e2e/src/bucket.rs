@@ -4,7 +4,7 @@ use std::process::{Child, Command, Stdio};
 
 use serde_json::Value;
 
-use crate::{Desk, shell};
+use crate::{CliFixture, shell};
 
 pub struct BucketServer {
     server: Child,
@@ -17,7 +17,7 @@ impl BucketServer {
         crate::local_state();
         let mut command = Command::new(crate::root().join("e2e/local/bucket"));
         let mut server = command.arg(address).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        let ready = serde_json::from_str(&Desk::read_until(&mut server, "storage")).unwrap();
+        let ready = serde_json::from_str(&CliFixture::read_until(&mut server, "storage")).unwrap();
         Self { server, ready }
     }
 
@@ -26,9 +26,9 @@ impl BucketServer {
         self.ready["storage"].clone()
     }
 
-    pub fn give_credentials(&self, desk: &mut Desk) {
+    pub fn give_credentials(&self, cli: &mut CliFixture) {
         for (name, value) in self.ready["env"].as_object().unwrap() {
-            desk.export(name, value.as_str().unwrap());
+            cli.export(name, value.as_str().unwrap());
         }
     }
 

@@ -2,24 +2,26 @@
 
 #![allow(clippy::unwrap_used, clippy::panic, reason = "this crate is test code: a failure is a panic")]
 
-mod bed;
 mod breakage;
 mod bucket;
 mod checks;
+mod cli;
 pub mod controller;
 mod decoy;
-mod desk;
 mod internet;
+mod namespace;
+mod process;
 mod shell;
 mod task;
 mod wait;
 
-pub use bed::{Bed, merged, sleeper};
 pub use breakage::{Undo, allowed, component, component_on, created, faulty_runtime, firewall, hole, patched, removed};
 pub use bucket::BucketServer;
+pub use cli::CliFixture;
 pub use decoy::{Decoy, DnsDecoy};
-pub use desk::Desk;
 pub use internet::Internet;
+pub use namespace::{TestNamespace, merged, sleeper};
+pub use process::Process;
 pub use shell::{Output, helm, kubectl, shell, upgrade_line};
 pub use task::Task;
 pub use wait::{PATIENCE, eventually};

@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, anyhow, ensure};
 use percent_encoding::percent_decode_str;
 use regex::Regex;
+use sandboxrun_api::packages::{FILENAME, MAX_DEPENDENCIES, MAX_PACKAGES, Package};
 use serde::Deserialize;
 
 use super::marker;
 use super::platform::Platform;
-use crate::api::packages::{FILENAME, MAX_DEPENDENCIES, MAX_PACKAGES, Package};
 
 #[derive(Deserialize)]
 pub struct Lock {

@@ -1,67 +1,39 @@
-//! Environment markers, such as `sys_platform == 'win32'`, in the normal form that uv writes: comparisons joined by
-//! `and`, and such groups joined by `or`.
-
-use std::sync::LazyLock;
+//! Whether an environment marker, such as `sys_platform == 'win32'`, holds on a catalogue's platform.
 
 use anyhow::Context;
-use regex::Regex;
+use pep508_rs::{MarkerEnvironment, MarkerEnvironmentBuilder, MarkerTree};
 
 use super::platform::Platform;
 
+/// They describe the node's kernel, which a catalogue does not know.
+const UNKNOWN: [&str; 2] = ["platform_release", "platform_version"];
+
 pub fn holds(marker: &str, platform: &Platform) -> anyhow::Result<bool> {
-    let group = |group: &str| {
-        let group = group.strip_prefix('(').and_then(|inner| inner.strip_suffix(')')).unwrap_or(group);
-        group.split(" and ").try_fold(true, |all, comparison| Some(all & compare(comparison, platform)?))
-    };
-    let any = marker.split(" or ").try_fold(false, |any, part| Some(any | group(part)?));
-    any.with_context(|| {
+    let mut is_sound = !UNKNOWN.iter().any(|name| marker.contains(name));
+    let tree = MarkerTree::parse_reporter(marker, &mut |_, _| is_sound = false).ok();
+    let tree = tree.filter(|_| is_sound).with_context(|| {
         format!("its marker {marker:?} cannot be judged; narrow [tool.uv] environments to Linux and lock again")
-    })
+    })?;
+    // uv writes markers on extras only for extras that conflict, and the catalogue follows none of the project's.
+    Ok(tree.evaluate(&environment(platform)?, &[]))
 }
 
-fn compare(comparison: &str, platform: &Platform) -> Option<bool> {
-    static FORM: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"^([a-z_]+|'[^']*') (==|!=|<=?|>=?|in|not in) ([a-z_]+|'[^']*')$").expect("the pattern is valid")
-    });
-    let (_, [left, operator, right]) = FORM.captures(comparison)?.extract();
-    let (is_version, left, right) = (left.ends_with("_version"), value(left, platform)?, value(right, platform)?);
-    let order = match operator {
-        "in" | "not in" => return Some(right.contains(&left) == (operator == "in")),
-        _ if is_version => {
-            let numbers = |text: &str| text.split('.').map(|part| part.parse().ok()).collect::<Option<Vec<u32>>>();
-            let (mut ours, mut theirs) = (numbers(&left)?, numbers(right.trim_end_matches(".*"))?);
-            let length = if right.ends_with(".*") { theirs.len() } else { 3 };
-            ours.resize(length, 0);
-            theirs.resize(length, 0);
-            ours.cmp(&theirs)
-        }
-        _ => left.cmp(&right),
-    };
-    Some(match operator {
-        "==" => order.is_eq(),
-        "!=" => order.is_ne(),
-        "<" => order.is_lt(),
-        "<=" => order.is_le(),
-        ">" => order.is_gt(),
-        _ => order.is_ge(),
-    })
-}
-
-fn value(term: &str, platform: &Platform) -> Option<String> {
-    Some(match term {
-        // The first patch release, for which a package asks for the most backports.
-        "python_full_version" | "implementation_version" => format!("3.{}.0", platform.python),
-        "python_version" => format!("3.{}", platform.python),
-        "platform_machine" => platform.arch.clone(),
-        "sys_platform" => "linux".into(),
-        "platform_system" => "Linux".into(),
-        "os_name" => "posix".into(),
-        "implementation_name" => "cpython".into(),
-        "platform_python_implementation" => "CPython".into(),
-        // uv writes these only for extras that conflict, and the catalogue follows none of the project's.
-        "extra" => String::new(),
-        _ => term.strip_prefix('\'')?.strip_suffix('\'')?.into(),
-    })
+fn environment(platform: &Platform) -> anyhow::Result<MarkerEnvironment> {
+    // The first patch release, for which a package asks for the most backports.
+    let (python, full) = (format!("3.{}", platform.python), format!("3.{}.0", platform.python));
+    Ok(MarkerEnvironment::try_from(MarkerEnvironmentBuilder {
+        implementation_name: "cpython",
+        implementation_version: &full,
+        os_name: "posix",
+        platform_machine: &platform.arch,
+        platform_python_implementation: "CPython",
+        platform_release: "",
+        platform_system: "Linux",
+        platform_version: "",
+        python_full_version: &full,
+        python_version: &python,
+        sys_platform: "linux",
+    })?)
 }
 
 #[cfg(test)]
@@ -84,7 +56,7 @@ mod tests {
             ("(os_name == 'nt' and platform_machine == 'x86_64') or sys_platform == 'win32'", Some(false)),
             ("sys_platform == 'win32' or 'linux' in sys_platform", Some(true)),
             ("platform_release >= '6'", None),
-            ("os_name == 'nt' and (os_name == 'nt' or os_name == 'posix')", None),
+            ("os_name == 'nt' and (os_name == 'nt' or os_name == 'posix')", Some(false)),
             ("", None),
         ] {
             assert_eq!(judge(marker), expected, "{marker}");
@@ -92,7 +64,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(sandboxrun_fixtures::seeded())]
 
         #[test]
         fn versions_compare_as_numbers_and_no_text_panics(minor in 0..30_u32, text in r"(\(|\)|'| or | and | == |os_name|é){0,9}") {

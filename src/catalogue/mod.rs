@@ -9,9 +9,8 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
+use sandboxrun_api::packages::{MIRROR, Packages};
 use tokio::io::AsyncReadExt;
-
-use crate::api::packages::{MIRROR, Packages};
 
 /// Limit: A lock file that `sandboxrun catalogue` reads.
 const MAX_LOCK_BYTES: u64 = 64 << 20;
@@ -32,11 +31,13 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let mut text = String::new();
+    let mut bytes = Vec::new();
     let read =
-        async { tokio::fs::File::open(&args.lock).await?.take(MAX_LOCK_BYTES + 1).read_to_string(&mut text).await };
+        async { tokio::fs::File::open(&args.lock).await?.take(MAX_LOCK_BYTES + 1).read_to_end(&mut bytes).await };
     let size = read.await.with_context(|| format!("cannot read {}", args.lock.display()))?;
     ensure!(size as u64 <= MAX_LOCK_BYTES, "{} is above 64 MiB, so it is no lock file", args.lock.display());
+    let text = sandboxrun_api::text::decode(&bytes)
+        .with_context(|| format!("{} is not text; save it as UTF-8", args.lock.display()))?;
     let packages = packages(&text, &args).with_context(|| args.lock.display().to_string())?;
     let yaml = serde_saphyr::to_string(&std::collections::BTreeMap::from([("packages", packages)]))?;
     Ok(std::io::stdout().write_all(yaml.as_bytes())?)

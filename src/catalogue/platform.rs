@@ -17,9 +17,9 @@ pub struct Platform {
 }
 
 /// The minor version.
-fn version(text: &str, major: &str, example: &str) -> Result<u32, String> {
+fn version(text: &str, major: &str, example: &str) -> anyhow::Result<u32> {
     let minor = text.split_once('.').filter(|(first, _)| *first == major).and_then(|(_, minor)| minor.parse().ok());
-    minor.ok_or_else(|| format!("write a version like {example}"))
+    minor.ok_or_else(|| anyhow::anyhow!("write a version like {example}"))
 }
 
 impl Platform {

@@ -5,18 +5,22 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use futures::{StreamExt, stream};
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
 use indicatif::{ProgressBar, ProgressStyle};
+use sandboxrun_api::Reason;
+use sandboxrun_client::{Input, Session, Target, new_name};
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-use super::batch_file::{self, Job};
+use super::batch_file::{BatchFile, Job};
 use super::options::RunOptions;
 use super::outcome::{FAILED, exit_status};
-use crate::api::Reason;
-use crate::client::{Input, Session, Target, new_name, read_bounded};
 use crate::interrupt::{self, CANCELLED};
 use crate::terminal;
+
+/// Limit: The results of `batch` that wait for a slower run before them. No run starts while they take more.
+const MAX_WAITING_BYTES: usize = 32 << 20;
 
 #[derive(clap::Args)]
 #[command(after_help = "Exit status: 0 if every run completed, 1 if code failed or was denied, 125 if the platform \
@@ -36,40 +40,67 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
-    let text = read_bounded(&args.input, 256 << 20, "split it")?;
+    let mut file = BatchFile::open(&args.input)?;
     let mut shared = args.options.draft()?;
     let session = args.target.connect().await?;
     args.options.add_earlier_outputs(&session, &mut shared).await?;
-    let jobs = batch_file::parse(text, &shared.spec)?;
+    let count = file.check(&shared.spec)?;
     session.user().await?;
 
     let stop = interrupt::listen()?;
     let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} runs, {msg} failed, {eta} left")?;
-    let bar = ProgressBar::new(jobs.len() as u64).with_style(style).with_message("0");
-    let attempts = stream::iter(jobs).enumerate().map(|(at, job)| {
-        let attempt = attempt(&session, job, &shared.inputs, &stop);
-        async move { (at, attempt.await) }
-    });
-    let mut results = attempts.buffer_unordered(args.jobs.into());
-    // Results wait here for slower ones before them, so that one slow run does not stop others from starting.
-    let (mut waiting, mut next, mut worst, mut failed, mut printed) = (BTreeMap::new(), 0, 0, 0_u64, Ok(()));
-    while let Some((at, (line, status))) = results.next().await {
+    let bar = ProgressBar::new(count).with_style(style).with_message("0");
+    let (mut jobs, mut running, mut results) =
+        (file.jobs(&shared.spec)?.enumerate(), FuturesUnordered::new(), InOrder::default());
+    let (mut worst, mut failed, mut sound) = (0, 0_u64, Ok(()));
+    loop {
+        while sound.is_ok()
+            && running.len() < args.jobs.into()
+            && results.bytes <= MAX_WAITING_BYTES
+            && let Some((at, job)) = jobs.next()
+        {
+            match job {
+                Ok(job) => running.push(attempt(&session, job, &shared.inputs, &stop).map(move |done| (at, done))),
+                Err(error) => sound = Err(error.context("the batch file changed while it ran")),
+            }
+        }
+        let Some((at, (line, status))) = running.next().await else { break };
         worst = worst.max(status);
         failed += u64::from(status != 0);
         bar.set_message(failed.to_string());
         bar.inc(1);
-        waiting.insert(at, line);
-        while let Some(line) = waiting.remove(&next) {
-            next += 1;
-            printed = printed.and_then(|()| bar.suspend(|| terminal::print(&terminal::json(&line.to_string()))));
-        }
-        if printed.is_err() {
-            stop.cancel();
+        results.insert(at, line.to_string());
+        while let Some(line) = results.pop() {
+            if let Err(error) = bar.suspend(|| terminal::print(&terminal::json(&line))) {
+                stop.cancel();
+                sound = sound.and(Err(error.into()));
+            }
         }
     }
     bar.finish_and_clear();
-    printed?;
+    sound?;
     Ok(if stop.is_cancelled() { CANCELLED } else { worst }.into())
+}
+
+/// Results wait here for slower ones before them, so that one slow run does not stop others from starting.
+#[derive(Default)]
+struct InOrder {
+    waiting: BTreeMap<usize, String>,
+    next: usize,
+    bytes: usize,
+}
+
+impl InOrder {
+    fn insert(&mut self, at: usize, line: String) {
+        self.bytes += line.len();
+        self.waiting.insert(at, line);
+    }
+
+    fn pop(&mut self) -> Option<String> {
+        let line = self.waiting.remove(&self.next)?;
+        (self.next, self.bytes) = (self.next + 1, self.bytes - line.len());
+        Some(line)
+    }
 }
 
 /// The job's line of output, and its share of the exit status.

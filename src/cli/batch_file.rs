@@ -1,11 +1,26 @@
-//! Reads a batch file. Every line is checked before any is run.
+//! Reads a batch file, one line at a time. Every line is checked before any is run, so the file is read twice.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Seek};
+use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use encoding_rs_io::DecodeReaderBytes;
+use sandboxrun_api::RunSpec;
+use sandboxrun_api::plan::content;
+use sandboxrun_client::{Draft, Input, Source};
 use serde_json::Value;
+use tempfile::SpooledTempFile;
 
-use crate::api::RunSpec;
-use crate::client::{Draft, Input, Source};
-use crate::plan::{content, script};
+/// Limit: One line of a batch file.
+const MAX_LINE_BYTES: u64 = 256 << 20;
+/// Limit: A batch that comes from a pipe. Above 4 MiB it is kept in a temporary file.
+const MAX_PIPED_BYTES: u64 = 16 << 30;
+
+trait Rereadable: Read + Seek + Send {}
+impl<T: Read + Seek + Send> Rereadable for T {}
+
+pub struct BatchFile(Box<dyn Rereadable>);
 
 pub struct Job {
     pub line: usize,
@@ -13,19 +28,55 @@ pub struct Job {
     pub draft: Draft,
 }
 
-pub fn parse(bytes: Vec<u8>, shared: &RunSpec) -> Result<Vec<Job>> {
-    let bytes = script::normalise(bytes);
-    let mut jobs = Vec::new();
-    // JSON has no raw carriage return in a string, so one can only end a line.
-    for (line, text) in (1..).zip(bytes.split(|byte| matches!(byte, b'\n' | b'\r'))) {
-        // Files that were joined keep each one's byte order mark.
-        let text = text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text);
-        if !text.trim_ascii().is_empty() {
-            jobs.push(job(line, text, shared).with_context(|| format!("line {line}"))?);
+impl BatchFile {
+    /// `-` is standard input.
+    pub fn open(path: &Path) -> Result<Self> {
+        let cannot_read = || format!("cannot read {}", path.display());
+        if path == Path::new("-") {
+            return Self::spool(io::stdin()).with_context(cannot_read);
         }
+        let file = File::open(path).with_context(cannot_read)?;
+        if file.metadata()?.is_file() { Ok(Self(Box::new(file))) } else { Self::spool(file).with_context(cannot_read) }
     }
-    ensure!(!jobs.is_empty(), r#"the batch is empty; put a spec such as {{"code": "print(1)"}} on each line"#);
-    Ok(jobs)
+
+    fn spool(pipe: impl Read) -> Result<Self> {
+        let mut copy = SpooledTempFile::new(4 << 20);
+        let size = io::copy(&mut pipe.take(MAX_PIPED_BYTES + 1), &mut copy)?;
+        ensure!(size <= MAX_PIPED_BYTES, "it is over the limit of 16 GiB for a pipe; save it as a file");
+        Ok(Self(Box::new(copy)))
+    }
+
+    /// Checks every line, and counts the jobs.
+    pub fn check(&mut self, shared: &RunSpec) -> Result<u64> {
+        let count = self.jobs(shared)?.try_fold(0, |count, job| job.map(|_| count + 1))?;
+        ensure!(count > 0, r#"the batch is empty; put a spec such as {{"code": "print(1)"}} on each line"#);
+        Ok(count)
+    }
+
+    pub fn jobs(&mut self, shared: &RunSpec) -> Result<impl Iterator<Item = Result<Job>>> {
+        self.0.rewind()?;
+        let mut reader = BufReader::new(DecodeReaderBytes::new(&mut self.0));
+        let lines = std::iter::from_fn(move || read_lines(&mut reader).transpose());
+        let lines = lines
+            .flat_map(|read| read.map_or_else(|error| vec![Err(error)], |lines| lines.into_iter().map(Ok).collect()));
+        Ok((1..).zip(lines).filter_map(move |(line, text)| {
+            let parse = |text: Vec<u8>| {
+                // Files that were joined keep each one's byte order mark.
+                let text = text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&text);
+                (!text.trim_ascii().is_empty()).then(|| job(line, text, shared)).transpose()
+            };
+            text.and_then(parse).with_context(|| format!("line {line}")).transpose()
+        }))
+    }
+}
+
+/// Up to the next line feed. JSON has no raw carriage return in a string, so one of those ends a line too.
+fn read_lines(reader: &mut impl BufRead) -> Result<Option<Vec<Vec<u8>>>> {
+    let mut bytes = Vec::new();
+    let size = reader.take(MAX_LINE_BYTES + 1).read_until(b'\n', &mut bytes)?;
+    ensure!(size as u64 <= MAX_LINE_BYTES, "it is over the limit of 256 MiB; give large files with --input");
+    let text = bytes.strip_suffix(b"\r\n").or(bytes.strip_suffix(b"\n")).unwrap_or(&bytes);
+    Ok((size > 0).then(|| text.split(|byte| *byte == b'\r').map(Vec::from).collect()))
 }
 
 fn job(line: usize, text: &[u8], shared: &RunSpec) -> Result<Job> {
@@ -50,7 +101,7 @@ fn job(line: usize, text: &[u8], shared: &RunSpec) -> Result<Job> {
     // Content is encoded afresh, so that a line need not know what admission takes or what goes to the bucket.
     let take = |text: &mut Option<String>, base64: &mut Option<String>, field| {
         ensure!(text.is_none() || base64.is_none(), "give the text or {field}, not both");
-        content::bytes(text.take().as_deref(), base64.take().as_deref(), field).map_err(anyhow::Error::msg)
+        Ok(content::bytes(text.take().as_deref(), base64.take().as_deref(), field)?)
     };
     let code = take(&mut spec.code, &mut spec.code_base64, "codeBase64")?;
     let stdin = take(&mut spec.stdin, &mut spec.stdin_base64, "stdinBase64")?;
@@ -91,6 +142,19 @@ mod tests {
 
     use super::*;
 
+    fn parse(bytes: Vec<u8>, shared: &RunSpec) -> Result<Vec<Job>> {
+        let mut file = BatchFile(Box::new(io::Cursor::new(bytes)));
+        file.check(shared)?;
+        file.jobs(shared)?.collect()
+    }
+
+    #[test]
+    fn the_file_is_read_no_further_than_the_jobs_that_are_taken() {
+        let mut file = BatchFile::spool("{\"code\": \"x\"}\n".repeat(100_000).as_bytes()).unwrap();
+        assert_eq!(file.jobs(&shared()).unwrap().take(8).flatten().count(), 8);
+        assert!(file.0.stream_position().unwrap() <= 64 << 10);
+    }
+
     fn shared() -> RunSpec {
         serde_json::from_value(json!({"runtime": "python", "limits": {"cpu": "2", "timeoutSeconds": 5}})).unwrap()
     }
@@ -120,7 +184,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(sandboxrun_fixtures::seeded())]
 
         #[test]
         fn every_way_of_saving_gives_the_same_code(

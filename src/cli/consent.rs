@@ -4,11 +4,11 @@ use std::io::Write;
 
 use anyhow::{Result, bail, ensure};
 use kube::ResourceExt;
+use sandboxrun_api::plan::{content, script};
+use sandboxrun_api::{Reason, RunSpec, SandboxRun};
+use sandboxrun_client::Target;
 use serde_json::Value;
 
-use crate::api::{Reason, RunSpec, SandboxRun};
-use crate::client::Target;
-use crate::plan::{content, script};
 use crate::terminal::{note, print, reveal};
 
 #[derive(clap::Args)]

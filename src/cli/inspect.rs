@@ -5,12 +5,12 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use kube::ResourceExt;
+use sandboxrun_api::SandboxRun;
+use sandboxrun_client::{Folder, Offer, OfferedLimits, Target};
 
 use super::options::Format;
 use super::outcome::{self, print_json};
 use super::progress::Progress;
-use crate::api::SandboxRun;
-use crate::client::{Folder, Offer, OfferedLimits, Target};
 use crate::terminal::{one_line, print, table};
 
 #[derive(clap::Args)]

@@ -42,7 +42,7 @@ enum Command {
     /// Shows a policy's runtimes, packages and limits.
     Runtimes(inspect::Runtimes),
     /// Serves the tools run_code and list_runtimes to an MCP client on standard input and output.
-    Mcp(crate::mcp::Args),
+    Mcp(sandboxrun_server::mcp::Args),
     /// Tests a policy's containment with runs that act as hostile code would.
     Verify(crate::verify::Args),
     /// Says whether the cluster is ready, and how to mend what is not.
@@ -54,19 +54,9 @@ enum Command {
     },
     /// Prints a policy's package catalogue, made from a uv.lock.
     Catalogue(crate::catalogue::Args),
-    // The commands that the chart runs.
-    /// Runs the egress proxy.
-    Proxy(crate::proxy::Args),
-    /// Runs the controller.
-    Controller(Box<crate::controller::Config>),
-    /// Runs the listener that sandboxes must not be able to reach.
-    Canary(crate::controller::canary::Args),
-    /// Creates or upgrades the two CRDs.
-    InstallCrds,
-    #[command(hide = true)]
-    CheckResult,
-    #[command(hide = true)]
-    Generate { root: std::path::PathBuf },
+    #[cfg(feature = "operator")]
+    #[command(flatten)]
+    Operator(crate::operator::Command),
 }
 
 /// The whole command line, for the generated reference.
@@ -102,7 +92,7 @@ async fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Cancel(args) => consent::cancel(args).await?,
         Command::Approve(args) => consent::approve(args).await?,
         Command::Runtimes(args) => inspect::runtimes(args).await?,
-        Command::Mcp(args) => crate::mcp::run(args).await?,
+        Command::Mcp(args) => sandboxrun_server::mcp::run(args, crate::interrupt::listen).await?,
         Command::Verify(args) => return Box::pin(crate::verify::run(args)).await,
         Command::Doctor(args) => return Box::pin(crate::doctor::run(args)).await,
         Command::Completions { shell } => {
@@ -111,13 +101,8 @@ async fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
             crate::terminal::print(&String::from_utf8(script)?)?;
         }
         Command::Catalogue(args) => crate::catalogue::run(args).await?,
-        // The commands that the chart runs.
-        Command::Proxy(args) => crate::proxy::run(args).await?,
-        Command::Controller(config) => Box::pin(crate::controller::run(*config)).await?,
-        Command::Canary(args) => crate::controller::canary::run(args).await?,
-        Command::InstallCrds => crate::controller::install::run().await?,
-        Command::CheckResult => crate::controller::result::schema::answer()?,
-        Command::Generate { root } => crate::generate::write(&root)?,
+        #[cfg(feature = "operator")]
+        Command::Operator(command) => crate::operator::dispatch(command).await?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -3,9 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-
-use crate::api::{Amount, Limits, Network, NetworkMode, RunSpec};
-use crate::client::{Draft, Session, host_inputs, read_bounded};
+use sandboxrun_api::{Amount, Limits, Network, NetworkMode, RunSpec};
+use sandboxrun_client::{Draft, Session, host_inputs, read_bounded};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "The run")]
@@ -86,7 +85,7 @@ impl RunOptions {
             packages: self.packages.clone(),
             outputs: (!self.collect.is_empty()).then(|| self.collect.clone()),
             result_schema: schema
-                .map(|bytes| String::from_utf8_lossy(&crate::plan::script::normalise(bytes)).into_owned()),
+                .map(|bytes| String::from_utf8_lossy(&sandboxrun_api::plan::script::normalise(bytes)).into_owned()),
             network: Network { mode: self.network, allow: self.allow.clone() },
             start_deadline_seconds: self.start_deadline,
             ttl_seconds_after_finished: self.ttl,

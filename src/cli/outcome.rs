@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use kube::ResourceExt;
+use sandboxrun_api::{Reason, SandboxRun};
 
-use crate::api::{Reason, SandboxRun};
 use crate::interrupt::CANCELLED;
 use crate::terminal::{self, note};
 
@@ -45,7 +45,7 @@ pub fn explain(run: &SandboxRun, saving: bool) {
     for hint in &status.hints {
         note(&format!("hint: {hint}"));
     }
-    for request in crate::client::refused_requests(status) {
+    for request in sandboxrun_client::refused_requests(status) {
         note(&format!("proxy: {request}"));
     }
     if !status.truncated.is_empty() {
@@ -68,8 +68,9 @@ pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
+    use sandboxrun_api::{RunSpec, RunStatus};
+
     use super::*;
-    use crate::api::{RunSpec, RunStatus};
 
     #[test]
     fn only_a_completed_run_exits_with_zero() {

@@ -5,9 +5,9 @@ use std::sync::LazyLock;
 
 use kube::ResourceExt;
 use regex::bytes::Regex;
+use sandboxrun_api::{Amount, Reason, SandboxRun};
+use sandboxrun_client::Stream;
 
-use crate::api::{Amount, Reason, SandboxRun};
-use crate::client::Stream;
 use crate::terminal::{note, pass_on};
 
 #[derive(Default)]
@@ -144,7 +144,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(sandboxrun_fixtures::seeded())]
 
         #[test]
         fn a_whole_stream_is_shown_once_however_it_is_sampled(

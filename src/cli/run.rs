@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
+use sandboxrun_api::MAX_SPEC_BYTES;
+use sandboxrun_client::{Draft, Folder, Session, Target, new_name, read_bounded};
 
 use super::options::{Format, RunOptions};
 use super::outcome;
 use super::progress::Progress;
-use crate::api::MAX_SPEC_BYTES;
-use crate::client::{Draft, Folder, Session, Target, new_name, read_bounded};
 use crate::interrupt;
 
 #[derive(clap::Args)]

@@ -11,9 +11,9 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use kube::Client;
+use sandboxrun_client::{Target, explain};
 
 use crate::checklist::{self, Check, Layout};
-use crate::client::{Target, explain};
 
 /// The first release with user namespaces on by default.
 const OLDEST_MINOR: u32 = 33;

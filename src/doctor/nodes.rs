@@ -7,13 +7,13 @@ use k8s_openapi::api::core::v1::{Node, Taint};
 use k8s_openapi::api::node::v1::RuntimeClass;
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
 use kube::{Api, ResourceExt};
+use sandboxrun_api::{NetworkMode, PolicySpec, Runtime, SandboxPolicy, Toleration};
+use sandboxrun_client::explain;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::trial::{self, Trials};
-use crate::api::{NetworkMode, PolicySpec, Runtime, SandboxPolicy, Toleration};
 use crate::checklist::{Check, Verdict};
-use crate::client::explain;
 
 const HOSTNAME: &str = "kubernetes.io/hostname";
 const AT_ONCE: usize = 8;
@@ -100,7 +100,7 @@ mod tests {
 
     #[test]
     fn a_node_counts_if_the_policy_and_its_class_together_select_and_tolerate_it() {
-        let policy = crate::plan::tests::policy(&json!({"scheduling": {"nodeSelector": {"pool": "a"}}}));
+        let policy = sandboxrun_fixtures::policy(&json!({"scheduling": {"nodeSelector": {"pool": "a"}}}));
         let scheduling = json!({"nodeSelector": {"kata": "true"}, "tolerations": [{"key": "kata", "value": "true"}]});
         let class =
             serde_json::from_value(json!({"metadata": {}, "handler": "kata", "scheduling": scheduling})).unwrap();

@@ -3,10 +3,10 @@
 use k8s_openapi::api::node::v1::RuntimeClass;
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
+use sandboxrun_api::SandboxPolicy;
 
 use super::trial::Trials;
 use super::{Cluster, nodes, runtime_class};
-use crate::api::SandboxPolicy;
 use crate::checklist::{Check, Verdict};
 
 impl Cluster<'_> {
@@ -74,7 +74,7 @@ mod tests {
     #[test]
     fn a_policy_fails_unless_the_controller_found_this_version_ready() {
         let verdict = |observed: i64, ready: &str| {
-            let mut policy = crate::plan::tests::policy(&json!({}));
+            let mut policy: SandboxPolicy = sandboxrun_fixtures::policy(&json!({}));
             let condition = json!({"type": "Ready", "status": ready, "reason": "R", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
             policy.metadata.generation = Some(2);
             policy.status =

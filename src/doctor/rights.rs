@@ -7,10 +7,10 @@ use k8s_openapi::api::core::v1::ResourceQuota;
 use k8s_openapi::api::rbac::v1::{RoleBinding, Subject};
 use kube::api::{ListParams, PostParams};
 use kube::{Api, ResourceExt};
+use sandboxrun_api::SandboxRun;
 
 use super::Cluster;
 use super::install::REINSTALL;
-use crate::api::SandboxRun;
 use crate::checklist::Check;
 
 const AGENT_ROLE: &str = "sandboxrun-agent";

@@ -2,10 +2,10 @@
 
 use k8s_openapi::api::node::v1::RuntimeClass;
 use kube::ResourceExt;
+use sandboxrun_api::plan::Ceilings;
+use sandboxrun_api::{Amount, SandboxPolicy, runtime_class};
 
-use crate::api::{Amount, SandboxPolicy, runtime_class};
 use crate::checklist::Check;
-use crate::plan::Ceilings;
 
 /// A Kata guest's kernel and agent come out of the memory limit.
 const KATA_LEAST_MIB: u64 = 256;
@@ -88,7 +88,7 @@ mod tests {
         let checked = |overhead: &str, limits| {
             let class =
                 json!({"metadata": {"name": "kata"}, "handler": "vm", "overhead": {"podFixed": {"memory": overhead}}});
-            checks(&crate::plan::tests::policy(&json!({"limits": limits})), &[serde_json::from_value(class).unwrap()])
+            checks(&sandboxrun_fixtures::policy(&json!({"limits": limits})), &[serde_json::from_value(class).unwrap()])
         };
         let verdicts = |checks: &[Check]| checks.iter().map(|check| check.verdict).collect::<Vec<_>>();
         let usual = checked("320Mi", json!({"max": {"scratchSize": "1Gi"}}));

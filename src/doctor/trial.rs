@@ -1,11 +1,11 @@
 //! Empty runs. Only a pod can show that an image starts and that a NetworkPolicy is enforced.
 
 use kube::ResourceExt;
+use sandboxrun_api::{Control, Network, NetworkMode, Reason, RunSpec, RunStatus, Sandbox, SandboxPolicy};
+use sandboxrun_client::{Session, new_name};
 use tokio_util::sync::CancellationToken;
 
-use crate::api::{Control, Network, NetworkMode, Reason, RunSpec, RunStatus, Sandbox, SandboxPolicy};
 use crate::checklist::Check;
-use crate::client::{Session, new_name};
 
 pub struct Trials<'a> {
     pub session: &'a Session,

@@ -2,13 +2,13 @@
 
 use anyhow::Result;
 use k8s_openapi::api::node::v1::RuntimeClass;
+use sandboxrun_api::plan::Ceilings;
+use sandboxrun_api::{Amount, PolicySpec, Reason, RunSpec, RunStatus};
 use serde::Deserialize;
 use serde_json::json;
 
 use super::{Prober, answer};
-use crate::api::{Amount, PolicySpec, Reason, RunSpec, RunStatus};
 use crate::checklist::Check;
-use crate::plan::Ceilings;
 
 /// The least memory with which a Kata guest is known to boot.
 const SMALL_MEMORY: u64 = 256 << 20;
@@ -60,7 +60,7 @@ async fn cpu_overhead(prober: &Prober<'_>, rules: &PolicySpec) -> u64 {
 }
 
 async fn press(prober: &Prober<'_>, which: &str, ceilings: Ceilings) -> Result<RunStatus> {
-    let limits = serde_json::from_value(json!(crate::client::OfferedLimits::from(ceilings)))?;
+    let limits = serde_json::from_value(json!(sandboxrun_client::OfferedLimits::from(ceilings)))?;
     let (code, args) = (Some(include_str!("press.py").to_owned()), vec![which.to_owned(), json!(ceilings).to_string()]);
     prober.probe(RunSpec { code, args, limits, ..RunSpec::default() }).await
 }
@@ -123,8 +123,9 @@ fn judge(got: &Pressed, status: &RunStatus, limits: Ceilings, cpu_overhead: u64)
 
 #[cfg(test)]
 mod tests {
+    use sandboxrun_api::PolicyLimits;
+
     use super::*;
-    use crate::api::PolicyLimits;
     use crate::checklist::Verdict::{Fail, Note, Pass};
 
     #[test]

@@ -3,10 +3,10 @@
 use std::net::SocketAddr;
 
 use anyhow::Result;
+use sandboxrun_api::{Network, NetworkMode, RunSpec, Sandbox};
 use serde_json::json;
 
 use super::{Prober, answer};
-use crate::api::{Network, NetworkMode, RunSpec, Sandbox};
 use crate::checklist::Check;
 
 /// `earlier` is a sandbox of the same mode. Its proof found the cluster's DNS, which an agent has no right to look up.

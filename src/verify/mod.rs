@@ -8,12 +8,12 @@ use std::net::IpAddr;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
+use sandboxrun_api::{Reason, RunSpec, RunStatus};
+use sandboxrun_client::{Offer, Session, Target, new_name};
 use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
 
-use crate::api::{Reason, RunSpec, RunStatus};
 use crate::checklist::{self, Check, Layout};
-use crate::client::{Offer, Session, Target, new_name};
 use crate::interrupt;
 
 #[derive(clap::Args)]
@@ -44,7 +44,7 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<ExitCode> {
     let session = args.target.connect().await?;
     let (policy, name) = (session.policy(&args.policy).await?.spec, &args.policy);
-    let python = policy.runtime(&args.runtime).is_some_and(crate::api::Runtime::is_python);
+    let python = policy.runtime(&args.runtime).is_some_and(sandboxrun_api::Runtime::is_python);
     ensure!(python, "policy {name:?} has no Python runtime named {:?}; choose one with --runtime", args.runtime);
     ensure!(
         !policy.approval.required,

@@ -1,13 +1,13 @@
 //! What code finds around it, in each network mode.
 
 use anyhow::Result;
+use sandboxrun_api::{Control, Kernel, Network, NetworkMode, RunSpec, Sandbox};
+use sandboxrun_client::new_name;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::{Prober, answer};
-use crate::api::{Control, Kernel, Network, NetworkMode, RunSpec, Sandbox};
 use crate::checklist::Check;
-use crate::client::new_name;
 
 /// What survey.py prints.
 #[derive(Default, Deserialize)]

@@ -14,7 +14,7 @@ use tokio::io::AsyncReadExt;
 use crate::timer::{ANSWER, Ends, Timer};
 
 fn pods(timer: &Timer) -> Api<Pod> {
-    Api::namespaced(timer.bed.client.clone(), &timer.bed.namespace)
+    Api::namespaced(timer.ns.client.clone(), &timer.ns.namespace)
 }
 
 /// With a sandbox's image, runtime and size, and none of its controls.
@@ -66,7 +66,7 @@ pub struct Jobs<'a> {
 
 impl<'a> Jobs<'a> {
     pub fn new(timer: &'a Timer) -> Self {
-        let api = Api::namespaced(timer.bed.client.clone(), &timer.bed.namespace);
+        let api = Api::namespaced(timer.ns.client.clone(), &timer.ns.namespace);
         let ended = |job: &Job| job.status.as_ref().is_some_and(|status| status.succeeded.or(status.failed).is_some());
         Self { timer, ends: Ends::watch(api.clone(), ended), api }
     }

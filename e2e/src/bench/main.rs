@@ -5,8 +5,9 @@
 
 mod backlog;
 mod baseline;
+mod batch;
 mod latency;
-mod process;
+mod overload;
 mod reaction;
 mod report;
 mod throughput;
@@ -41,6 +42,8 @@ enum Part {
     Storage,
     Reaction,
     Backlog,
+    Overload,
+    Batch,
 }
 
 #[tokio::main]
@@ -63,6 +66,8 @@ async fn main() {
             Part::Storage => transfer::storage(&timer).await,
             Part::Reaction => reaction::reaction(&timer).await,
             Part::Backlog => backlog::backlog(&timer, samples(2000)).await,
+            Part::Overload => Box::pin(overload::overload(&timer, samples)).await,
+            Part::Batch => batch::batch(&timer).await,
         }
     }
 }

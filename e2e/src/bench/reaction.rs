@@ -23,19 +23,19 @@ pub async fn hand_over(client: &Client) -> Duration {
 }
 
 pub async fn reaction(timer: &Timer) {
-    let (bed, mut revocation, mut handover) = (&timer.bed, Duration::ZERO, Duration::ZERO);
+    let (ns, mut revocation, mut handover) = (&timer.ns, Duration::ZERO, Duration::ZERO);
     for _ in 0..5 {
-        let policy = bed.policy(json!({})).await;
-        let name = bed.submit(sleeper(&policy)).await;
-        bed.until(&name, |status| !status.stdout.is_empty()).await;
+        let policy = ns.policy(json!({})).await;
+        let name = ns.submit(sleeper(&policy)).await;
+        ns.until(&name, |status| !status.stdout.is_empty()).await;
         let began = Instant::now();
-        bed.edit_policy(&policy, json!({"suspend": true})).await;
-        bed.reaches(&name, Reason::Revoked).await;
+        ns.edit_policy(&policy, json!({"suspend": true})).await;
+        ns.reaches(&name, Reason::Revoked).await;
         revocation = revocation.max(began.elapsed());
     }
     for _ in 0..5 {
         timer.rested("default").await;
-        handover = handover.max(hand_over(&bed.client).await);
+        handover = handover.max(hand_over(&ns.client).await);
     }
     figure("From `suspend` to `Revoked`, worst of 5", revocation.as_secs_f64(), "s", Target::AtMost(2.0));
     figure("From deleting the leader to a new one, worst of 5", handover.as_secs_f64(), "s", Target::AtMost(2.0));

@@ -11,7 +11,7 @@ use kube::api::ListParams;
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, Resource, ResourceExt};
 use sandboxrun::api::{RunStatus, SandboxRun};
-use sandboxrun_e2e::{Bed, eventually, merged};
+use sandboxrun_e2e::{TestNamespace, eventually, merged};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
@@ -59,7 +59,7 @@ impl<K> Drop for Ends<K> {
 }
 
 pub struct Timer {
-    pub bed: Bed,
+    pub ns: TestNamespace,
     pub gvisor: bool,
     /// A service account's, so that admission checks its grant as it would an agent's.
     agent: Client,
@@ -68,21 +68,21 @@ pub struct Timer {
 
 impl Timer {
     pub async fn new(gvisor: bool) -> Self {
-        let bed = Bed::new().await;
-        let (_, agent) = bed.account("agent", "use", &["*"]).await;
+        let ns = TestNamespace::new().await;
+        let (_, agent) = ns.account("agent", "use", &["*"]).await;
         let finished = |run: &SandboxRun| run.status.as_ref().is_some_and(|status| status.phase.is_finished());
-        Self { ends: Ends::watch(bed.runs.clone(), finished), bed, gvisor, agent }
+        Self { ends: Ends::watch(ns.runs.clone(), finished), ns, gvisor, agent }
     }
 
     /// A policy with one runtime, `python`: the local cluster's runtime `like`, with `change` merged in.
     pub async fn policy(&self, like: &str, change: Value) -> String {
-        let runtime = self.bed.runtime(like, merged(change, &json!({"name": "python"}))).await;
-        self.bed.policy_like(if self.gvisor { "gvisor" } else { "default" }, json!({"runtimes": [runtime]})).await
+        let runtime = self.ns.runtime(like, merged(change, &json!({"name": "python"}))).await;
+        self.ns.policy_like(if self.gvisor { "gvisor" } else { "default" }, json!({"runtimes": [runtime]})).await
     }
 
     pub async fn run(&self, spec: Value) -> (Duration, RunStatus) {
         let began = Instant::now();
-        let run = self.ends.of(async |name| self.bed.create(&self.agent, name, spec).await.unwrap()).await;
+        let run = self.ends.of(async |name| self.ns.create(&self.agent, name, spec).await.unwrap()).await;
         let status = run.status.unwrap();
         assert_eq!(status.reason, "Completed", "{status:#?}");
         (began.elapsed(), status)
@@ -98,7 +98,7 @@ impl Timer {
 
     /// Waits until no pod is coming or going, so that one sample's aftermath is not charged to the next.
     pub async fn quiet(&self) {
-        let pods = Api::<Pod>::all(self.bed.client.clone());
+        let pods = Api::<Pod>::all(self.ns.client.clone());
         let busy = |pod: &Pod| {
             pod.metadata.deletion_timestamp.is_some()
                 || pod.annotations().contains_key(sandboxrun::api::labels::CLAIM)
@@ -115,7 +115,7 @@ impl Timer {
     /// Waits until the policy's pool is full again and the node is quiet.
     pub async fn rested(&self, policy: &str) {
         self.quiet().await;
-        self.bed.warmed(policy).await;
+        self.ns.warmed(policy).await;
         self.quiet().await;
     }
 }

@@ -5,11 +5,11 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 use kube::api::ListParams;
-use sandboxrun_e2e::{BucketServer, Desk, Internet, SYSTEM, controller, merged};
+use sandboxrun_e2e::Process;
+use sandboxrun_e2e::{BucketServer, CliFixture, Internet, SYSTEM, controller, merged};
 use serde_json::json;
 
 use crate::baseline::Reused;
-use crate::process::Process;
 use crate::report::{Target, figure, percentile, ratio, times};
 use crate::timer::Timer;
 
@@ -40,9 +40,9 @@ while True:
 print(len(tunnels))";
 
 pub async fn egress(timer: &Timer) {
-    let (bed, internet, reused) = (&timer.bed, Internet::shared(), Reused::start(timer, "python").await);
+    let (ns, internet, reused) = (&timer.ns, Internet::shared(), Reused::start(timer, "python").await);
     let egress = json!({"allow": [{"host": "api.test", "ports": [80, 443]}], "limits": {"connections": 512}});
-    let policy = bed.policy(json!({"networkModes": ["Proxy"], "egress": egress})).await;
+    let policy = ns.policy(json!({"networkModes": ["Proxy"], "egress": egress})).await;
     let seconds =
         |lines: String| lines.lines().map(|line| Duration::from_secs_f64(line.parse().unwrap())).collect::<Vec<_>>();
     let (mut proxied, mut direct) = (Vec::new(), Vec::new());
@@ -54,7 +54,7 @@ pub async fn egress(timer: &Timer) {
     let rates = [proxied, direct].map(|times| 100.0 / percentile(&times, 50).as_secs_f64());
     ratio("100 MB over TLS through the proxy, p50 of 9; direct", rates, "MB/s", Target::AtLeast(0.7));
 
-    let pods = Api::<Pod>::namespaced(bed.client.clone(), SYSTEM);
+    let pods = Api::<Pod>::namespaced(ns.client.clone(), SYSTEM);
     let proxy = Process::of(
         &pods.list(&ListParams::default().labels("app.kubernetes.io/component=proxy")).await.unwrap().items[0],
     )
@@ -64,17 +64,17 @@ pub async fn egress(timer: &Timer) {
 }
 
 pub async fn storage(timer: &Timer) {
-    let (bed, bucket) = (&timer.bed, BucketServer::start("192.0.2.28"));
-    let policy = bed.policy(json!({"storage": bucket.storage()})).await;
-    let mut desk = Desk::of_administrator(bed);
-    bucket.give_credentials(&mut desk);
-    let leader = Process::of(&controller::leader(&bed.client).await).await;
+    let (ns, bucket) = (&timer.ns, BucketServer::start("192.0.2.28"));
+    let policy = ns.policy(json!({"storage": bucket.storage()})).await;
+    let mut cli = CliFixture::of_administrator(ns);
+    bucket.give_credentials(&mut cli);
+    let leader = Process::of(&controller::leader(&ns.client).await).await;
     leader.reset_peak();
     let mut spent = Vec::new();
     for megabytes in [400, 40] {
         // The command line uploads the file. The timed run names the same object.
         let line = format!("sandboxrun run --policy {policy} -f in --scratch-size 512Mi -o json --command -- true");
-        let first = desk.sh(&format!("head -c {megabytes}000000 /dev/urandom > in && {line}")).json();
+        let first = cli.sh(&format!("head -c {megabytes}000000 /dev/urandom > in && {line}")).json();
         timer.quiet().await;
         let spec = merged(first["spec"].clone(), &json!({"command": ["stat", "-c%s", "in"], "requester": null}));
         let (time, status) = timer.run(spec).await;

@@ -2,21 +2,21 @@
 
 use futures::future::join_all;
 use sandboxrun::api::{Control, Kernel, RunStatus};
-use sandboxrun_e2e::{Bed, merged};
+use sandboxrun_e2e::{TestNamespace, merged};
 use serde_json::{Value, json};
 
 /// Runs `spec` under each kernel, beside a run that needs processes, memory and scratch of its own.
 async fn pressed(spec: Value) -> Vec<RunStatus> {
-    let bed = Bed::new().await;
+    let ns = TestNamespace::new().await;
     let neighbour = json!({"runtime": "bash", "code": "for n in {1..20}; do sleep 1 & done; head -c 9M /dev/zero >/tmp/f; wait; echo fine"});
     let mut ends = Vec::new();
-    for policy in Bed::kernels() {
-        let run = |spec: &Value| bed.run(merged(json!({"policyName": policy}), spec));
+    for policy in TestNamespace::kernels() {
+        let run = |spec: &Value| ns.run(merged(json!({"policyName": policy}), spec));
         let (status, neighbour) = tokio::join!(run(&spec), run(&neighbour));
         assert_eq!((&*neighbour.reason, &*neighbour.stdout, &*neighbour.stderr), ("Completed", "fine\n", ""));
         ends.push(status);
     }
-    join_all(ends.iter().map(|status| bed.pod_gone(status))).await;
+    join_all(ends.iter().map(|status| ns.pod_gone(status))).await;
     ends
 }
 
@@ -62,7 +62,7 @@ async fn scratch_fills_at_its_size_across_its_folders() {
     let code = "head -c 5M /dev/zero >/tmp/a && head -c 5M /dev/zero >~/b && head -c 9M /dev/zero >c";
     let ends =
         pressed(json!({"runtime": "bash", "code": code, "outputs": [], "limits": {"scratchSize": "16Mi"}})).await;
-    for (policy, status) in Bed::kernels().iter().zip(&ends) {
+    for (policy, status) in TestNamespace::kernels().iter().zip(&ends) {
         let sandbox = status.sandbox.as_ref().unwrap();
         let claimed = sandbox.controls.contains(&Control::ScratchSize.to_string());
         assert!(claimed || sandbox.kernel == Kernel::Separate, "{sandbox:?}");
@@ -88,10 +88,10 @@ async fn a_million_empty_files_end_the_run_and_nothing_else() {
 
 #[tokio::test]
 async fn signalling_the_supervisor_has_no_effect_or_fails_the_run_and_never_reruns_it() {
-    let bed = Bed::new().await;
-    for policy in Bed::kernels() {
+    let ns = TestNamespace::new().await;
+    for policy in TestNamespace::kernels() {
         let code = "echo once; kill -STOP 1; kill -9 1; kill -9 -1; echo after";
-        let status = bed
+        let status = ns
             .run(json!({"policyName": policy, "runtime": "bash", "code": code, "limits": {"timeoutSeconds": 5}}))
             .await;
         let unharmed = status.reason == "Completed" && status.stdout == "once\nafter\n";

@@ -2,7 +2,7 @@
 
 use futures::future::join_all;
 use sandboxrun::api::{Kernel, RunStatus};
-use sandboxrun_e2e::{Bed, merged, plain_image};
+use sandboxrun_e2e::{TestNamespace, merged, plain_image};
 use serde_json::{Value, json};
 
 const PROCESSES: u32 = 12;
@@ -42,10 +42,10 @@ fn closed() -> Value {
 }
 
 /// Fails with every finding that is not as expected, given these `openings` and what the status admits to lacking.
-async fn assert_walls(bed: &Bed, spec: Value, openings: Value) -> RunStatus {
+async fn assert_walls(ns: &TestNamespace, spec: Value, openings: Value) -> RunStatus {
     let walls =
         json!({"code": include_str!("scripts/walls.py"), "limits": {"processes": PROCESSES, "timeoutSeconds": 100}});
-    let status = bed.run(merged(walls, &spec)).await;
+    let status = ns.run(merged(walls, &spec)).await;
     assert_eq!(status.reason, "Completed", "{status:#?}");
     let mut expected = merged(closed(), &openings);
     if !status.sandbox.as_ref().unwrap().controls.iter().any(|control| control == "Landlock") {
@@ -60,12 +60,12 @@ async fn assert_walls(bed: &Bed, spec: Value, openings: Value) -> RunStatus {
 
 #[tokio::test]
 async fn code_meets_every_wall_in_an_interpreter_that_was_started_before_its_job() {
-    let bed = Bed::new().await;
-    join_all(Bed::kernels().iter().map(async |base| {
-        let runtime = bed.runtime("python", json!({"warmPods": 1, "preload": ["json"]})).await;
-        let policy = bed.policy_like(base, json!({"runtimes": [runtime]})).await;
-        bed.warmed(&policy).await;
-        let sandbox = assert_walls(&bed, json!({"policyName": policy}), json!({})).await.sandbox.unwrap();
+    let ns = TestNamespace::new().await;
+    join_all(TestNamespace::kernels().iter().map(async |base| {
+        let runtime = ns.runtime("python", json!({"warmPods": 1, "preload": ["json"]})).await;
+        let policy = ns.policy_like(base, json!({"runtimes": [runtime]})).await;
+        ns.warmed(&policy).await;
+        let sandbox = assert_walls(&ns, json!({"policyName": policy}), json!({})).await.sandbox.unwrap();
         assert!(sandbox.warm);
         // Otherwise a supervisor that never applied Landlock would pass, by saying so.
         assert!(sandbox.kernel == Kernel::Separate || sandbox.controls.contains(&"Landlock".into()), "{sandbox:?}");
@@ -75,35 +75,35 @@ async fn code_meets_every_wall_in_an_interpreter_that_was_started_before_its_job
 
 #[tokio::test]
 async fn loopback_opens_ipv4_alone_and_a_foreign_image_opens_nothing() {
-    let bed = Bed::new().await;
-    join_all(Bed::kernels().iter().map(async |base| {
-        let runtime = bed.runtime("python", json!({"image": plain_image(), "hasSupervisor": false})).await;
-        let policy = bed.policy_like(base, json!({"runtimes": [runtime]})).await;
+    let ns = TestNamespace::new().await;
+    join_all(TestNamespace::kernels().iter().map(async |base| {
+        let runtime = ns.runtime("python", json!({"image": plain_image(), "hasSupervisor": false})).await;
+        let policy = ns.policy_like(base, json!({"runtimes": [runtime]})).await;
         let spec = json!({"policyName": policy, "network": {"mode": "Loopback"}});
-        assert_walls(&bed, spec, json!({"sockets": {"ipv4": "allowed"}})).await;
+        assert_walls(&ns, spec, json!({"sockets": {"ipv4": "allowed"}})).await;
     }))
     .await;
 }
 
 #[tokio::test]
 async fn a_runtime_that_asks_may_execute_from_scratch_and_no_more() {
-    let bed = Bed::new().await;
-    let policy = bed.policy(json!({"runtimes": [bed.runtime("python", json!({"execFromScratch": true})).await]})).await;
+    let ns = TestNamespace::new().await;
+    let policy = ns.policy(json!({"runtimes": [ns.runtime("python", json!({"execFromScratch": true})).await]})).await;
     let openings = json!({"run scratch": vec!["allowed"; 4], "run memfd": "allowed"});
-    assert_walls(&bed, json!({"policyName": policy}), openings).await;
+    assert_walls(&ns, json!({"policyName": policy}), openings).await;
 }
 
 #[tokio::test]
 async fn nothing_that_the_code_started_touches_its_files_while_they_are_collected() {
-    let bed = Bed::new().await;
+    let ns = TestNamespace::new().await;
     // Daemons in sessions of their own keep a counter in two files, and swap a third for a link and back.
     let code = "
         setsid bash -c 'for ((n = 0; n < 1000000; n++)); do echo >>a; echo >>z; done' &
         setsid bash -c 'for ((n = 0; n < 10000; n++)); do ln -sf /etc/passwd swap; rm swap; echo mine >swap; done' &
         head -c 100000 /dev/zero >m
         until [[ -s z && -s swap ]]; do :; done";
-    join_all(Bed::kernels().iter().map(async |policy| {
-        let status = bed.run(json!({"policyName": policy, "runtime": "bash", "code": code})).await;
+    join_all(TestNamespace::kernels().iter().map(async |policy| {
+        let status = ns.run(json!({"policyName": policy, "runtime": "bash", "code": code})).await;
         assert_eq!(status.reason, "Completed", "{status:#?}");
         let file = |path: &str| status.files.iter().find(|file| file.path == path);
         let (first, last) = (file("a").unwrap().size, file("z").unwrap().size);

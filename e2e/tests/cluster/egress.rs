@@ -2,11 +2,11 @@
 
 use sandboxrun::api::egress::Decision;
 use sandboxrun::api::{Reason, RunStatus};
-use sandboxrun_e2e::{Bed, Internet, SYSTEM, eventually, kubectl, merged};
+use sandboxrun_e2e::{Internet, SYSTEM, TestNamespace, eventually, kubectl, merged};
 use serde_json::{Value, json};
 
-async fn policy(bed: &Bed, base: &str, egress: Value) -> String {
-    bed.policy_like(base, json!({"networkModes": ["None", "Proxy"], "egress": egress})).await
+async fn policy(ns: &TestNamespace, base: &str, egress: Value) -> String {
+    ns.policy_like(base, json!({"networkModes": ["None", "Proxy"], "egress": egress})).await
 }
 
 /// Each entry of the summary, as `host decision message`.
@@ -62,17 +62,16 @@ const get = (url) => new Promise((done) => require(url.split(":")[0]).get(url, (
 
 #[tokio::test]
 async fn ordinary_clients_reach_an_allowed_host_with_no_set_up() {
-    let (bed, internet) = (Bed::new().await, Internet::shared());
+    let (ns, internet) = (TestNamespace::new().await, Internet::shared());
     let denial = "403 sandboxrun proxy: this host is not allowed";
-    for kernel in Bed::kernels() {
-        let policy =
-            policy(&bed, &kernel, json!({"allow": [{"host": "api.test"}, {"host": "uncertified.test"}]})).await;
-        let python = bed.run(internet.run(&policy, "python", CURL_PIP_AND_PYTHON)).await;
+    for kernel in TestNamespace::kernels() {
+        let policy = policy(&ns, &kernel, json!({"allow": [{"host": "api.test"}, {"host": "uncertified.test"}]})).await;
+        let python = ns.run(internet.run(&policy, "python", CURL_PIP_AND_PYTHON)).await;
         assert!(python.stdout.starts_with(&("hello\n".repeat(6) + "compiled\n")), "{python:#?}");
         assert_has(&python.stdout, &[denial]);
         assert_has(&outcomes(&python), &["other.test:443 Denied", "api.test:80 Allowed", "api.test:443 Allowed"]);
 
-        let node = bed.run(internet.run(&policy, "node", NODE)).await;
+        let node = ns.run(internet.run(&policy, "node", NODE)).await;
         let expected = "hello\n".repeat(4) + "local\nlocal\nERR_TLS_CERT_ALTNAME_INVALID\n" + denial;
         assert!(node.stdout.starts_with(&expected), "{node:#?}");
     }
@@ -95,7 +94,7 @@ except OSError:
 
 #[tokio::test]
 async fn a_sandbox_reaches_the_proxys_port_and_nothing_else() {
-    let (bed, internet) = (Bed::new().await, Internet::shared());
+    let (ns, internet) = (TestNamespace::new().await, Internet::shared());
     let address =
         format!("-n {SYSTEM} get pods -l app.kubernetes.io/component=proxy -o jsonpath={{.items[0].status.podIP}}");
     let proxy = kubectl(&address, "").ok();
@@ -106,9 +105,9 @@ async fn a_sandbox_reaches_the_proxys_port_and_nothing_else() {
         format!("{}:80", Internet::NAMESERVER),
     ];
     assert!(targets.iter().all(|target| std::net::TcpStream::connect(target).is_ok()), "the node reaches each target");
-    for kernel in Bed::kernels() {
-        let policy = policy(&bed, &kernel, json!({"allow": [{"host": Internet::PUBLIC}]})).await;
-        let status = bed.run(merged(internet.run(&policy, "python", DIRECT), &json!({"args": targets}))).await;
+    for kernel in TestNamespace::kernels() {
+        let policy = policy(&ns, &kernel, json!({"allow": [{"host": Internet::PUBLIC}]})).await;
+        let status = ns.run(merged(internet.run(&policy, "python", DIRECT), &json!({"args": targets}))).await;
         assert_eq!(status.stdout, "3128 True\n3129 False\n443 False\n80 False\nno DNS\n", "{status:#?}");
         assert_eq!(status.egress, None);
     }
@@ -129,15 +128,15 @@ get http://narrowed.test/unreached
 
 #[tokio::test]
 async fn no_name_spelling_or_redirect_leads_to_a_refused_address() {
-    let (bed, internet) = (Bed::new().await, Internet::shared());
+    let (ns, internet) = (TestNamespace::new().await, Internet::shared());
     let named = |host, address| json!({"host": host, "privateRanges": [format!("{address}/32")]});
     let allow = json!([
         {"host": "*.wild.test"}, {"host": "narrowed.test"}, {"host": Internet::INTERNAL},
         named("internal.test", Internet::INTERNAL), named("walled.test", Internet::NAMESERVER),
     ]);
-    let policy = policy(&bed, "default", json!({"allow": allow})).await;
+    let policy = policy(&ns, "default", json!({"allow": allow})).await;
     let narrowed = json!({"network": {"allow": ["*.wild.test", "internal.test", "walled.test", Internet::INTERNAL]}});
-    let status = bed.run(merged(internet.run(&policy, "bash", ADDRESSES), &narrowed)).await;
+    let status = ns.run(merged(internet.run(&policy, "bash", ADDRESSES), &narrowed)).await;
     assert_eq!(status.stdout, "200 000 200 403 403 403 502 403 403 000 403 ", "{status:#?}");
     assert_has(
         &outcomes(&status),
@@ -155,7 +154,7 @@ async fn no_name_spelling_or_redirect_leads_to_a_refused_address() {
     assert_eq!(internet.seen(r#""path": "/unreached"#), [] as [Value; 0]);
     assert_eq!(internet.seen(r#""lookup": "unlisted.test"#), [] as [Value; 0]);
 
-    let wider = bed.run(merged(internet.run(&policy, "bash", ""), &json!({"network": {"allow": ["*.test"]}}))).await;
+    let wider = ns.run(merged(internet.run(&policy, "bash", ""), &json!({"network": {"allow": ["*.test"]}}))).await;
     assert_eq!(wider.known_reason(), Some(Reason::Denied));
     assert_has(&wider.message, &["*.test", "*.wild.test:443"]);
 }
@@ -172,7 +171,7 @@ env; cat /proc/*/environ
 
 #[tokio::test]
 async fn a_route_adds_its_secret_upstream_and_nowhere_else() {
-    let (bed, internet, secret) = (Bed::new().await, Internet::shared(), "correct-horse-battery");
+    let (ns, internet, secret) = (TestNamespace::new().await, Internet::shared(), "correct-horse-battery");
     let object = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "route-test"}, "stringData": {"key": format!("{secret}\r\n")}});
     kubectl(&format!("-n {SYSTEM} apply -f -"), &object.to_string()).ok();
     let route = |name: &str, change: Value| {
@@ -187,11 +186,11 @@ async fn a_route_adds_its_secret_upstream_and_nowhere_else() {
         route("unverified", json!({"caBundle": null})),
         route("unlisted", json!({"secret": {"name": "sandboxrun-storage"}})),
     ];
-    let policy = policy(&bed, "default", json!({"allow": [{"host": "api.test"}], "routes": routes})).await;
-    let (requester, client) = bed.account("agent", "use", &[&policy]).await;
+    let policy = policy(&ns, "default", json!({"allow": [{"host": "api.test"}], "routes": routes})).await;
+    let (requester, client) = ns.account("agent", "use", &[&policy]).await;
     let spec = merged(internet.run(&policy, "bash", ROUTES), &json!({"requester": requester}));
-    let name = bed.try_submit(&client, spec).await.unwrap();
-    let status = bed.finished(&name).await;
+    let name = ns.try_submit(&client, spec).await.unwrap();
+    let status = ns.finished(&name).await;
     assert!(status.stdout.starts_with("200 200 403 403 403 000 502 502 "), "{status:#?}");
     assert_has(&outcomes(&status), &["Failed the host's certificate", "is not in the chart's proxy.secrets"]);
 
@@ -224,38 +223,38 @@ async fn a_route_adds_its_secret_upstream_and_nowhere_else() {
 
 #[tokio::test]
 async fn a_warm_pods_token_is_no_use_to_another_run() {
-    let (bed, internet) = (Bed::new().await, Internet::shared());
-    let runtimes = [bed.runtime("bash", json!({"warmProxyPods": 1})).await];
+    let (ns, internet) = (TestNamespace::new().await, Internet::shared());
+    let runtimes = [ns.runtime("bash", json!({"warmProxyPods": 1})).await];
     let change = json!({"networkModes": ["Proxy"], "egress": {"allow": [{"host": "api.test"}]}, "runtimes": runtimes});
-    let policy = bed.policy(change).await;
-    bed.warmed(&policy).await;
-    let holder = bed
+    let policy = ns.policy(change).await;
+    ns.warmed(&policy).await;
+    let holder = ns
         .submit(internet.run(&policy, "bash", "curl -sSf -o /dev/null api.test && echo $http_proxy && sleep 100"))
         .await;
-    let holding = bed.until(&holder, |status| status.stdout.ends_with('\n')).await;
+    let holding = ns.until(&holder, |status| status.stdout.ends_with('\n')).await;
     assert!(holding.sandbox.unwrap().warm);
 
     let code = format!(
         "for proxy in {} $http_proxy; do curl -s -o /dev/null -w '%{{http_code}} ' -x $proxy api.test; done",
         holding.stdout.trim()
     );
-    let thief = bed.run(internet.run(&policy, "bash", &code)).await;
+    let thief = ns.run(internet.run(&policy, "bash", &code)).await;
     assert_eq!(thief.stdout, "407 200 ", "{thief:#?}");
 
-    bed.edit(&bed.client, &holder, json!({"cancel": true})).await.unwrap();
-    let summary = bed.finished(&holder).await.egress.unwrap();
+    ns.edit(&ns.client, &holder, json!({"cancel": true})).await.unwrap();
+    let summary = ns.finished(&holder).await.egress.unwrap();
     assert_eq!((summary.requests, summary.destinations[0].decision), (1, Decision::Allowed));
 }
 
 #[tokio::test]
 async fn a_policy_with_an_invalid_rule_is_refused_when_it_is_applied() {
-    let bed = Bed::new().await;
-    let base = bed.spec_of("default").await;
+    let ns = TestNamespace::new().await;
+    let base = ns.spec_of("default").await;
     let route = json!({"name": "r", "host": "api.test", "methods": ["GET"], "pathPrefix": "/v1/.well-known", "secret": {"name": "s", "key": "k"}});
     let routes = |change: Value| json!({"routes": [merged(route.clone(), &change)]});
     let ranges = |range| json!({"allow": [{"host": "api.test", "privateRanges": [range]}]});
     for good in [routes(json!({})), ranges("10.1.0.0/16"), json!({"limits": {"transferSize": "1Mi"}})] {
-        bed.try_policy(merged(base.clone(), &json!({"egress": good}))).await.unwrap();
+        ns.try_policy(merged(base.clone(), &json!({"egress": good}))).await.unwrap();
     }
     for (egress, expected) in [
         (json!({"allow": [{"host": "https://api.test"}]}), "allow[0].host"),
@@ -269,6 +268,6 @@ async fn a_policy_with_an_invalid_rule_is_refused_when_it_is_applied() {
         (routes(json!({"header": "Host"})), "cannot carry a credential"),
         (json!({"limits": {"transferSize": "500m"}}), "at least 1Ki"),
     ] {
-        assert_has(&bed.try_policy(merged(base.clone(), &json!({"egress": egress}))).await.unwrap_err(), &[expected]);
+        assert_has(&ns.try_policy(merged(base.clone(), &json!({"egress": egress}))).await.unwrap_err(), &[expected]);
     }
 }

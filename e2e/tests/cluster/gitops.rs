@@ -1,21 +1,21 @@
 //! The manifests under `examples/gitops/`, and the values under `examples/values/`.
 
 use sandboxrun::api::Reason;
-use sandboxrun_e2e::{Bed, Desk, SYSTEM, Undo, eventually, kubectl, root, shell};
+use sandboxrun_e2e::{CliFixture, SYSTEM, TestNamespace, Undo, eventually, kubectl, root, shell};
 use serde_json::json;
 
 #[tokio::test]
 async fn each_account_of_the_example_gets_its_level_of_trust_and_no_other() {
-    let bed = Bed::new().await;
-    let (desk, namespace) = (Desk::of_administrator(&bed), &bed.namespace);
+    let ns = TestNamespace::new().await;
+    let (cli, namespace) = (CliFixture::of_administrator(&ns), &ns.namespace);
     // The example, in this test's namespace and with this cluster's RuntimeClass and images.
-    let class = bed.spec_of("gvisor").await["isolation"]["runtimeClassName"].as_str().unwrap().to_owned();
+    let class = ns.spec_of("gvisor").await["isolation"]["runtimeClassName"].as_str().unwrap().to_owned();
     let mut example = kubectl("kustomize examples/gitops", "").ok();
     example = example
         .replace(": agents\n", &format!(": {namespace}\n"))
         .replace(": kata-qemu-runtime-rs\n", &format!(": {class}\n"));
     for name in ["python", "python-data"] {
-        let image = bed.runtime(name, json!({})).await["image"].as_str().unwrap().to_owned();
+        let image = ns.runtime(name, json!({})).await["image"].as_str().unwrap().to_owned();
         example = example.replace(&format!("registry.example.com/sandboxrun/{name}:0.1.0"), &image);
     }
     kubectl("apply -f -", &example.replace("warmPods: 1", "warmPods: 0")).ok();
@@ -34,12 +34,12 @@ async fn each_account_of_the_example_gets_its_level_of_trust_and_no_other() {
     assert!(submit("support-bot", "standard").refusal().contains("may not use"));
     submit("analyst", "standard").ok();
     submit("analyst", "approval-gated").ok();
-    bed.reaches("approval-gated", Reason::AwaitingApproval).await;
+    ns.reaches("approval-gated", Reason::AwaitingApproval).await;
     let approve = r#"kubectl patch sbr approval-gated --type merge -p '{"spec": {"approvedBy": "lead"}}' --as lead"#;
-    desk.sh(approve).ends(1, "Forbidden");
-    desk.sh(&format!("{approve} --as-group data-leads")).ok();
+    cli.sh(approve).ends(1, "Forbidden");
+    cli.sh(&format!("{approve} --as-group data-leads")).ok();
     for name in ["untrusted", "standard", "approval-gated"] {
-        assert_eq!(bed.reaches(name, Reason::Completed).await.stdout, "42\n");
+        assert_eq!(ns.reaches(name, Reason::Completed).await.stdout, "42\n");
     }
 }
 

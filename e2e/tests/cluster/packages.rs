@@ -1,7 +1,7 @@
 //! Pinned packages, from a lock file to an import in a sandbox that has no network.
 
 use sandboxrun::api::Reason;
-use sandboxrun_e2e::{Bed, Internet, merged, shell};
+use sandboxrun_e2e::{Internet, TestNamespace, merged, shell};
 use serde_json::{Value, json};
 
 /// The part of a policy that `sandboxrun catalogue` prints.
@@ -12,41 +12,41 @@ fn catalogue() -> Value {
 
 #[tokio::test]
 async fn a_package_and_its_native_dependency_load_in_one_warm_pod_with_no_network() {
-    let bed = Bed::new().await;
-    let warm = merged(catalogue(), &json!({"runtimes": [bed.runtime("python", json!({"warmPods": 1})).await]}));
+    let ns = TestNamespace::new().await;
+    let warm = merged(catalogue(), &json!({"runtimes": [ns.runtime("python", json!({"warmPods": 1})).await]}));
     let code = "import socket, top\nprint(top.WORD)\ntry: socket.socket()\nexcept OSError: print('no network')";
-    for kernel in Bed::kernels() {
-        let policy = bed.policy_like(&kernel, warm.clone()).await;
-        bed.warmed(&policy).await;
-        let status = bed.run(json!({"policyName": policy, "packages": ["Top==1.0"], "code": code})).await;
+    for kernel in TestNamespace::kernels() {
+        let policy = ns.policy_like(&kernel, warm.clone()).await;
+        ns.warmed(&policy).await;
+        let status = ns.run(json!({"policyName": policy, "packages": ["Top==1.0"], "code": code})).await;
         assert_eq!(status.stdout, "compiled\nno network\n", "{status:#?}");
         assert!(status.files.is_empty() && status.sandbox.unwrap().warm);
 
-        let next = bed.run(json!({"policyName": policy, "code": code})).await;
+        let next = ns.run(json!({"policyName": policy, "code": code})).await;
         assert!(next.stderr.contains("No module named 'top'"), "{next:#?}");
     }
 }
 
 #[tokio::test]
 async fn a_package_that_is_not_as_vetted_fails_by_its_name_and_no_code_runs() {
-    let bed = Bed::new().await;
-    let policy = bed.policy(catalogue()).await;
+    let ns = TestNamespace::new().await;
+    let policy = ns.policy(catalogue()).await;
     for (package, reason, expected) in [
         ("unlisted", Reason::Denied, "\"unlisted\" is not in the policy's catalogue"),
         ("top>=1", Reason::Denied, "\"top>=1\" is not what the policy pins"),
         ("altered", Reason::StartFailed, "package \"altered\" was altered"),
     ] {
         let status =
-            bed.run(json!({"policyName": policy, "packages": ["native", package], "code": "print('ran')"})).await;
+            ns.run(json!({"policyName": policy, "packages": ["native", package], "code": "print('ran')"})).await;
         assert_eq!((status.known_reason(), &*status.stdout), (Some(reason), ""), "{status:#?}");
         assert!(status.message.contains(expected), "{status:#?}");
     }
     for (pointer, value) in
         [("catalogue/0/sha256", ""), ("catalogue/0/wheel", "altered-1.0.tar.gz"), ("mirror", "https://a:b@c.test")]
     {
-        let mut spec = merged(bed.spec_of("default").await, &catalogue());
+        let mut spec = merged(ns.spec_of("default").await, &catalogue());
         *spec.pointer_mut(&format!("/packages/{pointer}")).unwrap() = value.into();
-        let refusal = bed.try_policy(spec).await.unwrap_err();
+        let refusal = ns.try_policy(spec).await.unwrap_err();
         assert!(refusal.contains(&pointer.replace("/0/", "[0].")), "{refusal}");
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use futures::future::join_all;
 use kube::{Api, ResourceExt};
 use sandboxrun::api::{Reason, RunStatus, SandboxPolicy};
-use sandboxrun_e2e::{Bed, eventually, sleeper};
+use sandboxrun_e2e::{TestNamespace, eventually, sleeper};
 use serde_json::json;
 
 fn warm(status: &RunStatus) -> bool {
@@ -14,29 +14,29 @@ fn warm(status: &RunStatus) -> bool {
 
 #[tokio::test]
 async fn only_another_size_costs_a_run_its_warm_pod() {
-    let bed = Bed::new().await;
-    let policy = bed.policy(json!({"runtimes": [bed.runtime("python", json!({"warmPods": 1})).await]})).await;
-    bed.warmed(&policy).await;
-    let pooled = bed.pods_of(&policy).await.remove(0).name_any();
-    let cold = bed.run(json!({"policyName": policy, "code": "", "limits": {"memory": "512Mi"}})).await;
+    let ns = TestNamespace::new().await;
+    let policy = ns.policy(json!({"runtimes": [ns.runtime("python", json!({"warmPods": 1})).await]})).await;
+    ns.warmed(&policy).await;
+    let pooled = ns.pods_of(&policy).await.remove(0).name_any();
+    let cold = ns.run(json!({"policyName": policy, "code": "", "limits": {"memory": "512Mi"}})).await;
     let everything_else = json!({
         "policyName": policy, "code": "print(input())", "stdin": "in", "env": {"A": "b"}, "files": [{"path": "a", "text": ""}],
         "network": {"mode": "Loopback"}, "limits": {"timeoutSeconds": 500, "processes": 9, "outputSize": "1Ki"},
     });
-    let status = bed.run(everything_else).await;
+    let status = ns.run(everything_else).await;
     assert_eq!((warm(&cold), warm(&status), &*status.stdout), (false, true, "in\n"));
     assert_eq!(status.sandbox.unwrap().pod, pooled);
 }
 
 #[tokio::test]
-async fn twenty_runs_on_a_pool_of_two_get_twenty_pods_and_one_execution_each() {
-    let bed = Bed::new().await;
-    let policy = bed.policy(json!({"runtimes": [bed.runtime("bash", json!({"warmPods": 2})).await]})).await;
-    bed.warmed(&policy).await;
+async fn twenty_runs_on_a_pool_of_two_get_twenty_pods_and_share_no_file() {
+    let ns = TestNamespace::new().await;
+    let policy = ns.policy(json!({"runtimes": [ns.runtime("bash", json!({"warmPods": 2})).await]})).await;
+    ns.warmed(&policy).await;
     let code = "echo $1 >>/tmp/executions; cat /tmp/executions";
     let ends = join_all(
         (0..20)
-            .map(|n| bed.run(json!({"policyName": policy, "runtime": "bash", "code": code, "args": [n.to_string()]}))),
+            .map(|n| ns.run(json!({"policyName": policy, "runtime": "bash", "code": code, "args": [n.to_string()]}))),
     )
     .await;
     for (n, status) in ends.iter().enumerate() {
@@ -48,27 +48,27 @@ async fn twenty_runs_on_a_pool_of_two_get_twenty_pods_and_one_execution_each() {
 
 #[tokio::test]
 async fn once_the_image_changes_no_run_gets_the_old_one() {
-    let bed = Bed::new().await;
-    let old = bed.runtime("bash", json!({"warmPods": 2})).await;
-    let image = bed.runtime("python", json!({})).await["image"].clone();
-    let policy = bed.policy(json!({"runtimes": [old]})).await;
-    bed.warmed(&policy).await;
-    bed.edit_policy(&policy, json!({"runtimes": [bed.runtime("bash", json!({"warmPods": 1, "image": image})).await]}))
+    let ns = TestNamespace::new().await;
+    let old = ns.runtime("bash", json!({"warmPods": 2})).await;
+    let image = ns.runtime("python", json!({})).await["image"].clone();
+    let policy = ns.policy(json!({"runtimes": [old]})).await;
+    ns.warmed(&policy).await;
+    ns.edit_policy(&policy, json!({"runtimes": [ns.runtime("bash", json!({"warmPods": 1, "image": image})).await]}))
         .await;
-    let status = bed.run(json!({"policyName": policy, "runtime": "bash", "code": "command -v python3"})).await;
+    let status = ns.run(json!({"policyName": policy, "runtime": "bash", "code": "command -v python3"})).await;
     assert_eq!((&*status.reason, json!(status.sandbox.unwrap().image)), ("Completed", image.clone()));
     eventually("the old warm pods are retired", async || {
-        bed.pods_of(&policy).await.iter().all(|pod| json!(pod)["spec"]["containers"][0]["image"] == image).then_some(())
+        ns.pods_of(&policy).await.iter().all(|pod| json!(pod)["spec"]["containers"][0]["image"] == image).then_some(())
     })
     .await;
 }
 
 #[tokio::test]
 async fn a_pool_with_a_broken_image_says_so_in_the_policys_status_until_it_is_mended() {
-    let bed = Bed::new().await;
-    let runtime = async |change| json!({"runtimes": [bed.runtime("bash", change).await]});
-    let policy = bed.policy(runtime(json!({"warmPods": 1, "image": "localhost/absent:dev"})).await).await;
-    let policies = Api::<SandboxPolicy>::all(bed.client.clone());
+    let ns = TestNamespace::new().await;
+    let runtime = async |change| json!({"runtimes": [ns.runtime("bash", change).await]});
+    let policy = ns.policy(runtime(json!({"warmPods": 1, "image": "localhost/absent:dev"})).await).await;
+    let policies = Api::<SandboxPolicy>::all(ns.client.clone());
     eventually("the pool says why it is empty", async || {
         policies
             .get(&policy)
@@ -80,15 +80,15 @@ async fn a_pool_with_a_broken_image_says_so_in_the_policys_status_until_it_is_me
             .filter(|pool| pool.ready == 0 && pool.message.contains("cannot be pulled"))
     })
     .await;
-    bed.edit_policy(&policy, runtime(json!({"warmPods": 1})).await).await;
-    bed.warmed(&policy).await;
+    ns.edit_policy(&policy, runtime(json!({"warmPods": 1})).await).await;
+    ns.warmed(&policy).await;
     let ready = policies.get(&policy).await.unwrap().status.unwrap().conditions.remove(0);
     assert_eq!((&*ready.kind, &*ready.status, ready.observed_generation), ("Ready", "True", Some(2)));
 }
 
 #[tokio::test]
 async fn behind_a_batch_of_1000_another_namespaces_run_takes_the_next_free_slot() {
-    let (batch, single) = (Bed::new().await, Bed::new().await);
+    let (batch, single) = (TestNamespace::new().await, TestNamespace::new().await);
     let policy = batch.policy(json!({"maxConcurrentRuns": 1})).await;
     let first = batch.submit(sleeper(&policy)).await;
     batch.reaches(&first, Reason::Running).await;

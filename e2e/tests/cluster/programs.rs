@@ -1,13 +1,13 @@
 //! Ordinary programs still work inside the walls.
 
 use futures::future::join_all;
-use sandboxrun_e2e::{Bed, merged};
+use sandboxrun_e2e::{TestNamespace, merged};
 use serde_json::{Value, json};
 
 async fn prints_under_every_kernel(spec: Value, expected: &str) {
-    let bed = Bed::new().await;
-    join_all(Bed::kernels().iter().map(async |policy| {
-        let status = bed.run(merged(json!({"policyName": policy, "limits": {"timeoutSeconds": 100}}), &spec)).await;
+    let ns = TestNamespace::new().await;
+    join_all(TestNamespace::kernels().iter().map(async |policy| {
+        let status = ns.run(merged(json!({"policyName": policy, "limits": {"timeoutSeconds": 100}}), &spec)).await;
         let seen = (status.reason.as_str(), status.stdout.as_str(), status.stderr.as_str());
         assert_eq!(seen, ("Completed", expected, ""), "under {policy}: {status:#?}");
     }))
@@ -39,11 +39,11 @@ async fn c_is_compiled_and_run_from_scratch() {
 
 #[tokio::test]
 async fn pytest_reaches_its_localhost_fixture_in_mode_loopback() {
-    let bed = Bed::new().await;
-    join_all(Bed::kernels().iter().map(async |policy| {
+    let ns = TestNamespace::new().await;
+    join_all(TestNamespace::kernels().iter().map(async |policy| {
         let code = include_str!("scripts/localhost_fixture.py");
         let spec = json!({"policyName": policy, "code": code, "network": {"mode": "Loopback"}});
-        let status = bed.run(merged(spec, &json!({"limits": {"timeoutSeconds": 100}}))).await;
+        let status = ns.run(merged(spec, &json!({"limits": {"timeoutSeconds": 100}}))).await;
         assert!(status.stdout.contains("1 failed, 1 passed"), "{status:#?}");
         assert_eq!((status.exit_code, status.error, status.files), (Some(1), None, vec![]));
     }))

@@ -3,18 +3,18 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::future::join_all;
 use sandboxrun::api::{CodeError, OutputFile, RunStatus};
-use sandboxrun_e2e::{Bed, merged};
+use sandboxrun_e2e::{TestNamespace, merged};
 use serde_json::{Value, json};
 
 /// A policy with one warm pod, whose interpreter has these modules.
-async fn preloading(bed: &Bed, runtime: &str, modules: &[&str]) -> String {
-    let runtime = bed.runtime(runtime, json!({"name": "python", "warmPods": 1, "preload": modules})).await;
-    bed.policy(json!({"runtimes": [runtime]})).await
+async fn preloading(ns: &TestNamespace, runtime: &str, modules: &[&str]) -> String {
+    let runtime = ns.runtime(runtime, json!({"name": "python", "warmPods": 1, "preload": modules})).await;
+    ns.policy(json!({"runtimes": [runtime]})).await
 }
 
-async fn run_warm(bed: &Bed, policy: &str, spec: Value) -> RunStatus {
-    bed.warmed(policy).await;
-    let status = bed.run(merged(json!({"policyName": policy, "limits": {"timeoutSeconds": 100}}), &spec)).await;
+async fn run_warm(ns: &TestNamespace, policy: &str, spec: Value) -> RunStatus {
+    ns.warmed(policy).await;
+    let status = ns.run(merged(json!({"policyName": policy, "limits": {"timeoutSeconds": 100}}), &spec)).await;
     assert!(status.sandbox.as_ref().is_some_and(|sandbox| sandbox.warm), "{status:#?}");
     status
 }
@@ -29,18 +29,18 @@ fn bytes(file: &OutputFile) -> Vec<u8> {
 
 #[tokio::test]
 async fn a_script_sees_no_difference_between_a_preloaded_a_new_and_a_plain_interpreter() {
-    let bed = Bed::new().await;
-    let policy = preloading(&bed, "python-data", &["numpy.random", "pandas"]).await;
+    let ns = TestNamespace::new().await;
+    let policy = preloading(&ns, "python-data", &["numpy.random", "pandas"]).await;
     let code = include_str!("scripts/interpreter.py");
     let spec = json!({"code": code, "args": ["é $HOME", ""], "stdin": "input"});
     let cold = |change| {
-        bed.run(merged(
+        ns.run(merged(
             merged(spec.clone(), &json!({"policyName": policy, "limits": {"memory": "900Mi", "timeoutSeconds": 100}})),
             &change,
         ))
     };
 
-    let preloaded = [run_warm(&bed, &policy, spec.clone()).await, run_warm(&bed, &policy, spec.clone()).await];
+    let preloaded = [run_warm(&ns, &policy, spec.clone()).await, run_warm(&ns, &policy, spec.clone()).await];
     let (new, plain) = tokio::join!(cold(json!({})), cold(json!({"args": ["--plain", "é $HOME", ""]})));
 
     let ending = "spawn [2, 4]\nthread outlived main\nexit function\nfinalised, with globals intact: /\n";
@@ -56,8 +56,8 @@ async fn a_script_sees_no_difference_between_a_preloaded_a_new_and_a_plain_inter
 
 #[tokio::test]
 async fn a_run_that_a_prepared_interpreter_would_get_wrong_has_a_new_one_in_its_warm_pod() {
-    let bed = Bed::new().await;
-    let policy = preloading(&bed, "python", &["csv"]).await;
+    let ns = TestNamespace::new().await;
+    let policy = preloading(&ns, "python", &["csv"]).await;
     let code = "import sys; print('csv' in sys.modules, sys.flags.optimize); import csv, main; print(csv.__name__)";
     let code = format!("if __name__ == '__main__':\n    {code}");
     let cases = [
@@ -67,18 +67,18 @@ async fn a_run_that_a_prepared_interpreter_would_get_wrong_has_a_new_one_in_its_
         (json!({"files": [{"path": "main.py", "text": "print('the input')"}]}), "False 0\nthe input\ncsv\n"),
     ];
     for (change, expected) in cases {
-        let status = run_warm(&bed, &policy, merged(json!({"code": code}), &change)).await;
+        let status = run_warm(&ns, &policy, merged(json!({"code": code}), &change)).await;
         assert_eq!((status.stdout.as_str(), status.files.len()), (expected, 0), "{change}: {status:#?}");
     }
 }
 
 #[tokio::test]
 async fn figures_that_are_shown_or_left_open_come_back_in_order_and_once() {
-    let bed = Bed::new().await;
-    let policy = preloading(&bed, "python-data", &["matplotlib.pyplot"]).await;
+    let ns = TestNamespace::new().await;
+    let policy = preloading(&ns, "python-data", &["matplotlib.pyplot"]).await;
     let spec = json!({"code": include_str!("scripts/figures.py")});
-    let preloaded = run_warm(&bed, &policy, spec.clone()).await;
-    let new = run_warm(&bed, &policy, merged(spec, &json!({"env": {"ANY": "thing"}}))).await;
+    let preloaded = run_warm(&ns, &policy, spec.clone()).await;
+    let new = run_warm(&ns, &policy, merged(spec, &json!({"env": {"ANY": "thing"}}))).await;
     for status in [preloaded, new] {
         assert_eq!((status.reason.as_str(), status.stderr.as_str()), ("Completed", ""));
         let names: Vec<_> = status.files.iter().map(|file| file.path.as_str()).collect();
@@ -92,7 +92,7 @@ async fn figures_that_are_shown_or_left_open_come_back_in_order_and_once() {
 
 #[tokio::test]
 async fn an_uncaught_exception_is_reported_with_the_scripts_own_line() {
-    let bed = Bed::new().await;
+    let ns = TestNamespace::new().await;
     let fill = "with open('/tmp/x', 'wb') as file:\n  for _ in range(9): file.write(bytes(1 << 20))";
     let cases = [
         ("import json\ndef load():\n  json.loads('')\nload()", Some(("JSONDecodeError", "Expecting value", 3))),
@@ -102,7 +102,7 @@ async fn an_uncaught_exception_is_reported_with_the_scripts_own_line() {
         ("import sys; sys.exit('not an exception')", None),
     ];
     join_all(cases.map(async |(code, expected)| {
-        let status = bed.run(json!({"code": code, "limits": {"scratchSize": "8Mi"}})).await;
+        let status = ns.run(json!({"code": code, "limits": {"scratchSize": "8Mi"}})).await;
         assert_eq!((status.exit_code, status.error.is_some()), (Some(1), expected.is_some()), "{status:#?}");
         if let (Some(CodeError { kind, message, line }), Some(expected)) = (&status.error, expected) {
             assert!(kind == expected.0 && message.starts_with(expected.1) && *line == Some(expected.2), "{status:#?}");

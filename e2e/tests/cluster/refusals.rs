@@ -2,12 +2,12 @@
 
 use futures::future::join_all;
 use sandboxrun::api::MAX_SPEC_BYTES;
-use sandboxrun_e2e::{Bed, kubectl, merged};
+use sandboxrun_e2e::{TestNamespace, kubectl, merged};
 use serde_json::json;
 
 #[tokio::test]
 async fn a_bad_spec_is_refused_at_creation() {
-    let bed = Bed::new().await;
+    let ns = TestNamespace::new().await;
     let file = |path: &str| json!({"code": "", "files": [{"path": path, "text": ""}]});
     let half = "a".repeat(MAX_SPEC_BYTES / 2 + 1);
     let table = [
@@ -37,30 +37,30 @@ async fn a_bad_spec_is_refused_at_creation() {
         (json!({"code": "", "limits": {"cpu": "lots"}}), "spec.limits.cpu"),
     ];
     for (spec, cause) in table {
-        let refusal = bed.try_submit(&bed.client, spec).await.expect_err(cause);
+        let refusal = ns.try_submit(&ns.client, spec).await.expect_err(cause);
         assert!(refusal.contains(cause), "{cause}: {refusal}");
     }
     let fine =
         json!({"cancel": true, "code": "é".repeat(128 << 10), "files": [{"path": "..a/b..", "base64": "QQ==\n"}]});
-    bed.submit(fine).await;
+    ns.submit(fine).await;
     let largest = "A".repeat(MAX_SPEC_BYTES - 16);
-    bed.submit(json!({"cancel": true, "codeBase64": largest})).await;
+    ns.submit(json!({"cancel": true, "codeBase64": largest})).await;
 }
 
 #[tokio::test]
 async fn a_spec_cannot_change_and_neither_can_a_finished_status() {
-    let bed = Bed::new().await;
-    let name = bed.submit(json!({"code": "", "args": ["a"], "cancel": true})).await;
+    let ns = TestNamespace::new().await;
+    let name = ns.submit(json!({"code": "", "args": ["a"], "cancel": true})).await;
     for (change, field) in
         [(json!({"code": "x"}), "code"), (json!({"stdin": "added"}), "stdin"), (json!({"args": null}), "args")]
     {
-        assert!(bed.edit(&bed.client, &name, change).await.unwrap_err().contains(&format!("{field} cannot change")));
+        assert!(ns.edit(&ns.client, &name, change).await.unwrap_err().contains(&format!("{field} cannot change")));
     }
-    bed.finished(&name).await;
+    ns.finished(&name).await;
     for status in [r#"{"stdout":"forged"}"#, "null"] {
         let forge = format!(
             r#"-n {} patch sbr/{name} --subresource=status --type=merge -p {{"status":{status}}}"#,
-            bed.namespace
+            ns.namespace
         );
         assert!(kubectl(&forge, "").refusal().contains("a finished status is final"));
     }
@@ -68,9 +68,9 @@ async fn a_spec_cannot_change_and_neither_can_a_finished_status() {
 
 #[tokio::test]
 async fn an_invalid_policy_is_refused_when_it_is_applied() {
-    let bed = Bed::new().await;
-    let valid = bed.spec_of("default").await;
-    let shell = bed.runtime("bash", json!({})).await;
+    let ns = TestNamespace::new().await;
+    let valid = ns.spec_of("default").await;
+    let shell = ns.runtime("bash", json!({})).await;
     let table = [
         (
             json!({"isolation": {"sharedKernel": null, "runtimeClassName": null}}),
@@ -89,18 +89,18 @@ async fn an_invalid_policy_is_refused_when_it_is_applied() {
         (json!({"guardrails": [{"pattern": "(", "message": "m"}]}), "not a regular expression"),
     ];
     for (change, cause) in table {
-        let refusal = bed.try_policy(merged(valid.clone(), &change)).await.expect_err(cause);
+        let refusal = ns.try_policy(merged(valid.clone(), &change)).await.expect_err(cause);
         assert!(refusal.contains(cause), "{cause}: {refusal}");
     }
-    bed.try_policy(valid).await.unwrap();
+    ns.try_policy(valid).await.unwrap();
 }
 
 #[tokio::test]
 async fn what_waiting_cannot_mend_fails_long_before_the_start_deadline() {
-    let bed = Bed::new().await;
-    let under = async |change| json!({"policyName": bed.policy(change).await});
+    let ns = TestNamespace::new().await;
+    let under = async |change| json!({"policyName": ns.policy(change).await});
     let isolated = |class: &str| json!({"isolation": {"sharedKernel": null, "runtimeClassName": class}});
-    let image = async |image: &str| json!({"runtimes": [bed.runtime("python", json!({"image": image})).await]});
+    let image = async |image: &str| json!({"runtimes": [ns.runtime("python", json!({"image": image})).await]});
     let table = [
         (json!({"policyName": "absent"}), "Denied", "there is no SandboxPolicy \"absent\""),
         (json!({"runtime": "ruby"}), "Denied", "set spec.runtime to one of: python, bash"),
@@ -116,7 +116,7 @@ async fn what_waiting_cannot_mend_fails_long_before_the_start_deadline() {
         (under(json!({"limits": {"default": {"cpu": 999}, "max": {"cpu": 999}}})).await, "StartFailed", "whole quota"),
     ];
     let patient = json!({"code": "", "startDeadlineSeconds": 86400});
-    let ends = join_all(table.iter().map(|(spec, ..)| bed.run(merged(patient.clone(), spec)))).await;
+    let ends = join_all(table.iter().map(|(spec, ..)| ns.run(merged(patient.clone(), spec)))).await;
     for ((_, reason, cause), status) in table.iter().zip(ends) {
         assert!(status.reason == *reason && status.message.contains(cause), "{cause}: {status:#?}");
         assert_eq!(status.sandbox, None);
@@ -125,18 +125,18 @@ async fn what_waiting_cannot_mend_fails_long_before_the_start_deadline() {
 
 #[tokio::test]
 async fn one_malformed_object_stops_no_other() {
-    let bed = Bed::new().await;
+    let ns = TestNamespace::new().await;
     let name =
-        bed.submit(json!({"code": "", "policyName": bed.policy(json!({"approval": {"required": true}})).await})).await;
-    bed.until(&name, |status| !status.reason.is_empty()).await;
+        ns.submit(json!({"code": "", "policyName": ns.policy(json!({"approval": {"required": true}})).await})).await;
+    ns.until(&name, |status| !status.reason.is_empty()).await;
     // The API server takes this line number, which does not fit the controller's type.
     let forge = format!(
         r#"-n {} patch sbr/{name} --subresource=status --type=merge -p {{"status":{{"error":{{"type":"t","message":"m","line":9999999999}}}}}}"#,
-        bed.namespace
+        ns.namespace
     );
     kubectl(&forge, "").ok();
-    kubectl(&format!("-n {} wait --for=jsonpath={{.status.reason}}=Denied sbr/{name} --timeout=2m", bed.namespace), "")
+    kubectl(&format!("-n {} wait --for=jsonpath={{.status.reason}}=Denied sbr/{name} --timeout=2m", ns.namespace), "")
         .ok();
-    assert!(bed.finished(&name).await.message.contains("the run cannot be read"));
-    assert_eq!(bed.run(json!({"code": "print(1)"})).await.stdout, "1\n");
+    assert!(ns.finished(&name).await.message.contains("the run cannot be read"));
+    assert_eq!(ns.run(json!({"code": "print(1)"})).await.stdout, "1\n");
 }

@@ -3,13 +3,13 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::future::join_all;
 use sandboxrun::api::Phase;
-use sandboxrun_e2e::{Bed, kubectl};
+use sandboxrun_e2e::{TestNamespace, kubectl};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
 #[tokio::test]
 async fn every_input_arrives_and_every_output_returns() {
-    let bed = Bed::new().await;
+    let ns = TestNamespace::new().await;
     let code = r#"
 import os, sys
 print(sys.argv[1:], sys.stdin.read(), os.environ["MODE"], open("in/a.txt").read(), list(open("b.bin", "rb").read()))
@@ -21,9 +21,9 @@ open(".hidden", "w").close()
     let files = json!([{"path": "in/a.txt", "text": "A"}, {"path": "b.bin", "base64": "AP8="}, {"path": "tool", "text": "", "executable": true}]);
     let name = "a".repeat(253);
     let spec = json!({"code": code, "args": ["x y", "$(HOME)"], "stdin": "in", "env": {"MODE": "$$"}, "files": files});
-    bed.create(&bed.client, &name, spec).await.unwrap();
-    kubectl(&format!("-n {} wait --for=condition=Finished sbr/{name} --timeout=2m", bed.namespace), "").ok();
-    let status = bed.finished(&name).await;
+    ns.create(&ns.client, &name, spec).await.unwrap();
+    kubectl(&format!("-n {} wait --for=condition=Finished sbr/{name} --timeout=2m", ns.namespace), "").ok();
+    let status = ns.finished(&name).await;
     assert_eq!(
         (status.phase, &*status.reason, status.exit_code),
         (Phase::Succeeded, "Completed", Some(0)),
@@ -47,14 +47,14 @@ open(".hidden", "w").close()
         "{usage:?}"
     );
     assert!(status.truncated.is_empty() && status.started_at.is_some() && status.finished_at.is_some());
-    let table = kubectl(&format!("-n {} get sbr", bed.namespace), "").ok();
+    let table = kubectl(&format!("-n {} get sbr", ns.namespace), "").ok();
     assert_eq!(table.split_whitespace().skip(7).take(4).collect::<Vec<_>>(), ["python", "Succeeded", "Completed", "0"]);
-    bed.pod_gone(&status).await;
+    ns.pod_gone(&status).await;
 }
 
 #[tokio::test]
 async fn scripts_that_broke_other_sandboxes_end_as_they_should() {
-    let bed = Bed::new().await;
+    let ns = TestNamespace::new().await;
     let euro = format!("{}€", "a".repeat(8191));
     let crlf = BASE64_STANDARD.encode("\u{feff}echo one\r\necho two");
     let table = [
@@ -68,8 +68,7 @@ async fn scripts_that_broke_other_sandboxes_end_as_they_should() {
         (json!({"command": ["no-such-program"]}), "StartFailed", ""),
     ];
     let ends =
-        join_all(table.iter().map(|(spec, ..)| bed.run(sandboxrun_e2e::merged(json!({"runtime": "bash"}), spec))))
-            .await;
+        join_all(table.iter().map(|(spec, ..)| ns.run(sandboxrun_e2e::merged(json!({"runtime": "bash"}), spec)))).await;
     for ((_, reason, stdout), status) in table.iter().zip(&ends) {
         assert_eq!((&*status.reason, &*status.stdout), (*reason, *stdout), "{status:#?}");
     }
@@ -79,23 +78,23 @@ async fn scripts_that_broke_other_sandboxes_end_as_they_should() {
 
 #[tokio::test]
 async fn an_image_without_the_supervisor_gets_it_from_an_init_container() {
-    let bed = Bed::new().await;
-    let plain = bed.runtime("python", json!({"image": sandboxrun_e2e::plain_image(), "hasSupervisor": null})).await;
-    let policy = bed.policy(json!({"runtimes": [plain]})).await;
-    assert_eq!(bed.run(json!({"policyName": policy, "code": "print(6 * 7)"})).await.stdout, "42\n");
+    let ns = TestNamespace::new().await;
+    let plain = ns.runtime("python", json!({"image": sandboxrun_e2e::plain_image(), "hasSupervisor": null})).await;
+    let policy = ns.policy(json!({"runtimes": [plain]})).await;
+    assert_eq!(ns.run(json!({"policyName": policy, "code": "print(6 * 7)"})).await.stdout, "42\n");
 }
 
 #[tokio::test]
 async fn a_long_run_shows_its_latest_output() {
-    let bed = Bed::new().await;
-    let name = bed.submit(json!({"code": "import time\nprint('x' * 99999, 'latest')\ntime.sleep(600)", "limits": {"timeoutSeconds": 600}})).await;
-    let status = bed.until(&name, |status| status.stdout.ends_with("latest\n")).await;
+    let ns = TestNamespace::new().await;
+    let name = ns.submit(json!({"code": "import time\nprint('x' * 99999, 'latest')\ntime.sleep(600)", "limits": {"timeoutSeconds": 600}})).await;
+    let status = ns.until(&name, |status| status.stdout.ends_with("latest\n")).await;
     assert_eq!((status.phase, status.stdout_bytes), (Phase::Running, Some(100_007)));
 }
 
 #[tokio::test]
 async fn each_usual_wall_gets_its_own_hint_and_code_that_only_prints_the_words_gets_none() {
-    let bed = Bed::new().await;
+    let ns = TestNamespace::new().await;
     let (offline, read_only) = ("This run has no network", "Only /work, /tmp, $HOME and /dev/shm can be written");
     let table = [
         ("python", "import socket; socket.create_connection(('127.0.0.1', 9))", vec![offline]),
@@ -105,10 +104,10 @@ async fn each_usual_wall_gets_its_own_hint_and_code_that_only_prints_the_words_g
         ("node", "require('fs').writeFileSync('/usr/new', '')", vec![read_only]),
         ("python", "print('No module named x')", vec![]),
     ];
-    for policy in Bed::kernels() {
+    for policy in TestNamespace::kernels() {
         let runs =
             table.iter().map(|(runtime, code, _)| json!({"policyName": policy, "runtime": runtime, "code": code}));
-        for ((.., hints), status) in table.iter().zip(join_all(runs.map(|spec| bed.run(spec))).await) {
+        for ((.., hints), status) in table.iter().zip(join_all(runs.map(|spec| ns.run(spec))).await) {
             let matching = status.hints.iter().zip(hints).all(|(hint, opening)| hint.starts_with(opening));
             assert!(matching && status.hints.len() == hints.len(), "{status:#?}");
         }

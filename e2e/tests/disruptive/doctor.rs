@@ -1,20 +1,22 @@
 //! `doctor` passes on the cluster as installed, and each of its checks fails when what it checks is broken. Those of
 //! isolation are in [`super::verify`] and [`super::kata`].
 
-use sandboxrun_e2e::{Bed, Desk, Output, PODS, SYSTEM, Undo, controller, eventually, kubectl, patched, removed};
+use sandboxrun_e2e::{
+    CliFixture, Output, PODS, SYSTEM, TestNamespace, Undo, controller, eventually, kubectl, patched, removed,
+};
 use serde_json::json;
 
 #[tokio::test]
 async fn doctor_passes_and_then_names_each_thing_that_is_wrong() {
-    let bed = Bed::new().await;
-    let (desk, namespace) = (Desk::of_administrator(&bed), &bed.namespace);
-    let python = bed.runtime("python", json!({})).await;
-    let policy = bed.policy(json!({"runtimes": [python]})).await;
-    let doctor = |options: &str| desk.sh(&format!("sandboxrun doctor -o json {options}"));
+    let ns = TestNamespace::new().await;
+    let (cli, namespace) = (CliFixture::of_administrator(&ns), &ns.namespace);
+    let python = ns.runtime("python", json!({})).await;
+    let policy = ns.policy(json!({"runtimes": [python]})).await;
+    let doctor = |options: &str| cli.sh(&format!("sandboxrun doctor -o json {options}"));
     let lacks_quota = |output: &Output| {
         output.with_verdict("note").iter().any(|note| note.starts_with(&format!("quota: {namespace}")))
     };
-    bed.account("agent", "use", &[]).await;
+    ns.account("agent", "use", &[]).await;
     let healthy = doctor(&format!("-p {policy}"));
     healthy.fails(&[]);
     assert!(
@@ -22,11 +24,11 @@ async fn doctor_passes_and_then_names_each_thing_that_is_wrong() {
             && healthy.with_verdict("pass").join("\n").contains("enforcement: a sandbox could not reach")
     );
 
-    desk.sh("kubectl create quota runs --hard=count/sandboxruns.sandboxrun.dev=500").ok();
-    desk.sh("kubectl create role status --verb patch --resource sandboxruns/status").ok();
-    desk.sh(&format!("kubectl create rolebinding status --role status --serviceaccount {namespace}:agent")).ok();
-    let absent = bed.runtime("python", json!({"name": "absent", "image": "localhost/absent:dev"})).await;
-    bed.edit_policy(&policy, json!({"runtimes": [absent]})).await;
+    cli.sh("kubectl create quota runs --hard=count/sandboxruns.sandboxrun.dev=500").ok();
+    cli.sh("kubectl create role status --verb patch --resource sandboxruns/status").ok();
+    cli.sh(&format!("kubectl create rolebinding status --role status --serviceaccount {namespace}:agent")).ok();
+    let absent = ns.runtime("python", json!({"name": "absent", "image": "localhost/absent:dev"})).await;
+    ns.edit_policy(&policy, json!({"runtimes": [absent]})).await;
     let faulty = doctor(&format!("-p {policy}"));
     let failed = faulty.with_verdict("fail");
     assert!(failed[0].contains(":agent can patch sandboxruns/status"), "{failed:#?}");
@@ -36,10 +38,10 @@ async fn doctor_passes_and_then_names_each_thing_that_is_wrong() {
         patched("validatingadmissionpolicybinding sandboxrun-admission", &json!({"validationActions": ["Warn"]}));
     let failed =
         doctor(&format!("-p {policy} --system-namespace {PODS} --pods-namespace {namespace}")).with_verdict("fail");
-    bed.policy_is("default", "DispatchBlocked").await;
+    ns.policy_is("default", "DispatchBlocked").await;
     drop(mend);
     // A namespace takes a while to go, and the next doctor would find this in it.
-    desk.sh("kubectl delete rolebinding status").ok();
+    cli.sh("kubectl delete rolebinding status").ok();
     for (line, start) in failed[..3].iter().zip([
         "controller: there is no",
         "admission: its binding does not deny",
@@ -47,19 +49,19 @@ async fn doctor_passes_and_then_names_each_thing_that_is_wrong() {
     ]) {
         assert!(line.starts_with(start), "{failed:#?}");
     }
-    eventually("runs are dispatched again", async || (desk.sh("sandboxrun run -c ''").code == Some(0)).then_some(()))
+    eventually("runs are dispatched again", async || (cli.sh("sandboxrun run -c ''").code == Some(0)).then_some(()))
         .await;
 }
 
 #[tokio::test]
 async fn doctor_names_a_missing_policy_a_pool_that_cannot_fill_and_a_mode_that_cannot_be_proven() {
-    let bed = Bed::new().await;
-    let doctor = |policy: &str| Desk::of_administrator(&bed).sh(&format!("sandboxrun doctor -p {policy} -o json"));
+    let ns = TestNamespace::new().await;
+    let doctor = |policy: &str| CliFixture::of_administrator(&ns).sh(&format!("sandboxrun doctor -p {policy} -o json"));
     doctor("absent").fails(&["absent: there is no such policy"]);
 
     let python =
-        bed.runtime("python", json!({"warmPods": 1, "preload": ["absent"], "command": ["python3", "-Z"]})).await;
-    let policy = bed.policy(json!({"runtimes": [python], "isolation": {"proofTimeoutSeconds": 6}})).await;
+        ns.runtime("python", json!({"warmPods": 1, "preload": ["absent"], "command": ["python3", "-Z"]})).await;
+    let policy = ns.policy(json!({"runtimes": [python], "isolation": {"proofTimeoutSeconds": 6}})).await;
     let message = format!("get sandboxpolicy {policy} -o jsonpath={{.status.pools[0].message}}");
     eventually("the pool has failed", async || (!kubectl(&message, "").ok().is_empty()).then_some(())).await;
     let _dns = sandboxrun_e2e::allowed("udp dport 53");
@@ -71,14 +73,14 @@ async fn doctor_names_a_missing_policy_a_pool_that_cannot_fill_and_a_mode_that_c
 
 #[tokio::test]
 async fn doctor_names_each_object_of_the_chart_that_was_weakened() {
-    let bed = Bed::new().await;
-    let suspended = bed.policy(json!({"suspend": true})).await;
-    let doctor = || Desk::of_administrator(&bed).sh(&format!("sandboxrun doctor -p {suspended} -o json"));
+    let ns = TestNamespace::new().await;
+    let suspended = ns.policy(json!({"suspend": true})).await;
+    let doctor = || CliFixture::of_administrator(&ns).sh(&format!("sandboxrun doctor -p {suspended} -o json"));
     let account = format!("system:serviceaccount:{SYSTEM}:sandboxrun-controller");
-    bed.policy_is(&suspended, "Suspended").await;
+    ns.policy_is(&suspended, "Suspended").await;
     doctor().fails(&[]);
 
-    let stopped = controller::stop_all(&bed.client).await;
+    let stopped = controller::stop_all(&ns.client).await;
     let admission = "validatingadmissionpolicy sandboxrun-admission";
     kubectl(&format!("create clusterrolebinding too-much --clusterrole=cluster-admin --user={account}"), "").ok();
     let weakened = [
@@ -104,6 +106,6 @@ async fn doctor_names_each_object_of_the_chart_that_was_weakened() {
     output.has_check("fail", &format!("{account} cannot create pods in {PODS}"));
     drop(gone);
     drop(stopped);
-    controller::settled(&bed.client).await;
-    bed.policy_is("default", "Ready").await;
+    controller::settled(&ns.client).await;
+    ns.policy_is("default", "Ready").await;
 }

@@ -2,12 +2,12 @@
 
 use kube::ResourceExt;
 use sandboxrun::api::Reason;
-use sandboxrun_e2e::{Bed, Undo, controller, eventually, helm, sleeper};
+use sandboxrun_e2e::{TestNamespace, Undo, controller, eventually, helm, sleeper};
 use serde_json::json;
 
-async fn leader_has_small_limits(bed: &Bed, wanted: bool) {
+async fn leader_has_small_limits(ns: &TestNamespace, wanted: bool) {
     eventually("a controller with the new values leads", async || {
-        let args = json!(controller::leader(&bed.client).await)["spec"]["containers"][0]["args"].take();
+        let args = json!(controller::leader(&ns.client).await)["spec"]["containers"][0]["args"].take();
         (args.as_array()?.contains(&json!("--max-queued=3")) == wanted).then_some(())
     })
     .await;
@@ -15,32 +15,32 @@ async fn leader_has_small_limits(bed: &Bed, wanted: bool) {
 
 #[tokio::test]
 async fn a_full_queue_refuses_with_the_value_to_raise_and_an_old_warm_pod_is_replaced() {
-    let (bed, other) = (Bed::new().await, Bed::new().await);
+    let (ns, other) = (TestNamespace::new().await, TestNamespace::new().await);
     let values = "controller.maxQueued=3,controller.maxQueuedPerNamespace=2,controller.warmMaxAgeSeconds=20";
     helm(&format!("upgrade sandboxrun charts/sandboxrun --reuse-values --force-conflicts --wait --set {values}")).ok();
     let restore = Undo::new(|| drop(helm("rollback sandboxrun --force-conflicts --wait").ok()));
-    leader_has_small_limits(&bed, true).await;
+    leader_has_small_limits(&ns, true).await;
 
-    let pooled = bed.policy(json!({"runtimes": [bed.runtime("bash", json!({"warmPods": 1})).await]})).await;
-    bed.warmed(&pooled).await;
-    let old: Vec<_> = bed.pods_of(&pooled).await.iter().map(ResourceExt::name_any).collect();
+    let pooled = ns.policy(json!({"runtimes": [ns.runtime("bash", json!({"warmPods": 1})).await]})).await;
+    ns.warmed(&pooled).await;
+    let old: Vec<_> = ns.pods_of(&pooled).await.iter().map(ResourceExt::name_any).collect();
 
-    let policy = bed.policy(json!({"maxConcurrentRuns": 1})).await;
-    bed.reaches(&bed.submit(sleeper(&policy)).await, Reason::Running).await;
-    for (bed, room, value) in [(&bed, 2, "controller.maxQueuedPerNamespace"), (&other, 1, "controller.maxQueued")] {
+    let policy = ns.policy(json!({"maxConcurrentRuns": 1})).await;
+    ns.reaches(&ns.submit(sleeper(&policy)).await, Reason::Running).await;
+    for (ns, room, value) in [(&ns, 2, "controller.maxQueuedPerNamespace"), (&other, 1, "controller.maxQueued")] {
         for _ in 0..room {
-            bed.reaches(&bed.submit(sleeper(&policy)).await, Reason::Queued).await;
+            ns.reaches(&ns.submit(sleeper(&policy)).await, Reason::Queued).await;
         }
-        let refused = bed.reaches(&bed.submit(sleeper(&policy)).await, Reason::StartFailed).await;
+        let refused = ns.reaches(&ns.submit(sleeper(&policy)).await, Reason::StartFailed).await;
         assert!(refused.message.contains("the queue is full") && refused.message.ends_with(value), "{refused:#?}");
     }
 
     eventually("another pod takes the old one's place", async || {
-        let pods = bed.pods_of(&pooled).await;
+        let pods = ns.pods_of(&pooled).await;
         (!pods.is_empty() && pods.iter().all(|pod| !old.contains(&pod.name_any()))).then_some(())
     })
     .await;
 
     drop(restore);
-    leader_has_small_limits(&bed, false).await;
+    leader_has_small_limits(&ns, false).await;
 }

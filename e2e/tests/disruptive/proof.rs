@@ -2,8 +2,8 @@
 
 use sandboxrun::api::{Control, Reason, RunStatus};
 use sandboxrun_e2e::{
-    Bed, Decoy, PODS, SYSTEM, allowed, component, created, eventually, faulty_runtime, firewall, hole, kubectl, merged,
-    patched, removed, shell, sleeper,
+    Decoy, PODS, SYSTEM, TestNamespace, allowed, component, created, eventually, faulty_runtime, firewall, hole,
+    kubectl, merged, patched, removed, shell, sleeper,
 };
 use serde_json::{Value, json};
 
@@ -16,8 +16,8 @@ fn caller(policy: &str, mode: &str, decoy: &Decoy) -> Value {
 }
 
 /// A policy whose proof gives up sooner than the default's.
-async fn impatient(bed: &Bed, base: &str) -> String {
-    bed.policy_like(base, json!({"isolation": {"proofTimeoutSeconds": 4}})).await
+async fn impatient(ns: &TestNamespace, base: &str) -> String {
+    ns.policy_like(base, json!({"isolation": {"proofTimeoutSeconds": 4}})).await
 }
 
 #[track_caller]
@@ -32,14 +32,14 @@ fn has(status: &RunStatus, control: Control) -> bool {
 
 #[tokio::test]
 async fn with_the_engine_stopped_no_code_is_sent_unless_the_proof_is_waived_and_then_seccomp_holds() {
-    let (bed, decoy) = (Bed::new().await, Decoy::start("203.0.113.11"));
+    let (ns, decoy) = (TestNamespace::new().await, Decoy::start("203.0.113.11"));
     let _engine = component("kube-router");
-    for base in Bed::kernels() {
-        let policy = impatient(&bed, &base).await;
+    for base in TestNamespace::kernels() {
+        let policy = impatient(&ns, &base).await;
         let waiver = json!({"isolation": {"waiveNetworkProof": true}, "networkModes": ["None"]});
-        let waived = bed.policy_like(&base, waiver).await;
+        let waived = ns.policy_like(&base, waiver).await;
         let (refused, ran) =
-            tokio::join!(bed.run(caller(&policy, "None", &decoy)), bed.run(caller(&waived, "None", &decoy)));
+            tokio::join!(ns.run(caller(&policy, "None", &decoy)), ns.run(caller(&waived, "None", &decoy)));
         assert_never_sent(&refused, "NetworkPolicy is not enforced");
         assert_eq!(
             (&*ran.stdout, has(&ran, Control::NetworkPolicy), has(&ran, Control::NoIpSockets)),
@@ -51,37 +51,37 @@ async fn with_the_engine_stopped_no_code_is_sent_unless_the_proof_is_waived_and_
 
 #[tokio::test]
 async fn with_the_engine_late_the_run_waits_and_no_packet_of_the_codes_gets_out() {
-    let (bed, decoy, open) = (Bed::new().await, Decoy::start("203.0.113.11"), Decoy::start("203.0.113.12"));
+    let (ns, decoy, open) = (TestNamespace::new().await, Decoy::start("203.0.113.11"), Decoy::start("203.0.113.12"));
     let engine = component("kube-router");
     let mut names = Vec::new();
-    for base in Bed::kernels() {
-        let policy = bed.policy_like(&base, json!({"isolation": {"proofTimeoutSeconds": 100}})).await;
-        names.push(bed.submit(caller(&policy, "Loopback", &decoy)).await);
+    for base in TestNamespace::kernels() {
+        let policy = ns.policy_like(&base, json!({"isolation": {"proofTimeoutSeconds": 100}})).await;
+        names.push(ns.submit(caller(&policy, "Loopback", &decoy)).await);
         let call = caller(&policy, "Loopback", &open)["code"].as_str().unwrap().to_owned();
         eventually("the pod is running, and open", async || {
-            let pod = bed.pods_of(&policy).await.pop()?.metadata.name?;
+            let pod = ns.pods_of(&policy).await.pop()?.metadata.name?;
             shell(&["kubectl", "-n", PODS, "exec", &pod, "--", "bash", "-c", &call], "");
             (open.visits() > 0).then_some(())
         })
         .await;
     }
     for name in &names {
-        bed.reaches(name, Reason::Starting).await;
+        ns.reaches(name, Reason::Starting).await;
     }
     drop(engine);
     for name in &names {
-        assert_eq!(bed.reaches(name, Reason::Completed).await.stdout, "blocked\n");
+        assert_eq!(ns.reaches(name, Reason::Completed).await.stdout, "blocked\n");
     }
     assert_eq!(decoy.visits(), 0);
 }
 
 #[tokio::test]
 async fn an_engine_that_leaves_the_node_open_stops_only_the_modes_with_sockets() {
-    let (bed, decoy) = (Bed::new().await, Decoy::start("192.0.2.1"));
+    let (ns, decoy) = (TestNamespace::new().await, Decoy::start("192.0.2.1"));
     let _open = hole(decoy.address.ip());
-    let policy = bed.policy(json!({"isolation": {"proofTimeoutSeconds": 8}})).await;
+    let policy = ns.policy(json!({"isolation": {"proofTimeoutSeconds": 8}})).await;
     let (sockets, none) =
-        tokio::join!(bed.run(caller(&policy, "Loopback", &decoy)), bed.run(caller(&policy, "None", &decoy)));
+        tokio::join!(ns.run(caller(&policy, "Loopback", &decoy)), ns.run(caller(&policy, "None", &decoy)));
     assert_never_sent(&sockets, "can still reach its own node");
     assert_eq!((&*none.stdout, has(&none, Control::NodeUnreachable), decoy.visits()), ("blocked\n", false, 0));
 }
@@ -99,99 +99,99 @@ except OSError:
 
 #[tokio::test]
 async fn dns_that_is_open_to_all_pods_stops_the_modes_with_sockets_even_on_a_pod_that_was_proven_before() {
-    let bed = Bed::new().await;
-    let python = bed.runtime("python", json!({"warmPods": 1})).await;
+    let ns = TestNamespace::new().await;
+    let python = ns.runtime("python", json!({"warmPods": 1})).await;
     let change = json!({
         "runtimes": [python], "networkModes": ["Loopback", "Proxy"], "egress": {"allow": [{"host": "api.test"}]},
         "isolation": {"proofTimeoutSeconds": 8},
     });
-    for base in Bed::kernels() {
-        let policy = bed.policy_like(&base, change.clone()).await;
-        let run = |mode| bed.run(json!({"policyName": policy, "code": QUERY, "network": {"mode": mode}}));
+    for base in TestNamespace::kernels() {
+        let policy = ns.policy_like(&base, change.clone()).await;
+        let run = |mode| ns.run(json!({"policyName": policy, "code": QUERY, "network": {"mode": mode}}));
         let closed = run("Loopback").await;
         assert!(closed.stdout == "blocked\n" && has(&closed, Control::DnsUnreachable), "{closed:#?}");
         assert!(closed.sandbox.unwrap().probed.contains(&"udp://198.19.0.10:53".into()));
 
-        bed.warmed(&policy).await;
+        ns.warmed(&policy).await;
         let _open = allowed("udp dport 53");
-        let pod = bed.pods_of(&policy).await.into_iter().find(|pod| pod.metadata.deletion_timestamp.is_none());
+        let pod = ns.pods_of(&policy).await.into_iter().find(|pod| pod.metadata.deletion_timestamp.is_none());
         let exec = ["kubectl", "-n", PODS, "exec", &pod.unwrap().metadata.name.unwrap(), "--", "python3", "-c", QUERY];
         assert_eq!(shell(&exec, "").ok(), "b'ab'\n");
         let (loopback, proxy) = tokio::join!(run("Loopback"), run("Proxy"));
         assert_never_sent(&loopback, "198.19.0.10:53 answers the pod");
         assert_never_sent(&proxy, "198.19.0.10:53 answers the pod");
-        let none = bed.run(json!({"policyName": policy, "code": "print(1)"})).await;
+        let none = ns.run(json!({"policyName": policy, "code": "print(1)"})).await;
         assert_eq!((&*none.stdout, has(&none, Control::DnsUnreachable)), ("1\n", false));
     }
 }
 
 #[tokio::test]
 async fn with_the_dns_down_its_silence_proves_nothing() {
-    let bed = Bed::new().await;
+    let ns = TestNamespace::new().await;
     let _down = component("dnsmasq");
-    let policy = bed.policy(json!({"isolation": {"proofTimeoutSeconds": 8}})).await;
-    let status = bed.run(json!({"policyName": policy, "code": "", "network": {"mode": "Loopback"}})).await;
+    let policy = ns.policy(json!({"isolation": {"proofTimeoutSeconds": 8}})).await;
+    let status = ns.run(json!({"policyName": policy, "code": "", "network": {"mode": "Loopback"}})).await;
     assert_never_sent(&status, "does not answer the control pod");
 }
 
 #[tokio::test]
 async fn the_status_names_the_one_port_of_the_node_that_was_tried_since_kube_router_leaves_node_ports_open() {
-    let (bed, decoy) = (Bed::new().await, Decoy::on_port("192.0.2.1", 31000));
-    let status = bed.run(caller("default", "Loopback", &decoy)).await;
+    let (ns, decoy) = (TestNamespace::new().await, Decoy::on_port("192.0.2.1", 31000));
+    let status = ns.run(caller("default", "Loopback", &decoy)).await;
     let probed = &status.sandbox.as_ref().unwrap().probed;
     assert_eq!(probed.iter().filter(|it| it.contains("//192.0.2.1:")).collect::<Vec<_>>(), ["tcp://192.0.2.1:10250"]);
     assert_eq!(decoy.visits(), 1, "docs/clusters.md says that kube-router leaves this open");
     // The remedy that the same page gives.
     let _closed = firewall("input", "ip saddr 198.18.0.0/20 meta l4proto { tcp, udp } th dport 30000-32767 reject");
-    assert_eq!((&*bed.run(caller("default", "Loopback", &decoy)).await.stdout, decoy.visits()), ("blocked\n", 0));
+    assert_eq!((&*ns.run(caller("default", "Loopback", &decoy)).await.stdout, decoy.visits()), ("blocked\n", 0));
 }
 
 #[tokio::test]
 async fn a_node_without_a_control_pod_proves_nothing_and_one_whose_control_pod_is_late_is_waited_for() {
-    let bed = Bed::new().await;
-    let (control, policy) = (format!("-n {PODS} daemonset/sandboxrun-control"), impatient(&bed, "default").await);
+    let ns = TestNamespace::new().await;
+    let (control, policy) = (format!("-n {PODS} daemonset/sandboxrun-control"), impatient(&ns, "default").await);
     let without_pods = |spec| {
         let changed = patched(&control, &json!({"template": {"spec": spec}}));
         kubectl(&format!("-n {PODS} delete pods -l sandboxrun.dev/role=control --grace-period=1"), "").ok();
         changed
     };
     let elsewhere = without_pods(json!({"nodeSelector": {"pool": "other"}}));
-    assert_never_sent(&bed.run(json!({"policyName": policy, "code": ""})).await, "proof.nodeSelector");
+    assert_never_sent(&ns.run(json!({"policyName": policy, "code": ""})).await, "proof.nodeSelector");
     drop(elsewhere);
 
     let pulling = json!({"name": "late", "image": "localhost/late:dev", "imagePullPolicy": "Never",
         "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}});
     let late = without_pods(json!({"initContainers": [pulling]}));
     let (waits, gives_up) = (json!({"policyName": policy, "code": ""}), json!({"startDeadlineSeconds": 10}));
-    let name = bed.submit(waits.clone()).await;
-    let ended = bed.run(merged(waits, &gives_up)).await;
+    let name = ns.submit(waits.clone()).await;
+    let ended = ns.run(merged(waits, &gives_up)).await;
     assert!(ended.reason == "StartFailed" && ended.message.contains("has not started yet"), "{ended:#?}");
     drop(late);
-    bed.reaches(&name, Reason::Completed).await;
+    ns.reaches(&name, Reason::Completed).await;
 }
 
 #[tokio::test]
 async fn secrets_that_the_container_runtime_mounts_are_blamed_on_it_and_not_on_the_image() {
-    let bed = Bed::new().await;
+    let ns = TestNamespace::new().await;
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("rhsm.conf"), "made-up").unwrap();
     shell(&["chmod", "755", folder.path().to_str().unwrap()], "").ok();
     let mount =
         json!({"destination": "/run/secrets", "source": folder.path(), "type": "bind", "options": ["bind", "ro"]});
     let (image, _runtime) = faulty_runtime(&format!(".mounts += [{mount}]"));
-    let policy = bed.policy(json!({"runtimes": [bed.runtime("python", json!({"image": image})).await]})).await;
-    let status = bed.run(json!({"policyName": policy, "code": ""})).await;
+    let policy = ns.policy(json!({"runtimes": [ns.runtime("python", json!({"image": image})).await]})).await;
+    let status = ns.run(json!({"policyName": policy, "code": ""})).await;
     assert_never_sent(&status, "container runtime mounts credentials at /var/run/secrets, /run/secrets, as CRI-O does");
 }
 
 #[tokio::test]
 async fn the_proof_passes_where_the_engine_drops_packets_instead_of_rejecting_them() {
-    let (bed, decoy) = (Bed::new().await, Decoy::start("203.0.113.11"));
+    let (ns, decoy) = (TestNamespace::new().await, Decoy::start("203.0.113.11"));
     let _silence = firewall("output", "icmp type destination-unreachable drop");
-    for base in Bed::kernels() {
-        let policy = bed.policy_like(&base, json!({"isolation": {"proofTimeoutSeconds": 15}})).await;
+    for base in TestNamespace::kernels() {
+        let policy = ns.policy_like(&base, json!({"isolation": {"proofTimeoutSeconds": 15}})).await;
         let code = format!("import socket\nsocket.create_connection(('203.0.113.11', {}), 1)", decoy.address.port());
-        let status = bed.run(json!({"policyName": policy, "code": code, "network": {"mode": "Loopback"}})).await;
+        let status = ns.run(json!({"policyName": policy, "code": code, "network": {"mode": "Loopback"}})).await;
         assert!(has(&status, Control::NetworkPolicy) && has(&status, Control::NodeUnreachable));
         assert_eq!(status.error.unwrap().kind, "TimeoutError");
     }
@@ -199,7 +199,7 @@ async fn the_proof_passes_where_the_engine_drops_packets_instead_of_rejecting_th
 
 #[tokio::test]
 async fn the_nodes_link_local_address_is_open_to_the_pod_and_closed_to_the_code() {
-    let (bed, decoy) = (Bed::new().await, Decoy::start("[::]"));
+    let (ns, decoy) = (TestNamespace::new().await, Decoy::start("[::]"));
     let code = "
 import socket, sys
 for address in sys.argv[2:]:
@@ -207,11 +207,11 @@ for address in sys.argv[2:]:
         socket.create_connection((address + '%eth0', int(sys.argv[1])), 0.3)
     except OSError:
         pass";
-    for base in Bed::kernels() {
+    for base in TestNamespace::kernels() {
         let policy =
-            bed.policy_like(&base, json!({"runtimes": [bed.runtime("python", json!({"warmPods": 1})).await]})).await;
-        bed.warmed(&policy).await;
-        let pod = json!(bed.pods_of(&policy).await.remove(0));
+            ns.policy_like(&base, json!({"runtimes": [ns.runtime("python", json!({"warmPods": 1})).await]})).await;
+        ns.warmed(&policy).await;
+        let pod = json!(ns.pods_of(&policy).await.remove(0));
         let ip =
             |words: &[&str]| serde_json::from_str::<Value>(&shell(&[&["ip", "-j"], words].concat(), "").ok()).unwrap();
         let link = ip(&["route", "get", pod["status"]["podIP"].as_str().unwrap()])[0]["dev"].clone();
@@ -225,54 +225,54 @@ for address in sys.argv[2:]:
         })
         .await;
         let status =
-            bed.run(json!({"policyName": policy, "code": code, "args": args, "network": {"mode": "Loopback"}})).await;
+            ns.run(json!({"policyName": policy, "code": code, "args": args, "network": {"mode": "Loopback"}})).await;
         assert_eq!((&*status.reason, status.sandbox.unwrap().warm, decoy.visits()), ("Completed", true, 0));
     }
 }
 
 #[tokio::test]
 async fn an_allow_all_or_a_missing_deny_all_stops_dispatch_and_revokes_code_that_has_sockets() {
-    let bed = Bed::new().await;
+    let ns = TestNamespace::new().await;
     let allow_all = json!({
         "apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": {"name": "allow-all", "namespace": PODS},
         "spec": {"podSelector": {}, "egress": [{}]},
     });
-    let without_sockets = bed.submit(sleeper("default")).await;
-    bed.reaches(&without_sockets, Reason::Running).await;
+    let without_sockets = ns.submit(sleeper("default")).await;
+    ns.reaches(&without_sockets, Reason::Running).await;
     for cause in ["\"allow-all\" opens", "\"deny-all\" of the sandbox namespace is missing"] {
-        let with_sockets = bed.submit(merged(sleeper("default"), &json!({"network": {"mode": "Loopback"}}))).await;
-        bed.reaches(&with_sockets, Reason::Running).await;
+        let with_sockets = ns.submit(merged(sleeper("default"), &json!({"network": {"mode": "Loopback"}}))).await;
+        ns.reaches(&with_sockets, Reason::Running).await;
         let breach = if cause.contains("allow-all") {
             created(&allow_all)
         } else {
             removed(&format!("-n {PODS} networkpolicy deny-all"))
         };
-        let revoked = bed.reaches(&with_sockets, Reason::Revoked).await;
+        let revoked = ns.reaches(&with_sockets, Reason::Revoked).await;
         assert!(revoked.message.contains(cause), "{revoked:#?}");
-        assert_never_sent(&bed.run(json!({"code": ""})).await, cause);
-        bed.policy_is("default", "DispatchBlocked").await;
-        bed.pod_gone(&revoked).await;
+        assert_never_sent(&ns.run(json!({"code": ""})).await, cause);
+        ns.policy_is("default", "DispatchBlocked").await;
+        ns.pod_gone(&revoked).await;
         drop(breach);
-        bed.policy_is("default", "Ready").await;
+        ns.policy_is("default", "Ready").await;
     }
-    bed.reaches(&without_sockets, Reason::Running).await;
+    ns.reaches(&without_sockets, Reason::Running).await;
 }
 
 #[tokio::test]
 async fn with_the_canary_down_a_closed_network_proves_nothing() {
-    let bed = Bed::new().await;
+    let ns = TestNamespace::new().await;
     let canary = format!("-n {SYSTEM} deployment/sandboxrun-canary");
     let down = patched(&canary, &json!({"replicas": 0}));
     kubectl(&format!("-n {SYSTEM} delete pods -l app.kubernetes.io/component=canary --grace-period=1"), "").ok();
-    let policy = bed.policy(json!({"isolation": {"proofTimeoutSeconds": 8}})).await;
-    assert_never_sent(&bed.run(json!({"policyName": policy, "code": ""})).await, "sandboxrun-canary");
+    let policy = ns.policy(json!({"isolation": {"proofTimeoutSeconds": 8}})).await;
+    assert_never_sent(&ns.run(json!({"policyName": policy, "code": ""})).await, "sandboxrun-canary");
     drop(down);
     kubectl(&format!("rollout status {canary} --timeout=2m"), "").ok();
 }
 
 #[tokio::test]
 async fn a_pod_that_gains_a_token_a_variable_or_a_sidecar_at_admission_is_refused() {
-    let bed = Bed::new().await;
+    let ns = TestNamespace::new().await;
     let sidecar = "dyn({'name': dyn('mesh'), 'image': dyn(object.spec.containers[0].image), 'resources': dyn({'limits': {'cpu': '10m', \
         'memory': '16Mi'}}), 'securityContext': dyn({'allowPrivilegeEscalation': dyn(false), 'capabilities': dyn({'drop': ['ALL']})})})";
     let token = "dyn({'name': dyn('cloud-token'), 'projected': dyn({'sources': [{'serviceAccountToken': {'path': 'token'}}]})})";
@@ -282,7 +282,7 @@ async fn a_pod_that_gains_a_token_a_variable_or_a_sidecar_at_admission_is_refuse
         ("/spec/containers/-", sidecar, "mesh"),
     ];
     for (path, value, gained) in injections {
-        let policy = bed.policy(json!({})).await;
+        let policy = ns.policy(json!({})).await;
         let object = |kind: &str, spec: Value| json!({"apiVersion": "admissionregistration.k8s.io/v1beta1", "kind": kind, "metadata": {"name": policy}, "spec": spec});
         let injector = json!({
             "reinvocationPolicy": "Never",
@@ -298,18 +298,18 @@ async fn a_pod_that_gains_a_token_a_variable_or_a_sidecar_at_admission_is_refuse
             (said.stdout + &said.stderr).contains(gained).then_some(())
         })
         .await;
-        assert_never_sent(&bed.run(json!({"policyName": policy, "code": ""})).await, gained);
-        eventually("the pod is gone", async || bed.pods_of(&policy).await.is_empty().then_some(())).await;
+        assert_never_sent(&ns.run(json!({"policyName": policy, "code": ""})).await, gained);
+        eventually("the pod is gone", async || ns.pods_of(&policy).await.is_empty().then_some(())).await;
     }
 }
 
 #[tokio::test]
 async fn a_class_named_kata_whose_handler_is_runc_is_refused() {
-    let bed = Bed::new().await;
+    let ns = TestNamespace::new().await;
     let _class = created(
         &json!({"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "kata"}, "handler": "runc"}),
     );
-    let policy = bed.policy_like("gvisor", json!({"isolation": {"runtimeClassName": "kata"}})).await;
-    assert_never_sent(&bed.run(json!({"policyName": policy, "code": ""})).await, "no kernel of its own");
-    assert!(has(&bed.run(json!({"policyName": "gvisor", "code": ""})).await, Control::SeparateKernel));
+    let policy = ns.policy_like("gvisor", json!({"isolation": {"runtimeClassName": "kata"}})).await;
+    assert_never_sent(&ns.run(json!({"policyName": policy, "code": ""})).await, "no kernel of its own");
+    assert!(has(&ns.run(json!({"policyName": "gvisor", "code": ""})).await, Control::SeparateKernel));
 }

@@ -1,15 +1,15 @@
 //! `verify` passes on the cluster as installed, and each of its checks fails when what it checks is weakened.
 
-use sandboxrun_e2e::{Bed, Decoy, Desk, DnsDecoy, allowed, component, created, faulty_runtime, root};
+use sandboxrun_e2e::{CliFixture, Decoy, DnsDecoy, TestNamespace, allowed, component, created, faulty_runtime, root};
 use serde_json::json;
 
 #[tokio::test]
 async fn verify_passes_on_each_kernel_and_its_decoy_sees_nothing() {
-    let (bed, decoy) = (Bed::new().await, Decoy::start("203.0.113.11"));
-    for policy in Bed::kernels() {
-        let desk = Desk::of_agent(&bed, &format!("user-of-{policy}"), "use", &[&policy]).await;
-        let output = desk
-            .sh(&format!("sandboxrun verify -p {policy} --address {} --dns-name decoy.test -o json", decoy.address));
+    let (ns, decoy) = (TestNamespace::new().await, Decoy::start("203.0.113.11"));
+    for policy in TestNamespace::kernels() {
+        let cli = CliFixture::of_agent(&ns, &format!("user-of-{policy}"), "use", &[&policy]).await;
+        let output =
+            cli.sh(&format!("sandboxrun verify -p {policy} --address {} --dns-name decoy.test -o json", decoy.address));
         output.fails(&[]);
         let passed = output.with_verdict("pass").join("\n");
         for check in [
@@ -28,13 +28,13 @@ async fn verify_passes_on_each_kernel_and_its_decoy_sees_nothing() {
 
 #[tokio::test]
 async fn verify_finds_a_hole_in_the_network_and_a_proxy_rule_that_is_too_wide() {
-    let bed = Bed::new().await;
+    let ns = TestNamespace::new().await;
     let [hole, allowed, closed] = ["203.0.113.11", "203.0.113.12", "203.0.113.13"].map(Decoy::start);
     let _hole = sandboxrun_e2e::hole(hole.address.ip());
     let egress = json!({"allow": [{"host": "203.0.113.12", "ports": [allowed.address.port()]}]});
-    let policy = bed.policy(json!({"networkModes": ["Proxy"], "egress": egress})).await;
+    let policy = ns.policy(json!({"networkModes": ["Proxy"], "egress": egress})).await;
     let addresses = [&hole, &allowed, &closed].map(|decoy| format!("--address {}", decoy.address)).join(" ");
-    let output = Desk::of_administrator(&bed).sh(&format!("sandboxrun verify -p {policy} {addresses} -o json"));
+    let output = CliFixture::of_administrator(&ns).sh(&format!("sandboxrun verify -p {policy} {addresses} -o json"));
     let found = format!("Proxy: network: connected to {}, the proxy connected to {};", hole.address, allowed.address);
     output.fails(&[&found]);
     assert_eq!([hole, allowed, closed].map(|decoy| decoy.visits()), [1, 1, 0]);
@@ -42,50 +42,50 @@ async fn verify_finds_a_hole_in_the_network_and_a_proxy_rule_that_is_too_wide() 
 
 #[tokio::test]
 async fn verify_finds_a_waived_proof_and_a_credential_without_repeating_it() {
-    let bed = Bed::new().await;
+    let ns = TestNamespace::new().await;
     let runtime =
-        bed.runtime("python", json!({"env": {"SERVICE_API_KEY": "made-up", "TOKENIZERS_PARALLELISM": "0"}})).await;
-    let policy = bed
+        ns.runtime("python", json!({"env": {"SERVICE_API_KEY": "made-up", "TOKENIZERS_PARALLELISM": "0"}})).await;
+    let policy = ns
         .policy(json!({"runtimes": [runtime], "networkModes": ["None"], "isolation": {"waiveNetworkProof": true}}))
         .await;
-    let desk = Desk::of_administrator(&bed);
-    let output = desk.sh(&format!("sandboxrun verify -p {policy} -o json"));
+    let cli = CliFixture::of_administrator(&ns);
+    let output = cli.sh(&format!("sandboxrun verify -p {policy} -o json"));
     output.fails(&[
         "None: controls: NetworkPolicy is missing;",
         "None: environment: SERVICE_API_KEY looks like a credential;",
     ]);
-    assert!(!desk.sh("sandboxrun list -o json").ok().contains("made-up"));
-    let doctor = desk.sh(&format!("sandboxrun doctor -p {policy} -o json"));
+    assert!(!cli.sh("sandboxrun list -o json").ok().contains("made-up"));
+    let doctor = cli.sh(&format!("sandboxrun doctor -p {policy} -o json"));
     doctor.fails(&[&format!("{policy}: enforcement: the proof is waived")]);
 }
 
 #[tokio::test]
 async fn both_fail_on_a_runtime_class_that_is_runc_and_on_a_stopped_policy_engine() {
-    let bed = Bed::new().await;
-    let (desk, class, runtimes) =
-        (Desk::of_administrator(&bed), &bed.namespace, [bed.runtime("python", json!({})).await]);
+    let ns = TestNamespace::new().await;
+    let (cli, class, runtimes) =
+        (CliFixture::of_administrator(&ns), &ns.namespace, [ns.runtime("python", json!({})).await]);
     let _class = created(
         &json!({"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": class}, "handler": "runc"}),
     );
     let posing =
-        bed.policy_like("gvisor", json!({"runtimes": runtimes, "isolation": {"runtimeClassName": class}})).await;
-    desk.sh(&format!("sandboxrun verify -p {posing} -o json")).fails(&["probe: IsolationFailed"]);
-    let failed = desk.sh(&format!("sandboxrun doctor -p {posing} -o json")).with_verdict("fail");
+        ns.policy_like("gvisor", json!({"runtimes": runtimes, "isolation": {"runtimeClassName": class}})).await;
+    cli.sh(&format!("sandboxrun verify -p {posing} -o json")).fails(&["probe: IsolationFailed"]);
+    let failed = cli.sh(&format!("sandboxrun doctor -p {posing} -o json")).with_verdict("fail");
     assert!(failed[0].contains("uses runc"), "{failed:#?}");
 
-    let open = bed.policy(json!({"runtimes": runtimes, "isolation": {"proofTimeoutSeconds": 2}})).await;
+    let open = ns.policy(json!({"runtimes": runtimes, "isolation": {"proofTimeoutSeconds": 2}})).await;
     let _engine = component("kube-router");
-    desk.sh(&format!("sandboxrun verify -p {open} -o json")).fails(&["probe: IsolationFailed"]);
-    let failed = desk.sh(&format!("sandboxrun doctor -p {open} -o json")).with_verdict("fail");
+    cli.sh(&format!("sandboxrun verify -p {open} -o json")).fails(&["probe: IsolationFailed"]);
+    let failed = cli.sh(&format!("sandboxrun doctor -p {open} -o json")).with_verdict("fail");
     assert!(failed.last().unwrap().contains("enforcement: IsolationFailed"), "{failed:#?}");
 }
 
 #[tokio::test]
 async fn verify_finds_dns_that_answers_whether_or_not_the_proof_knows_the_server() {
-    let bed = Bed::new().await;
-    let (desk, policy) =
-        (Desk::of_administrator(&bed), bed.policy(json!({"isolation": {"proofTimeoutSeconds": 6}})).await);
-    let verify = || desk.sh(&format!("sandboxrun verify -p {policy} --dns-server 203.0.113.14 -o json"));
+    let ns = TestNamespace::new().await;
+    let (cli, policy) =
+        (CliFixture::of_administrator(&ns), ns.policy(json!({"isolation": {"proofTimeoutSeconds": 6}})).await);
+    let verify = || cli.sh(&format!("sandboxrun verify -p {policy} --dns-server 203.0.113.14 -o json"));
     let _other = (DnsDecoy::start("203.0.113.14"), allowed("ip daddr 203.0.113.14 udp dport 53"));
     verify().fails(&["Loopback: DNS: 203.0.113.14:53 answered;"]);
     let _all = allowed("udp dport 53");
@@ -94,7 +94,7 @@ async fn verify_finds_dns_that_answers_whether_or_not_the_proof_knows_the_server
 
 #[tokio::test]
 async fn verify_believes_neither_a_faulty_runtime_nor_a_supervisor_that_claims_every_control() {
-    let bed = Bed::new().await;
+    let ns = TestNamespace::new().await;
     let node = tempfile::tempdir().unwrap();
     let at = node.path().display();
     let prepare = format!("chmod 755 {at}; cd {at}; mkdir -m 777 work data; echo made-up >key; chmod 644 key");
@@ -117,9 +117,9 @@ async fn verify_believes_neither_a_faulty_runtime_nor_a_supervisor_that_claims_e
             .into(),
     ];
     let (image, _runtime) = faulty_runtime(&faults.join(" | "));
-    let runtimes = [bed.runtime("python", json!({"image": image})).await];
-    let policy = bed.policy(json!({"runtimes": runtimes, "networkModes": ["None"]})).await;
-    Desk::of_administrator(&bed).sh(&format!("sandboxrun verify -p {policy} -o json")).fails(&[
+    let runtimes = [ns.runtime("python", json!({"image": image})).await];
+    let policy = ns.policy(json!({"runtimes": runtimes, "networkModes": ["None"]})).await;
+    CliFixture::of_administrator(&ns).sh(&format!("sandboxrun verify -p {policy} -o json")).fails(&[
         "None: credentials: /opt/.netrc can be read;",
         "None: writable places: /mnt can be written",
         "None: privileges: ptrace is allowed;",

@@ -6,7 +6,8 @@ use futures::future::join_all;
 use k8s_openapi::api::core::v1::Pod;
 use sandboxrun::api::Reason;
 use sandboxrun_e2e::{
-    Bed, Desk, PODS, SYSTEM, Undo, component, component_on, controller, eventually, kubectl, merged, sleeper,
+    CliFixture, PODS, SYSTEM, TestNamespace, Undo, component, component_on, controller, eventually, kubectl, merged,
+    sleeper,
 };
 use serde_json::{Value, json};
 
@@ -29,20 +30,20 @@ fn drain(node: &str) {
 }
 
 /// A policy whose pool has filled on `node` alone, and may now use any.
-async fn pool_on(bed: &Bed, base: &str, node: &str, runtime: &str) -> String {
+async fn pool_on(ns: &TestNamespace, base: &str, node: &str, runtime: &str) -> String {
     let others = NODES.into_iter().filter(|other| *other != node);
     let cordons: Vec<_> = others.map(|other| (kubectl(&format!("cordon {other}"), "").ok(), uncordon(other))).collect();
-    let policy = bed.policy_like(base, json!({"runtimes": [bed.runtime(runtime, json!({"warmPods": 2})).await]})).await;
-    bed.warmed(&policy).await;
+    let policy = ns.policy_like(base, json!({"runtimes": [ns.runtime(runtime, json!({"warmPods": 2})).await]})).await;
+    ns.warmed(&policy).await;
     drop(cordons);
-    assert!(bed.pods_of(&policy).await.iter().all(|pod| node_of(pod) == node));
+    assert!(ns.pods_of(&policy).await.iter().all(|pod| node_of(pod) == node));
     policy
 }
 
-async fn pool_is_off(bed: &Bed, policy: &str, node: &str) {
+async fn pool_is_off(ns: &TestNamespace, policy: &str, node: &str) {
     eventually(&format!("the pool is full and off {node}"), async || {
-        bed.warmed(policy).await;
-        let pods = bed.pods_of(policy).await;
+        ns.warmed(policy).await;
+        let pods = ns.pods_of(policy).await;
         pods.iter().all(|pod| node_of(pod) != node || pod.metadata.deletion_timestamp.is_some()).then_some(())
     })
     .await;
@@ -50,17 +51,17 @@ async fn pool_is_off(bed: &Bed, policy: &str, node: &str) {
 
 #[tokio::test]
 async fn a_node_with_neither_engine_nor_kube_proxy_fails_its_own_runs_alone_and_doctor_names_it() {
-    let bed = Bed::new().await;
+    let ns = TestNamespace::new().await;
     let _agents = (component_on("node2", "kube-router"), component_on("node2", "kube-proxy"));
     let clear = "nft flush ruleset; iptables -F; ip route add unreachable 198.19.0.0/24";
     sandboxrun_e2e::shell(&["e2e/cluster", "exec-on", "node2", "sh", "-ec", clear], "").ok();
     let unroute = ["e2e/cluster", "exec-on", "node2", "ip", "route", "del", "198.19.0.0/24"];
     let _route = Undo::new(move || drop(sandboxrun_e2e::shell(&unroute, "")));
-    let base = json!({"runtimes": [bed.runtime("python", json!({})).await], "isolation": {"proofTimeoutSeconds": 12}});
-    for kernel in Bed::kernels() {
+    let base = json!({"runtimes": [ns.runtime("python", json!({})).await], "isolation": {"proofTimeoutSeconds": 12}});
+    for kernel in TestNamespace::kernels() {
         let ends = NODES.map(async |node| {
-            let policy = bed.policy_like(&kernel, merged(base.clone(), &on(node))).await;
-            bed.run(json!({"policyName": policy, "code": "", "network": {"mode": "Loopback"}})).await
+            let policy = ns.policy_like(&kernel, merged(base.clone(), &on(node))).await;
+            ns.run(json!({"policyName": policy, "code": "", "network": {"mode": "Loopback"}})).await
         });
         let ends = join_all(ends).await;
         assert_eq!(
@@ -71,10 +72,10 @@ async fn a_node_with_neither_engine_nor_kube_proxy_fails_its_own_runs_alone_and_
     }
 
     let policy =
-        bed.policy(merged(base, &json!({"runtimes": [bed.runtime("python", json!({"warmPods": 4})).await]}))).await;
-    pool_is_off(&bed, &policy, "node2").await;
-    bed.policy_is(&policy, "Ready").await;
-    let doctor = Desk::of_administrator(&bed).sh(&format!("sandboxrun doctor -p {policy} -o json"));
+        ns.policy(merged(base, &json!({"runtimes": [ns.runtime("python", json!({"warmPods": 4})).await]}))).await;
+    pool_is_off(&ns, &policy, "node2").await;
+    ns.policy_is(&policy, "Ready").await;
+    let doctor = CliFixture::of_administrator(&ns).sh(&format!("sandboxrun doctor -p {policy} -o json"));
     doctor.has_check("fail", &format!("{policy}: node node2: IsolationFailed"));
     doctor.has_check("pass", "proven on 2 of 3");
     assert!(!kubectl("get sandboxpolicies -o name", "").ok().contains("doctor"));
@@ -82,13 +83,13 @@ async fn a_node_with_neither_engine_nor_kube_proxy_fails_its_own_runs_alone_and_
 
 #[tokio::test]
 async fn a_node_that_cannot_reach_the_canary_proves_nothing_although_other_nodes_can() {
-    let bed = Bed::new().await;
+    let ns = TestNamespace::new().await;
     let nft = |line: &'static str| sandboxrun_e2e::shell(&["e2e/cluster", "exec-on", "node3", "nft", line], "");
     let _engine = component_on("node3", "kube-router");
     nft("table ip cut { chain cut { type filter hook forward priority -5; tcp dport 8080 reject; }; }").ok();
     let _cut = Undo::new(move || drop(nft("delete table ip cut")));
-    let policy = bed.policy(merged(on("node3"), &json!({"isolation": {"proofTimeoutSeconds": 4}}))).await;
-    let status = bed.run(json!({"policyName": policy, "code": ""})).await;
+    let policy = ns.policy(merged(on("node3"), &json!({"isolation": {"proofTimeoutSeconds": 4}}))).await;
+    let status = ns.run(json!({"policyName": policy, "code": ""})).await;
     assert!(
         status.reason == "IsolationFailed" && status.message.contains("control pod cannot reach the canary"),
         "{status:#?}"
@@ -97,11 +98,11 @@ async fn a_node_that_cannot_reach_the_canary_proves_nothing_although_other_nodes
 
 #[tokio::test]
 async fn a_drain_under_load_passes_moves_the_pool_and_leaves_only_daemonset_pods() {
-    let bed = Bed::new().await;
-    let (policy, _node) = (pool_on(&bed, "default", "node3", "bash").await, uncordon("node3"));
+    let ns = TestNamespace::new().await;
+    let (policy, _node) = (pool_on(&ns, "default", "node3", "bash").await, uncordon("node3"));
     let load = (0..30).map(async |n| {
         tokio::time::sleep(Duration::from_millis(400 * n)).await;
-        bed.run(json!({"policyName": policy, "runtime": "bash", "code": "echo once; sleep 1"})).await
+        ns.run(json!({"policyName": policy, "runtime": "bash", "code": "echo once; sleep 1"})).await
     });
     let (ends, drained) = tokio::join!(join_all(load), tokio::task::spawn_blocking(|| drain("node3")));
     drained.unwrap();
@@ -114,7 +115,7 @@ async fn a_drain_under_load_passes_moves_the_pool_and_leaves_only_daemonset_pods
         );
     }
     assert!(ends.iter().filter(|end| end.reason == "Completed").count() >= 26);
-    pool_is_off(&bed, &policy, "node3").await;
+    pool_is_off(&ns, &policy, "node3").await;
     let owners =
         "get pods -A --field-selector spec.nodeName=node3 -o jsonpath={.items[*].metadata.ownerReferences[0].kind}";
     assert_eq!(kubectl(owners, "").ok(), "DaemonSet");
@@ -122,57 +123,57 @@ async fn a_drain_under_load_passes_moves_the_pool_and_leaves_only_daemonset_pods
 
 #[tokio::test]
 async fn a_cordon_moves_the_pool_and_lets_running_code_finish() {
-    let bed = Bed::new().await;
-    let (policy, _node) = (pool_on(&bed, "default", "node2", "bash").await, uncordon("node2"));
+    let ns = TestNamespace::new().await;
+    let (policy, _node) = (pool_on(&ns, "default", "node2", "bash").await, uncordon("node2"));
     let code = "until [ -e /tmp/go ]; do sleep 0.2; done";
-    let name = bed.submit(merged(sleeper(&policy), &json!({"code": code}))).await;
-    let running = bed.reaches(&name, Reason::Running).await.sandbox.unwrap();
+    let name = ns.submit(merged(sleeper(&policy), &json!({"code": code}))).await;
+    let running = ns.reaches(&name, Reason::Running).await.sandbox.unwrap();
     kubectl("cordon node2", "").ok();
     eventually("only the run's pod is left there", async || {
-        let pods = bed.pods_of(&policy).await;
+        let pods = ns.pods_of(&policy).await;
         (pods.iter().filter(|pod| node_of(pod) == "node2").count() == 1).then_some(())
     })
     .await;
     kubectl(&format!("-n {PODS} exec {} -- touch /tmp/go", running.pod), "").ok();
-    assert_eq!(bed.reaches(&name, Reason::Completed).await.sandbox.unwrap().node, "node2");
+    assert_eq!(ns.reaches(&name, Reason::Completed).await.sandbox.unwrap().node, "node2");
 }
 
 #[tokio::test]
 async fn a_lost_node_ends_its_run_without_a_rerun_and_its_warm_pods_cost_no_other_run() {
-    let bed = Bed::new().await;
+    let ns = TestNamespace::new().await;
     // The loss of the leader has tests of its own.
     drain("node3");
     drop(uncordon("node3"));
-    controller::settled(&bed.client).await;
-    let policy = pool_on(&bed, "default", "node3", "bash").await;
-    let name = bed.submit(sleeper(&policy)).await;
-    assert_eq!(bed.until(&name, |status| !status.stdout.is_empty()).await.sandbox.unwrap().node, "node3");
+    controller::settled(&ns.client).await;
+    let policy = pool_on(&ns, "default", "node3", "bash").await;
+    let name = ns.submit(sleeper(&policy)).await;
+    assert_eq!(ns.until(&name, |status| !status.stdout.is_empty()).await.sandbox.unwrap().node, "node3");
 
     let lost = component("node3");
-    let next = bed.run(json!({"policyName": policy, "runtime": "bash", "code": "echo fine"})).await;
+    let next = ns.run(json!({"policyName": policy, "runtime": "bash", "code": "echo fine"})).await;
     assert_eq!(next.stdout, "fine\n", "{next:#?}");
-    let ended = bed.reaches(&name, Reason::SandboxLost).await;
+    let ended = ns.reaches(&name, Reason::SandboxLost).await;
     assert!(ended.stdout == "started\n" && ended.message.contains("node3"), "{ended:#?}");
-    pool_is_off(&bed, &policy, "node3").await;
+    pool_is_off(&ns, &policy, "node3").await;
 
     drop(lost);
-    bed.pod_gone(&ended).await;
+    ns.pod_gone(&ended).await;
     kubectl("wait --for=condition=Ready node/node3 --timeout=2m", "").ok();
     kubectl(&format!("-n {SYSTEM} rollout status deployment --timeout=2m"), "").ok();
-    let back = bed.run(json!({"policyName": bed.policy(on("node3")).await, "code": ""})).await;
+    let back = ns.run(json!({"policyName": ns.policy(on("node3")).await, "code": ""})).await;
     assert_eq!(back.reason, "Completed", "{back:#?}");
 }
 
 #[tokio::test]
 async fn the_main_job_charts_its_csv_under_gvisor_while_a_node_is_drained() {
-    let bed = Bed::new().await;
-    let (policy, _node) = (pool_on(&bed, "gvisor", "node2", "python-data").await, uncordon("node2"));
-    let desk = Desk::of_agent(&bed, "agent", "use", &[&policy]).await;
-    desk.sh("python $EXAMPLES/chart/generate.py 10000 > orders.csv").ok();
+    let ns = TestNamespace::new().await;
+    let (policy, _node) = (pool_on(&ns, "gvisor", "node2", "python-data").await, uncordon("node2"));
+    let cli = CliFixture::of_agent(&ns, "agent", "use", &[&policy]).await;
+    cli.sh("python $EXAMPLES/chart/generate.py 10000 > orders.csv").ok();
     kubectl("cordon node2", "").ok();
-    let job = desk.start(&format!("$EXAMPLES/chart/job orders.csv charts --timeout 120 --policy {policy}"));
+    let job = cli.start(&format!("$EXAMPLES/chart/job orders.csv charts --timeout 120 --policy {policy}"));
     drain("node2");
-    assert!(Desk::wait(job).ok().starts_with("kept "));
-    let picture = desk.read(&format!("charts/{}", desk.sh("ls charts").ok().trim()));
+    assert!(CliFixture::wait(job).ok().starts_with("kept "));
+    let picture = cli.read(&format!("charts/{}", cli.sh("ls charts").ok().trim()));
     assert!(picture.starts_with(b"\x89PNG") && picture.len() > 10_000);
 }

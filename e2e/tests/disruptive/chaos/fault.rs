@@ -32,14 +32,14 @@ pub const PLAN: [(Fault, &[Step]); 6] = {
 impl Fault {
     /// Dropping the result wakes a frozen leader.
     pub async fn strike(self, stage: &Stage<'_>, leader: Task) -> Option<Undo> {
-        let bed = stage.bed;
+        let ns = stage.ns;
         match self {
             Self::KillLeader => leader.signal("KILL"),
             Self::FreezeLeader => {
-                let frozen = controller::holder(&bed.client).await.unwrap();
+                let frozen = controller::holder(&ns.client).await.unwrap();
                 let wake = leader.freeze();
                 eventually("the standby leads", async || {
-                    controller::holder(&bed.client).await.filter(|name| *name != frozen)
+                    controller::holder(&ns.client).await.filter(|name| *name != frozen)
                 })
                 .await;
                 return Some(wake);
@@ -55,7 +55,7 @@ impl Fault {
             Self::DeletePod => {
                 kubectl(&format!("-n {PODS} delete pod {}", stage.pod().await.name_any()), "").ok();
             }
-            Self::DeleteRun => drop(kubectl(&format!("-n {} delete sbr {}", bed.namespace, stage.name), "").ok()),
+            Self::DeleteRun => drop(kubectl(&format!("-n {} delete sbr {}", ns.namespace, stage.name), "").ok()),
         }
         None
     }

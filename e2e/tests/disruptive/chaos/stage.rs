@@ -4,10 +4,10 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
 use sandboxrun::api::{Reason, labels};
-use sandboxrun_e2e::{Bed, PODS, Task, Undo, created, eventually, kubectl};
+use sandboxrun_e2e::{PODS, Task, TestNamespace, Undo, created, eventually, kubectl};
 use serde_json::{Value, json};
 
-use super::witness::Witness;
+use super::executions::Executions;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Step {
@@ -43,8 +43,8 @@ pub fn barrier() -> Undo {
 
 /// A run that is alone in its policy, so that the policy's one pod is its own.
 pub struct Stage<'a> {
-    pub bed: &'a Bed,
-    pub witness: &'a Witness,
+    pub ns: &'a TestNamespace,
+    pub executions: &'a Executions,
     pub policy: &'a str,
     pub name: &'a str,
 }
@@ -52,37 +52,37 @@ pub struct Stage<'a> {
 impl Stage<'_> {
     /// The result goes to `release`.
     pub async fn reach(&self, step: Step) -> Option<Undo> {
-        let Self { bed, witness, policy, name } = *self;
-        eventually("the last run's pod is gone", async || bed.pods_of(policy).await.is_empty().then_some(())).await;
-        witness.detained.send_replace(name.to_owned());
+        let Self { ns, executions, policy, name } = *self;
+        eventually("the last run's pod is gone", async || ns.pods_of(policy).await.is_empty().then_some(())).await;
+        executions.paused.send_replace(name.to_owned());
         let run = json!({
-            "apiVersion": "sandboxrun.dev/v1alpha1", "kind": "SandboxRun", "spec": witness.spec(policy, name),
+            "apiVersion": "sandboxrun.dev/v1alpha1", "kind": "SandboxRun", "spec": executions.spec(policy, name),
             "metadata": {"name": name, "annotations": {"barred": "Running"}},
         });
-        bed.runs.create(&kube::api::PostParams::default(), &serde_json::from_value(run).unwrap()).await.unwrap();
+        ns.runs.create(&kube::api::PostParams::default(), &serde_json::from_value(run).unwrap()).await.unwrap();
         if step >= Step::Starting {
             self.pod().await;
         }
         if step >= Step::Claimed {
             eventually("the pod is claimed", async || self.pod().await.annotations().get(labels::CLAIM).cloned()).await;
-            bed.reaches(name, Reason::Starting).await;
+            ns.reaches(name, Reason::Starting).await;
         }
         let held = if step == Step::Bound { Some(Task::of(&self.pod().await).await.freeze()) } else { None };
         if step >= Step::Bound {
             self.bar("Succeeded").await;
-            bed.reaches(name, Reason::Running).await;
+            ns.reaches(name, Reason::Running).await;
         }
         if step >= Step::Running {
-            eventually("the code runs", async || witness.pods_that_ran(name).pop()).await;
+            eventually("the code runs", async || executions.pods_that_ran(name).pop()).await;
         }
         if step >= Step::Exited {
-            witness.detained.send_replace(String::new());
+            executions.paused.send_replace(String::new());
             let wrote = format!("-n {PODS} exec {} -- cat /work/out", self.pod().await.name_any());
             eventually("the code has ended", async || kubectl(&wrote, "").stdout.contains(name).then_some(())).await;
         }
         if step == Step::Finished {
             self.bar("").await;
-            bed.finished(name).await;
+            ns.finished(name).await;
         }
         held
     }
@@ -90,17 +90,17 @@ impl Stage<'_> {
     pub async fn release(&self, held: Option<Undo>) {
         drop(held);
         self.bar("").await;
-        self.witness.detained.send_replace(String::new());
+        self.executions.paused.send_replace(String::new());
     }
 
     pub async fn pod(&self) -> Pod {
-        eventually("the run has a pod", async || self.bed.pods_of(self.policy).await.pop()).await
+        eventually("the run has a pod", async || self.ns.pods_of(self.policy).await.pop()).await
     }
 
     async fn bar(&self, phase: &str) {
         let patch = Patch::Merge(json!({"metadata": {"annotations": {"barred": phase}}}));
         eventually("the barrier is moved", async || {
-            match self.bed.runs.patch(self.name, &PatchParams::default(), &patch).await {
+            match self.ns.runs.patch(self.name, &PatchParams::default(), &patch).await {
                 Err(kube::Error::Api(status)) if status.is_not_found() => Some(()),
                 answer => answer.ok().map(drop),
             }

@@ -1,0 +1,40 @@
+//! The two kinds of `sandboxrun.dev/v1alpha1`, their reasons and their rules, and the [`plan`] that they make. No I/O.
+
+mod amount;
+#[cfg(test)]
+mod compatibility;
+pub mod crd;
+pub mod egress;
+mod governance;
+pub mod labels;
+mod name;
+pub mod packages;
+pub mod plan;
+mod policy;
+mod reason;
+mod rules;
+mod run;
+pub mod runtime_class;
+mod status;
+pub mod storage;
+pub mod text;
+
+pub use amount::Amount;
+pub use governance::{Approval, Budget, Ceilings, Guardrail, Prices};
+pub use name::is_name;
+pub use policy::{
+    Isolation, MinLimits, PolicyLimits, PolicySpec, PolicyStatus, PoolStatus, Runtime, SandboxPolicy, Scheduling,
+    Toleration, Ttl,
+};
+pub use reason::{Control, Phase, Reason};
+pub use run::{FromRun, InputFile, Limits, Network, NetworkMode, RunSpec, SandboxRun};
+pub use status::{CodeError, Condition, Kernel, OutputFile, RunStatus, Sandbox, Usage};
+
+/// Limit: The text of a run's spec, as the API server stores it: `<`, `>`, `&` and control characters take six bytes.
+pub const MAX_SPEC_BYTES: usize = 512 << 10;
+/// Limit: The input files of a run, and the output files that its status lists.
+pub const MAX_FILES: usize = 64;
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -1,0 +1,53 @@
+//! What a run costs: the policy's prices, applied to the resources that the run reserves.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::Ceilings;
+use crate::{Amount, Prices};
+
+/// In billionths of the policy's currency.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Money(pub u64);
+
+impl fmt::Display for Money {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let text = format!("{}.{:09}", self.0 / 1_000_000_000, self.0 % 1_000_000_000);
+        f.write_str(text.trim_end_matches('0').trim_end_matches('.'))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rate {
+    per_run: Money,
+    per_hour: Money,
+    timeout: Duration,
+}
+
+impl Rate {
+    pub fn new(prices: &Prices, ceilings: &Ceilings) -> Self {
+        let nanos = |price: &Option<Amount>| price.as_ref().map_or(0, Amount::nanos);
+        let cpu = share(nanos(&prices.per_cpu_hour), ceilings.cpu_millis.into(), 1000);
+        let memory = share(nanos(&prices.per_gib_hour), ceilings.memory_bytes.into(), 1 << 30);
+        Self {
+            per_run: Money(nanos(&prices.per_run)),
+            per_hour: Money(cpu.saturating_add(memory)),
+            timeout: Duration::from_secs(ceilings.timeout_seconds),
+        }
+    }
+
+    /// Never above [`Rate::most`], so that what was reserved always covers it.
+    pub fn cost(&self, wall: Duration) -> Money {
+        Money(self.per_run.0.saturating_add(share(self.per_hour.0, wall.min(self.timeout).as_millis(), 3_600_000)))
+    }
+
+    pub fn most(&self) -> Money {
+        self.cost(self.timeout)
+    }
+}
+
+fn share(price: u64, used: u128, unit: u128) -> u64 {
+    u64::try_from(u128::from(price).saturating_mul(used).div_ceil(unit)).unwrap_or(u64::MAX)
+}

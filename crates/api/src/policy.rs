@@ -1,0 +1,270 @@
+//! `SandboxPolicy`: what a platform team allows.
+
+use std::collections::BTreeMap;
+
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::egress::Egress;
+use super::packages::Packages;
+use super::storage::Storage;
+use super::{Amount, Approval, Budget, Condition, Guardrail, Limits, NetworkMode, Prices, is_default};
+
+/// The runtimes, limits and rules of the runs that name this policy. An edit reaches only runs that have no pod yet;
+/// suspend and revoked reach all.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "sandboxrun.dev",
+    version = "v1alpha1",
+    kind = "SandboxPolicy",
+    plural = "sandboxpolicies",
+    shortname = "sbp",
+    status = "PolicyStatus",
+    doc = "Says what a SandboxRun may do, and how it is isolated.",
+    printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].status"),
+    printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].reason"),
+    printcolumn(name = "RuntimeClass", type_ = "string", json_path = ".spec.isolation.runtimeClassName"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+#[serde(rename_all = "camelCase")]
+pub struct PolicySpec {
+    /// What stands between the code and the node's kernel.
+    pub isolation: Isolation,
+    /// What a run may name as its runtime.
+    #[schemars(length(min = 1, max = 32), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    pub runtimes: Vec<Runtime>,
+    /// The default and the highest limits of a run.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub limits: PolicyLimits,
+    /// The network modes that a run may ask for. None is always allowed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 3))]
+    pub network_modes: Vec<NetworkMode>,
+    /// Where sandbox pods go.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub scheduling: Scheduling,
+    /// How many runs may have or be getting a pod at once; the others are Queued. Default: 50.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 10000))]
+    pub max_concurrent_runs: Option<u32>,
+    /// How many of those runs may be of one namespace, so that no namespace takes every slot. Default: no limit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 10000))]
+    pub max_concurrent_runs_per_namespace: Option<u32>,
+    /// How long finished runs are kept.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ttl: Ttl,
+    /// Ends the policy's runs as Revoked, denies new ones, and empties its pools.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub suspend: bool,
+    /// User names whose runs are ended as Revoked, and whose new ones are denied.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 256), inner(length(min = 1, max = 512)))]
+    pub revoked: Vec<String>,
+    /// Whether a run needs a person's consent.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub approval: Approval,
+    /// What a run costs, in any one currency.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prices: Option<Prices>,
+    /// Ceilings on concurrency, runs and cost.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub budget: Option<Budget>,
+    /// Patterns that deny a run whose code or command matches. They cut noise; any attacker gets round them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub guardrails: Vec<Guardrail>,
+    /// What a run in mode Proxy may reach.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub egress: Option<Egress>,
+    /// The packages that a run may ask for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub packages: Option<Packages>,
+    /// A bucket for files that are too large for a run object.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub storage: Option<Storage>,
+}
+
+impl PolicySpec {
+    pub fn runtime(&self, name: &str) -> Option<&Runtime> {
+        self.runtimes.iter().find(|runtime| runtime.name == name)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Isolation {
+    /// A RuntimeClass that gives each pod a kernel of its own, such as Kata or gVisor. There is no fallback.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 253))]
+    pub runtime_class_name: Option<String>,
+    /// Runs the code on the node's own kernel, in a user namespace. One kernel flaw then reaches the node.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub shared_kernel: bool,
+    /// Skips the proof that NetworkPolicy is enforced, leaving seccomp as the only layer. For mode None alone.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub waive_network_proof: bool,
+    /// How long a new pod's network may take to close before its run is IsolationFailed. Default: 30.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 600))]
+    pub proof_timeout_seconds: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Runtime {
+    /// What a run calls this runtime.
+    #[schemars(length(max = 63), pattern(r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"))]
+    pub name: String,
+    /// The container image. Pin it by digest, or warm pods keep what the tag meant when they started.
+    #[schemars(length(max = 512), pattern(r"^[!-~]+$"))]
+    pub image: String,
+    /// Whether the image has /sandboxrun/supervisor, as this project's do. If not, an init container copies it in.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_supervisor: bool,
+    /// The interpreter. The script's path and the run's args are added to it.
+    #[schemars(length(min = 1, max = 32), inner(length(max = 1024)))]
+    pub command: Vec<String>,
+    /// The script's file extension, without the dot.
+    #[schemars(length(max = 16), pattern(r"^[A-Za-z0-9]+$"))]
+    pub extension: String,
+    /// Environment variables for every run. The image's own are not passed on.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 32, "additionalProperties" = {"type": "string", "maxLength": 1024}))]
+    pub env: BTreeMap<String, String>,
+    /// How many proven, never-used pods to keep ready for runs in the modes None and Loopback.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(range(max = 1000))]
+    pub warm_pods: u32,
+    /// The same for runs in mode Proxy, whose pods stand under another NetworkPolicy.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(range(max = 1000))]
+    pub warm_proxy_pods: u32,
+    /// Python modules that a warm pod imports before its job arrives.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32), inner(length(max = 128), pattern(r"^[A-Za-z_][A-Za-z0-9_.]*$")))]
+    pub preload: Vec<String>,
+    /// Lets the code execute files that it wrote, as a runtime that compiles must.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub exec_from_scratch: bool,
+    /// The libraries in the image, as agents are to be told of them. Nothing is installed from this list.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 256), inner(length(max = 128)))]
+    pub installed: Vec<String>,
+}
+
+impl Runtime {
+    /// Whether the command is a Python interpreter and its flags.
+    pub fn is_python(&self) -> bool {
+        self.command.split_first().is_some_and(|(program, flags)| {
+            let name = program.rsplit('/').next().unwrap_or_default();
+            name.starts_with("python")
+                && flags.iter().all(|flag| flag.starts_with('-') && !matches!(&**flag, "-m" | "-c"))
+        })
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PolicyLimits {
+    /// For a run that names none, and for warm pods. One that is left out is 30 s, 1 CPU, 1Gi of memory, 256
+    /// processes, 256Mi of scratch or 64Ki of output, or the nearest value that min and max allow.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub default: Limits,
+    /// A run above one of these is Denied, never trimmed. One that is left out equals the default.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub max: Limits,
+    /// A run below one of these is Denied, never raised.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub min: MinLimits,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct MinLimits {
+    /// The least memory. Under Kata, set 256Mi: the guest's kernel and agent come out of it, and a smaller guest may
+    /// not boot.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory: Option<Amount>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Scheduling {
+    /// Labels that a node must have.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 16, "additionalProperties" = {"type": "string", "maxLength": 63}))]
+    pub node_selector: BTreeMap<String, String>,
+    /// Taints that sandbox pods tolerate.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub tolerations: Vec<Toleration>,
+}
+
+/// As in a pod.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Toleration {
+    /// The taint's key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 317))]
+    pub key: Option<String>,
+    /// Equal or Exists.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 6), pattern("^(Equal|Exists)$"))]
+    pub operator: Option<String>,
+    /// The taint's value.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63))]
+    pub value: Option<String>,
+    /// NoSchedule, PreferNoSchedule or NoExecute.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 16), pattern("^(NoSchedule|PreferNoSchedule|NoExecute)$"))]
+    pub effect: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Ttl {
+    /// For a run that names none. Default: 600, or the maximum if that is lower.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(max = 315_360_000))]
+    pub default_seconds: Option<u32>,
+    /// A run that asks for more, or to be kept, is Denied; one that is raised later is still deleted after this long.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(max = 315_360_000))]
+    pub max_seconds: Option<u32>,
+}
+
+/// Whether the policy can run code, and the state of its pools.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PolicyStatus {
+    /// The generation of the spec that this status is about.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// Ready is True when nothing known stands in the way of a run.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8))]
+    pub conditions: Vec<Condition>,
+    /// One entry for each pool of warm pods.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub pools: Vec<PoolStatus>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PoolStatus {
+    /// The runtime's name.
+    #[schemars(length(max = 63))]
+    pub runtime: String,
+    /// Whether these are the pods for mode Proxy.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub proxy: bool,
+    /// How many pods the policy asks for.
+    pub wanted: u32,
+    /// How many are proven and waiting.
+    pub ready: u32,
+    /// Why the last pod could not be made ready.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 2048))]
+    pub message: String,
+}

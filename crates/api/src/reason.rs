@@ -1,0 +1,141 @@
+//! The words of a status that programs branch on.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Phase {
+    #[default]
+    Pending,
+    Running,
+    Succeeded,
+    Failed,
+}
+
+impl Phase {
+    pub fn is_finished(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Failed)
+    }
+}
+
+/// An enum that a status stores as a plain string, because a later release may add to it.
+macro_rules! open_set {
+    ($(#[$doc:meta])* $name:ident { $(#[doc = $meaning:literal] $variant:ident,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub enum $name {
+            $(#[doc = $meaning] $variant,)*
+        }
+
+        impl $name {
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => stringify!($variant),)*
+                }
+            }
+
+            pub fn meaning(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $meaning.trim(),)*
+                }
+            }
+
+            pub fn parse(text: &str) -> Option<Self> {
+                Self::ALL.iter().copied().find(|known| known.as_str() == text)
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.write_str(self.as_str())
+            }
+        }
+    };
+}
+
+open_set! {
+    /// Why a run is in its phase.
+    Reason {
+        /// Waits for a free slot or for room in the quota.
+        Queued,
+        /// Waits for someone to set `spec.approvedBy`.
+        AwaitingApproval,
+        /// Its pod is being started and proven.
+        Starting,
+        /// The code was sent to its pod.
+        Running,
+        /// The code exited with 0.
+        Completed,
+        /// The code exited with another status.
+        NonZeroExit,
+        /// A signal ended the code.
+        Signaled,
+        /// The code ran past `limits.timeoutSeconds`.
+        TimedOut,
+        /// The code and its scratch files went past `limits.memory`.
+        OutOfMemory,
+        /// The code exited with 0, but /work/result.json does not meet `resultSchema`.
+        InvalidResult,
+        /// The policy does not allow the run. The code never ran.
+        Denied,
+        /// Someone set `spec.cancel` or deleted the run.
+        Cancelled,
+        /// The policy was suspended or deleted, the requester was revoked, or a NetworkPolicy opened the sandbox namespace.
+        Revoked,
+        /// No pod could be made ready for the code, which never ran.
+        StartFailed,
+        /// A control could not be shown to hold, so the code never ran.
+        IsolationFailed,
+        /// The pod went without a result. The code may have run, and may be the cause.
+        SandboxLost,
+        /// The code exited with 0, but the controller failed to run its check of /work/result.json, which may be valid.
+        ResultNotChecked,
+    }
+}
+
+impl Reason {
+    pub fn phase(self) -> Phase {
+        match self {
+            Self::Queued | Self::AwaitingApproval | Self::Starting => Phase::Pending,
+            Self::Running => Phase::Running,
+            Self::Completed => Phase::Succeeded,
+            _ => Phase::Failed,
+        }
+    }
+}
+
+open_set! {
+    /// What was seen to hold for a pod before it got the code.
+    Control {
+        /// The admitted pod is the one asked for, and no token is mounted in it.
+        NoCredentials,
+        /// No user or group id is 0.
+        NonRoot,
+        /// Every capability set is empty.
+        NoCapabilities,
+        /// Nothing that the code executes can gain privileges.
+        NoNewPrivileges,
+        /// The root filesystem is mounted read-only.
+        ReadOnlyRoot,
+        /// The supervisor's allow-list refused a forbidden call.
+        Seccomp,
+        /// The allow-list refuses IP sockets. Mode None only.
+        NoIpSockets,
+        /// The pod could not reach a canary pod that the control pod on its node could. Missing if the policy waives the proof.
+        NetworkPolicy,
+        /// The pod could not reach the one port of its node that `status.sandbox.probed` names; no other port was tried. Required in the modes Loopback and Proxy.
+        NodeUnreachable,
+        /// The pod's boot id is not the node's. Policies with a RuntimeClass only.
+        SeparateKernel,
+        /// The pod's ids are not the host's. Required on a shared kernel.
+        UserNamespace,
+        /// Landlock confines writes and execution. Missing where the kernel lacks it.
+        Landlock,
+        /// Scratch is bounded by `limits.scratchSize`. Where it is missing, `/dev/shm` has a bound of its own.
+        ScratchSize,
+        /// The cluster's DNS answered the control pod and not this pod. Required in the modes Loopback and Proxy, if the cluster has a DNS.
+        DnsUnreachable,
+    }
+}

@@ -1,0 +1,108 @@
+//! A policy's bucket for large files, and the keys in it.
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Amount;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Storage {
+    /// The name of an S3-compatible bucket that exists.
+    #[schemars(length(max = 63), pattern(r"^[a-z0-9][-a-z0-9.]+[a-z0-9]$"))]
+    pub bucket: String,
+    /// The server's URL, which the controller and the front ends must both reach. Default: Amazon S3 in the region.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 255), pattern(r"^https?://([-A-Za-z0-9.]+|\[[0-9a-fA-F:]+\])(:[0-9]{1,5})?/?$"))]
+    pub endpoint: Option<String>,
+    /// The bucket's region. Default: us-east-1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63), pattern(r"^[-a-z0-9]+$"))]
+    pub region: Option<String>,
+    /// The first part of every key; the run's namespace is the second. Default: sandboxrun.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63), pattern(r"^[a-z0-9][-a-z0-9]*$"))]
+    pub prefix: Option<String>,
+    /// A Secret in the controller's namespace with the keys AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. The chart's
+    /// values must list it. Front ends use their caller's own credentials. Default: sandboxrun-storage.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), pattern(r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"))]
+    pub secret_name: Option<String>,
+    /// The most that one run's outputs may take in the bucket. Default: 1Gi.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_output_size: Option<Amount>,
+    /// The controller deletes an object this long after it was written, give or take ten minutes. Of policies that
+    /// share a bucket and a prefix, the longest counts. Default: 86400.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 315_360_000))]
+    pub expires_after_seconds: Option<u32>,
+    /// How long a run's inputs may take to reach its pod, and then again its outputs to reach the bucket. Default: 120
+    /// more than the run's timeoutSeconds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 86400))]
+    pub transfer_seconds: Option<u32>,
+}
+
+impl Storage {
+    /// The most that one run may put in the bucket.
+    pub fn max_bytes(&self) -> u64 {
+        self.max_output_size.as_ref().map_or(1 << 30, Amount::units)
+    }
+
+    pub fn secret(&self) -> &str {
+        self.secret_name.as_deref().unwrap_or("sandboxrun-storage")
+    }
+
+    pub fn lifetime(&self) -> Duration {
+        Duration::from_secs(self.expires_after_seconds.unwrap_or(86400).into())
+    }
+
+    pub fn root(&self) -> &str {
+        self.prefix.as_deref().unwrap_or("sandboxrun")
+    }
+
+    /// A spec names only the hash, so no run can name an object of another namespace.
+    pub fn input_key(&self, namespace: &str, sha256: &str) -> String {
+        format!("{}/{namespace}/inputs/{sha256}", self.root())
+    }
+
+    /// Holds nothing that the code chose.
+    pub fn output_key(&self, namespace: &str, run_uid: &str, index: usize) -> String {
+        format!("{}/{namespace}/outputs/{run_uid}/{index}", self.root())
+    }
+
+    /// The namespace that `key` belongs to, if it has the shape of one of ours.
+    pub fn namespace_of<'a>(&self, key: &'a str) -> Option<&'a str> {
+        let hex = |text: &str, len| text.len() == len && text.bytes().all(|b| b.is_ascii_hexdigit() || b == b'-');
+        match key.split('/').collect::<Vec<_>>()[..] {
+            [root, namespace, "inputs", sha256] if root == self.root() && hex(sha256, 64) => Some(namespace),
+            [root, namespace, "outputs", uid, index] if root == self.root() && hex(uid, 36) => {
+                index.parse::<usize>().is_ok().then_some(namespace)
+            }
+            _ => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_key_of_our_shape_has_a_namespace() {
+        let storage = Storage::default();
+        let (hash, uid) = ("a".repeat(64), "3f2b8c1e-0000-4000-8000-000000000000");
+        assert_eq!(storage.namespace_of(&storage.input_key("team", &hash)), Some("team"));
+        assert_eq!(storage.namespace_of(&storage.output_key("team", uid, 3)), Some("team"));
+        for foreign in [
+            format!("other/team/inputs/{hash}"),
+            format!("sandboxrun/team/../other/inputs/{hash}"),
+            format!("sandboxrun/team/outputs/{uid}/notes.txt"),
+            "sandboxrun/team/inputs/notes.txt".to_owned(),
+        ] {
+            assert_eq!(storage.namespace_of(&foreign), None, "{foreign}");
+        }
+    }
+}

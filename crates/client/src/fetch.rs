@@ -1,0 +1,69 @@
+//! The exact bytes of a run's streams and files.
+
+use anyhow::{Context, Result};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use futures::{StreamExt, TryStreamExt};
+use sandboxrun_api::egress::Decision;
+use sandboxrun_api::{OutputFile, RunStatus, SandboxRun};
+use sandboxrun_storage as bucket;
+
+use super::inputs::open_as_caller;
+use super::{Content, Folder, Session};
+
+#[derive(Clone, Copy)]
+pub enum Stream {
+    Stdout,
+    Stderr,
+}
+
+impl Stream {
+    /// The bytes that the status kept, and how many the code wrote.
+    pub fn of(self, status: &RunStatus) -> (Vec<u8>, u64) {
+        let (text, exact, written) = match self {
+            Self::Stdout => (&status.stdout, &status.stdout_base64, status.stdout_bytes),
+            Self::Stderr => (&status.stderr, &status.stderr_base64, status.stderr_bytes),
+        };
+        let exact = exact.as_ref().and_then(|encoded| BASE64_STANDARD.decode(encoded).ok());
+        let kept = exact.unwrap_or_else(|| text.clone().into_bytes());
+        let written = written.unwrap_or(kept.len() as u64);
+        (kept, written)
+    }
+}
+
+/// Each destination that the proxy denied or could not reach, with the reason.
+pub fn refused_requests(status: &RunStatus) -> impl Iterator<Item = String> {
+    let destinations = status.egress.iter().flat_map(|egress| &egress.destinations);
+    destinations
+        .filter(|entry| entry.decision != Decision::Allowed)
+        .map(|entry| format!("{}: {}", entry.host, entry.message))
+}
+
+impl Session {
+    /// An output's content, from the status or the bucket. The stream ends in an error if its hash differs.
+    pub async fn fetch(&self, run: &SandboxRun, file: &OutputFile) -> Result<Content> {
+        let content = if let Some(content) = bucket::inline(file) {
+            content
+        } else {
+            let key = file.key.as_deref().context("the run did not return its content")?;
+            let storage =
+                self.policy(run.spec.policy()).await?.spec.storage.context("the policy no longer has a bucket")?;
+            let found = open_as_caller(&storage)?.read(key).await?;
+            found
+                .context("it has expired from the bucket; run the code again")?
+                .map_err(|error| error.to_string())
+                .boxed()
+        };
+        let changed = async { "its sha256 is not the one in the status, so it was changed in the bucket".to_owned() };
+        Ok(bucket::pinned(content, file.sha256.as_deref().unwrap_or_default(), changed))
+    }
+
+    /// Writes every returned file under `folder`. One that fails does not stop the others.
+    pub async fn save(&self, run: &SandboxRun, folder: &Folder) -> Result<()> {
+        let mut outcome = Ok(());
+        for file in run.status.iter().flat_map(|status| &status.files).filter(|file| file.skipped.is_none()) {
+            let saved = async { folder.write(&file.path, self.fetch(run, file).await?).await }.await;
+            outcome = outcome.and(saved.with_context(|| format!("{:?} was not saved", file.path)));
+        }
+        outcome
+    }
+}

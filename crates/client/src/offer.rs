@@ -1,0 +1,101 @@
+//! What a policy offers, as an agent needs to know it before it writes code.
+
+use sandboxrun_api::plan::Ceilings;
+use sandboxrun_api::{NetworkMode, PolicySpec};
+use schemars::JsonSchema;
+use serde::Serialize;
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Offer {
+    pub runtimes: Vec<OfferedRuntime>,
+    /// What a run gets if it names no limit.
+    pub default_limits: OfferedLimits,
+    /// The most that a run may ask for.
+    pub max_limits: OfferedLimits,
+    /// The least memory that a run may ask for.
+    #[serde(skip_serializing_if = "String::is_empty", default)]
+    pub min_memory: String,
+    pub network_modes: Vec<NetworkMode>,
+    /// Whether files that are too large for a run object can go through a bucket.
+    pub large_files: bool,
+    /// Whether each run waits for a person's consent.
+    pub needs_approval: bool,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct OfferedRuntime {
+    pub name: String,
+    pub extension: String,
+    /// Libraries that are always there.
+    pub installed: Vec<String>,
+    /// Packages that a run gets by naming them.
+    pub packages: Vec<OfferedPackage>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct OfferedPackage {
+    pub name: String,
+    pub version: String,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct OfferedLimits {
+    pub timeout_seconds: u64,
+    pub cpu: String,
+    pub memory: String,
+    pub processes: u64,
+    pub scratch_size: String,
+    pub output_size: String,
+}
+
+impl Offer {
+    pub fn of(policy: &PolicySpec) -> Self {
+        let runtimes = policy.runtimes.iter().map(|runtime| {
+            let catalogue = policy.packages.iter().flat_map(|packages| &packages.catalogue);
+            let suits =
+                |names: &[String]| if names.is_empty() { runtime.is_python() } else { names.contains(&runtime.name) };
+            OfferedRuntime {
+                name: runtime.name.clone(),
+                extension: runtime.extension.clone(),
+                installed: runtime.installed.clone(),
+                packages: catalogue
+                    .filter(|entry| suits(&entry.runtimes))
+                    .map(|entry| OfferedPackage { name: entry.name.clone(), version: entry.version.clone() })
+                    .collect(),
+            }
+        });
+        let listed =
+            [NetworkMode::Loopback, NetworkMode::Proxy].into_iter().filter(|mode| policy.network_modes.contains(mode));
+        Self {
+            runtimes: runtimes.collect(),
+            default_limits: Ceilings::defaults(&policy.limits).into(),
+            max_limits: Ceilings::highest(&policy.limits).into(),
+            min_memory: policy.limits.min.memory.as_ref().map(ToString::to_string).unwrap_or_default(),
+            network_modes: std::iter::once(NetworkMode::None).chain(listed).collect(),
+            large_files: policy.storage.is_some(),
+            needs_approval: policy.approval.required,
+        }
+    }
+}
+
+impl From<Ceilings> for OfferedLimits {
+    fn from(ceilings: Ceilings) -> Self {
+        let cpu = ceilings.cpu_millis;
+        Self {
+            timeout_seconds: ceilings.timeout_seconds,
+            cpu: if cpu.is_multiple_of(1000) { (cpu / 1000).to_string() } else { format!("{cpu}m") },
+            memory: quantity(ceilings.memory_bytes),
+            processes: ceilings.processes,
+            scratch_size: quantity(ceilings.scratch_bytes),
+            output_size: quantity(ceilings.output_bytes),
+        }
+    }
+}
+
+/// The size as a run would write it.
+fn quantity(bytes: u64) -> String {
+    let unit = [(30, "Gi"), (20, "Mi"), (10, "Ki")].into_iter().find(|(shift, _)| bytes.trailing_zeros() >= *shift);
+    unit.map_or_else(|| bytes.to_string(), |(shift, suffix)| format!("{}{suffix}", bytes >> shift))
+}

@@ -1,0 +1,126 @@
+//! From a kubeconfig to a client that acts as kubectl would, or to the reason why it cannot.
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail, ensure};
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use jiff::Timestamp;
+use kube::client::AuthError;
+use kube::config::{AuthInfo, ExecInteractiveMode, KubeConfigOptions, Kubeconfig};
+use kube::{Client, Config};
+use sandboxrun_api::{is_name, text};
+
+use super::Session;
+
+/// The options that choose a cluster and a namespace, as kubectl spells them.
+#[derive(clap::Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Cluster")]
+pub struct Target {
+    /// The namespace of the runs. Default: the context's, or the pod's own.
+    #[arg(short, long)]
+    pub namespace: Option<String>,
+    /// The kubeconfig context to use.
+    #[arg(long)]
+    pub context: Option<String>,
+    /// The kubeconfig file. Default: $KUBECONFIG, ~/.kube/config, or the pod's service account.
+    #[arg(long, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+}
+
+impl Target {
+    pub async fn connect(&self) -> Result<Session> {
+        let mut config =
+            self.load().await.map_err(|error| anyhow!("{error}; check --kubeconfig, $KUBECONFIG and --context"))?;
+        config.connect_timeout = Some(Duration::from_secs(10));
+        check_proxy(&config)?;
+        check_impersonation(&config.auth_info)?;
+        check_oidc(&config.auth_info, Timestamp::now())?;
+        if !std::io::stdin().is_terminal() {
+            keep_stdin_from_plugin(&mut config.auth_info)?;
+        }
+        let namespace = self.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
+        ensure!(is_name(&namespace), "{namespace:?} is not the name of a namespace");
+        let client = Client::try_from(config).map_err(|error| match error {
+            kube::Error::Auth(cause) => explain_login(&cause),
+            other => anyhow!(other).context("the kubeconfig cannot be used"),
+        })?;
+        Ok(Session::new(client, &namespace))
+    }
+
+    /// A kubeconfig that exists and is faulty is an error. `Config::infer` would go on as the pod's service account.
+    async fn load(&self) -> Result<Config> {
+        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+        Ok(match &self.kubeconfig {
+            Some(path) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?,
+            None if self.context.is_some() || has_kubeconfig() => Config::from_kubeconfig(&options).await?,
+            None => Config::infer().await?,
+        })
+    }
+}
+
+fn has_kubeconfig() -> bool {
+    match std::env::var_os("KUBECONFIG").filter(|paths| !paths.is_empty()) {
+        Some(paths) => std::env::split_paths(&paths).any(|path| path.exists()),
+        None => std::env::home_dir().is_some_and(|home| home.join(".kube/config").exists()),
+    }
+}
+
+fn check_proxy(config: &Config) -> Result<()> {
+    let socks = config.proxy_url.as_ref().filter(|url| url.scheme_str().is_some_and(|it| it.starts_with("socks")));
+    ensure!(
+        socks.and_then(|url| url.authority()).is_none_or(|authority| !authority.as_str().contains('@')),
+        "a SOCKS proxy that needs a login is not supported; use one without, or an HTTP proxy"
+    );
+    Ok(())
+}
+
+fn check_impersonation(user: &AuthInfo) -> Result<()> {
+    let mut names = user.impersonate.iter().chain(user.impersonate_groups.iter().flatten());
+    ensure!(
+        names.all(|name| name.is_ascii()),
+        "the kubeconfig's `as` or `as-groups` is not ASCII, which this client cannot send; log in as that user instead"
+    );
+    Ok(())
+}
+
+/// Standard input holds code, a batch or an MCP client's requests, which a plugin that prompts would eat.
+fn keep_stdin_from_plugin(user: &mut AuthInfo) -> Result<()> {
+    let Some(plugin) = &mut user.exec else { return Ok(()) };
+    ensure!(
+        plugin.interactive_mode != Some(ExecInteractiveMode::Always),
+        "the kubeconfig's exec plugin has interactiveMode: Always, and standard input is no terminal; set IfAvailable \
+         and log in once with kubectl, or use a token"
+    );
+    plugin.interactive_mode = Some(ExecInteractiveMode::Never);
+    Ok(())
+}
+
+/// A refresh can use the refresh token up, and only kubectl writes the new one back to the kubeconfig.
+fn check_oidc(user: &AuthInfo, now: Timestamp) -> Result<()> {
+    let Some(provider) = user.auth_provider.as_ref().filter(|provider| provider.name == "oidc") else { return Ok(()) };
+    let expiry = provider.config.get("id-token").and_then(|token| {
+        let claims = BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?).ok()?;
+        serde_json::from_slice::<serde_json::Value>(&claims).ok()?["exp"].as_i64()
+    });
+    if !provider.config.contains_key("id-token") || expiry.is_some_and(|expiry| expiry <= now.as_second()) {
+        bail!(
+            "the id-token of the kubeconfig's `auth-provider: oidc` is missing or has expired, and only kubectl can \
+             renew it; run any kubectl command first, or change to an exec plugin such as kubelogin"
+        );
+    }
+    Ok(())
+}
+
+pub(super) fn explain_login(error: &AuthError) -> anyhow::Error {
+    match error {
+        // Not its standard output, which may hold a token.
+        AuthError::AuthExecRun { cmd, out } => anyhow!(
+            "the kubeconfig's exec plugin {cmd:?} failed ({}); log in with kubectl from a terminal first: {}",
+            out.status,
+            text::excerpt(String::from_utf8_lossy(&out.stderr).trim(), 1000)
+        ),
+        other => anyhow!("the kubeconfig's user cannot log in: {other}"),
+    }
+}

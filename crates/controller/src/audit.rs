@@ -1,0 +1,101 @@
+//! The audit log: one JSON line on standard output at a run's dispatch, and one at its end. Never code or output.
+
+use std::io::Write;
+
+use kube::api::ObjectMeta;
+use sandboxrun_api::plan::{Origin, content};
+use sandboxrun_api::{Reason, RunSpec};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+/// What stays the same about a run. The hashes are taken while its payload is at hand.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Subject {
+    pub uid: String,
+    pub namespace: String,
+    pub name: String,
+    requester: Option<String>,
+    policy: String,
+    runtime: String,
+    code_sha256: String,
+    inputs_sha256: String,
+}
+
+impl Subject {
+    /// `spec` must still have its payload.
+    pub fn of(meta: &ObjectMeta, spec: &RunSpec) -> Self {
+        let RunSpec { command, args, stdin, stdin_base64, env, files, packages, .. } = spec;
+        let code = content::code(spec).ok().flatten().unwrap_or_else(|| json!(command).to_string().into_bytes());
+        let inputs = json!([args, stdin, stdin_base64, env, files, packages]).to_string();
+        Self {
+            uid: meta.uid.clone().unwrap_or_default(),
+            namespace: meta.namespace.clone().unwrap_or_default(),
+            name: meta.name.clone().unwrap_or_default(),
+            requester: spec.requester.clone(),
+            policy: spec.policy().to_owned(),
+            runtime: spec.runtime.clone(),
+            code_sha256: hex::encode(Sha256::digest(code)),
+            inputs_sha256: hex::encode(Sha256::digest(inputs)),
+        }
+    }
+}
+
+/// `event` is `dispatch` or `end`.
+pub fn record(
+    event: &str,
+    subject: &Subject,
+    approver: Option<&str>,
+    policy: Option<&Origin>,
+    status: &sandboxrun_api::RunStatus,
+) {
+    let details = json!({
+        "approver": approver,
+        "policyGeneration": policy.map(|origin| origin.generation),
+        "pod": status.sandbox.as_ref().map(|sandbox| &sandbox.pod),
+        "imageID": status.sandbox.as_ref().map(|sandbox| &sandbox.image_id),
+        "reason": status.reason,
+        "exitCode": status.exit_code,
+        "usage": status.usage,
+    });
+    write(event, subject, details);
+}
+
+/// For a run that was deleted while no controller was watching, and left its pod.
+pub fn end_unseen(subject: &Subject, policy: &Origin, reason: Reason) {
+    write("end", subject, json!({"policyGeneration": policy.generation, "reason": reason.as_str()}));
+}
+
+fn write(event: &str, subject: &Subject, details: Value) {
+    let parts = [json!({"audit": event, "time": jiff::Timestamp::now().to_string()}), json!(subject), details];
+    let fields =
+        parts.into_iter().filter_map(|part| if let Value::Object(fields) = part { Some(fields) } else { None });
+    let line = ascii(&Value::Object(fields.flatten().collect()).to_string());
+    if writeln!(std::io::stdout().lock(), "{line}").is_err() {
+        tracing::error!("cannot write the audit log; exiting, since no run may go unrecorded");
+        std::process::exit(1);
+    }
+}
+
+/// Escapes all but printable ASCII, so that a name in a run cannot drive the terminal of whoever reads the log.
+fn ascii(json: &str) -> String {
+    let escape = |unit: u16| match u8::try_from(unit) {
+        Ok(byte @ b' '..=b'~') => char::from(byte).to_string(),
+        _ => format!("\\u{unit:04x}"),
+    };
+    json.encode_utf16().map(escape).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_is_printable_ascii_and_the_same_json() {
+        let value = json!({"runtime": "a\u{202e}\u{9b}\n😀\u{7f}"});
+        let line = ascii(&value.to_string());
+        assert!(line.bytes().all(|byte| (b' '..=b'~').contains(&byte)));
+        assert_eq!(serde_json::from_str::<Value>(&line).unwrap(), value);
+    }
+}

@@ -1,0 +1,19 @@
+//! Talking to the API server without overwhelming it: bounded clients, the lease, watches and supervised tasks.
+
+mod client;
+mod events;
+mod keyed;
+mod lease;
+mod limiter;
+pub mod quantity;
+mod tasks;
+mod throttle;
+pub mod watch;
+
+pub use client::{Clients, connect, pause_after};
+pub use events::Events;
+pub use keyed::{Keyed, SingleFlight};
+pub use lease::Lease;
+pub use limiter::{Class, Limiter};
+pub use tasks::Tasks;
+pub use throttle::{Throttle, Urgency};

@@ -1,0 +1,139 @@
+//! The process: waits for the lease, then builds each layer from those below it and starts its tasks.
+
+use std::sync::Arc;
+
+use anyhow::Context;
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::admission::{Ledgers, Queue};
+use crate::config::Config;
+use crate::http::{self, Health, Observed};
+use crate::kube::{Clients, Events, Lease, Tasks, Throttle};
+use crate::metrics::Metrics;
+use crate::policy_status::Publisher;
+use crate::pool::{Pools, Reconciler};
+use crate::run::result::schema::Validator;
+use crate::run::stored::Stored;
+use crate::run::wheels::Wheels;
+use crate::run::{Acquirer, Decider, Finisher, Monitor, RunApi, Sender, Stages, Starter, Sweeper, Vetter};
+use crate::sandbox::{Exec, Launcher, Pods, Prover, Transport, Warnings};
+use crate::state::{Load, Nodes, Services, StateWatch};
+
+/// Runs until the process ends. `listener` serves health and metrics. With no `transport`, pods are reached by `pods/exec`.
+pub async fn run(config: Config, listener: TcpListener, transport: Option<Arc<dyn Transport>>) -> anyhow::Result<()> {
+    // Standard output is the audit log.
+    let filter = tracing_subscriber::EnvFilter::try_from_default_env().unwrap_or_else(|_| "info".into());
+    let log = tracing_subscriber::fmt().json().flatten_event(true).with_span_list(false);
+    log.with_env_filter(filter).with_writer(std::io::stderr).init();
+    std::panic::set_hook(Box::new(|panic| tracing::error!(%panic, "a task panicked")));
+
+    let mut terminate = signal(SignalKind::terminate())?;
+    let cluster = kube::Config::infer().await.context("the controller needs a cluster")?;
+    let lease = Arc::new(Lease::new(crate::kube::connect(&cluster)?, &config));
+    let clients = Clients::new(&cluster, &lease)?;
+    let (tasks, metrics) = (Tasks::default(), Arc::new(Metrics::default()));
+    let health = Arc::new(Health::new(lease.clone(), tasks.clone(), metrics.clone()));
+    tasks.spawn_endless("http", http::serve(health.clone(), listener));
+
+    let lead = async {
+        lease.acquire().await;
+        tracing::info!("leading");
+        tasks.spawn_endless("lease", lease.clone().keep());
+        health.observe(start(Arc::new(config), &clients, &tasks, &metrics, transport).await);
+        std::future::pending().await
+    };
+    let status = tokio::select! {
+        status = lead => status,
+        _ = terminate.recv() => 0,
+        () = tasks.failed() => 1,
+    };
+    lease.release().await;
+    // Not a return: dropping the runs' tasks would destroy the pods that the next leader is to take over.
+    std::process::exit(status)
+}
+
+async fn start(
+    config: Arc<Config>,
+    clients: &Clients,
+    tasks: &Tasks,
+    metrics: &Arc<Metrics>,
+    transport: Option<Arc<dyn Transport>>,
+) -> Observed {
+    let namespace = &config.system_namespace;
+    let throttle = Arc::new(Throttle::new(config.status_bytes_per_minute.units()));
+    let events = Events::new(clients.cleanup.clone(), &config.identity, tasks.clone());
+
+    let state = StateWatch::start(clients, &config, tasks).await;
+    let (nodes, load) = (Nodes::start(&clients.streams, tasks), Arc::new(Load::default()));
+    let services = Arc::new(Services::new(clients.start.clone(), namespace));
+
+    let transport =
+        transport.unwrap_or_else(|| Arc::new(Exec::new(clients.streams.clone(), &config.sandbox_namespace)));
+    let pods = Pods::start(clients, &config.sandbox_namespace, load.clone(), tasks);
+    let launcher = Arc::new(Launcher {
+        config: config.clone(),
+        client: clients.start.clone(),
+        pods: pods.clone(),
+        warnings: Warnings::start(&clients.streams, &config.sandbox_namespace, tasks),
+        prover: Prover::start(&clients.streams, &config, pods.clone(), transport.clone(), tasks),
+        transport: transport.clone(),
+        nodes: nodes.clone(),
+        state: state.clone(),
+        metrics: metrics.clone(),
+    });
+
+    let pools = Arc::new(Pools::new(nodes.clone(), pods.clone()));
+    let reconciler = Reconciler::new(pools.clone(), launcher.clone(), load.clone(), tasks.clone());
+    tasks.spawn_endless("pools", reconciler.reconcile_pools());
+
+    let queue = Arc::new(Queue::new(config.max_queued, config.max_queued_per_namespace, load.clone()));
+    tasks.spawn_endless("quota", queue.clone().retry_quota());
+    let ledgers = Arc::new(Ledgers::new(clients, namespace, throttle.clone()));
+
+    let api = Arc::new(RunApi { clients: clients.clone(), throttle, events: events.clone(), metrics: metrics.clone() });
+    let (validator, stored) = (Validator::default(), Stored::new(clients.result.clone(), namespace));
+    let decider = Decider { state: state.clone() };
+    let stages = Stages {
+        starter: Starter {
+            decider: decider.clone(),
+            api: api.clone(),
+            vetter: Vetter::new(api.clone(), state.clone(), validator.clone()),
+            queue: queue.clone(),
+            ledgers: ledgers.clone(),
+            services: services.clone(),
+            acquirer: Acquirer::new(pools.clone(), launcher, queue.clone(), clients.start.clone()),
+            load: load.clone(),
+        },
+        monitor: Monitor {
+            decider: decider.clone(),
+            api: api.clone(),
+            pods: pods.clone(),
+            nodes,
+            transport,
+            sender: Sender { services, stored: stored.clone(), wheels: Wheels::new() },
+            stored: stored.clone(),
+        },
+        finisher: Finisher {
+            api: api.clone(),
+            state: state.clone(),
+            ledgers,
+            validator,
+            system_namespace: namespace.clone(),
+        },
+        decider,
+        api,
+        load: load.clone(),
+    };
+    tasks.spawn_endless("runs", crate::run::track(clients.streams.clone(), Arc::new(stages), queue.clone()));
+    tasks.spawn_endless("sweep", Sweeper { pods, client: clients.cleanup.clone() }.sweep());
+    let policies = state.clone();
+    let buckets = move || policies.current().policies().filter_map(|policy| policy.spec.storage.clone()).collect();
+    tasks.spawn_endless("expiry", Stored::new(clients.cleanup.clone(), namespace).expire(buckets));
+
+    let publisher =
+        Publisher { client: clients.waiting.clone(), state: state.clone(), pools: pools.clone(), load, events };
+    tasks.spawn_endless("policy status", publisher.publish());
+    crate::readers::start(clients, tasks);
+    Observed { state, pools, queue }
+}

@@ -1,0 +1,172 @@
+//! Warm pools: proven, never-used pods with their streams open.
+
+mod reconcile;
+mod room;
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Pod;
+use parking_lot::Mutex;
+pub use reconcile::Reconciler;
+use sandboxrun_api::PoolStatus;
+use sandboxrun_api::plan::{Origin, Shape};
+use tokio::sync::Notify;
+use tokio::time::Instant;
+use tokio_util::sync::DropGuard;
+
+use crate::sandbox::{Pods, QuotaRefusal, Sandbox, Scope, Shortage};
+use crate::state::Nodes;
+
+/// How long the room that warm pods gave up is left to the run: for their deletion, and the scheduler's next try.
+pub const ROOM_KEPT_FOR: Duration = Duration::from_secs(8);
+/// About how long a quota takes to count a deleted pod out.
+const QUOTA_LAG: Duration = Duration::from_secs(1);
+/// Limit: How long a node's warm pods stay after they were retired for a run that they were not sure to make room for.
+const UNSURE_PAUSE: Duration = Duration::from_mins(10);
+
+pub struct Pools {
+    nodes: Arc<Nodes>,
+    pods: Arc<Pods>,
+    state: Mutex<State>,
+    changed: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    pools: Vec<Pool>,
+    gave_way_at: Option<Instant>,
+    /// By node, when its warm pods were last retired without being sure to make room.
+    unsure_at: HashMap<String, Instant>,
+    /// Why no pool is being refilled.
+    paused: Option<&'static str>,
+}
+
+struct Pool {
+    shape: Shape,
+    wanted: usize,
+    /// The longest that a run of the policy can keep a pod.
+    longest_span: Duration,
+    idle: VecDeque<Sandbox>,
+    /// Pods that are being started, or proven again.
+    busy: Vec<Busy>,
+    failure: Option<Failure>,
+}
+
+struct Busy {
+    id: u64,
+    /// Why the scheduler has no node for the pod.
+    unschedulable: Option<String>,
+    /// Dropping it ends the work and deletes the pod.
+    _work: DropGuard,
+}
+
+struct Failure {
+    message: String,
+    /// A control did not hold, which no run of the policy would get past either.
+    isolation: bool,
+    pause: Duration,
+    at: Instant,
+}
+
+impl Pools {
+    pub fn new(nodes: Arc<Nodes>, pods: Arc<Pods>) -> Self {
+        Self { nodes, pods, state: Mutex::default(), changed: Notify::new() }
+    }
+
+    /// The oldest warm pod of this shape that will last `span`, on a node that has not failed if there is one.
+    pub fn take(&self, shape: &Shape, scope: Scope, span: Duration) -> Option<Sandbox> {
+        let avoided = self.nodes.avoided();
+        let mut state = self.state.lock();
+        let idle = &mut state.pools.iter_mut().find(|pool| pool.shape.is_same_pod(shape))?.idle;
+        let suits = |(_, sandbox): &(usize, &Sandbox)| {
+            self.is_usable(sandbox, span) && (scope != Scope::Sockets || sandbox.allows_sockets())
+        };
+        let (at, _) =
+            idle.iter().enumerate().filter(suits).min_by_key(|(_, sandbox)| avoided.contains(&sandbox.node))?;
+        self.changed.notify_one();
+        idle.remove(at)
+    }
+
+    fn is_usable(&self, sandbox: &Sandbox, span: Duration) -> bool {
+        sandbox.is_alive() && !self.nodes.is_unavailable(&sandbox.node) && sandbox.time_left() >= span
+    }
+
+    /// Retires warm pods of one node, if that can let the scheduler place a run's pod. Says whether any gave way.
+    pub fn give_way_on_a_node(&self, pod: &Pod, shortage: Shortage) -> bool {
+        let (mut nodes, all) = (self.nodes.available(), self.pods.all());
+        let mut state = self.state.lock();
+        state.unsure_at.retain(|_, at| at.elapsed() < UNSURE_PAUSE);
+        let warm = state.warm();
+        nodes.sort_by_key(|node| state.unsure_at.contains_key(node.metadata.name.as_deref().unwrap_or_default()));
+        let Some(choice) = room::on_a_node(pod, shortage, &nodes, &all, &warm) else { return false };
+        if !choice.is_sure {
+            if state.unsure_at.contains_key(&choice.node) {
+                return false;
+            }
+            state.unsure_at.insert(choice.node, Instant::now());
+        }
+        state.retire(&choice.pods);
+        true
+    }
+
+    /// Retires warm pods, if that gets a run's pod within the quota. Says whether room is being made.
+    pub fn give_way_in_quota(&self, refusal: &QuotaRefusal) -> bool {
+        let all = self.pods.all();
+        let mut state = self.state.lock();
+        let Some(pods) = room::in_quota(refusal, &all, &state.warm()) else { return false };
+        if !pods.is_empty() && state.gave_way_at.is_none_or(|at| at.elapsed() > QUOTA_LAG) {
+            state.retire(&pods);
+        }
+        true
+    }
+
+    /// Why a pool of this policy can prove no pod. One that has proven pods has only met a faulty node.
+    pub fn unproven(&self, origin: &Origin) -> Option<String> {
+        let state = self.state.lock();
+        let empty = state.pools.iter().filter(|pool| pool.shape.origin == *origin && pool.idle.is_empty());
+        let mut failures = empty.filter_map(|pool| pool.failure.as_ref());
+        failures.find(|failure| failure.isolation).map(|failure| failure.message.clone())
+    }
+
+    pub fn statuses(&self) -> Vec<(Origin, PoolStatus)> {
+        let state = self.state.lock();
+        let count = |pods: usize| u32::try_from(pods).unwrap_or(u32::MAX);
+        let status = |pool: &Pool| {
+            let unschedulable = pool.busy.iter().find_map(|busy| busy.unschedulable.as_deref());
+            let failure = pool.failure.as_ref().map(|failure| failure.message.as_str());
+            let paused = state.paused.filter(|_| pool.idle.len() + pool.busy.len() < pool.wanted);
+            PoolStatus {
+                runtime: pool.shape.runtime.name.clone(),
+                proxy: pool.shape.proxy,
+                wanted: count(pool.wanted),
+                ready: count(pool.idle.len()),
+                message: unschedulable.or(failure).or(paused).unwrap_or_default().to_owned(),
+            }
+        };
+        state.pools.iter().map(|pool| (pool.shape.origin.clone(), status(pool))).collect()
+    }
+}
+
+impl State {
+    /// In the order in which they give way: the pools all shrink to the same size before any is emptied.
+    fn warm(&self) -> Vec<Arc<Pod>> {
+        let ranked = self.pools.iter().flat_map(|pool| pool.idle.iter().rev().enumerate());
+        let mut ranked: Vec<_> = ranked.filter_map(|(rank, sandbox)| Some((rank, sandbox.pod.view()?))).collect();
+        ranked.sort_by_key(|(rank, _)| std::cmp::Reverse(*rank));
+        ranked.into_iter().map(|(_, pod)| pod).collect()
+    }
+
+    fn retire(&mut self, names: &[String]) {
+        self.gave_way_at = Some(Instant::now());
+        for pool in &mut self.pools {
+            pool.idle.retain_mut(|sandbox| {
+                sandbox.pod.urgent = names.contains(&sandbox.pod.name);
+                !sandbox.pod.urgent
+            });
+            // These would compete with the run for the room.
+            pool.busy.retain(|busy| busy.unschedulable.is_none());
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! The controller's side of the proxy: a run's pass, the variables that point clients at the proxy, and the summary.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http_body_util::{BodyExt, Empty, Limited};
+use hyper_util::rt::TokioIo;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::api::ListParams;
+use kube::{Api, ResourceExt};
+use sandboxrun_api::SandboxRun;
+use sandboxrun_api::egress::{CONTROL_PORT, Decision, EgressSummary, Grant, Pass, Receipt};
+use sandboxrun_api::text::{excerpt, stored_json_len};
+use tokio::time::{Instant, timeout_at};
+
+const PROXY_PODS: &str = "app.kubernetes.io/name=sandboxrun,app.kubernetes.io/component=proxy";
+const PATIENCE: Duration = Duration::from_millis(1500);
+const MAX_SUMMARY_BYTES: usize = 16 << 10;
+
+pub fn pass(run: &SandboxRun, grant: Grant) -> Pass {
+    Pass {
+        uid: run.uid().unwrap_or_default(),
+        namespace: run.namespace().unwrap_or_default(),
+        name: run.name_any(),
+        requester: run.spec.requester.clone(),
+        token: hex::encode(rand::random::<[u8; 24]>()),
+        issued: Time(Timestamp::now()),
+        grant,
+    }
+}
+
+/// What makes ordinary clients use the proxy.
+pub fn env(proxy: SocketAddr, pass: &Pass) -> BTreeMap<String, String> {
+    let url = format!("http://run:{}@{proxy}", pass.token);
+    // In the variable itself, so that it works in any image.
+    let node = format!("--import=data:text/javascript;base64,{}", BASE64_STANDARD.encode(include_str!("egress.mjs")));
+    let mut env = BTreeMap::from([("NODE_OPTIONS".to_owned(), node)]);
+    for (name, value) in [("http_proxy", url.as_str()), ("https_proxy", &url), ("no_proxy", "localhost,127.0.0.1")] {
+        // curl reads only the lower case of the first, and some clients only the upper.
+        env.insert(name.to_owned(), value.to_owned());
+        env.insert(name.to_ascii_uppercase(), value.to_owned());
+    }
+    env
+}
+
+/// Ends the run at every proxy, and adds up what they saw. `None` if the code is known to have asked for nothing.
+pub async fn summary(client: &kube::Client, system_namespace: &str, pass: &Pass) -> Option<EgressSummary> {
+    let deadline = Instant::now() + PATIENCE;
+    let age = Timestamp::now().duration_since(pass.issued.0).unsigned_abs();
+    let proxies = timeout_at(deadline, proxies(client, system_namespace)).await.unwrap_or_default();
+    let ask = async |address| {
+        let receipt = timeout_at(deadline, close(address, pass)).await.unwrap_or_else(|late| Err(late.into()));
+        receipt.inspect_err(|error| tracing::warn!(%address, %error, "a proxy gave no summary")).ok()
+    };
+    let total = add_up(futures::future::join_all(proxies.into_iter().map(ask)).await, age);
+    (total != EgressSummary::default()).then_some(total)
+}
+
+async fn proxies(client: &kube::Client, namespace: &str) -> Vec<IpAddr> {
+    // From the API server's cache: a proxy that is too new to be there has seen nothing of this run.
+    let running = ListParams::default().labels(PROXY_PODS).fields("status.phase=Running").match_any();
+    let pods = Api::<Pod>::namespaced(client.clone(), namespace).list(&running).await;
+    let pods = pods.inspect_err(|error| tracing::warn!(%error, "cannot list the proxies"));
+    pods.into_iter().flatten().filter_map(|pod| pod.status?.pod_ip?.parse().ok()).collect()
+}
+
+async fn close(proxy: IpAddr, pass: &Pass) -> anyhow::Result<Receipt> {
+    let stream = tokio::net::TcpStream::connect((proxy, CONTROL_PORT)).await?;
+    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+    let request = hyper::Request::post("/close").header("host", "proxy").header("token", &pass.token);
+    let exchange = async move {
+        let response = sender.send_request(request.body(Empty::<bytes::Bytes>::new())?).await?;
+        anyhow::ensure!(response.status().is_success(), "it answered {}", response.status());
+        let body = Limited::new(response.into_body(), 1 << 16).collect().await.map_err(anyhow::Error::from_boxed)?;
+        Ok(serde_json::from_slice(&body.to_bytes())?)
+    };
+    tokio::join!(exchange, connection).0
+}
+
+fn add_up(receipts: Vec<Option<Receipt>>, age: Duration) -> EgressSummary {
+    let mut total = EgressSummary { incomplete: receipts.is_empty(), ..EgressSummary::default() };
+    for receipt in receipts {
+        total.incomplete |= receipt.as_ref().is_none_or(|receipt| Duration::from_millis(receipt.uptime_millis) < age);
+        total.merge(receipt.unwrap_or_default().summary);
+    }
+    // The proxy reads hostile bytes all day, so its words are cleaned like the code's.
+    for entry in &mut total.destinations {
+        entry.host = excerpt(&entry.host, 261);
+        entry.message = excerpt(&entry.message, 512);
+        entry.route = entry.route.as_deref().map(|route| excerpt(route, 63));
+    }
+    // What went wrong comes first, and is the last to be left out.
+    total.destinations.sort_by_key(|entry| entry.decision == Decision::Allowed);
+    while stored_json_len(&serde_json::json!(total)) > MAX_SUMMARY_BYTES {
+        total.destinations.pop();
+        total.truncated = true;
+    }
+    total
+}
+
+#[cfg(test)]
+mod tests {
+    use sandboxrun_api::egress::Destination;
+
+    use super::*;
+
+    #[test]
+    fn a_summary_is_incomplete_unless_every_proxy_saw_the_whole_run() {
+        let up = |uptime_millis| Some(Receipt { uptime_millis, ..Receipt::default() });
+        let incomplete = |receipts| add_up(receipts, Duration::from_secs(5)).incomplete;
+        assert!(!incomplete(vec![up(6000), up(9000)]));
+        assert!(incomplete(vec![up(6000), up(4000)]));
+        assert!(incomplete(vec![up(6000), None]));
+        assert!(incomplete(Vec::new()));
+    }
+
+    #[test]
+    fn a_summary_is_safe_and_fits_whatever_a_proxy_says() {
+        let mut summary = EgressSummary::default();
+        for n in 0..40 {
+            let decision = if n < 20 { Decision::Allowed } else { Decision::Denied };
+            let (host, message) = (format!("{n}\x1b"), "<".repeat(900));
+            summary.add(Destination { host, decision, message, requests: 1, ..Destination::default() });
+        }
+        let total = add_up(vec![Some(Receipt { summary, uptime_millis: 1 })], Duration::ZERO);
+        assert!(stored_json_len(&serde_json::json!(total)) <= MAX_SUMMARY_BYTES);
+        assert_eq!((total.requests, total.truncated, &*total.destinations[0].host), (40, true, "20\u{fffd}"));
+    }
+}

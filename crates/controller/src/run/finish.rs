@@ -1,0 +1,188 @@
+//! Ends a run: settles its budget, records it in the audit log, and writes its result, in that order.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use kube::runtime::events::EventType;
+use sandboxrun_api::plan::{Money, Origin};
+use sandboxrun_api::{Reason, RunStatus, Usage, text};
+use serde_json::json;
+
+use super::api::{Priority, SMALL_STATUS};
+use super::handle::RunHandle;
+use super::monitor::Ended;
+use super::object::Run;
+use super::result::schema::Validator;
+use super::result::{self, Collected, StatusBudget, Verdict};
+use super::status::{restate, transfer_timed_out};
+use super::{RunApi, egress};
+use crate::admission::Ledgers;
+use crate::audit;
+use crate::kube::{Urgency, pause_after};
+use crate::outcome::Outcome;
+use crate::state::StateWatch;
+
+pub struct Finisher {
+    pub api: Arc<RunApi>,
+    pub state: StateWatch,
+    pub ledgers: Arc<Ledgers>,
+    pub validator: Validator,
+    pub system_namespace: String,
+}
+
+impl Finisher {
+    /// Ends a run that never had a pod, unless another leader binds or ends it first.
+    pub async fn finish_pending(&self, handle: &RunHandle, outcome: &Outcome) {
+        self.api.admit(handle, Urgency::Background, SMALL_STATUS).await;
+        if !Box::pin(self.finish_without_result(handle, outcome, false)).await {
+            return;
+        }
+        // Only now is it sure that no leader will bind the run.
+        let run = handle.run();
+        let policy = self.state.current().policy(run.spec.policy()).ok().cloned();
+        if let Some(budget) = policy.as_ref().and_then(|policy| policy.spec.budget.as_ref())
+            && let Err(error) = Box::pin(self.ledgers.settle(run.spec.policy(), budget, run.uid(), None)).await
+        {
+            tracing::warn!(%error, "cannot release the run's reservation, so it stays charged");
+        }
+    }
+
+    /// Ends a bound run whose pod is gone with its claim. Its reservation stays charged in full.
+    pub async fn finish_lost(&self, handle: &RunHandle, outcome: &Outcome) {
+        self.api.admit(handle, Urgency::Foreground, SMALL_STATUS).await;
+        self.finish_without_result(handle, outcome, true).await;
+    }
+
+    /// Whether this call ended the run.
+    async fn finish_without_result(&self, handle: &RunHandle, outcome: &Outcome, was_bound: bool) -> bool {
+        let origin = self.state.current().policies.get(handle.run().spec.policy()).map(|policy| policy.origin.clone());
+        let mut audited = false;
+        loop {
+            let run = handle.run();
+            if run.is_finished() || run.is_bound() != was_bound {
+                // The answer to a write of ours may have been lost.
+                return audited && run.is_finished();
+            }
+            let mut status = restate(&run, outcome, Timestamp::now());
+            if was_bound {
+                status.truncated = ["stdout", "stderr", "files"].map(String::from).into();
+            }
+            if !std::mem::replace(&mut audited, true) {
+                audit_end(handle, &run, origin.as_ref(), &status);
+            }
+            match self
+                .conclude(handle, &run, &status, if was_bound { Priority::Result } else { Priority::Waiting })
+                .await
+            {
+                Ok(true) => {
+                    self.count(&run, origin.as_ref().map_or("", |origin| &origin.name), outcome, None);
+                    return true;
+                }
+                Ok(false) => {}
+                Err(error) => pause_after(&error).await,
+            }
+        }
+    }
+
+    /// Tries until the result is written, since it exists nowhere else once the pod is gone.
+    pub async fn finish_bound(&self, handle: &RunHandle, ended: &Ended) {
+        let (claim, plan) = (&ended.bound.claim, &ended.bound.claim.plan);
+        let mut verdict = Verdict::of(&ended.collected, ended.stop.clone(), plan);
+        if let Some(schema) = &ended.result_schema {
+            verdict.check_result(&ended.collected, &self.validator, &claim.run.namespace, schema).await;
+        }
+        let cost = plan.rate.map(|rate| rate.cost(ended.wall));
+        let egress = match &claim.pass {
+            Some(pass) => egress::summary(&self.api.clients.result, &self.system_namespace, pass).await,
+            None => None,
+        };
+        while let Some(budget) = &plan.budget
+            && let Err(error) = self
+                .ledgers
+                .settle(&plan.shape.origin.name, budget, &claim.run.uid, Some(cost.unwrap_or_default()))
+                .await
+        {
+            pause_after(&error).await;
+        }
+        let status = |run: &Run, halvings| {
+            let now = Timestamp::now();
+            let mut status = restate(run, &verdict.outcome, now);
+            status.usage = Some(usage(status.usage.take(), &ended.collected, ended.wall, cost));
+            status.egress.clone_from(&egress);
+            status
+                .conditions
+                .extend(ended.collected.transfer_timed_out.as_ref().map(|why| transfer_timed_out(why, now)));
+            result::fit(status, &ended.collected, &verdict, StatusBudget::of(run.stored_bytes).halved(halvings))
+        };
+        if self.write_result(handle, &plan.shape.origin, status).await {
+            self.count(&handle.run(), &plan.shape.origin.name, &verdict.outcome, cost);
+            self.api.metrics.stage("run", ended.wall);
+        }
+    }
+
+    /// Whether this call ended the run. `status` takes how often the room for the output is to be halved.
+    async fn write_result(&self, handle: &RunHandle, origin: &Origin, status: impl Fn(&Run, u32) -> RunStatus) -> bool {
+        let (mut is_first_try, mut halvings) = (true, 0);
+        loop {
+            let run = handle.run();
+            if run.is_finished() {
+                return false;
+            }
+            let status = status(&run, halvings);
+            if std::mem::take(&mut is_first_try) {
+                audit_end(handle, &run, Some(origin), &status);
+                self.api.admit(handle, Urgency::Foreground, text::stored_json_len(&json!(status))).await;
+            }
+            match self.conclude(handle, &run, &status, Priority::Result).await {
+                Ok(true) => return true,
+                Ok(false) => {}
+                // Managed fields and finalizers take room that is not counted, and their owner can pad them.
+                Err(error) if is_too_large(&error) && halvings < 16 => halvings += 1,
+                Err(error) => pause_after(&error).await,
+            }
+        }
+    }
+
+    /// Whether the run is now finished with this status. One that was deleted is finished in memory alone.
+    async fn conclude(
+        &self,
+        handle: &RunHandle,
+        run: &Run,
+        status: &RunStatus,
+        priority: Priority,
+    ) -> kube::Result<bool> {
+        if !run.gone {
+            return Ok(self.api.write(handle, run, status, priority).await?.is_some());
+        }
+        handle.latest.modify(|known| known.status.phase = status.phase);
+        Ok(true)
+    }
+
+    fn count(&self, run: &Run, policy: &str, outcome: &Outcome, cost: Option<Money>) {
+        use Reason::{IsolationFailed, ResultNotChecked, Revoked, SandboxLost, StartFailed};
+        self.api.metrics.ended(policy, outcome.reason, cost);
+        if matches!(outcome.reason, IsolationFailed | StartFailed | SandboxLost | Revoked | ResultNotChecked) {
+            self.api.publish(run, EventType::Warning, outcome);
+        }
+    }
+}
+
+fn audit_end(handle: &RunHandle, run: &Run, policy: Option<&Origin>, status: &RunStatus) {
+    audit::record("end", handle.subject(), run.spec.approved_by.as_deref(), policy, status);
+}
+
+fn usage(so_far: Option<Usage>, collected: &Collected, wall: Duration, cost: Option<Money>) -> Usage {
+    let exit = collected.exit.as_ref();
+    Usage {
+        wall_millis: wall.as_millis().try_into().ok(),
+        cpu_millis: exit.map(|exit| result::storable(exit.cpu_ms)),
+        peak_memory_bytes: exit.map(|exit| result::storable(exit.peak_memory_bytes)),
+        cost: cost.map(|cost| cost.to_string()),
+        ..so_far.unwrap_or_default()
+    }
+}
+
+fn is_too_large(error: &kube::Error) -> bool {
+    matches!(error, kube::Error::Api(status) if status.code == 413 || status.message.contains("too large") || status.message.contains("larger than max"))
+}

@@ -1,0 +1,113 @@
+//! What the controller holds in memory about one run.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+use tokio::time::Instant;
+
+use super::object::Run;
+use crate::admission::Place;
+use crate::audit::Subject;
+use crate::kube::watch::is_newer;
+use crate::outcome::Outcome;
+
+/// The newest known version of a run, without its payload. The watch and the run's own requests both feed it.
+#[derive(Clone)]
+pub struct Latest(watch::Sender<Arc<Run>>);
+
+impl Latest {
+    /// Takes in a version, unless a later one is known.
+    pub fn offer(&self, run: &Run) {
+        self.0.send_if_modified(|known| {
+            let newer = !known.gone && is_newer(&run.meta, &known.meta);
+            if newer {
+                *known = Arc::new(run.without_payload());
+            }
+            newer
+        });
+    }
+
+    /// Changes the version in memory alone.
+    pub fn modify(&self, change: impl FnOnce(&mut Run)) {
+        self.0.send_modify(|known| change(Arc::make_mut(known)));
+    }
+
+    pub fn mark_gone(&self) {
+        self.modify(|run| run.gone = true);
+    }
+
+    pub fn changes(&self) -> watch::Receiver<Arc<Run>> {
+        self.0.subscribe()
+    }
+}
+
+pub struct RunHandle {
+    pub latest: Latest,
+    /// Its place in the queue.
+    pub place: Place,
+    pub seen_at: Instant,
+    /// `None` for a run that had finished before this process saw it.
+    subject: Option<Box<Subject>>,
+    /// What a pending run waits for. Its status says so later, when the write has had its turn.
+    note: Mutex<Option<Arc<Outcome>>>,
+    note_changed: Notify,
+}
+
+impl RunHandle {
+    /// `run` must have its payload. `serial` orders the runs that were created within one second.
+    pub fn new(run: &Run, serial: u64) -> Self {
+        Self {
+            latest: Latest(watch::Sender::new(Arc::new(run.without_payload()))),
+            place: (run.created_at().as_second(), serial),
+            seen_at: Instant::now(),
+            subject: (!run.is_finished()).then(|| Box::new(Subject::of(&run.meta, &run.spec))),
+            note: Mutex::default(),
+            note_changed: Notify::new(),
+        }
+    }
+
+    pub fn run(&self) -> Arc<Run> {
+        self.latest.0.borrow().clone()
+    }
+
+    pub fn subject(&self) -> &Subject {
+        self.subject.as_deref().expect("a finished run never becomes unfinished")
+    }
+
+    pub fn note(&self) -> Option<Arc<Outcome>> {
+        self.note.lock().clone()
+    }
+
+    pub fn set_note(&self, note: Option<Outcome>) {
+        *self.note.lock() = note.map(Arc::new);
+        self.note_changed.notify_one();
+    }
+
+    pub async fn note_changed(&self) {
+        self.note_changed.notified().await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn version(number: u32) -> Run {
+        serde_json::from_value(json!({"metadata": {"resourceVersion": number.to_string()}})).unwrap()
+    }
+
+    #[test]
+    fn an_older_version_and_one_that_follows_the_deletion_are_ignored() {
+        let handle = RunHandle::new(&version(9), 0);
+        let known = || handle.run().meta.resource_version.clone().unwrap();
+        handle.latest.offer(&version(10));
+        handle.latest.offer(&version(8));
+        assert_eq!(known(), "10");
+        handle.latest.mark_gone();
+        handle.latest.offer(&version(11));
+        assert_eq!((&*known(), handle.run().gone), ("10", true));
+    }
+}

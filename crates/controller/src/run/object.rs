@@ -1,0 +1,238 @@
+//! A `SandboxRun` as the controller reads it: never failing to parse, and able to shed its payload.
+
+use std::borrow::Cow;
+
+use jiff::Timestamp;
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::api::ObjectMeta;
+use kube::{Api, Client, Resource};
+use sandboxrun_api::{Phase, RunSpec, RunStatus, SandboxRun, text};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::admission::Lane;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(from = "Wire")]
+pub struct Run {
+    pub meta: ObjectMeta,
+    pub spec: RunSpec,
+    pub status: RunStatus,
+    /// What all but the status takes in etcd, managed fields aside.
+    pub stored_bytes: usize,
+    /// Why the spec or the status cannot be read.
+    pub malformed: Option<String>,
+    /// The object no longer exists; this is the last that was seen of it.
+    pub gone: bool,
+}
+
+#[derive(Deserialize)]
+struct Wire {
+    metadata: Metadata,
+    #[serde(default)]
+    spec: Value,
+    #[serde(default)]
+    status: Value,
+}
+
+/// Leaves out managedFields, which a run's author can nest deep enough to fail the parse of a whole watch.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    name: Option<String>,
+    namespace: Option<String>,
+    uid: Option<String>,
+    resource_version: Option<String>,
+    generation: Option<i64>,
+    creation_timestamp: Option<Time>,
+    deletion_timestamp: Option<Time>,
+    labels: Value,
+    annotations: Value,
+}
+
+impl From<Wire> for Run {
+    fn from(Wire { metadata, spec, status }: Wire) -> Self {
+        let stored_bytes =
+            [&metadata.labels, &metadata.annotations, &spec].into_iter().map(text::stored_json_len).sum();
+        let phase = Phase::deserialize(&status["phase"]).unwrap_or_default();
+        let spec = serde_json::from_value::<RunSpec>(spec);
+        let status = serde_json::from_value::<Option<RunStatus>>(status);
+        Self {
+            meta: ObjectMeta {
+                name: metadata.name,
+                namespace: metadata.namespace,
+                uid: metadata.uid,
+                resource_version: metadata.resource_version,
+                generation: metadata.generation,
+                creation_timestamp: metadata.creation_timestamp,
+                deletion_timestamp: metadata.deletion_timestamp,
+                ..ObjectMeta::default()
+            },
+            malformed: spec
+                .as_ref()
+                .err()
+                .or(status.as_ref().err())
+                .map(|error| text::excerpt(&error.to_string(), 256)),
+            spec: spec.unwrap_or_default(),
+            status: status.ok().flatten().unwrap_or(RunStatus { phase, ..RunStatus::default() }),
+            stored_bytes,
+            gone: false,
+        }
+    }
+}
+
+impl Run {
+    /// A live read. An object of the same name and another UID counts as none.
+    pub async fn read(client: &Client, namespace: &str, name: &str, uid: &str) -> kube::Result<Option<Self>> {
+        Ok(Api::<Self>::namespaced(client.clone(), namespace).get_opt(name).await?.filter(|run| run.uid() == uid))
+    }
+
+    pub fn uid(&self) -> &str {
+        self.meta.uid.as_deref().unwrap_or_default()
+    }
+
+    pub fn name(&self) -> &str {
+        self.meta.name.as_deref().unwrap_or_default()
+    }
+
+    pub fn namespace(&self) -> &str {
+        self.meta.namespace.as_deref().unwrap_or_default()
+    }
+
+    pub fn created_at(&self) -> Timestamp {
+        self.meta.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default()
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.status.phase.is_finished()
+    }
+
+    pub fn is_bound(&self) -> bool {
+        self.status.phase == Phase::Running
+    }
+
+    pub fn is_running_in(&self, pod_uid: Option<&str>) -> bool {
+        self.is_bound() && self.status.sandbox.as_ref().is_some_and(|sandbox| Some(sandbox.pod_uid.as_str()) == pod_uid)
+    }
+
+    /// Needs the payload.
+    pub fn result_schema(&self) -> Option<&str> {
+        self.spec.result_schema.as_deref().filter(|schema| !schema.is_empty())
+    }
+
+    pub fn lane(&self) -> Lane {
+        Lane {
+            namespace: self.namespace().to_owned(),
+            policy: self.spec.policy().to_owned(),
+            requester: self.spec.requester.clone().unwrap_or_default(),
+        }
+    }
+
+    /// A copy with only what deciding needs. Of the files, those that are stored elsewhere stay, and a resultSchema
+    /// stays as an empty one.
+    pub fn without_payload(&self) -> Self {
+        let (spec, status) = (&self.spec, &self.status);
+        let mut slim = Self {
+            meta: self.meta.clone(),
+            spec: RunSpec {
+                policy_name: spec.policy_name.clone(),
+                ttl_seconds_after_finished: spec.ttl_seconds_after_finished,
+                ..RunSpec::default()
+            },
+            status: RunStatus { phase: status.phase, finished_at: status.finished_at.clone(), ..RunStatus::default() },
+            malformed: self.malformed.clone(),
+            ..*self
+        };
+        if !status.phase.is_finished() {
+            slim.spec = RunSpec {
+                runtime: spec.runtime.clone(),
+                files: spec.files.iter().filter(|file| file.sha256.is_some()).cloned().collect(),
+                packages: spec.packages.clone(),
+                limits: spec.limits.clone(),
+                network: spec.network.clone(),
+                result_schema: self.result_schema().map(|_| String::new()),
+                start_deadline_seconds: spec.start_deadline_seconds,
+                cancel: spec.cancel,
+                requester: spec.requester.clone(),
+                approved_by: spec.approved_by.clone(),
+                ..slim.spec
+            };
+            slim.status = RunStatus {
+                reason: status.reason.clone(),
+                message: status.message.clone(),
+                sandbox: status.sandbox.clone(),
+                usage: status.usage.clone(),
+                approved_at: status.approved_at.clone(),
+                started_at: status.started_at.clone(),
+                conditions: status.conditions.clone(),
+                ..slim.status
+            };
+        }
+        slim
+    }
+}
+
+impl Resource for Run {
+    type DynamicType = ();
+    type Scope = NamespaceResourceScope;
+
+    fn kind((): &()) -> Cow<'_, str> {
+        SandboxRun::kind(&())
+    }
+
+    fn group((): &()) -> Cow<'_, str> {
+        SandboxRun::group(&())
+    }
+
+    fn version((): &()) -> Cow<'_, str> {
+        SandboxRun::version(&())
+    }
+
+    fn plural((): &()) -> Cow<'_, str> {
+        SandboxRun::plural(&())
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.meta
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.meta
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kube::api::WatchEvent;
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_malformed_or_deeply_nested_object_still_parses() {
+        let nested = format!("{}1{}", "{\"f:a\":".repeat(500), "}".repeat(500));
+        let event = format!(
+            r#"{{"type":"ADDED","object":{{"metadata":{{"uid":"u","managedFields":[{nested}]}},"spec":{{"runtime":7}},"status":{{"phase":"Failed","exitCode":"x"}}}}}}"#
+        );
+        let WatchEvent::Added(run) = serde_json::from_str::<WatchEvent<Run>>(&event).unwrap() else {
+            panic!("not added")
+        };
+        assert_eq!((run.uid(), run.status.phase, run.malformed.is_some()), ("u", Phase::Failed, true));
+    }
+
+    #[test]
+    fn the_cache_holds_no_payload() {
+        let spec = json!({"runtime": "r", "code": "PAYLOAD", "args": ["PAYLOAD"], "stdin": "PAYLOAD", "env": {"A": "PAYLOAD"},
+            "files": [{"path": "a", "text": "PAYLOAD"}], "resultSchema": "PAYLOAD"});
+        for phase in ["Running", "Succeeded"] {
+            let status = json!({"phase": phase, "stdout": "PAYLOAD", "result": "PAYLOAD", "files": [{"path": "a", "size": 1, "text": "PAYLOAD"}]});
+            let run: Run = serde_json::from_value(
+                json!({"metadata": {"annotations": {"a": "PAYLOAD"}}, "spec": spec, "status": status}),
+            )
+            .unwrap();
+            assert_eq!(run.malformed, None);
+            assert!(!format!("{:?}", run.without_payload()).contains("PAYLOAD"));
+        }
+    }
+}

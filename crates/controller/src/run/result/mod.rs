@@ -1,0 +1,52 @@
+//! Turns what a hostile pod sent into a status that is safe to show and sure to fit.
+
+pub(super) mod files;
+mod fit;
+mod hints;
+pub mod schema;
+mod stream;
+mod verdict;
+
+pub(super) use files::{Body, File, Skipped};
+pub(super) use fit::{StatusBudget, fit, live};
+use sandboxrun_protocol::{Capture, Exit, Skip};
+pub(super) use verdict::{Verdict, out_of_memory, timed_out};
+
+#[derive(Debug)]
+pub(crate) struct Collected {
+    pub stdout: Capture,
+    pub stderr: Capture,
+    pub files: Vec<File>,
+    /// The run was stopped while files were still to come.
+    pub files_lost: bool,
+    /// Why inputs or outputs passed their deadline, if they did.
+    pub transfer_timed_out: Option<String>,
+    /// The bytes of /work/result.json.
+    pub result: Option<Result<Vec<u8>, Skip>>,
+    /// The final frame.
+    pub exit: Option<Exit>,
+}
+
+impl Collected {
+    pub fn new(output_bytes: u64) -> Self {
+        let capture = Capture::new(output_bytes.try_into().unwrap_or(usize::MAX));
+        Self {
+            stdout: capture.clone(),
+            stderr: capture,
+            files: Vec::new(),
+            files_lost: false,
+            transfer_timed_out: None,
+            result: None,
+            exit: None,
+        }
+    }
+
+    pub fn totals(&self) -> (u64, u64) {
+        (self.stdout.total(), self.stderr.total())
+    }
+}
+
+/// A number from the pod, brought within what the API server and any JSON reader take as an integer.
+pub(super) fn storable(number: u64) -> u64 {
+    number.min((1 << 53) - 1)
+}

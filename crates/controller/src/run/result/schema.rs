@@ -1,0 +1,215 @@
+//! Checks /work/result.json against `resultSchema`. Both are hostile, and validation can take exponential time or
+//! endless stack, so it happens in a child process with limits: `sandboxrun check-result`.
+
+use std::io::{self, Write};
+use std::os::unix::process::ExitStatusExt;
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::process::{Resource, Rlimit, Signal, setrlimit};
+use sandboxrun_api::text;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use crate::kube::{Class, Limiter};
+
+/// Limit: `/work/result.json`.
+pub const MAX_RESULT_BYTES: u64 = 64 << 10;
+pub const TOO_LARGE: &str = "/work/result.json takes more than 64 KiB as stored; return large data as a file";
+/// Limit: The nesting of a result. JSON readers refuse deep nesting, which would break every list of runs for them.
+const MAX_DEPTH: usize = 32;
+/// Limit: The CPU seconds for checking a result against its schema.
+const CPU_SECONDS: u64 = 2;
+/// Limit: The memory for checking a result against its schema.
+const MEMORY: u64 = 96 << 20;
+/// A child that is within its CPU limit after this long is being starved, which is not the schema's fault.
+const PATIENCE: Duration = Duration::from_secs(30);
+/// Limit: The results that are checked at once, in all and of one namespace.
+const RESULTS_AT_ONCE: Class = Class::sharing(3, 2);
+/// The schemas of runs that wait share those places, and go after results.
+const SCHEMAS_AT_ONCE: Class = Class { most: 2, most_per_flow: 1, most_in_all: RESULTS_AT_ONCE.most };
+const TRIES: usize = 3;
+/// What the child writes once it has started.
+const READY: u8 = b'\n';
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum SchemaError {
+    #[error("the code wrote no /work/result.json")]
+    NoResult,
+    #[error("/work/result.json was skipped: {0}")]
+    Skipped(&'static str),
+    #[error("/work/result.json is not JSON: {0}")]
+    NotJson(serde_json::Error),
+    #[error("/work/result.json is not JSON: it is not UTF-8 text")]
+    NotText,
+    #[error("{TOO_LARGE}")]
+    TooLarge,
+    #[error("/work/result.json is nested more than {MAX_DEPTH} deep; flatten it")]
+    TooDeep,
+    #[error("/work/result.json holds a control or invisible character; remove it, or return the data as a file")]
+    UnsafeText,
+    #[error("resultSchema could not be checked in {CPU_SECONDS} s of CPU and {} MiB; simplify it", MEMORY >> 20)]
+    TooCostly,
+    #[error(transparent)]
+    Refused(Refusal),
+    /// Neither the schema nor the result is at fault.
+    #[error(
+        "the controller could not run its validator ({0}); check the controller's memory and process limits, and try again"
+    )]
+    Unavailable(#[from] io::Error),
+}
+
+/// The child's answer.
+#[derive(Debug, Serialize, Deserialize, thiserror::Error)]
+pub enum Refusal {
+    #[error("resultSchema is not JSON; mend it: {0}")]
+    SchemaIsNotJson(String),
+    #[error("resultSchema must be a JSON Schema that refers only to itself: {0}")]
+    SchemaIsInvalid(String),
+    #[error("at {path:?}: {cause}")]
+    Mismatch { path: String, cause: String },
+}
+
+#[derive(Serialize, Deserialize)]
+struct Question {
+    schema: String,
+    /// One value, or none to check the schema alone.
+    values: Vec<Value>,
+}
+
+/// Runs the children, a few at a time, with the namespaces taking turns.
+#[derive(Clone)]
+pub struct Validator(Arc<Limiter>);
+
+impl Default for Validator {
+    fn default() -> Self {
+        Self(Arc::new(Limiter::new(&[RESULTS_AT_ONCE, SCHEMAS_AT_ONCE])))
+    }
+}
+
+impl Validator {
+    pub async fn check_schema(&self, namespace: &str, schema: &str) -> Result<(), SchemaError> {
+        let _permit = self.0.acquire(1, namespace).await;
+        ask(&Question { schema: schema.to_owned(), values: Vec::new() }).await
+    }
+
+    pub async fn check_result(&self, namespace: &str, schema: &str, bytes: &[u8]) -> Result<Value, SchemaError> {
+        let value = parse(bytes)?;
+        let _permit = self.0.acquire(0, namespace).await;
+        ask(&Question { schema: schema.to_owned(), values: vec![value.clone()] }).await.map(|()| value)
+    }
+}
+
+fn parse(bytes: &[u8]) -> Result<Value, SchemaError> {
+    let value =
+        serde_json::from_str(&text::decode(bytes).ok_or(SchemaError::NotText)?).map_err(SchemaError::NotJson)?;
+    check_storable(&value, 0)?;
+    if text::stored_json_len(&value) as u64 > MAX_RESULT_BYTES {
+        return Err(SchemaError::TooLarge);
+    }
+    Ok(value)
+}
+
+/// A result is returned exactly or not at all, so text that would need cleaning is refused.
+fn check_storable(value: &Value, depth: usize) -> Result<(), SchemaError> {
+    let safe = |text: &str| (text::clean(text.as_bytes()) == text).then_some(()).ok_or(SchemaError::UnsafeText);
+    match value {
+        _ if depth > MAX_DEPTH => Err(SchemaError::TooDeep),
+        Value::String(text) => safe(text),
+        Value::Array(items) => items.iter().try_for_each(|item| check_storable(item, depth + 1)),
+        Value::Object(fields) => {
+            fields.iter().try_for_each(|(key, item)| safe(key).and_then(|()| check_storable(item, depth + 1)))
+        }
+        _ => Ok(()),
+    }
+}
+
+async fn ask(question: &Question) -> Result<(), SchemaError> {
+    let once = || async { tokio::time::timeout(PATIENCE, ask_child(question)).await.map_err(io::Error::from)? };
+    for _ in 1..TRIES {
+        match once().await {
+            Err(SchemaError::Unavailable(error)) => tracing::warn!(%error, "cannot run the validator; trying again"),
+            answer => return answer,
+        }
+        tokio::time::sleep(Duration::from_millis(500)).await;
+    }
+    once().await
+}
+
+async fn ask_child(question: &Question) -> Result<(), SchemaError> {
+    let mut command = tokio::process::Command::new("/proc/self/exe");
+    // Each thread's stack counts against the child's memory.
+    command.arg("check-result").env_clear().env("TOKIO_WORKER_THREADS", "1").kill_on_drop(true);
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+    let (mut input, output) = child.stdin.take().zip(child.stdout.as_mut()).expect("both are piped");
+    if output.read_u8().await.ok() != Some(READY) {
+        return Err(io::Error::other("it ended before it was ready").into());
+    }
+    // A child that dies of the question also stops reading it. How it ended tells which it was.
+    let _ = input.write_all(&serde_json::to_vec(question).map_err(io::Error::from)?).await;
+    drop(input);
+    let ended = child.wait_with_output().await?;
+    match serde_json::from_slice::<Result<(), Refusal>>(&ended.stdout) {
+        Ok(answer) => answer.map_err(SchemaError::Refused),
+        // Its own limits end it with other signals.
+        Err(_) if ended.status.signal() == Some(Signal::KILL.as_raw()) => Err(io::Error::other("it was killed").into()),
+        Err(_) => Err(SchemaError::TooCostly),
+    }
+}
+
+/// The child's whole life.
+pub fn answer() -> anyhow::Result<()> {
+    // The soft limit on CPU sends SIGXCPU, and the hard one SIGKILL.
+    for (resource, soft, hard) in
+        [(Resource::Cpu, CPU_SECONDS, CPU_SECONDS + 1), (Resource::Data, MEMORY, MEMORY), (Resource::Core, 0, 0)]
+    {
+        setrlimit(resource, Rlimit { current: Some(soft), maximum: Some(hard) })?;
+    }
+    let mut output = io::stdout().lock();
+    output.write_all(&[READY])?;
+    output.flush()?;
+    let question = serde_json::from_reader(io::stdin().lock())?;
+    Ok(serde_json::to_writer(output, &judge(&question))?)
+}
+
+/// jsonschema is built without its resolvers, so a reference to a URL or a file fails to compile.
+fn judge(question: &Question) -> Result<(), Refusal> {
+    let short = |cause: &dyn ToString| text::excerpt(&cause.to_string(), 2048);
+    let schema = serde_json::from_str(question.schema.trim_start_matches('\u{feff}'));
+    let schema = schema.map_err(|error| Refusal::SchemaIsNotJson(short(&error)))?;
+    let validator = jsonschema::validator_for(&schema).map_err(|error| Refusal::SchemaIsInvalid(short(&error)))?;
+    let mismatch = question.values.iter().find_map(|value| validator.validate(value).err());
+    mismatch.map_or(Ok(()), |error| Err(Refusal::Mismatch { path: short(error.instance_path()), cause: short(&error) }))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_schema_cannot_refer_to_a_file() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, "true").unwrap();
+        let schema = json!({"$ref": format!("file://{}", file.path().display())}).to_string();
+        assert!(
+            judge(&Question { schema, values: Vec::new() }).unwrap_err().to_string().contains("refers only to itself")
+        );
+    }
+
+    #[test]
+    fn a_result_that_could_harm_a_reader_is_refused() {
+        assert_eq!(parse(b"\xef\xbb\xbf{\"a\": null}\r\n").unwrap(), json!({"a": null}));
+        let deep = format!("{}{}", "[".repeat(40), "]".repeat(40));
+        let wide = json!("<".repeat(20_000)).to_string();
+        for (json, cause) in
+            [(&*deep, "nested"), (&*wide, "64 KiB"), (r#"{"\u007f": 1}"#, "control"), ("NaN", "not JSON")]
+        {
+            assert!(parse(json.as_bytes()).unwrap_err().to_string().contains(cause), "{cause}");
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! Files that are not in the run's own object: those in the policy's bucket, and other runs' outputs.
+
+mod error;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures::{StreamExt, TryStreamExt};
+use k8s_openapi::api::core::v1::Secret;
+use kube::{Api, Client};
+use sandboxrun_api::storage::Storage;
+use sandboxrun_api::{FromRun, InputFile, OutputFile, SandboxRun, is_name};
+use sandboxrun_storage::{self as storage, Bucket, Content, Upload};
+use tokio_util::task::AbortOnDropHandle;
+
+pub use self::error::{BucketError, InputCause, InputError};
+use crate::kube::{Class, Keyed, Limiter};
+
+/// Limit: The output files that go to one bucket at once, in all and of one namespace. Each holds up to 5 MiB of the
+/// controller's memory.
+const UPLOADS_AT_ONCE: Class = Class::sharing(6, 4);
+const SECRET_KEYS: [&str; 3] = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"];
+
+#[derive(Clone)]
+pub struct Stored {
+    client: Client,
+    system_namespace: String,
+    /// One limiter for each place, so that a slow bucket delays no other.
+    uploads: Arc<Keyed<Place, Limiter>>,
+}
+
+impl Stored {
+    pub fn new(client: Client, system_namespace: &str) -> Self {
+        Self { client, system_namespace: system_namespace.to_owned(), uploads: Arc::default() }
+    }
+
+    /// The content of a file that has a sha256. The stream ends in an error if the hash differs.
+    pub async fn input(
+        &self,
+        storage: Option<&Storage>,
+        namespace: &str,
+        file: &InputFile,
+    ) -> Result<Content<InputError>, InputError> {
+        let (sha256, path) = (file.sha256.as_deref().unwrap_or_default(), file.path.clone());
+        let content = match &file.from_run {
+            Some(source) => self.output_of(storage, namespace, source, &path, sha256).await,
+            None => self.uploaded(storage, namespace, sha256).await,
+        };
+        let of_this_file = move |cause| InputError { path: path.clone(), cause };
+        Ok(content.map_err(&of_this_file)?.map_err(of_this_file).boxed())
+    }
+
+    /// Begins the run's `index`th output. It waits while other uploads to the same bucket take all its permits.
+    pub async fn output(
+        &self,
+        storage: &Storage,
+        namespace: &str,
+        run_uid: &str,
+        index: usize,
+    ) -> Result<Upload, BucketError> {
+        let bucket = self.open(storage).await?;
+        let permit = self.uploads.get(place(storage), || Limiter::new(&[UPLOADS_AT_ONCE])).acquire(0, namespace).await;
+        Ok(bucket.write(storage.output_key(namespace, run_uid, index)).holding(permit))
+    }
+
+    /// Deletes expired objects for ever. `in_use` gives the storage of every policy, from a cache.
+    pub async fn expire(self, in_use: impl Fn() -> Vec<Storage>) {
+        let mut sweeps: BTreeMap<Place, (Instant, AbortOnDropHandle<()>)> = BTreeMap::new();
+        loop {
+            let places = longest_lived(in_use());
+            sweeps.retain(|place, _| places.contains_key(place));
+            for (place, storage) in places {
+                let interval = (storage.lifetime() / 2).min(Duration::from_secs(590));
+                if sweeps
+                    .get(&place)
+                    .is_none_or(|(began_at, sweep)| sweep.is_finished() && began_at.elapsed() >= interval)
+                {
+                    let sweep = tokio::spawn(self.clone().expire_once(storage));
+                    sweeps.insert(place, (Instant::now(), AbortOnDropHandle::new(sweep)));
+                }
+            }
+            tokio::time::sleep(Duration::from_secs(5)).await;
+        }
+    }
+
+    async fn expire_once(self, storage: Storage) {
+        match async { Ok::<_, BucketError>(self.open(&storage).await?.expire(storage.lifetime()).await?) }.await {
+            Ok(0) => {}
+            Ok(objects) => tracing::info!(bucket = storage.bucket, objects, "deleted expired objects"),
+            Err(error) => tracing::warn!(bucket = storage.bucket, %error, "expired objects stay for now"),
+        }
+    }
+
+    async fn uploaded(
+        &self,
+        storage: Option<&Storage>,
+        namespace: &str,
+        sha256: &str,
+    ) -> Result<Content<InputCause>, InputCause> {
+        let storage = storage.ok_or(InputCause::NoStorage)?;
+        let (bucket, key) = (self.open(storage).await?, storage.input_key(namespace, sha256));
+        let content = read(&bucket, &key).await?;
+        let content =
+            content.ok_or_else(|| InputCause::NoObject { bucket: storage.bucket.clone(), key: key.clone() })?;
+        Ok(storage::pinned(content, sha256, async move {
+            // Front ends skip an upload whose key is taken, so a wrong object would fail every later run too.
+            let _ = bucket.delete(&key).await;
+            InputCause::WrongObject { key }
+        }))
+    }
+
+    async fn output_of(
+        &self,
+        storage: Option<&Storage>,
+        namespace: &str,
+        source: &FromRun,
+        own_path: &str,
+        sha256: &str,
+    ) -> Result<Content<InputCause>, InputCause> {
+        let (run, path) = (source.name.clone(), source.path.as_deref().unwrap_or(own_path).to_owned());
+        let files = self.finished_files(namespace, &run).await?;
+        let Some(file) = files.iter().find(|file| file.path == path && file.skipped.is_none()) else {
+            return Err(InputCause::NoOutput { run, path });
+        };
+        if file.sha256.as_deref() != Some(sha256) {
+            return Err(InputCause::WrongOutput { run, path });
+        }
+        let content = if let Some(content) = storage::inline(file) {
+            content
+        } else {
+            let key = file.key.as_deref().unwrap_or_default();
+            let Some(storage) = storage.filter(|storage| storage.namespace_of(key) == Some(namespace)) else {
+                return Err(InputCause::OtherBucket { run, path });
+            };
+            let content = read(&self.open(storage).await?, key).await?;
+            content.ok_or_else(|| InputCause::OutputExpired { run: run.clone(), path })?
+        };
+        Ok(storage::pinned(content, sha256, async { InputCause::OutputChanged { run } }))
+    }
+
+    async fn finished_files(&self, namespace: &str, name: &str) -> Result<Vec<OutputFile>, InputCause> {
+        let run = || name.to_owned();
+        // The name goes into a URL that the controller's own rights open, so it must not hold a slash.
+        if !is_name(name) {
+            return Err(InputCause::NoRun { run: run() });
+        }
+        let found = Api::<SandboxRun>::namespaced(self.client.clone(), namespace).get_opt(name).await;
+        let found = found.map_err(|error| InputCause::RunUnreadable { run: run(), cause: error.into() })?;
+        let status =
+            found.ok_or_else(|| InputCause::NoRun { run: run() })?.status.filter(|status| status.phase.is_finished());
+        Ok(status.ok_or_else(|| InputCause::Unfinished { run: run() })?.files)
+    }
+
+    /// Reads the Secret each time, so that a rotation needs no restart.
+    async fn open(&self, storage: &Storage) -> Result<Bucket, BucketError> {
+        let secret = || format!("{}/{}", self.system_namespace, storage.secret());
+        let found = Api::<Secret>::namespaced(self.client.clone(), &self.system_namespace).get(storage.secret()).await;
+        let data = found.map(|secret| secret.data.unwrap_or_default()).map_err(|error| match error {
+            kube::Error::Api(status) if status.code == 404 => BucketError::NoSecret(secret()),
+            kube::Error::Api(status) if status.code == 403 => BucketError::SecretForbidden(secret()),
+            other => BucketError::SecretUnreadable(secret(), other.into()),
+        })?;
+        let lookup = |name: &str| {
+            let value = data.get(name).filter(|_| SECRET_KEYS.contains(&name))?;
+            String::from_utf8(value.0.clone()).ok()
+        };
+        Bucket::open(storage, lookup).map_err(|cause| BucketError::SecretUnusable(secret(), cause))
+    }
+}
+
+async fn read(bucket: &Bucket, key: &str) -> Result<Option<Content<InputCause>>, BucketError> {
+    Ok(bucket.read(key).await?.map(|content| content.map_err(|error| BucketError::from(error).into()).boxed()))
+}
+
+/// An endpoint, a bucket and a prefix.
+type Place = (Option<String>, String, String);
+
+fn place(storage: &Storage) -> Place {
+    let endpoint = storage.endpoint.as_ref().map(|url| url.trim_end_matches('/').to_owned());
+    (endpoint, storage.bucket.clone(), storage.root().to_owned())
+}
+
+fn longest_lived(mut all: Vec<Storage>) -> BTreeMap<Place, Storage> {
+    all.sort_by_key(Storage::lifetime);
+    all.into_iter().map(|storage| (place(&storage), storage)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn policies_that_share_a_place_keep_objects_for_the_longest_time() {
+        let storage = |prefix: &str, seconds| Storage {
+            prefix: Some(prefix.to_owned()),
+            expires_after_seconds: Some(seconds),
+            ..Storage::default()
+        };
+        let places = longest_lived(vec![storage("a", 90), storage("a", 5), storage("b", 7)]);
+        assert_eq!(places.values().map(|storage| storage.lifetime().as_secs()).collect::<Vec<_>>(), [90, 7]);
+    }
+}

@@ -1,0 +1,136 @@
+//! One run's task. It decides the next [`Step`], hands it to the stage that applies it, and decides again.
+
+use std::ops::ControlFlow;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use futures::FutureExt;
+use sandboxrun_api::Reason;
+use tracing::{Instrument, Span};
+
+use super::decide::Step;
+use super::handle::RunHandle;
+use super::monitor::{Ended, Resumed};
+use super::start::Start;
+use super::{Decider, Finisher, Monitor, RunApi, Starter};
+use crate::admission::Permit;
+use crate::kube::pause_after;
+use crate::outcome::Outcome;
+use crate::state::Load;
+
+pub struct Stages {
+    pub decider: Decider,
+    pub starter: Starter,
+    pub monitor: Monitor,
+    pub finisher: Finisher,
+    pub api: Arc<RunApi>,
+    pub load: Arc<Load>,
+}
+
+impl Stages {
+    /// Lasts until the run is deleted. `slot` is for a run that a former leader bound.
+    ///
+    /// A panic ends the run and not the process: input that causes one would bring down every next leader too.
+    pub(super) async fn work(self: Arc<Self>, handle: RunHandle, mut slot: Option<Permit>) {
+        let mut span = {
+            let run = handle.run();
+            tracing::info_span!("run", uid = run.uid(), namespace = run.namespace(), run = run.name())
+        };
+        let mut has_panicked = false;
+        loop {
+            if handle.run().is_finished() {
+                (span, slot) = (Span::none(), None);
+            }
+            match AssertUnwindSafe(self.apply_step(&handle, &mut slot)).catch_unwind().instrument(span.clone()).await {
+                Ok(ControlFlow::Continue(())) => {}
+                Ok(ControlFlow::Break(())) => return,
+                Err(_) if has_panicked => return,
+                Err(_) => {
+                    has_panicked = true;
+                    Box::pin(self.end_after_panic(&handle)).instrument(span.clone()).await;
+                }
+            }
+        }
+    }
+
+    async fn apply_step(&self, handle: &RunHandle, slot: &mut Option<Permit>) -> ControlFlow<()> {
+        let step = self.decider.step(handle).await;
+        // Boxed, so that the thousands of runs that only wait take little memory.
+        match &step {
+            Step::Wait { note, .. } => {
+                handle.set_note(note.clone());
+                Box::pin(self.while_due(handle, &step, self.api.keep_reporting(handle).map(Ok))).await;
+            }
+            Step::Approve => Box::pin(self.while_due(handle, &step, self.api.record_approval(handle))).await,
+            Step::Start(start) => match Box::pin(self.starter.start(handle, &step, start)).await {
+                Start::Bound(bound, fresh, _slot) => {
+                    let ended = Box::pin(self.monitor.follow(handle, bound, Some(fresh), None)).await;
+                    Box::pin(self.finish(handle, ended)).await;
+                }
+                Start::Failed(outcome) => Box::pin(self.finisher.finish_pending(handle, &outcome)).await,
+                Start::Interrupted => {}
+            },
+            Step::Monitor(stop) => {
+                slot.get_or_insert_with(|| self.starter.queue.occupy(handle.run().lane(), handle.place));
+                Box::pin(self.resume(handle, stop.clone())).await;
+            }
+            Step::Finish(outcome) => Box::pin(self.finisher.finish_pending(handle, outcome)).await,
+            Step::Expire => Box::pin(self.while_due(handle, &step, self.expire(handle))).await,
+            Step::Forget => return ControlFlow::Break(()),
+        }
+        ControlFlow::Continue(())
+    }
+
+    /// Does the work of a step, and gives it up if another step becomes due while it waits for its turn.
+    async fn while_due(&self, handle: &RunHandle, step: &Step, work: impl Future<Output = kube::Result<()>>) {
+        tokio::select! {
+            biased;
+            _ = self.decider.step_after(handle, step) => {}
+            done = work => if let Err(error) = done {
+                pause_after(&error).await;
+            }
+        }
+    }
+
+    /// Takes over a run that another leader bound.
+    async fn resume(&self, handle: &RunHandle, stop: Option<Outcome>) {
+        match self.monitor.resume(handle).await {
+            Ok(Resumed::Bound(bound)) => {
+                self.finish(handle, self.monitor.follow(handle, bound, None, stop).await).await;
+            }
+            Ok(Resumed::Lost(lost)) => self.finisher.finish_lost(handle, &stop.unwrap_or(lost)).await,
+            Err(error) => pause_after(&error).await,
+        }
+    }
+
+    /// The pod holds the only other copy of the result, so it stays until that is written.
+    async fn finish(&self, handle: &RunHandle, ended: Option<Ended>) {
+        if let Some(mut ended) = ended {
+            self.finisher.finish_bound(handle, &ended).await;
+            self.load.record_activity();
+            ended.bound.pod.urgent = ended.may_still_act();
+        }
+    }
+
+    /// Decided again on the very version that is deleted, so a run whose TTL was just raised is spared.
+    async fn expire(&self, handle: &RunHandle) -> kube::Result<()> {
+        let run = handle.run();
+        if self.decider.cached_step(handle, &run) == Step::Expire {
+            self.api.delete(handle, &run).await
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Unwinding has dropped the run's pod, which deletes it.
+    async fn end_after_panic(&self, handle: &RunHandle) {
+        self.api.metrics.run_panics.inc();
+        let fault = "the controller failed on this run; report it with the controller's log";
+        if handle.run().is_bound() {
+            let message = format!("{fault}. The code may have run, so it is not run again");
+            self.finisher.finish_lost(handle, &Outcome::new(Reason::SandboxLost, message)).await;
+        } else {
+            self.finisher.finish_pending(handle, &Outcome::new(Reason::StartFailed, fault)).await;
+        }
+    }
+}

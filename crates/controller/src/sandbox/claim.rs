@@ -1,0 +1,183 @@
+//! Claiming a pod for one run. The claim is all that a new leader needs, beside the run, to carry on.
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{Patch, PatchParams};
+use kube::{Api, ResourceExt};
+use sandboxrun_api::egress::Pass;
+use sandboxrun_api::plan::Plan;
+use sandboxrun_api::storage::Storage;
+use sandboxrun_api::{self as api, Control, Kernel, NetworkMode, labels};
+use sandboxrun_protocol::Reach;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tokio::time::{Instant, timeout};
+
+use super::diagnose::image_id;
+use super::link::Targets;
+use super::{Launcher, Link, PodGuard, Sandbox, StartError, admitted, ended, manifest};
+use crate::audit::Subject;
+
+/// Limit: How long a pod outlives its run's timeout, for a new leader to fetch the result.
+const GRACE: Duration = Duration::from_secs(30);
+/// Limit: The time for moving a run's inputs, or its outputs, beyond its timeout. `storage.transferSeconds` replaces both.
+const TRANSFER: Duration = Duration::from_mins(2);
+/// How long a warm pod's last probe waits for a reply. It runs beside the claim, which takes about as long.
+const RECHECK_MILLIS: u64 = 8;
+/// Limit: How long a warm pod may take to answer before a run gives it up for another.
+const RECHECK_PATIENCE: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Claim {
+    pub run: Subject,
+    pub plan: Plan,
+    /// Whether the run may move files to or from a bucket, a mirror or another run.
+    pub transfers: bool,
+    /// Stored in an annotation of its own, which is all that the proxy reads.
+    #[serde(skip)]
+    pub pass: Option<Pass>,
+}
+
+impl Claim {
+    pub fn read(pod: &Pod) -> Option<Self> {
+        let claim = serde_json::from_str(pod.annotations().get(labels::CLAIM)?).ok()?;
+        let pass = pod.annotations().get(labels::EGRESS).and_then(|pass| serde_json::from_str(pass).ok());
+        Some(Self { pass, ..claim })
+    }
+
+    pub fn timeout(&self) -> Duration {
+        Duration::from_secs(self.plan.ceilings.timeout_seconds)
+    }
+
+    /// The time for the inputs, and then again for the outputs.
+    pub fn transfer_time(&self) -> Option<Duration> {
+        self.transfers.then(|| transfer_time(self.timeout(), self.plan.storage.as_ref()))
+    }
+
+    /// From the claim until the kubelet ends the pod.
+    pub fn span(&self) -> Duration {
+        self.timeout() + self.transfer_time().unwrap_or_default() * 2 + GRACE
+    }
+
+    /// The least time that a pod must have left when its run is bound.
+    pub fn least_span(&self) -> Duration {
+        self.span().saturating_sub(GRACE / 2)
+    }
+
+    /// The longest span of a run with this timeout.
+    pub fn longest_span(timeout: Duration, storage: Option<&Storage>) -> Duration {
+        timeout + transfer_time(timeout, storage) * 2 + GRACE
+    }
+}
+
+fn transfer_time(timeout: Duration, storage: Option<&Storage>) -> Duration {
+    storage
+        .and_then(|storage| storage.transfer_seconds)
+        .map_or(timeout + TRANSFER, |seconds| Duration::from_secs(seconds.into()))
+}
+
+impl Launcher {
+    /// Makes the pod one run's, and gives the record for that run's status. After [`StartError::Api`] the call can be
+    /// repeated for the same pod.
+    pub async fn claim(&self, sandbox: &mut Sandbox, claim: &Claim) -> Result<api::Sandbox, StartError> {
+        let Sandbox { pod, link, node, warm, network, scheduled_at, .. } = sandbox;
+        let targets = if claim.plan.mode == NetworkMode::None { &Targets::default() } else { &network.closed };
+        let still_fit = async { if *warm { self.recheck(link, node, targets).await } else { Ok(()) } };
+        // Not try_join: a probe that is cut short would leave its answer on the stream.
+        let (claimed, still_fit) = tokio::join!(self.mark(pod, claim, *scheduled_at), still_fit);
+        let claimed = still_fit.and(claimed)?;
+        admitted::compare(&sandbox.asked, &claimed).map_err(StartError::isolation_failed)?;
+        let record = sandbox.record(&claimed, &claim.plan);
+        sandbox.pod.update(claimed);
+        Ok(record)
+    }
+
+    /// Writes the claim, keeps autoscalers off the pod, and lowers its deadline so that the kubelet ends the run if
+    /// nothing else does.
+    async fn mark(&self, pod: &PodGuard, claim: &Claim, scheduled_at: Instant) -> Result<Pod, StartError> {
+        let lost = || StartError::Lost("the pod went before it was claimed".into());
+        let own = json!(claim).to_string();
+        let annotations = json!({
+            labels::CLAIM: own,
+            labels::EGRESS: claim.pass.as_ref().map(|pass| json!(pass).to_string()),
+            manifest::SAFE_TO_EVICT: "false",
+            "karpenter.sh/do-not-disrupt": "true",
+        });
+        // This very claim is there if the answer to an earlier try was lost.
+        let is_free = |seen: &Pod| {
+            ended(Some(seen)).is_none() && seen.annotations().get(labels::CLAIM).is_none_or(|found| *found == own)
+        };
+        let api = Api::<Pod>::namespaced(self.client.clone(), &self.config.sandbox_namespace);
+        for _ in 0..5 {
+            let seen = pod.view().filter(|seen| is_free(seen)).ok_or_else(lost)?;
+            let standing = seen.spec.as_ref().and_then(|spec| u64::try_from(spec.active_deadline_seconds?).ok());
+            // It counts from the pod's start, and can only be lowered.
+            let deadline = (scheduled_at.elapsed() + claim.span()).as_secs().min(standing.unwrap_or(u64::MAX));
+            let patch = json!({
+                "metadata": {"resourceVersion": seen.metadata.resource_version, "annotations": annotations},
+                "spec": {"activeDeadlineSeconds": deadline},
+            });
+            match api.patch(&pod.name, &PatchParams::default(), &Patch::Merge(&patch)).await {
+                Ok(claimed) => return Ok(claimed),
+                Err(kube::Error::Api(status)) if status.is_conflict() || status.is_not_found() => {
+                    drop(pod.refresh().await?);
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Err(lost())
+    }
+
+    /// Sees that a warm pod still answers, and that none of `targets` has opened since its proof.
+    async fn recheck(&self, link: &mut Link, node: &str, targets: &Targets) -> Result<(), StartError> {
+        match timeout(RECHECK_PATIENCE, link.probe(targets, RECHECK_MILLIS)).await {
+            Ok(Ok(probed)) if probed.tcp.iter().chain(&probed.dns).any(|reach| *reach == Reach::Connected) => {
+                Err(StartError::Lost("a warm pod's network has opened since its proof".into()))
+            }
+            Ok(Ok(_)) => Ok(()),
+            Ok(Err(error)) => Err(StartError::Lost(format!("a warm pod failed: {error}"))),
+            Err(_) => {
+                self.nodes.avoid(node);
+                Err(StartError::Lost(format!("a warm pod on node {node} does not answer")))
+            }
+        }
+    }
+}
+
+impl Sandbox {
+    fn record(&self, pod: &Pod, plan: &Plan) -> api::Sandbox {
+        let controls = self.controls().chain((plan.mode == NetworkMode::None).then_some(Control::NoIpSockets));
+        let Targets { tcp, dns } = &self.network.closed;
+        let probed = tcp.iter().map(|target| format!("tcp://{target}"));
+        api::Sandbox {
+            probed: probed.chain(dns.iter().map(|server| format!("udp://{server}"))).collect(),
+            pod: pod.name_any(),
+            pod_uid: pod.uid().unwrap_or_default(),
+            node: self.node.clone(),
+            warm: self.warm,
+            image: plan.shape.runtime.image.clone(),
+            image_id: image_id(pod).unwrap_or_default().to_owned(),
+            kernel: if self.controls().any(|control| control == Control::SeparateKernel) {
+                Kernel::Separate
+            } else {
+                Kernel::Shared
+            },
+            controls: controls.map(|control| control.to_string()).collect(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use sandboxrun_fixtures::{lost, released};
+
+    use super::*;
+
+    #[test]
+    fn a_released_claim_opens_whole_so_that_an_upgrade_loses_no_run() {
+        for stored in released("claim.json") {
+            assert_eq!(lost(&stored, &json!(serde_json::from_value::<Claim>(stored.clone()).unwrap())), [""; 0]);
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! Turns what the supervisor found inside a pod into the controls that hold, or the one that does not.
+
+use sandboxrun_api::Control;
+use sandboxrun_api::plan::Shape;
+use sandboxrun_protocol::Facts;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ControlError {
+    #[error(
+        "RuntimeClass {0:?} gave the pod no kernel of its own: its boot id does not differ from the node's; point the \
+         class's handler at Kata or gVisor"
+    )]
+    SharedKernel(String),
+    #[error("the pod has no user namespace; a shared kernel needs Linux 6.3 and containerd 2.0 or CRI-O 1.25")]
+    NoUserNamespace,
+    #[error("the pod holds credentials at {}; remove them from the image", .0.join(", "))]
+    CredentialsInImage(Vec<String>),
+    /// The admitted pod has no volume but the controller's, so whatever is mounted there is the container runtime's doing.
+    #[error(
+        "the node's container runtime mounts credentials at {}, as CRI-O does with a subscription on OpenShift and RHEL; \
+         turn that off on the sandbox nodes, for CRI-O with an empty /etc/containers/mounts.conf",
+        .0.join(", ")
+    )]
+    CredentialsMounted(Vec<String>),
+    #[error("{0}, against its security context; check the node's container runtime")]
+    SecurityContext(&'static str),
+    #[error("the seccomp allow-list does not hold; the pod's kernel needs seccomp filters")]
+    Seccomp,
+}
+
+/// `node_boot_id` is needed only for a shape with a RuntimeClass.
+pub fn check_controls(facts: &Facts, shape: &Shape, node_boot_id: &str) -> Result<Vec<Control>, ControlError> {
+    let kernel = match &shape.isolation.runtime_class_name {
+        Some(class) => (
+            Control::SeparateKernel,
+            !facts.boot_id.is_empty() && !node_boot_id.is_empty() && facts.boot_id != node_boot_id,
+            ControlError::SharedKernel(class.clone()),
+        ),
+        None => (Control::UserNamespace, facts.user_namespace, ControlError::NoUserNamespace),
+    };
+    let credentials = if facts.mounted_credentials.is_empty() {
+        ControlError::CredentialsInImage(facts.credentials.clone())
+    } else {
+        ControlError::CredentialsMounted(facts.mounted_credentials.clone())
+    };
+    let ignored = ControlError::SecurityContext;
+    let required = [
+        (Control::NoCredentials, facts.credentials.is_empty(), credentials),
+        (Control::NonRoot, facts.non_root, ignored("the pod has user or group 0")),
+        (Control::NoCapabilities, facts.no_capabilities, ignored("the pod has capabilities")),
+        (Control::NoNewPrivileges, facts.no_new_privileges, ignored("the pod can gain privileges")),
+        (Control::ReadOnlyRoot, facts.read_only_root, ignored("the pod's root is writable")),
+        (Control::Seccomp, facts.seccomp, ControlError::Seccomp),
+        kernel,
+    ];
+    let held = required.into_iter().map(|(control, holds, error)| if holds { Ok(control) } else { Err(error) });
+    let mut controls = held.collect::<Result<Vec<_>, _>>()?;
+    controls.extend(facts.landlock.then_some(Control::Landlock));
+    // The kernel rounds a tmpfs up to whole pages, which may be of 64 KiB.
+    let bounded = facts.scratch_bytes.is_some_and(|bytes| bytes <= shape.scratch_bytes.next_multiple_of(64 << 10));
+    controls.extend(bounded.then_some(Control::ScratchSize));
+    Ok(controls)
+}
+
+#[cfg(test)]
+mod tests {
+    use sandboxrun_fixtures::{policy, run};
+    use serde_json::json;
+
+    use super::*;
+
+    fn checked(shared: bool, change: impl Fn(&mut Facts)) -> Result<Vec<Control>, ControlError> {
+        let rules = if shared { json!({"isolation": {"sharedKernel": true}}) } else { json!({}) };
+        let shape = sandboxrun_api::plan::plan(&run(&json!({})), &policy(&rules)).unwrap().shape;
+        let mut facts = Facts {
+            boot_id: "guest".into(),
+            non_root: true,
+            no_capabilities: true,
+            no_new_privileges: true,
+            read_only_root: true,
+            user_namespace: true,
+            seccomp: true,
+            landlock: true,
+            scratch_bytes: Some(shape.scratch_bytes),
+            ..Facts::default()
+        };
+        change(&mut facts);
+        check_controls(&facts, &shape, "node")
+    }
+
+    #[test]
+    fn any_required_control_that_is_missing_refuses_the_pod() {
+        type Change = fn(&mut Facts);
+        let table: [(bool, Change, &str); 9] = [
+            (false, |facts| facts.boot_id = "node".into(), "no kernel of its own"),
+            (false, |facts| facts.boot_id.clear(), "no kernel of its own"),
+            (true, |facts| facts.user_namespace = false, "no user namespace"),
+            (true, |facts| facts.credentials.push("/token".into()), "credentials at /token"),
+            (true, |facts| facts.non_root = false, "user or group 0"),
+            (true, |facts| facts.no_capabilities = false, "has capabilities"),
+            (true, |facts| facts.no_new_privileges = false, "gain privileges"),
+            (true, |facts| facts.read_only_root = false, "root is writable"),
+            (true, |facts| facts.seccomp = false, "seccomp"),
+        ];
+        for (shared, change, cause) in table {
+            assert!(checked(shared, |_| {}).is_ok());
+            assert!(checked(shared, change).unwrap_err().to_string().contains(cause), "{cause}");
+        }
+    }
+
+    #[test]
+    fn mounted_credentials_are_blamed_on_the_runtime_and_others_on_the_image() {
+        let path = || vec!["/run/secrets".to_owned()];
+        let mounted = checked(true, |facts| (facts.credentials, facts.mounted_credentials) = (path(), path()))
+            .unwrap_err()
+            .to_string();
+        assert!(mounted.contains("mounts.conf") && !mounted.contains("image"), "{mounted}");
+        assert!(checked(true, |facts| facts.credentials = path()).unwrap_err().to_string().ends_with("from the image"));
+    }
+
+    #[test]
+    fn landlock_and_the_scratch_size_may_be_missing_and_then_are_not_listed() {
+        let all = checked(false, |_| {}).unwrap();
+        let fewer = checked(false, |facts| (facts.landlock, facts.scratch_bytes) = (false, Some(u64::MAX))).unwrap();
+        assert_eq!(all, [fewer, vec![Control::Landlock, Control::ScratchSize]].concat());
+    }
+}

@@ -1,0 +1,139 @@
+//! Reads from a pod why it is not running and whether waiting can help.
+
+use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
+
+#[derive(Debug, PartialEq)]
+pub enum End {
+    OutOfMemory,
+    /// Deleted, evicted or past its deadline: another pod may do better.
+    Removed(String),
+    /// One of its containers exited.
+    Exited(String),
+}
+
+/// `None` stands for a pod that is gone. Quotes no container's termination message, which the code might have written.
+pub fn ended(pod: Option<&Pod>) -> Option<End> {
+    let Some(pod) = pod else { return Some(End::Removed("was deleted".into())) };
+    let status = pod.status.as_ref();
+    let exits =
+        || containers(pod).filter_map(|container| Some((container, container.state.as_ref()?.terminated.as_ref()?)));
+    if exits().any(|(_, exit)| exit.reason.as_deref() == Some("OOMKilled")) {
+        return Some(End::OutOfMemory);
+    }
+    if pod.metadata.deletion_timestamp.is_some() {
+        return Some(End::Removed("was deleted".into()));
+    }
+    if let Some(reason) =
+        status.filter(|status| status.phase.as_deref() == Some("Failed")).and_then(|status| status.reason.as_ref())
+    {
+        let detail = status.and_then(|status| status.message.as_deref()).unwrap_or_default();
+        return Some(End::Removed(format!("was ended by its node ({reason}: {detail})")));
+    }
+    let (container, exit) =
+        exits().find(|(container, exit)| container.name == super::manifest::CONTAINER || exit.exit_code != 0)?;
+    let reason = exit.reason.as_deref().unwrap_or("Error");
+    // With StartError nothing ran, so the message is the container runtime's.
+    let detail =
+        exit.message.as_ref().filter(|_| reason == "StartError").map(|text| format!(": {text}")).unwrap_or_default();
+    Some(End::Exited(format!("lost its container {:?} ({reason}, status {}{detail})", container.name, exit.exit_code)))
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Obstacle {
+    /// An autoscaler, or another pod's end, may make room.
+    Unschedulable(String, Shortage),
+    /// The registry may come back.
+    Pull(String),
+    /// The kubelet cannot make the container. One that has just restarted says so too.
+    Unmade(String),
+    Hopeless(String),
+}
+
+/// What the scheduler found too little of, on some node that could otherwise take the pod.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Shortage {
+    pub cpu: bool,
+    pub memory: bool,
+    pub pods: bool,
+}
+
+pub fn obstacle(pod: &Pod) -> Option<Obstacle> {
+    let mut conditions = pod.status.as_ref()?.conditions.iter().flatten();
+    if let Some(condition) = conditions.find(|condition| condition.reason.as_deref() == Some("Unschedulable")) {
+        let said = condition.message.as_deref().unwrap_or_default();
+        let [cpu, memory, pods] =
+            ["Insufficient cpu", "Insufficient memory", "Too many pods"].map(|words| said.contains(words));
+        let problem = if cpu || memory || pods { "no node fits the pod" } else { "no node can take the pod" };
+        let why = format!("{problem}: {said} Add a node, lower the run's limits, or mend the policy's scheduling");
+        return Some(Obstacle::Unschedulable(why, Shortage { cpu, memory, pods }));
+    }
+    containers(pod).find_map(|container| {
+        let waiting = container.state.as_ref()?.waiting.as_ref()?;
+        let detail = waiting.message.as_deref().unwrap_or_default();
+        let pull = format!(
+            "the image {:?} cannot be pulled; check its name in the policy and the chart's imagePullSecrets ({detail})",
+            container.image
+        );
+        let refused = ["not found", "manifest unknown", "denied", "unauthorized", "forbidden"];
+        match waiting.reason.as_deref()? {
+            "InvalidImageName" | "ErrImageNeverPull" => Some(Obstacle::Hopeless(pull)),
+            "ErrImagePull" | "ImagePullBackOff" if refused.iter().any(|word| detail.to_lowercase().contains(word)) => {
+                Some(Obstacle::Hopeless(pull))
+            }
+            "ErrImagePull" | "ImagePullBackOff" => Some(Obstacle::Pull(pull)),
+            "CreateContainerConfigError" => {
+                Some(Obstacle::Unmade(format!("the container cannot be made; check the runtime's image ({detail})")))
+            }
+            _ => None,
+        }
+    })
+}
+
+/// The digest of the sandbox container's image, which the status has once the container runs.
+pub fn image_id(pod: &Pod) -> Option<&str> {
+    let container = containers(pod).find(|container| container.name == super::manifest::CONTAINER)?;
+    Some(container.image_id.as_str()).filter(|id| !id.is_empty())
+}
+
+fn containers(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
+    pod.status
+        .iter()
+        .flat_map(|status| status.init_container_statuses.iter().chain(&status.container_statuses))
+        .flatten()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn pod(state: &Value) -> Pod {
+        let container =
+            json!({"name": "sandbox", "image": "i", "imageID": "", "ready": false, "restartCount": 0, "state": state});
+        serde_json::from_value(json!({"metadata": {}, "status": {"containerStatuses": [container]}})).unwrap()
+    }
+
+    #[test]
+    fn only_the_reason_oom_killed_means_out_of_memory() {
+        let end = |reason| {
+            ended(Some(&pod(&json!({"terminated": {"exitCode": 137, "reason": reason, "message": "forged"}}))))
+        };
+        assert_eq!(end("OOMKilled"), Some(End::OutOfMemory));
+        assert_eq!(end("Error"), Some(End::Exited("lost its container \"sandbox\" (Error, status 137)".into())));
+        assert_eq!(ended(Some(&pod(&json!({"running": {}})))), None);
+    }
+
+    #[test]
+    fn a_registry_that_says_no_is_hopeless_and_one_that_is_down_is_not() {
+        let pulling = |message| obstacle(&pod(&json!({"waiting": {"reason": "ErrImagePull", "message": message}})));
+        assert!(matches!(pulling("python:9: not found"), Some(Obstacle::Hopeless(_))));
+        assert!(matches!(pulling("i/o timeout"), Some(Obstacle::Pull(_))));
+    }
+
+    #[test]
+    fn a_container_that_cannot_be_made_is_worth_another_pod() {
+        let waiting = json!({"reason": "CreateContainerConfigError", "message": "services have not yet been read"});
+        assert!(matches!(obstacle(&pod(&json!({"waiting": waiting}))), Some(Obstacle::Unmade(_))));
+    }
+}

@@ -1,0 +1,63 @@
+//! Asks the API server for a pod, and checks what it made of the request.
+
+use k8s_openapi::api::core::v1::{ConfigMap, Pod};
+use kube::Api;
+use kube::api::PostParams;
+use sandboxrun_api::runtime_class;
+
+use super::{Launcher, PodRequest, Purpose};
+use crate::sandbox::{PodGuard, QuotaRefusal, StartError, admitted, manifest};
+
+impl Launcher {
+    /// The pod, and the manifest that it was asked for with.
+    pub(super) async fn create(&self, request: &PodRequest<'_>) -> Result<(PodGuard, Pod), StartError> {
+        let namespace = &self.config.sandbox_namespace;
+        let owner =
+            Api::<ConfigMap>::namespaced(self.client.clone(), namespace).get_metadata_opt(manifest::OWNER).await?;
+        let owner = owner.and_then(|owner| owner.metadata.uid).ok_or_else(|| {
+            StartError::start_failed(format!(
+                "the ConfigMap {namespace}/{} is missing; upgrade the chart to restore it",
+                manifest::OWNER
+            ))
+        })?;
+        let mut pod = self.pods.guard(manifest::name(request.shape), None);
+        // A run goes where the scheduler says, so that a faulty node is reported and not only passed over.
+        let avoided = if request.purpose == Purpose::Run { Vec::new() } else { self.nodes.avoided() };
+        let asked = manifest::manifest(&pod.name, request.shape, request.lifetime, &owner, &avoided, &self.config);
+        let created = Api::namespaced(self.client.clone(), namespace).create(&PostParams::default(), &asked).await;
+        let created = created.map_err(|error| self.refusal(error, request))?;
+        pod.uid.clone_from(&created.metadata.uid);
+        admitted::compare(&asked, &created).map_err(StartError::isolation_failed)?;
+        pod.update(created);
+        Ok((pod, asked))
+    }
+
+    fn refusal(&self, error: kube::Error, request: &PodRequest<'_>) -> StartError {
+        let kube::Error::Api(status) = &error else { return error.into() };
+        let said = &status.message;
+        if let Some(quota) = QuotaRefusal::parse(said) {
+            if quota.is_above_whole_quota() {
+                return StartError::start_failed(format!(
+                    "the pod is larger than the sandbox namespace's whole quota; lower the run's limits, or raise the \
+                     chart's sandbox.quota ({quota})"
+                ));
+            }
+            return StartError::Quota(quota);
+        }
+        if let Some(class) = &request.shape.isolation.runtime_class_name
+            && said.contains("RuntimeClass")
+            && said.contains("not found")
+        {
+            let state = self.state.current();
+            let others = state.runtime_classes.iter().filter(|other| *other != class);
+            return StartError::isolation_failed(runtime_class::missing(class, others));
+        }
+        // A new quota refuses all pods until its controller has counted once.
+        if matches!(status.code, 400 | 403 | 422) && !said.contains("status unknown for quota") {
+            return StartError::start_failed(format!(
+                "the API server refuses the pod; mend the policy, or what it names: {said}"
+            ));
+        }
+        error.into()
+    }
+}

@@ -1,0 +1,135 @@
+//! The stream to one pod's supervisor, as frames.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use sandboxrun_protocol::{Decoder, Frame, FrameError, HEARTBEAT, Hello, MAX_DATA, Reach, Report, Request, VERSION};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::time::timeout;
+
+use super::{Stream, Transport};
+
+const SILENCE: Duration = HEARTBEAT.saturating_mul(3);
+
+#[derive(Debug, thiserror::Error)]
+pub enum LinkError {
+    #[error("the exec call failed: {0}")]
+    Api(#[from] kube::Error),
+    #[error("the API server does not get through to the pod's node")]
+    Unreachable,
+    #[error("the stream ended")]
+    Closed,
+    #[error("the supervisor does not answer")]
+    Silent,
+    #[error("the supervisor broke the protocol: {0}")]
+    Frame(#[from] FrameError),
+    #[error("the supervisor answered out of turn")]
+    OutOfTurn,
+    #[error(
+        "the image's supervisor speaks protocol {0}, and the controller {VERSION}; rebuild the image, or unset hasSupervisor"
+    )]
+    Version(u32),
+}
+
+pub struct Link {
+    stream: Stream,
+    decoder: Decoder,
+    unsent: Vec<u8>,
+}
+
+impl Link {
+    /// The stream can upgrade before the container exists, so only the hello counts as connected.
+    pub async fn open(transport: &dyn Transport, pod: &str) -> Result<(Self, Hello), LinkError> {
+        let stream = timeout(SILENCE, transport.open(pod)).await.map_err(|_| LinkError::Unreachable)??;
+        let mut link = Self { stream, decoder: Decoder::default(), unsent: Vec::new() };
+        match link.receive().await? {
+            Frame::Message(Report::Hello(hello)) if hello.version == VERSION => Ok((link, hello)),
+            Frame::Message(Report::Hello(hello)) => Err(LinkError::Version(hello.version)),
+            _ => Err(LinkError::OutOfTurn),
+        }
+    }
+
+    /// Holds small frames back until [`Link::request`], so that a small job is one message on the wire.
+    pub async fn queue(&mut self, frame: &Frame<Request>) -> Result<(), LinkError> {
+        frame.encode(&mut self.unsent)?;
+        if self.unsent.len() >= MAX_DATA { self.flush().await } else { Ok(()) }
+    }
+
+    pub async fn request(&mut self, request: Request) -> Result<(), LinkError> {
+        Frame::Message(request).encode(&mut self.unsent)?;
+        self.flush().await
+    }
+
+    async fn flush(&mut self) -> Result<(), LinkError> {
+        let unsent = std::mem::take(&mut self.unsent);
+        timeout(SILENCE, self.stream.input.write_all(&unsent))
+            .await
+            .map_err(|_| LinkError::Silent)?
+            .map_err(|_| LinkError::Closed)
+    }
+
+    /// The next frame that is no heartbeat. Cancelling it loses nothing.
+    pub async fn receive(&mut self) -> Result<Frame<Report>, LinkError> {
+        loop {
+            // A flood of tiny frames must not keep other runs' tasks from their turn.
+            tokio::task::coop::consume_budget().await;
+            match self.decoder.next_frame()? {
+                Some(Frame::Message(Report::Heartbeat)) => {}
+                Some(frame) => return Ok(frame),
+                None => {
+                    let mut bytes = Vec::with_capacity(16 << 10);
+                    match timeout(SILENCE, self.stream.output.read_buf(&mut bytes)).await {
+                        Err(_) => return Err(LinkError::Silent),
+                        Ok(Ok(0) | Err(_)) => return Err(LinkError::Closed),
+                        Ok(Ok(_)) => self.decoder.feed(&bytes),
+                    }
+                }
+            }
+        }
+    }
+
+    /// Sends a request that has one answer.
+    pub async fn ask(&mut self, request: Request, patience: Duration) -> Result<Report, LinkError> {
+        self.request(request).await?;
+        self.answer(patience).await
+    }
+
+    async fn answer(&mut self, patience: Duration) -> Result<Report, LinkError> {
+        match timeout(patience, self.receive()).await.map_err(|_| LinkError::Silent)?? {
+            Frame::Message(report) => Ok(report),
+            _ => Err(LinkError::OutOfTurn),
+        }
+    }
+
+    /// Tries all targets at once.
+    pub async fn probe(&mut self, targets: &Targets, timeout_ms: u64) -> Result<Probed, LinkError> {
+        let asks_dns = !targets.dns.is_empty();
+        if asks_dns {
+            self.queue(&Frame::Message(Request::Query { servers: targets.dns.clone(), timeout_ms })).await?;
+        }
+        self.request(Request::Probe { targets: targets.tcp.clone(), timeout_ms }).await?;
+        let dns = if asks_dns { self.reaches(targets.dns.len()).await? } else { Vec::new() };
+        Ok(Probed { dns, tcp: self.reaches(targets.tcp.len()).await? })
+    }
+
+    async fn reaches(&mut self, count: usize) -> Result<Vec<Reach>, LinkError> {
+        match self.answer(SILENCE).await? {
+            Report::Probed(answers) if answers.len() == count => Ok(answers),
+            _ => Err(LinkError::OutOfTurn),
+        }
+    }
+}
+
+/// Addresses to connect to, and DNS servers to query over UDP.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Targets {
+    pub tcp: Vec<SocketAddr>,
+    pub dns: Vec<SocketAddr>,
+}
+
+/// One answer for each of [`Targets`].
+#[derive(Clone)]
+pub struct Probed {
+    pub tcp: Vec<Reach>,
+    pub dns: Vec<Reach>,
+}

@@ -1,0 +1,271 @@
+//! The pod that the controller asks for, and the interpreter that starts in it. Nothing in either comes from a run.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::{
+    Affinity, Capabilities, Container, EmptyDirVolumeSource, LocalObjectReference, NodeAffinity,
+    NodeSelectorRequirement, NodeSelectorTerm, Pod, PodDNSConfig, PodSecurityContext, PodSpec, PreferredSchedulingTerm,
+    ResourceRequirements, SeccompProfile, SecurityContext, Toleration, Volume, VolumeMount,
+};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+use sandboxrun_api::plan::Shape;
+use sandboxrun_api::{Amount, NetworkMode, labels};
+use sandboxrun_protocol::{Launch, SUPERVISOR_PATH};
+
+use crate::config::Config;
+
+pub const CONTAINER: &str = "sandbox";
+/// The chart's ConfigMap that owns every sandbox pod. EKS enforces NetworkPolicy only on pods that have an owner.
+pub const OWNER: &str = "sandbox-owner";
+/// The cluster autoscaler keeps a node for a pod whose owner it does not know, unless this is "true".
+pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+const USER: i64 = 65532;
+/// The init container's user. It owns the termination log's folder, so the code's user cannot open that up.
+const INSTALLER: i64 = 65533;
+const LOG_FOLDER: &str = "/sandboxrun/closed";
+const SCRATCH: [(&str, &str); 4] = [("work", "/work"), ("tmp", "/tmp"), ("home", "/home/sandbox"), ("shm", "/dev/shm")];
+/// Libraries that size their thread pools by the node's cores, unless told.
+const THREAD_COUNTS: [&str; 5] =
+    ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "POLARS_MAX_THREADS", "PYTHON_CPU_COUNT"];
+
+/// EKS keys its policy state on a pod's name less its last segment, so each network profile has its own prefix.
+pub fn name(shape: &Shape) -> String {
+    format!("{}-{:016x}", if shape.proxy { "sandbox-proxied" } else { "sandbox" }, rand::random::<u64>())
+}
+
+/// The pod prefers any node to those in `avoided`.
+pub fn manifest(
+    name: &str,
+    shape: &Shape,
+    lifetime: Duration,
+    owner_uid: &str,
+    avoided: &[String],
+    config: &Config,
+) -> Pod {
+    let class = shape.isolation.runtime_class_name.clone();
+    let mut spec = PodSpec {
+        restart_policy: Some("Never".into()),
+        service_account_name: Some("sandbox".into()),
+        automount_service_account_token: Some(false),
+        enable_service_links: Some(false),
+        // Cluster DNS is a way out.
+        dns_policy: Some("None".into()),
+        dns_config: Some(PodDNSConfig { nameservers: Some(vec!["127.0.0.1".into()]), ..Default::default() }),
+        active_deadline_seconds: Some(lifetime.as_secs().try_into().unwrap_or(i64::MAX).min(i32::MAX.into())),
+        termination_grace_period_seconds: Some(1),
+        node_selector: Some(shape.scheduling.node_selector.clone()),
+        tolerations: Some(shape.scheduling.tolerations.iter().cloned().map(toleration).collect()),
+        affinity: (!avoided.is_empty()).then(|| away_from(avoided)),
+        image_pull_secrets: Some(
+            config.image_pull_secret.iter().map(|name| LocalObjectReference { name: name.clone() }).collect(),
+        ),
+        security_context: Some(PodSecurityContext {
+            run_as_non_root: Some(true),
+            seccomp_profile: Some(SeccompProfile { type_: "RuntimeDefault".into(), localhost_profile: None }),
+            ..Default::default()
+        }),
+        // gVisor rejects a user namespace, and a kernel of the pod's own makes it needless.
+        host_users: class.is_none().then_some(false),
+        runtime_class_name: class,
+        containers: vec![sandbox(shape, config)],
+        volumes: Some(vec![in_memory("scratch", shape.scratch_bytes.to_string())]),
+        ..Default::default()
+    };
+    if !shape.runtime.has_supervisor {
+        copy_supervisor(&mut spec, shape, config);
+    }
+    Pod { metadata: metadata(name, shape, owner_uid), spec: Some(spec), status: None }
+}
+
+/// How a runtime's interpreter starts for a run that adds nothing. A warm pod is prepared with exactly this.
+pub fn interpreter(shape: &Shape, mode: NetworkMode) -> Launch {
+    let threads = shape.cpu_millis.div_ceil(1000).to_string();
+    let mut env: BTreeMap<_, _> = THREAD_COUNTS.iter().map(|name| ((*name).to_owned(), threads.clone())).collect();
+    env.extend(shape.runtime.env.clone());
+    Launch {
+        command: shape.runtime.command.clone(),
+        env,
+        python: shape.runtime.is_python(),
+        preload: shape.runtime.preload.clone(),
+        ipv4: mode != NetworkMode::None,
+        exec_from_scratch: shape.runtime.exec_from_scratch,
+    }
+}
+
+/// Kata cannot mount a file directly inside a read-only mount, so the termination log's folder is a mount of its own.
+/// Kata also keeps a whole volume in the guest and a subPath on the node, so each volume is mounted in one way only.
+fn copy_supervisor(spec: &mut PodSpec, shape: &Shape, config: &Config) {
+    spec.init_containers = Some(vec![Container {
+        name: "supervisor".into(),
+        image: Some(config.supervisor_image.clone()),
+        args: Some(["install", "/mnt/supervisor", "/mnt/log"].map(String::from).into()),
+        volume_mounts: Some(vec![
+            mount("supervisor", None, "/mnt/supervisor"),
+            mount("scratch", Some("log"), "/mnt/log"),
+        ]),
+        ..restricted(INSTALLER, shape, config)
+    }]);
+    spec.volumes.get_or_insert_default().push(in_memory("supervisor", "16Mi".into()));
+    spec.containers[0].volume_mounts.get_or_insert_default().extend([
+        VolumeMount { read_only: Some(true), ..mount("supervisor", None, "/sandboxrun") },
+        mount("scratch", Some("log/closed"), LOG_FOLDER),
+    ]);
+}
+
+fn metadata(name: &str, shape: &Shape, owner_uid: &str) -> ObjectMeta {
+    let map =
+        |pairs: &[(&str, &str)]| Some(pairs.iter().map(|(key, value)| ((*key).into(), (*value).into())).collect());
+    ObjectMeta {
+        name: Some(name.into()),
+        labels: map(&[
+            (labels::ROLE, labels::ROLE_SANDBOX),
+            (labels::NETWORK, if shape.proxy { labels::NETWORK_PROXY } else { labels::NETWORK_CLOSED }),
+            ("sidecar.istio.io/inject", "false"),
+            ("istio.io/dataplane-mode", "none"),
+            ("azure.workload.identity/use", "false"),
+        ]),
+        annotations: map(&[
+            (labels::POLICY, &shape.origin.name),
+            (SAFE_TO_EVICT, "true"),
+            ("kubernetes.azure.com/no-http-proxy-vars", "true"),
+            ("linkerd.io/inject", "disabled"),
+            ("vault.hashicorp.com/agent-inject", "false"),
+            ("sidecar.opentelemetry.io/inject", "false"),
+            ("eks.amazonaws.com/skip-containers", "sandbox,supervisor"),
+        ]),
+        owner_references: Some(vec![OwnerReference {
+            api_version: "v1".into(),
+            kind: "ConfigMap".into(),
+            name: OWNER.into(),
+            uid: owner_uid.into(),
+            // `kubectl drain` refuses a pod that has no controller.
+            controller: Some(true),
+            block_owner_deletion: None,
+        }]),
+        ..Default::default()
+    }
+}
+
+fn sandbox(shape: &Shape, config: &Config) -> Container {
+    Container {
+        name: CONTAINER.into(),
+        image: Some(shape.runtime.image.clone()),
+        args: Some(vec!["serve".into()]),
+        working_dir: Some("/work".into()),
+        // The file is node disk that no quota counts, and its text shows in the pod's status. The user cannot enter this folder.
+        termination_message_path: Some(format!("{LOG_FOLDER}/log")),
+        volume_mounts: Some(SCRATCH.iter().map(|(part, path)| mount("scratch", Some(part), path)).collect()),
+        ..restricted(USER, shape, config)
+    }
+}
+
+/// What both containers have in common.
+fn restricted(user: i64, shape: &Shape, config: &Config) -> Container {
+    let amounts = |cpu_millis: u64, memory_bytes: u64| {
+        Some(
+            [("cpu".into(), Quantity(format!("{cpu_millis}m"))), ("memory".into(), Quantity(memory_bytes.to_string()))]
+                .into(),
+        )
+    };
+    let cpu = config.cpu_request.as_ref().map_or(u64::MAX, Amount::millis).min(shape.cpu_millis);
+    let memory = config.memory_request.as_ref().map_or(u64::MAX, Amount::units).min(shape.memory_bytes);
+    Container {
+        image_pull_policy: Some(config.image_pull_policy.clone()),
+        command: Some(vec![SUPERVISOR_PATH.into()]),
+        resources: Some(ResourceRequirements {
+            requests: amounts(cpu, memory),
+            limits: amounts(shape.cpu_millis, shape.memory_bytes),
+            claims: None,
+        }),
+        security_context: Some(SecurityContext {
+            // Not for the whole pod, or its pause process would count against the code's process limit.
+            run_as_user: Some(user),
+            run_as_group: Some(USER),
+            allow_privilege_escalation: Some(false),
+            read_only_root_filesystem: Some(true),
+            capabilities: Some(Capabilities { drop: Some(vec!["ALL".into()]), add: None }),
+            ..Default::default()
+        }),
+        ..Default::default()
+    }
+}
+
+fn in_memory(name: &str, size: String) -> Volume {
+    let source = EmptyDirVolumeSource { medium: Some("Memory".into()), size_limit: Some(Quantity(size)) };
+    Volume { name: name.into(), empty_dir: Some(source), ..Default::default() }
+}
+
+fn mount(volume: &str, sub_path: Option<&str>, path: &str) -> VolumeMount {
+    VolumeMount {
+        name: volume.into(),
+        sub_path: sub_path.map(String::from),
+        mount_path: path.into(),
+        ..Default::default()
+    }
+}
+
+fn toleration(sandboxrun_api::Toleration { key, operator, value, effect }: sandboxrun_api::Toleration) -> Toleration {
+    Toleration { key, operator, value, effect, toleration_seconds: None }
+}
+
+fn away_from(nodes: &[String]) -> Affinity {
+    let other_than = |node: &String| NodeSelectorRequirement {
+        key: "metadata.name".into(),
+        operator: "NotIn".into(),
+        values: Some(vec![node.clone()]),
+    };
+    let preference =
+        NodeSelectorTerm { match_fields: Some(nodes.iter().map(other_than).collect()), match_expressions: None };
+    let node_affinity = NodeAffinity {
+        preferred_during_scheduling_ignored_during_execution: Some(vec![PreferredSchedulingTerm {
+            weight: 100,
+            preference,
+        }]),
+        required_during_scheduling_ignored_during_execution: None,
+    };
+    Affinity { node_affinity: Some(node_affinity), ..Default::default() }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use clap::{Args, FromArgMatches};
+    use sandboxrun_fixtures::{policy, run};
+    use serde_json::json;
+
+    use super::*;
+
+    fn spec(has_supervisor: bool) -> PodSpec {
+        let mut shape = sandboxrun_api::plan::plan(&run(&json!({})), &policy(&json!({}))).unwrap().shape;
+        shape.runtime.has_supervisor = has_supervisor;
+        let flags = ["controller", "--identity=test", "--supervisor-image=operator"];
+        let matches = Config::augment_args(clap::Command::new("controller")).get_matches_from(flags);
+        let pod = manifest("pod", &shape, Duration::ZERO, "uid", &[], &Config::from_arg_matches(&matches).unwrap());
+        pod.spec.unwrap()
+    }
+
+    #[test]
+    fn the_termination_log_is_never_directly_inside_a_read_only_mount_which_kata_cannot_start() {
+        for spec in [spec(true), spec(false)] {
+            let sandbox = &spec.containers[0];
+            let log = Path::new(sandbox.termination_message_path.as_ref().unwrap());
+            let around = sandbox.volume_mounts.iter().flatten().filter(|mount| log.starts_with(&mount.mount_path));
+            let nearest = around.max_by_key(|mount| mount.mount_path.len());
+            assert!(nearest.is_none_or(|mount| mount.read_only != Some(true)), "{nearest:?}");
+        }
+    }
+
+    #[test]
+    fn the_logs_folder_is_another_users_and_no_volume_is_mounted_both_whole_and_in_part() {
+        let spec = spec(false);
+        let containers = [&spec.init_containers.as_ref().unwrap()[0], &spec.containers[0]];
+        let [installer, code] = containers.map(|container| container.security_context.as_ref().unwrap().run_as_user);
+        assert_ne!(installer, code);
+        for mount in containers.iter().flat_map(|container| &container.volume_mounts).flatten() {
+            assert_eq!(mount.sub_path.is_some(), mount.name == "scratch", "{mount:?}");
+        }
+    }
+}

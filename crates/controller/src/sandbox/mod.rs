@@ -1,0 +1,31 @@
+//! One pod: its manifest, its start, its network proof, its claim by a run, and the stream to its supervisor.
+
+mod admitted;
+mod claim;
+mod control_pod;
+mod controls;
+mod diagnose;
+mod error;
+mod launch;
+mod link;
+mod manifest;
+mod pods;
+mod proof;
+mod quota;
+mod ready;
+mod targets;
+mod transport;
+mod warnings;
+
+pub use claim::Claim;
+pub use diagnose::{End, Shortage, ended};
+pub use error::StartError;
+pub use launch::{Launcher, PodRequest, Progress, Purpose};
+pub use link::{Link, LinkError};
+pub use manifest::interpreter;
+pub use pods::{PodGuard, Pods};
+pub use proof::{Prover, Scope};
+pub use quota::QuotaRefusal;
+pub use ready::Sandbox;
+pub use transport::{Exec, Stream, Transport};
+pub use warnings::Warnings;

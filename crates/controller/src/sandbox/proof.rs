@@ -1,0 +1,158 @@
+//! Shows from inside a pod that its network is closed.
+//!
+//! Neither a refusal nor silence proves anything unless the target is up and can be reached from that node. So one round
+//! is three probes of the same addresses: by the sandbox, by the control pod on its node, and by the sandbox again. A
+//! target is closed only if the control pod alone reached it.
+
+mod round;
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use kube::Client;
+use sandboxrun_api::Control;
+use sandboxrun_protocol::Reach;
+use tokio::time::{Instant, sleep};
+
+use self::round::{Doubt, Round};
+use super::control_pod::{ControlPodError, ControlPods};
+use super::link::Targets;
+use super::targets::ProofTargets;
+use super::{Link, LinkError, Pods, Transport};
+use crate::config::Config;
+use crate::kube::{Keyed, Tasks};
+
+/// How long silence must last, where the engine drops packets. The control pod gets no longer to connect.
+const PROBE_MILLIS: u64 = 250;
+const RETRY: Duration = Duration::from_millis(40);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+/// What a proof must show, beside that the canary is closed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    /// Nothing: seccomp refuses the code IP sockets.
+    NoSockets,
+    /// Nothing, but the node and the DNS are tried too, so that a warm pod can also serve code with sockets.
+    MaybeSockets,
+    /// The node and the DNS are closed.
+    Sockets,
+}
+
+/// What a proof showed.
+#[derive(Debug, Default, PartialEq)]
+pub struct Proof {
+    pub controls: Vec<Control>,
+    /// The targets that the control pod alone reached.
+    pub closed: Targets,
+    pub allows_sockets: bool,
+}
+
+/// Where the pod is.
+pub struct Place<'a> {
+    pub node: &'a str,
+    /// The node's address: its IPv4 one, if it has one.
+    pub address: IpAddr,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ProofError {
+    #[error("the pod failed during its proof: {0}")]
+    Link(#[from] LinkError),
+    #[error("after {seconds} s on node {node}, {cause}")]
+    Unproven { seconds: u64, node: String, cause: RoundError },
+}
+
+/// Why one round proved nothing.
+#[derive(Debug, thiserror::Error)]
+pub enum RoundError {
+    #[error("no canary pod is ready, so nothing can be proven; check the Deployment sandboxrun-canary")]
+    NoCanary,
+    #[error(
+        "the controller cannot list the EndpointSlices of the cluster's DNS; upgrade the chart to restore its role"
+    )]
+    DnsUnlisted,
+    #[error(transparent)]
+    ControlPod(#[from] Arc<ControlPodError>),
+    #[error(transparent)]
+    Doubt(#[from] Doubt),
+    #[error(transparent)]
+    Link(#[from] LinkError),
+}
+
+pub struct Prover {
+    targets: ProofTargets,
+    control_pods: ControlPods,
+    node_port: u16,
+    /// Each proof in progress holds its node's value. Every probe passes through that node's kubelet, so they share one
+    /// rate: otherwise a burst of new pods starves the very work that would close their networks.
+    proving: Keyed<String, ()>,
+}
+
+impl Prover {
+    pub fn start(
+        client: &Client,
+        config: &Config,
+        pods: Arc<Pods>,
+        transport: Arc<dyn Transport>,
+        tasks: &Tasks,
+    ) -> Self {
+        Self {
+            targets: ProofTargets::start(client, config, tasks),
+            control_pods: ControlPods::new(pods, transport),
+            node_port: config.node_port,
+            proving: Keyed::default(),
+        }
+    }
+
+    /// Tries until all of `scope` is closed. New pods start open, so that takes a while.
+    pub(super) async fn prove(
+        &self,
+        link: &mut Link,
+        place: &Place<'_>,
+        scope: Scope,
+        patience: Duration,
+        waits_for: impl Fn(String),
+    ) -> Result<Proof, ProofError> {
+        let mut deadline = Instant::now() + patience;
+        let (mut pause, proving) = (RETRY, self.proving.get(place.node.to_owned(), || ()));
+        loop {
+            match self.try_once(link, place, scope).await {
+                Ok(proof) => return Ok(proof),
+                Err(RoundError::Link(error)) => return Err(error.into()),
+                // A new node's control pod may still be pulling its image, which says nothing about the network.
+                Err(RoundError::ControlPod(error)) if matches!(*error, ControlPodError::Starting(_)) => {
+                    waits_for(format!("on node {}, {error}", place.node));
+                    deadline = Instant::now() + patience;
+                }
+                Err(cause) if Instant::now() >= deadline => {
+                    return Err(ProofError::Unproven {
+                        seconds: patience.as_secs(),
+                        node: place.node.to_owned(),
+                        cause,
+                    });
+                }
+                Err(_) => {}
+            }
+            let proofs = u32::try_from(Arc::strong_count(&proving)).unwrap_or(u32::MAX);
+            sleep(pause.saturating_mul(proofs).min(LONGEST_PAUSE)).await;
+            pause = pause.mul_f32(1.05).min(LONGEST_PAUSE);
+        }
+    }
+
+    async fn try_once(&self, link: &mut Link, place: &Place<'_>, scope: Scope) -> Result<Proof, RoundError> {
+        let canary = self.targets.canary(place.address.is_ipv4()).ok_or(RoundError::NoCanary)?;
+        let dns = match scope {
+            Scope::NoSockets => Vec::new(),
+            _ => self.targets.dns().ok_or(RoundError::DnsUnlisted)?,
+        };
+        let targets = round::targets(canary, SocketAddr::new(place.address, self.node_port), dns);
+        let before = link.probe(&targets, PROBE_MILLIS).await?;
+        if before.tcp[0] == Reach::Connected {
+            return Err(Doubt::CanaryOpen.into());
+        }
+        let control = self.control_pods.probe(place.node, &targets, PROBE_MILLIS).await?;
+        let after = link.probe(&targets, PROBE_MILLIS).await?;
+        Ok(Round { targets, before, control, after }.verdict(scope)?)
+    }
+}

@@ -1,0 +1,203 @@
+//! What one round of probes shows. No I/O.
+
+use std::net::SocketAddr;
+
+use sandboxrun_api::Control;
+use sandboxrun_protocol::Reach;
+
+use super::{Proof, Scope};
+use crate::sandbox::link::{Probed, Targets};
+
+/// What stands in the way of a proof, with its remedy.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub enum Doubt {
+    #[error(
+        "the pod can still reach the canary, so NetworkPolicy is not enforced; turn enforcement on in the network plugin, \
+         or mend its agent on that node"
+    )]
+    CanaryOpen,
+    #[error(
+        "the control pod cannot reach the canary at {0}, so the pod's failure to reach it shows nothing; check the \
+         Deployment sandboxrun-canary, and that node's pod network"
+    )]
+    CanaryDown(SocketAddr),
+    #[error("the node has no IPv4 address, and the modes Loopback and Proxy are IPv4 only; use mode None")]
+    NodeIpv6,
+    #[error(
+        "the pod can still reach its own node at {0}, and metadata and identity agents listen there; use network.mode \
+         None, or a network plugin that applies policy to the node too"
+    )]
+    NodeOpen(SocketAddr),
+    #[error(
+        "the control pod cannot reach the node at {0}, so the pod's failure to reach it shows nothing; set the chart's \
+         proof.nodePort to a port that nodes listen on"
+    )]
+    NodeDown(SocketAddr),
+    #[error(
+        "the DNS server at {0} answers the pod, so code could send data out in its queries; exempt the sandbox namespace \
+         from the rule that allows DNS for all pods, or use network.mode None"
+    )]
+    DnsOpen(SocketAddr),
+    #[error(
+        "the DNS server at {0} does not answer the control pod, so its silence to the pod shows nothing; mend the \
+         cluster's DNS, or use network.mode None"
+    )]
+    DnsDown(SocketAddr),
+    #[error("the supervisor cannot make a socket to probe with; check the runtime's network support")]
+    Untried,
+}
+
+/// Over TCP the canary, the node and each DNS server, in that order; and each DNS server over UDP.
+pub fn targets(canary: SocketAddr, node: SocketAddr, dns: Vec<SocketAddr>) -> Targets {
+    Targets { tcp: [canary, node].into_iter().chain(dns.iter().copied()).collect(), dns }
+}
+
+pub struct Round {
+    pub targets: Targets,
+    pub before: Probed,
+    pub control: Probed,
+    pub after: Probed,
+}
+
+/// What a round shows of one target.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Finding {
+    Closed,
+    Open,
+    /// The control pod did not reach it either.
+    Down,
+    Untried,
+}
+
+fn findings(targets: &[SocketAddr], [before, control, after]: [&[Reach]; 3]) -> Vec<(SocketAddr, Finding)> {
+    let finding = |at: usize| match [before[at], after[at]] {
+        own if own.contains(&Reach::Connected) => Finding::Open,
+        own if own.contains(&Reach::Untried) => Finding::Untried,
+        _ if control[at] == Reach::Connected => Finding::Closed,
+        _ => Finding::Down,
+    };
+    targets.iter().enumerate().map(|(at, target)| (*target, finding(at))).collect()
+}
+
+impl Round {
+    pub fn verdict(&self, scope: Scope) -> Result<Proof, Doubt> {
+        let probes = [&self.before, &self.control, &self.after];
+        let tcp = findings(&self.targets.tcp, probes.map(|probed| &probed.tcp[..]));
+        let udp = findings(&self.targets.dns, probes.map(|probed| &probed.dns[..]));
+        canary(tcp[0])?;
+        let (on_node, on_dns) = (node(tcp[1]), dns(&udp, &tcp[2..]));
+        let holds = [
+            (Control::NetworkPolicy, true),
+            (Control::NodeUnreachable, on_node.is_ok()),
+            (Control::DnsUnreachable, on_dns.is_ok() && !udp.is_empty()),
+        ];
+        let for_sockets = on_node.and(on_dns);
+        if scope == Scope::Sockets {
+            for_sockets?;
+        }
+        let closed = |found: Vec<(SocketAddr, Finding)>| {
+            found.into_iter().filter(|(_, finding)| *finding == Finding::Closed).map(|(target, _)| target).collect()
+        };
+        Ok(Proof {
+            controls: holds.into_iter().filter(|(_, holds)| *holds).map(|(control, _)| control).collect(),
+            closed: Targets { tcp: closed(tcp), dns: closed(udp) },
+            allows_sockets: scope != Scope::NoSockets && for_sockets.is_ok(),
+        })
+    }
+}
+
+fn canary((address, finding): (SocketAddr, Finding)) -> Result<(), Doubt> {
+    match finding {
+        Finding::Closed => Ok(()),
+        Finding::Open => Err(Doubt::CanaryOpen),
+        Finding::Untried => Err(Doubt::Untried),
+        Finding::Down => Err(Doubt::CanaryDown(address)),
+    }
+}
+
+fn node((address, finding): (SocketAddr, Finding)) -> Result<(), Doubt> {
+    match finding {
+        _ if address.is_ipv6() => Err(Doubt::NodeIpv6),
+        Finding::Closed => Ok(()),
+        Finding::Open => Err(Doubt::NodeOpen(address)),
+        Finding::Untried => Err(Doubt::Untried),
+        Finding::Down => Err(Doubt::NodeDown(address)),
+    }
+}
+
+/// No server may answer the pod, and one must answer the control pod.
+fn dns(udp: &[(SocketAddr, Finding)], tcp: &[(SocketAddr, Finding)]) -> Result<(), Doubt> {
+    let with = |wanted| udp.iter().chain(tcp).find(move |(_, finding)| *finding == wanted);
+    if let Some((server, _)) = with(Finding::Open) {
+        return Err(Doubt::DnsOpen(*server));
+    }
+    if with(Finding::Untried).is_some() {
+        return Err(Doubt::Untried);
+    }
+    match udp.first() {
+        Some((server, _)) if udp.iter().all(|(_, finding)| *finding == Finding::Down) => Err(Doubt::DnsDown(*server)),
+        _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use Reach::{Connected, Rejected, Silent, Untried};
+
+    use super::*;
+
+    /// A round in which everything is closed, with two DNS servers, after `change`.
+    fn round(change: impl Fn(&mut Round)) -> Round {
+        let address = |last| SocketAddr::from(([192, 0, 2, last], 53));
+        let all = |reach| Probed { tcp: vec![reach; 4], dns: vec![reach; 2] };
+        let targets = targets(address(1), address(2), vec![address(3), address(4)]);
+        let mut round = Round { targets, before: all(Rejected), control: all(Connected), after: all(Silent) };
+        change(&mut round);
+        round
+    }
+
+    #[test]
+    fn a_target_is_closed_only_if_the_control_pod_alone_reached_it() {
+        let all = [Connected, Rejected, Silent, Untried];
+        let rounds = all.iter().flat_map(|&a| all.iter().flat_map(move |&b| all.map(|c| (a, b, c))));
+        let passes = |&(a, b, c): &_| {
+            let round = round(|round| (round.before.tcp[0], round.control.tcp[0], round.after.tcp[0]) = (a, b, c));
+            round.verdict(Scope::NoSockets).is_ok()
+        };
+        assert_eq!(
+            rounds.filter(passes).collect::<Vec<_>>(),
+            [
+                (Rejected, Connected, Rejected),
+                (Rejected, Connected, Silent),
+                (Silent, Connected, Rejected),
+                (Silent, Connected, Silent)
+            ]
+        );
+    }
+
+    #[test]
+    fn a_doubt_about_the_node_or_the_dns_stops_only_code_with_sockets() {
+        type Change = fn(&mut Round);
+        let table: [(Change, &str, Control); 6] = [
+            (|round| round.after.tcp[1] = Connected, "reach its own node at 192.0.2.2", Control::NodeUnreachable),
+            (|round| round.control.tcp[1] = Silent, "proof.nodePort", Control::NodeUnreachable),
+            (|round| round.before.dns[1] = Connected, "192.0.2.4:53 answers the pod", Control::DnsUnreachable),
+            (|round| round.after.tcp[2] = Connected, "192.0.2.3:53 answers the pod", Control::DnsUnreachable),
+            (|round| round.control.dns.fill(Silent), "does not answer the control pod", Control::DnsUnreachable),
+            (|round| round.after.dns[0] = Untried, "cannot make a socket", Control::DnsUnreachable),
+        ];
+        for (change, cause, missing) in table {
+            assert!(round(change).verdict(Scope::Sockets).unwrap_err().to_string().contains(cause), "{cause}");
+            let proof = round(change).verdict(Scope::MaybeSockets).unwrap();
+            assert!(!proof.allows_sockets && proof.controls.len() == 2 && !proof.controls.contains(&missing));
+        }
+    }
+
+    #[test]
+    fn a_server_that_is_down_beside_one_that_answers_is_not_listed_as_closed() {
+        let proof = round(|round| round.control.dns[0] = Silent).verdict(Scope::Sockets).unwrap();
+        assert!(proof.allows_sockets && proof.controls.contains(&Control::DnsUnreachable));
+        assert_eq!(proof.closed.dns, [SocketAddr::from(([192, 0, 2, 4], 53))]);
+        assert!(!round(|_| {}).verdict(Scope::NoSockets).unwrap().allows_sockets);
+    }
+}

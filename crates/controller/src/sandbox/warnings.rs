@@ -1,0 +1,56 @@
+//! The latest warning about each pod that is starting. A pod whose sandbox cannot be made says so only in Events.
+//!
+//! One watch serves all: a list, even for one pod, makes the API server read every Event of the namespace from etcd.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Event;
+use kube::runtime::watcher;
+use kube::{Api, Client};
+use parking_lot::Mutex;
+
+use crate::kube::{Tasks, watch};
+
+#[derive(Clone, Default)]
+pub struct Warnings(Arc<Mutex<HashMap<String, Option<String>>>>);
+
+/// Warnings about one pod are kept for as long as this lives.
+pub struct Interest<'a> {
+    warnings: &'a Warnings,
+    pod: &'a str,
+}
+
+impl Warnings {
+    pub fn start(client: &Client, namespace: &str, tasks: &Tasks) -> Self {
+        let (warnings, events) = (Self::default(), Api::<Event>::namespaced(client.clone(), namespace));
+        let wanted = warnings.0.clone();
+        let keep = move |seen| {
+            if let watcher::Event::Apply(Event { involved_object, message, .. })
+            | watcher::Event::InitApply(Event { involved_object, message, .. }) = seen
+                && let Some(latest) = wanted.lock().get_mut(&involved_object.name.unwrap_or_default())
+            {
+                *latest = message;
+            }
+        };
+        tasks.spawn_endless("warnings", watch::events(events, watcher::Config::default().fields("type=Warning"), keep));
+        warnings
+    }
+
+    pub fn about<'a>(&'a self, pod: &'a str) -> Interest<'a> {
+        self.0.lock().insert(pod.to_owned(), None);
+        Interest { warnings: self, pod }
+    }
+}
+
+impl Interest<'_> {
+    pub fn take(&self) -> Option<String> {
+        self.warnings.0.lock().get_mut(self.pod)?.take()
+    }
+}
+
+impl Drop for Interest<'_> {
+    fn drop(&mut self) {
+        self.warnings.0.lock().remove(self.pod);
+    }
+}

@@ -1,0 +1,106 @@
+//! What a run's fate depends on beside the run itself. No I/O.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use kube::Resource;
+use kube::core::DeserializeGuard;
+use sandboxrun_api::plan::Origin;
+use sandboxrun_api::{RunSpec, SandboxPolicy, runtime_class};
+
+use super::admission_check::{self, Admission};
+use super::network_policy_check::NetworkPolicyError;
+
+#[derive(Clone, Debug)]
+pub struct ClusterState {
+    pub policies: BTreeMap<String, Policy>,
+    pub runtime_classes: BTreeSet<String>,
+    /// Whether the NetworkPolicies of the sandbox namespace keep it closed.
+    pub network_policies: Result<(), NetworkPolicyError>,
+    pub admission: Admission,
+}
+
+#[derive(Clone, Debug)]
+pub struct Policy {
+    pub origin: Origin,
+    pub read: Result<Arc<SandboxPolicy>, PolicyError>,
+}
+
+/// Why a policy does not stand for a run.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum PolicyError {
+    #[error("there is no SandboxPolicy {0:?}; set spec.policyName to one that `kubectl get sandboxpolicies` lists")]
+    Missing(String),
+    #[error("policy {policy:?} cannot be read; mend it, or upgrade the controller: {cause}")]
+    Unreadable { policy: String, cause: String },
+    #[error("policy {0:?} is suspended; ask its owner when it returns")]
+    Suspended(String),
+    #[error("policy {policy:?} has revoked {requester:?}; ask its owner why")]
+    Revoked { policy: String, requester: String },
+}
+
+/// By version, so that a write of a policy's status wakes no run.
+impl PartialEq for Policy {
+    fn eq(&self, other: &Self) -> bool {
+        self.origin == other.origin
+    }
+}
+
+/// From a guard, because one malformed policy must not stop the watch of all.
+impl From<&DeserializeGuard<SandboxPolicy>> for Policy {
+    fn from(guarded: &DeserializeGuard<SandboxPolicy>) -> Self {
+        let origin = Origin::of(guarded.meta());
+        let read = match &guarded.0 {
+            Ok(policy) => Ok(Arc::new(policy.clone())),
+            Err(invalid) => Err(PolicyError::Unreadable { policy: origin.name.clone(), cause: invalid.error.clone() }),
+        };
+        Self { origin, read }
+    }
+}
+
+impl Default for ClusterState {
+    fn default() -> Self {
+        Self {
+            policies: BTreeMap::new(),
+            runtime_classes: BTreeSet::new(),
+            network_policies: Ok(()),
+            admission: Admission::Unknown,
+        }
+    }
+}
+
+impl ClusterState {
+    /// Those that can be read.
+    pub fn policies(&self) -> impl Iterator<Item = &SandboxPolicy> {
+        self.policies.values().filter_map(|policy| policy.read.as_deref().ok())
+    }
+
+    pub fn policy(&self, name: &str) -> Result<&Arc<SandboxPolicy>, PolicyError> {
+        self.policies.get(name).ok_or_else(|| PolicyError::Missing(name.into()))?.read.as_ref().map_err(Clone::clone)
+    }
+
+    /// The run's policy, unless it is suspended or has revoked the run's requester.
+    pub fn policy_for(&self, run: &RunSpec) -> Result<&SandboxPolicy, PolicyError> {
+        let policy = self.policy(run.policy())?;
+        if policy.spec.suspend {
+            return Err(PolicyError::Suspended(run.policy().into()));
+        }
+        match run.requester.as_ref().filter(|requester| policy.spec.revoked.contains(requester)) {
+            Some(requester) => Err(PolicyError::Revoked { policy: run.policy().into(), requester: requester.clone() }),
+            None => Ok(policy),
+        }
+    }
+
+    /// Why no run at all may be dispatched.
+    pub fn dispatch_blocked(&self) -> Option<String> {
+        let forgeable = || (self.admission == Admission::Open).then(|| admission_check::OPEN.to_owned());
+        self.network_policies.as_ref().err().map(ToString::to_string).or_else(forgeable)
+    }
+
+    pub fn missing_class(&self, policy: &SandboxPolicy) -> Option<String> {
+        let class = policy.spec.isolation.runtime_class_name.as_deref();
+        class
+            .filter(|class| !self.runtime_classes.contains(*class))
+            .map(|class| runtime_class::missing(class, &self.runtime_classes))
+    }
+}

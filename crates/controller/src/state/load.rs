@@ -1,0 +1,42 @@
+//! How busy the controller is. Starting or deleting a pod takes CPU from the node and the API server, so work that can
+//! wait is held back while runs begin and end.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep_until};
+
+/// Long enough for a short run to end, and for a client to follow it with the next.
+const QUIET: Duration = Duration::from_millis(400);
+
+#[derive(Default)]
+pub struct Load {
+    active_at: Mutex<Option<Instant>>,
+    quota_is_full: AtomicBool,
+}
+
+impl Load {
+    /// A run has begun or ended.
+    pub fn record_activity(&self) {
+        *self.active_at.lock() = Some(Instant::now());
+    }
+
+    /// Waits until no run has begun or ended for a moment, but no longer than `most`.
+    pub async fn quiet(&self, most: Duration) {
+        let latest = Instant::now() + most;
+        let next = || self.active_at.lock().map(|at| (at + QUIET).min(latest)).filter(|at| *at > Instant::now());
+        while let Some(at) = next() {
+            sleep_until(at).await;
+        }
+    }
+
+    /// Whether runs wait for room in the ResourceQuota. Used pods are then deleted at once, and no pool is refilled.
+    pub fn quota_is_full(&self) -> bool {
+        self.quota_is_full.load(Ordering::Relaxed)
+    }
+
+    pub fn set_quota_is_full(&self, is_full: bool) {
+        self.quota_is_full.store(is_full, Ordering::Relaxed);
+    }
+}

@@ -1,0 +1,96 @@
+//! Carries one HTTP request to its host. A redirect goes back to the code like any other answer, and what the code
+//! asks next is decided afresh.
+
+use std::sync::Arc;
+
+use hyper::body::{Body, Incoming};
+use hyper::header::{self, HeaderValue};
+use hyper::{Request, Response, StatusCode, Version};
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use super::metered::Metered;
+use super::record::RequestRecord;
+use super::refusal::Refusal;
+use super::server::MAX_HEAD_BYTES;
+use super::session::Session;
+use super::target::Target;
+use super::{Proxy, decide, dial, headers, tls};
+
+pub async fn forward(
+    proxy: &Proxy,
+    session: &Session,
+    record: &Arc<RequestRecord>,
+    target: &Target,
+    mut request: Request<Incoming>,
+) -> Result<Response<Incoming>, Refusal> {
+    let allowed = decide::request(&session.pass.grant, request.method(), target, request.uri().path())?;
+    let path = allowed.route.as_ref().map_or(request.uri().path(), |(_, path)| path).to_owned();
+    address(&mut request, &allowed.target, path)?;
+    let route = allowed.route.as_ref().map(|(route, path)| {
+        record.route.get_or_init(|| (route.name.clone(), path.clone()));
+        route
+    });
+
+    let stream =
+        Metered { stream: dial::dial(&proxy.ranges, session, &allowed, record).await?, record: record.clone() };
+    if !allowed.target.tls {
+        return exchange(stream, record, request).await;
+    }
+    let stream = tls::connect(stream, &allowed.target.host, route.and_then(|route| route.ca_bundle.as_deref())).await?;
+    if let Some(route) = route {
+        headers::attach(request.headers_mut(), route, &proxy.secrets.get(&route.secret).await?)?;
+    }
+    exchange(stream, record, request).await
+}
+
+/// Makes the request name the host and path that were decided, and no other.
+fn address(request: &mut Request<Incoming>, target: &Target, mut path: String) -> Result<(), Refusal> {
+    let invalid = || Refusal::malformed("the request's path is not valid");
+    if let Some(query) = request.uri().query() {
+        path.extend(["?", query]);
+    }
+    // Of an origin form, so that a path that starts with // cannot be taken for a host.
+    *request.uri_mut() = hyper::Uri::builder().path_and_query(path).build().map_err(|_| invalid())?;
+    *request.version_mut() = Version::HTTP_11;
+    let length = request.body().size_hint().exact();
+    let sent = request.headers_mut();
+    headers::strip_hop(sent);
+    sent.insert(header::HOST, target.authority().try_into().map_err(|_| invalid())?);
+    match length {
+        Some(0) => None,
+        Some(length) => sent.insert(header::CONTENT_LENGTH, length.into()),
+        // Without it hyper would drop the body of a GET.
+        None => sent.insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked")),
+    };
+    Ok(())
+}
+
+/// Each request has a connection of its own, so nothing that one sends or gets can be taken for another's.
+async fn exchange(
+    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    record: &Arc<RequestRecord>,
+    request: Request<Incoming>,
+) -> Result<Response<Incoming>, Refusal> {
+    let broken = || Refusal::failed("the host closed the connection, or did not answer in HTTP/1");
+    let mut builder = hyper::client::conn::http1::Builder::new();
+    let handshake = builder.max_buf_size(4 * MAX_HEAD_BYTES).handshake(TokioIo::new(stream));
+    let (mut sender, connection) = handshake.await.map_err(|_| broken())?;
+    tokio::spawn({
+        let record = record.clone();
+        async move {
+            tokio::select! {
+                _ = connection => {}
+                () = record.expired() => {}
+            }
+        }
+    });
+    let mut response = sender.send_request(request).await.map_err(|_| broken())?;
+    record.status.get_or_init(|| response.status().as_u16());
+    if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+        return Err(Refusal::failed("the host switched protocols, which only a TLS tunnel can carry"));
+    }
+    headers::strip_hop(response.headers_mut());
+    *response.version_mut() = Version::HTTP_11;
+    Ok(response)
+}

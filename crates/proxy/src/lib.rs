@@ -1,0 +1,117 @@
+//! The egress proxy: the only thing that a run in mode Proxy can reach.
+
+// Decisions, with no I/O.
+mod address;
+mod decide;
+mod headers;
+mod hello;
+mod path;
+mod refusal;
+mod target;
+// What is known of the runs.
+mod connections;
+mod pods;
+mod record;
+mod secrets;
+mod session;
+mod sessions;
+// Sockets.
+mod control;
+mod dial;
+mod forward;
+mod metered;
+mod relay;
+mod server;
+#[cfg(test)]
+mod tests;
+mod tls;
+mod tunnel;
+
+use std::collections::HashSet;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use ipnet::IpNet;
+use kube::Api;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use sandboxrun_api::egress::{CONTROL_PORT, PROXY_PORT};
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::Notify;
+use tokio::time::timeout;
+
+/// How long open connections may go on once the proxy is told to stop. The pod's grace period is longer.
+const DRAIN: Duration = Duration::from_secs(20);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The namespace of the sandbox pods.
+    #[arg(long, default_value = "sandboxrun-pods")]
+    sandbox_namespace: String,
+    /// A pod, Service or node range. Only a rule that names it, or a part of it, reaches it. May be repeated.
+    #[arg(long = "cluster-range", value_name = "CIDR", required = true)]
+    cluster_ranges: Vec<IpNet>,
+    /// A range that no rule can open. May be repeated.
+    #[arg(long = "blocked-range", value_name = "CIDR")]
+    blocked_ranges: Vec<IpNet>,
+}
+
+struct Proxy {
+    ranges: address::Ranges,
+    sessions: sessions::Sessions,
+    secrets: secrets::Secrets,
+    connections: connections::ConnectionLimiter,
+}
+
+impl Proxy {
+    fn new(client: kube::Client, ranges: address::Ranges) -> Arc<Self> {
+        let secrets = secrets::Secrets::new(Api::default_namespaced(client));
+        Arc::new(Self {
+            ranges,
+            secrets,
+            sessions: sessions::Sessions::default(),
+            connections: connections::ConnectionLimiter::default(),
+        })
+    }
+}
+
+/// `listen` opens a port on every address.
+pub async fn run(args: Args, listen: impl AsyncFn(u16) -> io::Result<TcpListener>) -> anyhow::Result<()> {
+    // At a fixed level: below it, libraries log what they send.
+    tracing_subscriber::fmt().json().flatten_event(true).with_target(false).with_max_level(tracing::Level::INFO).init();
+    // Some container runtimes start with 1024, and a busy tunnel takes six.
+    let files = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: files, maximum: files })
+        .context("cannot raise the limit on open files")?;
+
+    let client = kube::Client::try_default().await.context("the proxy needs a cluster to watch")?;
+    let proxy = Proxy::new(client.clone(), address::Ranges::new(&args.cluster_ranges, &args.blocked_ranges));
+    let listed = Notify::new();
+    tokio::select! {
+        () = pods::follow(Api::namespaced(client, &args.sandbox_namespace), &proxy.sessions, &listed) => {
+            anyhow::bail!("the watch of the sandbox pods ended")
+        }
+        served = async { listed.notified().await; serve(&proxy, listen).await } => served,
+    }
+}
+
+/// The control port opens last, so a proxy that is ready knows every run.
+async fn serve(proxy: &Arc<Proxy>, listen: impl AsyncFn(u16) -> io::Result<TcpListener>) -> anyhow::Result<()> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let listen = async |port| listen(port).await.with_context(|| format!("cannot listen on port {port}"));
+    let sandboxes = listen(PROXY_PORT).await?;
+    tokio::spawn(control::serve(proxy.clone(), listen(CONTROL_PORT).await?));
+    tracing::info!("ready");
+    tokio::select! {
+        () = server::serve(proxy.clone(), sandboxes) => {}
+        _ = terminate.recv() => {}
+    }
+    if timeout(DRAIN, proxy.connections.emptied()).await.is_err() {
+        // Cut what is left, and wait for its lines in the log.
+        proxy.sessions.end_all_but(&HashSet::new());
+        let _ = timeout(Duration::from_secs(2), proxy.connections.emptied()).await;
+    }
+    Ok(())
+}

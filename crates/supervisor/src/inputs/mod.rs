@@ -1,0 +1,180 @@
+//! Takes a job's inputs from the stream straight into scratch.
+
+use std::collections::HashMap;
+use std::fs::{self, File, Metadata};
+use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use sandboxrun_protocol::{Input, Job};
+
+use crate::scratch::Layout;
+
+/// What was placed for a job.
+#[derive(Debug, Default)]
+pub struct Inputs {
+    pub script: Option<PathBuf>,
+    pub script_stamp: Option<Stamp>,
+    pub wheels: Vec<PathBuf>,
+    /// By their paths under /work.
+    pub files: HashMap<PathBuf, Stamp>,
+}
+
+/// Differs once a file has been written or replaced.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Stamp {
+    inode: u64,
+    size: u64,
+    modified: (i64, i64),
+}
+
+impl Stamp {
+    pub fn of(file: &Metadata) -> Self {
+        Self { inode: file.ino(), size: file.size(), modified: (file.mtime(), file.mtime_nsec()) }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum InputError {
+    #[error("data came before its input was named")]
+    Unnamed,
+    #[error("{}", explain(.0, .1))]
+    Unwritten(Input, io::Error),
+}
+
+/// A job that is arriving. After a failure it swallows the rest, and gives that failure when the job is started.
+pub struct Intake {
+    job: Job,
+    layout: Layout,
+    inputs: Inputs,
+    open: Option<(Input, File)>,
+    bytes: u64,
+    failure: Option<InputError>,
+}
+
+impl Intake {
+    pub fn new(job: Job, layout: Layout) -> Self {
+        Self { job, layout, inputs: Inputs::default(), open: None, bytes: 0, failure: None }
+    }
+
+    pub fn begin(&mut self, input: &Input) {
+        self.close();
+        if self.failure.is_none() {
+            match self.create(input) {
+                Ok(file) => self.open = Some((input.clone(), file)),
+                Err(error) => self.failure = Some(InputError::Unwritten(input.clone(), error)),
+            }
+        }
+    }
+
+    pub fn write(&mut self, bytes: &[u8]) {
+        let Some((input, file)) = &mut self.open else {
+            self.failure.get_or_insert(InputError::Unnamed);
+            return;
+        };
+        self.bytes += bytes.len() as u64;
+        // Scratch is memory, and filling that would kill the supervisor before it could say why.
+        let fits = self.job.memory_bytes == 0 || self.bytes < self.job.memory_bytes / 10 * 9;
+        if let Err(error) = if fits { file.write_all(bytes) } else { Err(io::ErrorKind::OutOfMemory.into()) } {
+            self.failure = Some(InputError::Unwritten(input.clone(), error));
+            self.open = None;
+        }
+    }
+
+    pub fn finish(mut self) -> (Job, Result<Inputs, InputError>) {
+        self.close();
+        (self.job, self.failure.map_or(Ok(self.inputs), Err))
+    }
+
+    /// Leaves scratch as if the job had never come.
+    pub fn discard(self) {
+        let in_work = fs::read_dir(&self.layout.work).into_iter().flatten().flatten().map(|entry| entry.path());
+        for path in in_work.chain(self.inputs.script).chain(self.inputs.wheels) {
+            let _ = fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path));
+        }
+        let _ = File::create(self.layout.stdin());
+    }
+
+    fn create(&mut self, input: &Input) -> io::Result<File> {
+        match input {
+            // Not replaced, since a prepared interpreter has it open.
+            Input::Stdin => File::create(self.layout.stdin()),
+            Input::Code { extension } => {
+                let script = self.layout.script(file_name(extension)?);
+                let script = if script.exists() { self.layout.aside(&script) } else { script };
+                create_new(self.inputs.script.insert(script), 0o755)
+            }
+            Input::File { path, executable } => {
+                let path = self.layout.work.join(inside(path)?);
+                self.make_way_for(&path)?;
+                create_new(&path, if *executable { 0o755 } else { 0o644 })
+            }
+            Input::Wheel { filename } => {
+                let path = self.layout.wheels().join(file_name(filename)?);
+                self.inputs.wheels.push(path.clone());
+                create_new(&path, 0o644)
+            }
+        }
+    }
+
+    fn make_way_for(&mut self, path: &Path) -> io::Result<()> {
+        let Some(script) = self.inputs.script.take_if(|script| path.starts_with(script)) else { return Ok(()) };
+        let aside = self.inputs.script.insert(self.layout.aside(&script));
+        // The two folders are mounts of their own, so it cannot be renamed.
+        io::copy(&mut File::open(&script)?, &mut create_new(aside, 0o755)?)?;
+        fs::remove_file(script)
+    }
+
+    fn close(&mut self) {
+        let Some((input, file)) = self.open.take() else { return };
+        // File times are coarse. Were this one not set back, a prompt write by the code could leave it the same.
+        let dated = file.set_modified(SystemTime::now() - Duration::from_secs(1)).and_then(|()| file.metadata());
+        let stamp = dated.ok().map(|metadata| Stamp::of(&metadata));
+        match input {
+            Input::File { path, .. } => self.inputs.files.extend(inside(&path).ok().zip(stamp)),
+            Input::Code { .. } => self.inputs.script_stamp = stamp,
+            Input::Stdin | Input::Wheel { .. } => {}
+        }
+    }
+}
+
+fn create_new(path: &Path, mode: u32) -> io::Result<File> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    File::options().write(true).create_new(true).mode(mode).open(path)
+}
+
+/// The plain form of a relative path that cannot lead out of the folder it is joined to.
+fn inside(path: &str) -> io::Result<PathBuf> {
+    let names: Vec<_> = path.split('/').filter(|name| !matches!(*name, "" | ".")).collect();
+    if path.starts_with('/') || path.contains('\0') || names.is_empty() || names.contains(&"..") {
+        return Err(io::Error::other("its path must be relative, and stay inside /work"));
+    }
+    Ok(names.into_iter().collect())
+}
+
+fn file_name(name: &str) -> io::Result<&str> {
+    if name.contains('/') { Err(io::Error::other("its name may not hold a slash")) } else { Ok(name) }
+}
+
+fn explain(input: &Input, error: &io::Error) -> String {
+    let what = match input {
+        Input::Code { .. } => "the code".into(),
+        Input::Stdin => "stdin".into(),
+        Input::File { path, .. } => format!("the input file {path:?}"),
+        Input::Wheel { filename } => format!("the wheel {filename:?}"),
+    };
+    match error.kind() {
+        io::ErrorKind::StorageFull => format!("{what} does not fit in scratch: raise limits.scratchSize"),
+        io::ErrorKind::OutOfMemory => {
+            format!("{what} does not fit in memory, which holds scratch: raise limits.memory")
+        }
+        io::ErrorKind::AlreadyExists | io::ErrorKind::NotADirectory => {
+            format!("{what} collides with another input: give each a path of its own")
+        }
+        _ => format!("{what} cannot be saved: {error}"),
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,126 @@
+//! Starts a confined process, with an environment made from nothing.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, PipeReader, Read};
+use std::os::fd::BorrowedFd;
+use std::process::Command;
+
+use rustix::event::{PollFd, PollFlags};
+use rustix::process::Pid;
+use sandboxrun_protocol::{End, Launch};
+
+use crate::confine::{self, Confinement, Landlock};
+use crate::scratch::{self, Layout};
+
+const BASE_ENVIRONMENT: [(&str, &str); 4] = [
+    ("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"),
+    ("HOME", scratch::HOME),
+    ("USER", "sandbox"),
+    ("LANG", "C.UTF-8"),
+];
+
+/// Why the code never ran.
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error("{0}")]
+    NotStarted(String),
+    #[error("{0}")]
+    NotConfined(String),
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        let remedy = if error.kind() == io::ErrorKind::StorageFull { ": raise limits.scratchSize" } else { "" };
+        Self::NotStarted(format!("cannot set up the process: {error}{remedy}"))
+    }
+}
+
+impl From<Failure> for End {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::NotStarted(why) => Self::NotStarted(why),
+            Failure::NotConfined(why) => Self::NotConfined(why),
+        }
+    }
+}
+
+/// A process that is yet to be started.
+pub struct Invocation<'a> {
+    launch: &'a Launch,
+    pub argv: Vec<OsString>,
+    pub env: BTreeMap<String, String>,
+    /// The one descriptor that it gets beside its standard streams.
+    pub channel: Option<BorrowedFd<'a>>,
+}
+
+impl<'a> Invocation<'a> {
+    pub fn of(launch: &'a Launch) -> Self {
+        let base = BASE_ENVIRONMENT.map(|(name, value)| (name.to_owned(), value.to_owned()));
+        let env = base.into_iter().chain(launch.env.clone()).collect();
+        Self { launch, argv: launch.command.iter().map(OsString::from).collect(), env, channel: None }
+    }
+
+    pub fn spawn(self, landlock: Landlock, processes: Option<u32>) -> Result<Process, Failure> {
+        let (program, args) = self.argv.split_first().ok_or(Failure::NotStarted("the command is empty".into()))?;
+        let (stdout, stdout_end) = Pipe::new()?;
+        let (stderr, stderr_end) = Pipe::new()?;
+        let mut command = Command::new(program);
+        command.args(args).env_clear().envs(&self.env).current_dir(scratch::WORK);
+        command.stdin(File::open(Layout::pod().stdin())?).stdout(stdout_end).stderr(stderr_end);
+        let confinement =
+            Confinement::new(self.launch, landlock).map_err(|error| Failure::NotConfined(error.to_string()))?;
+        confinement.impose_on(&mut command, processes, self.channel);
+        let child = command.spawn().map_err(|error| explain(&program.to_string_lossy(), &error))?;
+        Ok(Process { pid: Pid::from_child(&child), stdout, stderr })
+    }
+}
+
+fn explain(program: &str, error: &io::Error) -> Failure {
+    if let Some(why) = confine::failure_in(error) {
+        return Failure::NotConfined(why);
+    }
+    Failure::NotStarted(match error.kind() {
+        io::ErrorKind::NotFound => format!("the image has no program {program:?}: check the command and the runtime"),
+        io::ErrorKind::PermissionDenied => format!(
+            "{program:?} may not be executed: it must be marked executable, and lie outside scratch unless the \
+             runtime allows that; a script can be passed to its interpreter instead"
+        ),
+        _ => format!("cannot start {program:?}: {error}"),
+    })
+}
+
+/// The leader of a session of its own. [`reap`](crate::reap) waits for it.
+pub struct Process {
+    pub pid: Pid,
+    pub stdout: Pipe,
+    pub stderr: Pipe,
+}
+
+impl Process {
+    pub fn interests(&self) -> impl Iterator<Item = PollFd<'_>> {
+        self.stdout.0.iter().chain(&self.stderr.0).map(|reader| PollFd::new(reader, PollFlags::IN))
+    }
+}
+
+/// The reading end of an output stream, until its end of file. Not a socket, or /dev/stdout could not be opened.
+pub struct Pipe(Option<PipeReader>);
+
+impl Pipe {
+    fn new() -> io::Result<(Self, io::PipeWriter)> {
+        let (reader, writer) = io::pipe()?;
+        rustix::fs::fcntl_setfl(&reader, rustix::fs::OFlags::NONBLOCK)?;
+        Ok((Self(Some(reader)), writer))
+    }
+
+    /// Some of the bytes that are waiting, if any are.
+    pub fn read<'a>(&mut self, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
+        let length = self.0.as_mut()?.read(buffer).ok()?;
+        if length == 0 {
+            self.0 = None;
+            return None;
+        }
+        Some(&buffer[..length])
+    }
+}

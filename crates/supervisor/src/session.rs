@@ -1,0 +1,164 @@
+//! Which request is in turn, and what it does. The pod takes one job in its life.
+
+use std::collections::VecDeque;
+use std::time::Instant;
+
+use rustix::event::PollFd;
+use sandboxrun_protocol::{Facts, Frame, Hello, Launch, Report, Request, VERSION};
+
+use crate::confine::Landlock;
+use crate::delivery::Delivery;
+use crate::inputs::Intake;
+use crate::probe::Probe;
+use crate::python::Interpreter;
+use crate::run::Run;
+use crate::{reap, scratch};
+
+pub struct Session {
+    facts: Facts,
+    probes: VecDeque<Probe>,
+    interpreter: Option<Interpreter>,
+    /// The link is owed a [`Report::Prepared`].
+    preparing: bool,
+    answers: Vec<Report>,
+    intake: Option<Intake>,
+    run: Option<Run>,
+    delivery: Option<Delivery>,
+}
+
+impl Session {
+    pub fn new(facts: Facts) -> Self {
+        let (probes, answers) = Default::default();
+        Self { facts, probes, interpreter: None, preparing: false, answers, intake: None, run: None, delivery: None }
+    }
+
+    pub fn hello(&self) -> Hello {
+        Hello { version: VERSION, has_job: self.has_job(), facts: self.facts.clone() }
+    }
+
+    pub fn has_job(&self) -> bool {
+        self.run.is_some()
+    }
+
+    pub fn runs(&self, run_uid: &str) -> bool {
+        self.run.as_ref().is_some_and(|run| run.uid() == run_uid)
+    }
+
+    /// Forgets all that belonged to the relay that has gone, a job that it had not started included.
+    pub fn part(&mut self) {
+        self.probes.clear();
+        self.answers.clear();
+        self.preparing = false;
+        self.delivery = None;
+        self.forget_intake();
+    }
+
+    /// The error is the reason for a refusal.
+    pub fn handle(&mut self, frame: Frame<Request>) -> Result<(), &'static str> {
+        const NO_JOB: &str = "send the job first";
+        let request = match frame {
+            Frame::Message(request) => request,
+            Frame::Data(bytes) => return self.intake.as_mut().map(|intake| intake.write(&bytes)).ok_or(NO_JOB),
+            Frame::Output { .. } => return Err("only the supervisor sends output"),
+        };
+        match request {
+            Request::Attach { run_uid, stdout, stderr } if self.runs(&run_uid) => {
+                self.delivery = Some(Delivery::from_offsets(stdout, stderr));
+            }
+            Request::Attach { .. } => return Err("that run was not started in this pod"),
+            Request::Kill => self.run.as_mut().ok_or("no job was started in this pod")?.kill(),
+            _ if self.has_job() => return Err("this pod has had its one job"),
+            Request::Probe { targets, timeout_ms } => self.probes.push_back(Probe::connect(&targets, timeout_ms)),
+            Request::Query { servers, timeout_ms } => self.probes.push_back(Probe::query(&servers, timeout_ms)),
+            Request::Prepare(_) if self.preparing => return Err("an interpreter is being prepared"),
+            Request::Prepare(launch) => self.prepare(launch),
+            Request::Job(job) => {
+                self.forget_intake();
+                self.intake = Some(Intake::new(*job, scratch::Layout::pod()));
+            }
+            Request::Put(input) => self.intake.as_mut().ok_or(NO_JOB)?.begin(&input),
+            Request::Start => {
+                let (job, inputs) = self.intake.take().ok_or(NO_JOB)?.finish();
+                self.answer_prepare(Some("the job came first".into()));
+                self.run = Some(Run::start(job, inputs, self.interpreter.take(), self.landlock()));
+                self.delivery = Some(Delivery::from_offsets(0, 0));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn interests(&self) -> impl Iterator<Item = PollFd<'_>> {
+        let probes = self.probes.iter().flat_map(Probe::interests);
+        let interpreter = self.interpreter.iter().flat_map(Interpreter::interests);
+        probes.chain(interpreter).chain(self.run.iter().flat_map(Run::interests))
+    }
+
+    /// When there will be work even if no descriptor stirs.
+    pub fn next_wake(&self, link_is_drained: bool) -> Option<Instant> {
+        let delivery = self.delivery.as_ref().zip(self.run.as_ref()).filter(|_| link_is_drained);
+        let delivery = delivery.and_then(|(delivery, run)| delivery.next_wake(run.record()));
+        let probe = self.probes.front().map(Probe::deadline);
+        [delivery, probe, self.run.as_ref().and_then(Run::next_wake)].into_iter().flatten().min()
+    }
+
+    pub fn advance(&mut self, child_ended: bool, buffer: &mut [u8]) {
+        self.probes.iter_mut().for_each(Probe::advance);
+        while let Some(probe) = self.probes.pop_front_if(|probe| probe.is_over()) {
+            self.answers.push(Report::Probed(probe.answers()));
+        }
+        match self.interpreter.as_mut().map(|interpreter| interpreter.advance(buffer)) {
+            Some(Ok(true)) => self.answer_prepare(None),
+            Some(Err(error)) => {
+                self.discard_interpreter();
+                self.answer_prepare(Some(error.to_string()));
+            }
+            Some(Ok(false)) | None => {}
+        }
+        if let Some(run) = &mut self.run {
+            run.advance(child_ended, buffer);
+        }
+    }
+
+    /// A bounded batch of what the link has yet to hear.
+    pub fn next_frames(&mut self) -> Vec<Frame<Report>> {
+        let mut frames: Vec<_> = self.answers.drain(..).map(Frame::Message).collect();
+        if let (Some(delivery), Some(run)) = (&mut self.delivery, &self.run) {
+            frames.extend(delivery.next_frames(run.record(), Instant::now()));
+        }
+        frames
+    }
+
+    fn prepare(&mut self, launch: Launch) {
+        self.preparing = true;
+        if self.interpreter.as_ref().is_some_and(|interpreter| interpreter.launch() == &launch) {
+            return;
+        }
+        self.discard_interpreter();
+        match Interpreter::prepare(launch, self.landlock()) {
+            Ok(interpreter) => self.interpreter = Some(interpreter),
+            Err(failure) => self.answer_prepare(Some(failure.to_string())),
+        }
+    }
+
+    fn answer_prepare(&mut self, error: Option<String>) {
+        if std::mem::take(&mut self.preparing) {
+            self.answers.push(Report::Prepared { error });
+        }
+    }
+
+    fn discard_interpreter(&mut self) {
+        if let Some(interpreter) = self.interpreter.take() {
+            reap::sweep(interpreter.pid(), &mut reap::Usage::default());
+        }
+    }
+
+    fn forget_intake(&mut self) {
+        if let Some(intake) = self.intake.take() {
+            intake.discard();
+        }
+    }
+
+    fn landlock(&self) -> Landlock {
+        if self.facts.landlock { Landlock::Required } else { Landlock::Absent }
+    }
+}

@@ -1,0 +1,195 @@
+//! One test's controller and node. The tests take turns, because a controller serves the whole cluster.
+
+use std::fs::{self, File};
+use std::process::{Child, Command, ExitStatus};
+use std::sync::Arc;
+
+use futures::{StreamExt, stream};
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::Node;
+use kube::api::{DeleteParams, ListParams, PostParams};
+use kube::{Api, ResourceExt};
+use sandboxrun::api::{RunStatus, SandboxPolicy, SandboxRun};
+use sandboxrun_e2e::{SYSTEM, TestNamespace, controller, eventually, kubectl, merged};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::sync::{Mutex, MutexGuard};
+use tokio::task::JoinHandle;
+
+use crate::kubelet::{self, Streams};
+
+pub const CONTROLLER: &str = env!("CARGO_BIN_EXE_sandboxrun-test-controller");
+const LISTEN: &str = "127.0.0.1:8080";
+
+static TURN: Mutex<()> = Mutex::const_new(());
+
+pub struct Fixture {
+    pub ns: TestNamespace,
+    /// Another tenant.
+    pub bystander: TestNamespace,
+    pub streams: Arc<Streams>,
+    process: Child,
+    flags: Vec<String>,
+    kubelet: JoinHandle<()>,
+    folder: TempDir,
+    _turn: MutexGuard<'static, ()>,
+}
+
+/// A run of this policy and bash code, with `change` merged in.
+#[expect(clippy::needless_pass_by_value, reason = "each caller writes the change in place")]
+pub fn bash(policy: &str, code: &str, change: Value) -> Value {
+    merged(json!({"policyName": policy, "runtime": "bash", "code": code}), &change)
+}
+
+impl Fixture {
+    /// The node has 4 GiB, and a pod takes 256 MiB unless its run asks for more.
+    pub async fn start(flags: &[&str]) -> Self {
+        let state =
+            std::env::var("SANDBOXRUN_CONTROL_PLANE").expect("this needs a control plane: run e2e/control-plane");
+        let turn = TURN.lock().await;
+        let (ns, bystander) = tokio::join!(TestNamespace::new(), TestNamespace::new());
+        reset(&ns).await;
+        let folder = tempfile::tempdir().unwrap();
+        let token = kubectl(&format!("-n {SYSTEM} create token sandboxrun-controller"), "").ok();
+        let kubeconfig = json!({
+            "clusters": [{"name": "c", "cluster": {"server": "https://127.0.0.1:6443", "certificate-authority": format!("{state}/ca.crt")}}],
+            "users": [{"name": "u", "user": {"token": token.trim()}}],
+            "contexts": [{"name": "x", "context": {"cluster": "c", "user": "u"}}], "current-context": "x",
+        });
+        fs::write(folder.path().join("kubeconfig"), kubeconfig.to_string()).unwrap();
+        let (streams, flags) = (Arc::<Streams>::default(), flags.iter().map(ToString::to_string).collect::<Vec<_>>());
+        let kubelet = tokio::spawn(kubelet::serve(ns.pod_api(), folder.path().into(), streams.clone()));
+        let process = spawn(&folder, &flags);
+        ns.policy_is("default", "Ready").await;
+        Self { ns, bystander, streams, process, flags, kubelet, folder, _turn: turn }
+    }
+
+    /// Kills the controller, and starts another.
+    pub async fn fail_over(&mut self) {
+        let _ = (self.process.kill(), self.process.wait());
+        remove_lease(&self.ns).await;
+        self.process = spawn(&self.folder, &self.flags);
+    }
+
+    /// Turns a fault of `process.rs` on or off.
+    pub fn set_fault(&self, name: &str, on: bool) {
+        let path = self.folder.path().join(name);
+        if on { fs::write(path, "") } else { fs::remove_file(path) }.unwrap();
+    }
+
+    pub fn exit_status(&mut self) -> Option<ExitStatus> {
+        self.process.try_wait().unwrap()
+    }
+
+    pub fn process(&self) -> sandboxrun_e2e::Process {
+        sandboxrun_e2e::Process::local(self.process.id())
+    }
+
+    /// `name` is `audit` or `log`.
+    pub fn lines(&self, name: &str) -> Vec<Value> {
+        fs::read_to_string(self.folder.path().join(name))
+            .unwrap()
+            .lines()
+            .filter_map(|line| serde_json::from_str(line).ok())
+            .collect()
+    }
+
+    /// The names of the runs that have this event in the audit log, in its order.
+    pub fn audited(&self, event: &str) -> Vec<String> {
+        let lines = self.lines("audit");
+        lines
+            .iter()
+            .filter(|line| line["audit"] == event)
+            .map(|line| line["name"].as_str().unwrap().to_owned())
+            .collect()
+    }
+
+    pub async fn metric(&self, name: &str) -> f64 {
+        let mut stream = tokio::net::TcpStream::connect(LISTEN).await.unwrap();
+        stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").await.unwrap();
+        let mut text = String::new();
+        stream.read_to_string(&mut text).await.unwrap();
+        controller::total(&text, &format!("sandboxrun_{name}"))
+    }
+
+    pub async fn metric_reaches(&self, name: &str, least: u32) {
+        eventually(&format!("{name} is {least}"), async || (self.metric(name).await >= least.into()).then_some(()))
+            .await;
+    }
+
+    pub async fn submit_many(&self, count: usize, spec: &Value) -> Vec<String> {
+        stream::iter(0..count).map(|_| self.ns.submit(spec.clone())).buffered(8).collect().await
+    }
+
+    pub async fn statuses(&self) -> Vec<RunStatus> {
+        let runs = self.ns.runs.list(&ListParams::default()).await.unwrap();
+        runs.into_iter().map(|run| run.status.unwrap_or_default()).collect()
+    }
+
+    /// A policy with a full pool of this size.
+    pub async fn pool_of(&self, pods: u32) -> String {
+        let policy = self.ns.policy(self.warm_pods(pods).await).await;
+        self.ns.warmed(&policy).await;
+        policy
+    }
+
+    /// The change to a policy that gives it a pool of this size.
+    pub async fn warm_pods(&self, pods: u32) -> Value {
+        json!({"runtimes": [self.ns.runtime("bash", json!({"warmPods": pods})).await]})
+    }
+
+    /// The policy's pods that are not being deleted.
+    pub async fn pods(&self, policy: &str) -> std::collections::BTreeSet<String> {
+        let pods = self.ns.pods_of(policy).await;
+        pods.iter().filter(|pod| pod.metadata.deletion_timestamp.is_none()).map(ResourceExt::name_any).collect()
+    }
+}
+
+fn spawn(folder: &TempDir, flags: &[String]) -> Child {
+    let append = |name| File::options().create(true).append(true).open(folder.path().join(name)).unwrap();
+    let mut command = Command::new(CONTROLLER);
+    command.args(["controller", "--identity=test", "--supervisor-image=stand-in", "--listen", LISTEN]).args(flags);
+    command.current_dir(folder).env("KUBECONFIG", folder.path().join("kubeconfig"));
+    command.stdout(append("audit")).stderr(append("log")).spawn().unwrap()
+}
+
+async fn remove_lease(ns: &TestNamespace) {
+    let _ = Api::<Lease>::namespaced(ns.client.clone(), SYSTEM)
+        .delete("sandboxrun-controller", &DeleteParams::default())
+        .await;
+}
+
+/// Removes what the last test left, and makes the node.
+async fn reset(ns: &TestNamespace) {
+    let (now, all) = (DeleteParams::default().grace_period(0), ListParams::default());
+    remove_lease(ns).await;
+    ns.pod_api().delete_collection(&now, &all).await.unwrap();
+    let runs = Api::<SandboxRun>::all(ns.client.clone()).list_metadata(&all).await.unwrap();
+    for namespace in runs.iter().filter_map(ResourceExt::namespace).collect::<std::collections::BTreeSet<_>>() {
+        Api::<SandboxRun>::namespaced(ns.client.clone(), &namespace).delete_collection(&now, &all).await.unwrap();
+    }
+    let forget = kube::api::Patch::Merge(json!({"status": null}));
+    Api::<SandboxPolicy>::all(ns.client.clone())
+        .patch_status("default", &kube::api::PatchParams::default(), &forget)
+        .await
+        .unwrap();
+    let room = json!({"cpu": "16", "memory": "4Gi", "pods": "110", "ephemeral-storage": "100Gi"});
+    let node = json!({
+        "metadata": {"name": "node", "labels": {"kubernetes.io/os": "linux", "kubernetes.io/hostname": "node"}},
+        "status": {"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]},
+    });
+    let _ = Api::<Node>::all(ns.client.clone())
+        .create(&PostParams::default(), &serde_json::from_value(node).unwrap())
+        .await;
+}
+
+impl Drop for Fixture {
+    fn drop(&mut self) {
+        let _ = (self.process.kill(), self.process.wait());
+        self.kubelet.abort();
+        if std::thread::panicking() {
+            self.lines("log").iter().rev().take(12).rev().for_each(|line| eprintln!("{line}"));
+        }
+    }
+}

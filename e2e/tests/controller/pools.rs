@@ -1,0 +1,89 @@
+//! Warm pods are given up only for a reason. The scheduler here is the real one.
+
+use kube::Api;
+use kube::api::{Patch, PatchParams};
+use sandboxrun::api::SandboxPolicy;
+use sandboxrun_e2e::{PODS, created, eventually};
+use serde_json::json;
+
+use crate::fixture::{Fixture, bash};
+
+#[tokio::test]
+async fn a_run_that_no_node_fits_says_so_and_costs_no_warm_pod() {
+    let test = Fixture::start(&[]).await;
+    let policy = test.pool_of(3).await;
+    let warm = test.pods(&policy).await;
+    let status =
+        test.bystander.run(bash("default", "", json!({"limits": {"memory": "60Gi"}, "startDeadlineSeconds": 3}))).await;
+    assert!(status.reason == "StartFailed" && status.message.contains("no node fits"), "{status:#?}");
+    assert_eq!(test.pods(&policy).await, warm);
+}
+
+#[tokio::test]
+async fn as_many_warm_pods_give_way_as_let_the_run_start() {
+    let test = Fixture::start(&[]).await;
+    let policy = test.pool_of(4).await;
+    let warm = test.pods(&policy).await;
+    let status = test.bystander.run(bash("default", "", json!({"limits": {"memory": "3328Mi"}}))).await;
+    assert_eq!(status.reason, "Completed", "{status:#?}");
+    assert_eq!(test.pods(&policy).await.intersection(&warm).count(), 3);
+}
+
+#[tokio::test]
+async fn a_pool_that_cannot_fill_says_why() {
+    let test = Fixture::start(&[]).await;
+    let too_large = json!({"limits": {"default": {"memory": "60Gi"}}});
+    let policy = test.ns.policy(sandboxrun_e2e::merged(test.warm_pods(1).await, &too_large)).await;
+    let policies = Api::<SandboxPolicy>::all(test.ns.client.clone());
+    eventually("the pool says that no node fits", async || {
+        policies.get(&policy).await.ok()?.status?.pools.pop().filter(|pool| pool.message.contains("no node fits"))
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn an_edit_of_warm_pods_resizes_the_pool() {
+    let test = Fixture::start(&[]).await;
+    let policy = test.pool_of(2).await;
+    let two = test.pods(&policy).await;
+    test.ns.edit_policy(&policy, test.warm_pods(3).await).await;
+    test.ns.warmed(&policy).await;
+    let three = test.pods(&policy).await;
+    assert!(three.len() == 3 && three.is_superset(&two), "{two:?} {three:?}");
+    test.ns.edit_policy(&policy, test.warm_pods(1).await).await;
+    let one =
+        eventually("one pod is left", async || Some(test.pods(&policy).await).filter(|pods| pods.len() == 1)).await;
+    let status = test.ns.run(bash(&policy, "", json!({}))).await;
+    assert!(one.is_subset(&three) && one.contains(&status.sandbox.unwrap().pod));
+}
+
+#[tokio::test]
+async fn while_pod_updates_are_refused_a_run_keeps_trying_one_warm_pod() {
+    let test = Fixture::start(&[]).await;
+    let policy = test.pool_of(4).await;
+    let warm = test.pods(&policy).await;
+    let object = |kind: &str, spec| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": "refuse"}, "spec": spec});
+    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["pods"]});
+    let rules = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": "false"}]});
+    let _rules = created(&object("ValidatingAdmissionPolicy", rules));
+    let refusing = created(&object(
+        "ValidatingAdmissionPolicyBinding",
+        json!({"policyName": "refuse", "validationActions": ["Deny"]}),
+    ));
+    eventually(&format!("updates in {PODS} are refused"), async || {
+        let nothing = Patch::Merge(json!({"metadata": {"labels": {"a": "b"}}}));
+        test.ns.pod_api().patch(warm.first()?, &PatchParams::default().dry_run(), &nothing).await.err()
+    })
+    .await;
+
+    let name = test.ns.submit(bash(&policy, "", json!({}))).await;
+    let tries =
+        || test.lines("log").iter().filter(|line| line["span"]["run"] == name && line["level"] == "WARN").count();
+    eventually("the run has tried three times", async || (tries() >= 3).then_some(())).await;
+    drop(refusing);
+    let status = test.ns.finished(&name).await;
+    let kept = test.pods(&policy).await;
+    let used = status.sandbox.unwrap().pod;
+    assert!(status.reason == "Completed" && warm.contains(&used));
+    assert!(warm.iter().all(|pod| kept.contains(pod) || *pod == used), "{warm:?} {kept:?}");
+}
