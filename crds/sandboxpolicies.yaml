@@ -541,6 +541,13 @@ spec:
                 minimum: 1.0
                 nullable: true
                 type: integer
+              maxConcurrentRunsPerNamespace:
+                description: "How many of those runs may be of one namespace, so that no namespace takes every slot. Default: no limit."
+                format: uint32
+                maximum: 10000.0
+                minimum: 1.0
+                nullable: true
+                type: integer
               networkModes:
                 description: The network modes that a run may ask for. None is always allowed.
                 items:
@@ -845,6 +852,15 @@ spec:
                     nullable: true
                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                     type: string
+                  transferSeconds:
+                    description: |-
+                      How long a run's inputs may take to reach its pod, and then again its outputs to reach the bucket. Default: 120
+                      more than the run's timeoutSeconds.
+                    format: uint32
+                    maximum: 86400.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
                 required:
                 - bucket
                 type: object

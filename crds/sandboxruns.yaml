@@ -397,7 +397,9 @@ spec:
                 nullable: true
                 type: string
               conditions:
-                description: Finished is True once the run has ended, whatever the outcome.
+                description: |-
+                  Finished is True once the run has ended, whatever the outcome. FilesTransferred is there, as False with the reason
+                  TransferTimedOut, when inputs or outputs passed their deadline.
                 items:
                   description: A condition in the usual Kubernetes form.
                   properties:

@@ -20,13 +20,15 @@ async fn a_run_that_no_node_fits_says_so_and_costs_no_warm_pod() {
 }
 
 #[tokio::test]
-async fn as_many_warm_pods_give_way_as_let_the_run_start() {
+async fn warm_pods_give_way_until_they_have_freed_what_the_run_asks_for() {
     let test = Fixture::start(&[]).await;
-    let policy = test.pool_of(4).await;
+    let large = json!({"limits": {"default": {"memory": "1Gi"}}});
+    let policy = test.ns.policy(sandboxrun_e2e::merged(test.warm_pods(4).await, &large)).await;
+    test.ns.warmed(&policy).await;
     let warm = test.pods(&policy).await;
-    let status = test.bystander.run(bash("default", "", json!({"limits": {"memory": "3328Mi"}}))).await;
+    let status = test.bystander.run(bash("default", "", json!({"limits": {"memory": "1500Mi"}}))).await;
     assert_eq!(status.reason, "Completed", "{status:#?}");
-    assert_eq!(test.pods(&policy).await.intersection(&warm).count(), 3);
+    assert_eq!(test.pods(&policy).await.intersection(&warm).count(), 2);
 }
 
 #[tokio::test]

@@ -23,7 +23,7 @@ use crate::state::Nodes;
 pub const ROOM_KEPT_FOR: Duration = Duration::from_secs(8);
 /// About how long a quota takes to count a deleted pod out.
 const QUOTA_LAG: Duration = Duration::from_secs(1);
-/// Limit: How long a node's warm pods stay after they were retired for a run that they were not sure to make room for.
+/// Limit: How long a node's warm pods are spared after they were retired for a run that then did not start there.
 const UNSURE_PAUSE: Duration = Duration::from_mins(10);
 
 pub struct Pools {
@@ -109,6 +109,11 @@ impl Pools {
         }
         state.retire(&choice.pods);
         true
+    }
+
+    /// The run that warm pods gave way to has its pod on this node, so they were not retired in vain.
+    pub fn room_was_used(&self, node: &str) {
+        self.state.lock().unsure_at.remove(node);
     }
 
     /// Retires warm pods, if that gets a run's pod within the quota. Says whether room is being made.

@@ -99,7 +99,11 @@ impl Acquirer {
         let left: Duration = deadline.duration_since(Timestamp::now()).try_into().unwrap_or_default();
         let request =
             PodRequest { shape, lifetime: left + claim.span(), scope, purpose: Purpose::Run, progress: &progress };
-        Box::pin(self.launcher.launch(&request)).await
+        let sandbox = Box::pin(self.launcher.launch(&request)).await?;
+        if gave_way_at.lock().is_some() {
+            self.pools.room_was_used(&sandbox.node);
+        }
+        Ok(sandbox)
     }
 
     /// `None` if the policy has changed. A failure of the API server is not the pod's fault, so the pod is kept.

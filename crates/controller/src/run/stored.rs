@@ -17,8 +17,7 @@ use tokio_util::task::AbortOnDropHandle;
 pub use self::error::{BucketError, InputCause, InputError};
 use crate::kube::{Class, Keyed, Limiter};
 
-/// Limit: The output files that go to one bucket at once, in all and of one namespace. Each holds up to 5 MiB of the
-/// controller's memory.
+/// Limit: The output files that go to one bucket at once, in all and of one namespace. Each holds 5 MiB of memory.
 const UPLOADS_AT_ONCE: Class = Class::sharing(6, 4);
 const SECRET_KEYS: [&str; 3] = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"];
 
