@@ -398,8 +398,8 @@ spec:
                 type: string
               conditions:
                 description: |-
-                  Finished is True once the run has ended, whatever the outcome. FilesTransferred is there, as False with the reason
-                  TransferTimedOut, when inputs or outputs passed their deadline.
+                  Finished is True once the run has ended, whatever the outcome. FilesTransferred is there, as False, when inputs
+                  or outputs passed their deadline (TransferTimedOut) or the bucket did not take an output (TransferFailed).
                 items:
                   description: A condition in the usual Kubernetes form.
                   properties:
@@ -577,6 +577,11 @@ spec:
                       description: Relative to /work.
                       maxLength: 255
                       type: string
+                    previewOf:
+                      description: "Set on a smaller JPEG copy of a picture that was skipped as too large: that picture's path."
+                      maxLength: 255
+                      nullable: true
+                      type: string
                     sha256:
                       description: The SHA-256 of the content, computed by the controller.
                       maxLength: 64
@@ -736,7 +741,7 @@ spec:
                 type: integer
               truncated:
                 description: |-
-                  Which of stdout, stderr and files are incomplete. A cut stream keeps its start and its end, with the line
+                  Which of stdout, stderr, files, error and egress are incomplete. A cut stream keeps its start and its end, with the line
                   `[... N bytes left out ...]` between them.
                 items:
                   maxLength: 16

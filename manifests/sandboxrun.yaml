@@ -548,6 +548,13 @@ spec:
                 minimum: 1.0
                 nullable: true
                 type: integer
+              maxConcurrentRunsPerNamespace:
+                description: "How many of those runs may be of one namespace, so that no namespace takes every slot. Default: no limit."
+                format: uint32
+                maximum: 10000.0
+                minimum: 1.0
+                nullable: true
+                type: integer
               networkModes:
                 description: The network modes that a run may ask for. None is always allowed.
                 items:
@@ -620,6 +627,14 @@ spec:
                       controller reaches it.
                     maxLength: 255
                     pattern: ^https?://[-A-Za-z0-9.]+(:[0-9]{1,5})?(/[-A-Za-z0-9._~+%/]*)?$
+                    type: string
+                  secretName:
+                    description: |-
+                      A Secret in the controller's namespace with the keys username and password, for a mirror that needs a login. The
+                      chart's controller.mirrorSecrets must list it.
+                    maxLength: 253
+                    nullable: true
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                     type: string
                 required:
                 - catalogue
@@ -852,9 +867,26 @@ spec:
                     nullable: true
                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                     type: string
+                  transferSeconds:
+                    description: |-
+                      How long a run's inputs may take to reach its pod, and then again its outputs to reach the bucket. Default: 120
+                      more than the run's timeoutSeconds.
+                    format: uint32
+                    maximum: 86400.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  workloadIdentity:
+                    description: |-
+                      Has the controller use its service account's cloud identity in place of a Secret. The chart's
+                      controller.workloadIdentity sets that up.
+                    type: boolean
                 required:
                 - bucket
                 type: object
+                x-kubernetes-validations:
+                - message: "give either secretName or workloadIdentity: true"
+                  rule: "!has(self.workloadIdentity) || !self.workloadIdentity || !has(self.secretName)"
               suspend:
                 description: Ends the policy's runs as Revoked, denies new ones, and empties its pools.
                 type: boolean
@@ -1391,7 +1423,9 @@ spec:
                 nullable: true
                 type: string
               conditions:
-                description: Finished is True once the run has ended, whatever the outcome.
+                description: |-
+                  Finished is True once the run has ended, whatever the outcome. FilesTransferred is there, as False, when inputs
+                  or outputs passed their deadline (TransferTimedOut) or the bucket did not take an output (TransferFailed).
                 items:
                   description: A condition in the usual Kubernetes form.
                   properties:
@@ -1569,6 +1603,11 @@ spec:
                       description: Relative to /work.
                       maxLength: 255
                       type: string
+                    previewOf:
+                      description: "Set on a smaller JPEG copy of a picture that was skipped as too large: that picture's path."
+                      maxLength: 255
+                      nullable: true
+                      type: string
                     sha256:
                       description: The SHA-256 of the content, computed by the controller.
                       maxLength: 64
@@ -1728,7 +1767,7 @@ spec:
                 type: integer
               truncated:
                 description: |-
-                  Which of stdout, stderr and files are incomplete. A cut stream keeps its start and its end, with the line
+                  Which of stdout, stderr, files, error and egress are incomplete. A cut stream keeps its start and its end, with the line
                   `[... N bytes left out ...]` between them.
                 items:
                   maxLength: 16

@@ -2,7 +2,9 @@
 
 use std::fmt::Write as _;
 use std::io::{IsTerminal, Write};
+use std::sync::LazyLock;
 
+use regex::Regex;
 use sandboxrun_api::text::is_safe;
 
 /// Writes each unsafe character and each invalid byte as an escape such as `\x1b`.
@@ -12,8 +14,20 @@ pub fn escape(bytes: &[u8]) -> String {
 
 /// For text that someone must judge: also escapes what takes no room or passes for a space or a line's end.
 pub fn reveal(bytes: &[u8]) -> String {
-    let blank = |c| matches!(c, '\u{115f}' | '\u{1160}' | '\u{2800}' | '\u{3164}' | '\u{ffa0}');
-    escape_unless(bytes, |c, _| is_safe(c) && (c.is_ascii() || (c.escape_debug().len() == 1 && !blank(c))))
+    escape_unless(bytes, |c, _| !is_hidden(c))
+}
+
+/// Whether a reader could miss `c`, or take it for a space.
+pub fn is_hidden(c: char) -> bool {
+    static BLANK: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"[\p{Default_Ignorable_Code_Point}\p{C}\p{Z}\x{2800}]").expect("the pattern is valid")
+    });
+    !is_safe(c) || (!c.is_ascii() && BLANK.is_match(c.encode_utf8(&mut [0; 4])))
+}
+
+/// Escapes all but printable ASCII.
+pub fn in_ascii(bytes: &[u8]) -> String {
+    escape_unless(bytes, |c, _| is_safe(c) && c.is_ascii())
 }
 
 /// Like [`escape`], on one line.

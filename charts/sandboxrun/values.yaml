@@ -16,6 +16,10 @@ sandboxNamespace: sandboxrun-pods
 # Annotations for the chart's own pods. Sandbox pods never get them.
 podAnnotations: {}
 
+# PEM certificates of private authorities. The controller and the proxy trust them beside the public ones, for buckets,
+# package mirrors and routes. Give a file with --set-file caBundle=ca.pem.
+caBundle: ""
+
 sandbox:
   # What a sandbox pod requests, where that is below its limit. Empty means the limit itself.
   requests:
@@ -72,6 +76,16 @@ controller:
   warmMaxAgeSeconds: 3600
   # The Secrets in the release's namespace that a policy's storage may name. The controller can read no other.
   storageSecrets: [sandboxrun-storage]
+  # The Secrets in the release's namespace that a policy's packages may name, each with a username and a password.
+  mirrorSecrets: []
+  # The controller's cloud identity, for policies whose storage has workloadIdentity. EKS Pod Identity needs none of this.
+  workloadIdentity:
+    # The role to assume with the service account's token. If empty, the chart sets up no identity.
+    roleArn: ""
+    # The audience of that token.
+    audience: sts.amazonaws.com
+    # The https:// URL of the token service. Default: Amazon's, in the bucket's region.
+    stsEndpoint: ""
   # A tracing filter, such as info or sandboxrun=debug.
   logLevel: info
   # The controller's requests and limits.
@@ -145,6 +159,16 @@ proxy:
     serviceIP: ""
   # The addresses of the DNS servers to ask. If empty, the cluster's DNS, and port 53 is open at any address.
   nameservers: []
+  # A company's HTTP proxy, through which this one reaches public addresses by CONNECT.
+  upstream:
+    # As http://HOST:PORT. If empty, the proxy connects directly.
+    url: ""
+    # The ranges that its addresses are in, which the proxy's NetworkPolicy opens on its port.
+    ranges: []
+    # A Secret in the release's namespace with its username and password. The proxy reads it when it starts.
+    secretName: ""
+    # Asks it for names in place of checked addresses. Only its own rules then keep a name from a private address.
+    resolvesNames: false
   # The proxy's requests and limits.
   resources:
     requests: {cpu: 100m, memory: 64Mi}

@@ -9,7 +9,7 @@ export SANDBOXRUN_CLUSTER=${SANDBOXRUN_CLUSTER:-default}
   die "SANDBOXRUN_CLUSTER must be 1 to 40 lower-case letters, digits and hyphens, and not start with a hyphen"
 STATE=$CACHE/clusters/$SANDBOXRUN_CLUSTER
 export SANDBOXRUN_CLUSTER_STATE=$STATE KUBECONFIG=$STATE/kubeconfig KUBECACHEDIR=$STATE/kubectl
-export PATH=$STATE/bin:$CACHE/bin:$CACHE/venv/bin:$PATH
+export PATH=$STATE/bin:$CACHE/bin:$CACHE/venv/bin:$PATH NODE_PATH=$CACHE/node/node_modules
 # shellcheck disable=SC2034
 LOCAL=$ROOT/e2e/local V1_CONTROLLERS=(cpu cpuacct cpuset memory devices freezer blkio pids)
 

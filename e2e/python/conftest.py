@@ -1,5 +1,6 @@
 """Fixtures for the tests that need the local cluster: `e2e/cluster exec pytest e2e/python`."""
 
+import contextlib
 import json
 import os
 import secrets
@@ -33,6 +34,17 @@ class Agent:
 
     def runs(self):
         return json.loads(kubectl("get", "sandboxruns", "-n", self.name, "-o", "json"))["items"]
+
+    @contextlib.contextmanager
+    def policy_with(self, fields):
+        def patch(spec):
+            kubectl("patch", "sandboxpolicy", self.name, "--type=merge", "--patch", json.dumps({"spec": spec}))
+
+        patch(fields)
+        try:
+            yield
+        finally:
+            patch(dict.fromkeys(fields))
 
     def wait_for(self, marker, reason):
         """The one run whose code holds `marker`, once it has that reason."""

@@ -183,8 +183,7 @@ def test_a_socks5_proxy_carries_the_requests_and_resolves_the_servers_name(agent
             proxy.shutdown()
 
 
-def test_the_sdk_reads_a_rotated_token_file_again(agent, kubeconfig, token, tmp_path, monkeypatch):
-    monkeypatch.setattr(sandboxrun.kubeconfig, "TOKEN_FILE_LIFETIME", -sandboxrun.kubeconfig.TOKEN_FILE_LIFETIME)
+def test_the_sdk_reads_a_rotated_token_file_again(agent, kubeconfig, token, tmp_path):
     (tmp_path / "token").write_text("stale\n")
     sandbox = sandboxrun.Sandbox(policy=agent.name, kubeconfig=kubeconfig({"tokenFile": "token"}))
     (tmp_path / "token").write_text(token + "\r\n")

@@ -14,9 +14,14 @@ pub struct BucketServer {
 impl BucketServer {
     /// `address` is one of the node's decoy addresses that no other test serves a bucket on.
     pub fn start(address: &str) -> Self {
+        Self::start_with(&[address])
+    }
+
+    /// `arguments` are those of `e2e/local/bucket`.
+    pub fn start_with(arguments: &[&str]) -> Self {
         crate::local_state();
         let mut command = Command::new(crate::root().join("e2e/local/bucket"));
-        let mut server = command.arg(address).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let mut server = command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let ready = serde_json::from_str(&CliFixture::read_until(&mut server, "storage")).unwrap();
         Self { server, ready }
     }

@@ -42,6 +42,11 @@ impl Internet {
         std::fs::read_to_string(self.folder.join("ca.pem")).unwrap()
     }
 
+    /// It holds ca.pem, host.pem and host.key. The web servers serve what is put in its folder `public`.
+    pub fn folder(&self) -> &std::path::Path {
+        &self.folder
+    }
+
     pub fn lock_file(&self) -> String {
         self.folder.join("uv.lock").display().to_string()
     }

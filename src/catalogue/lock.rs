@@ -3,17 +3,21 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, anyhow, ensure};
+use pep508_rs::pep440_rs::{Version, VersionSpecifiers};
 use percent_encoding::percent_decode_str;
 use regex::Regex;
 use sandboxrun_api::packages::{FILENAME, MAX_DEPENDENCIES, MAX_PACKAGES, Package};
 use serde::Deserialize;
 
+use super::hashes::Hashes;
 use super::marker;
 use super::platform::Platform;
 
 #[derive(Deserialize)]
 pub struct Lock {
     version: u32,
+    #[serde(rename = "requires-python")]
+    requires_python: Option<String>,
     #[serde(rename = "package")]
     packages: Vec<Locked>,
 }
@@ -57,7 +61,7 @@ impl Lock {
         let lock: Self = toml::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| {
             // Without the line itself, which in a requirements file can hold a password.
             anyhow!(
-                "this is no uv.lock ({}); make one with `uv init --bare` and `uv add -r requirements.txt`",
+                "this is no uv.lock ({}); make one with `uv init --bare --python 3.13` and `uv add -r requirements.txt`",
                 error.message()
             )
         })?;
@@ -66,12 +70,14 @@ impl Lock {
     }
 
     /// What the project needs on `platform`, in the order of the names, and the indexes that it comes from.
-    pub fn catalogue(&self, platform: &Platform) -> anyhow::Result<(Vec<Package>, BTreeSet<String>)> {
+    pub fn catalogue(&self, platform: &Platform, hashes: &Hashes) -> anyhow::Result<(Vec<Package>, BTreeSet<String>)> {
+        self.check_python(platform)?;
         let (mut catalogue, mut indexes) = (BTreeMap::new(), BTreeSet::new());
         for (place, needs) in self.reach(platform)? {
             let locked = &self.packages[place];
             if !locked.is_project() {
-                let entry = locked.entry(platform, &needs).with_context(|| format!("package {}", locked.name))?;
+                let entry =
+                    locked.entry(platform, &needs, hashes).with_context(|| format!("package {}", locked.name))?;
                 ensure!(
                     catalogue.insert(&locked.name, entry).is_none(),
                     "package {}: it is needed in two versions",
@@ -86,6 +92,20 @@ impl Lock {
             "the project needs {size} packages, and a catalogue has 1 to {MAX_PACKAGES}"
         );
         Ok((catalogue.into_values().collect(), indexes))
+    }
+
+    /// A lock leaves out what only other versions of Python need.
+    fn check_python(&self, platform: &Platform) -> anyhow::Result<()> {
+        let Some(range) = &self.requires_python else { return Ok(()) };
+        let specifiers: VersionSpecifiers =
+            range.parse().ok().context("its requires-python is not a range of versions")?;
+        let minor = platform.python;
+        ensure!(
+            (0..100).any(|patch| specifiers.contains(&Version::new([3, minor.into(), patch]))),
+            "it was made for Python {range}, and the catalogue is for Python 3.{minor}; set requires-python in \
+             pyproject.toml to include that and run `uv lock`, or give --python"
+        );
+        Ok(())
     }
 
     /// Each package that the project leads to, by its place in the lock, with the names of those that it needs.
@@ -127,7 +147,7 @@ impl Locked {
         self.source.contains_key("virtual") || self.source.contains_key("editable")
     }
 
-    fn entry(&self, platform: &Platform, needs: &BTreeSet<&str>) -> anyhow::Result<Package> {
+    fn entry(&self, platform: &Platform, needs: &BTreeSet<&str>, hashes: &Hashes) -> anyhow::Result<Package> {
         ensure!(
             self.source.contains_key("registry"),
             "it does not come from an index; publish its wheel on the mirror"
@@ -137,9 +157,16 @@ impl Locked {
             let name = percent_decode_str(file.url.split(['?', '#']).next()?.rsplit('/').next()?).decode_utf8().ok()?;
             Some((platform.rank(&name)?, name, &file.hash))
         });
-        let (_, wheel, hash) = ranked.max().with_context(|| {
-            format!("it has no wheel for {platform}; pick another version, or publish a wheel on the mirror")
-        })?;
+        let ranked: Vec<_> = ranked.collect();
+        ensure!(
+            !ranked.is_empty(),
+            "it has no wheel for {platform}; pick another version, or publish a wheel on the mirror"
+        );
+        let pinned = hashes.of(&self.name, &self.version)?;
+        let is_pinned = |hash: &str| pinned.is_none_or(|pinned| pinned.contains(hash.trim_start_matches("sha256:")));
+        let (_, wheel, hash) = ranked.into_iter().filter(|(.., hash)| is_pinned(hash)).max().context(
+            "its wheel on the index does not have a hash that the requirements file pins; find out why before you trust it",
+        )?;
         ensure!(Regex::new(FILENAME)?.is_match(&wheel), "{wheel:?} is not a wheel's name");
         let sha256 =
             hash.strip_prefix("sha256:").filter(|digest| hex::decode(digest).is_ok_and(|bytes| bytes.len() == 32));

@@ -1,14 +1,16 @@
 //! `sandboxrun catalogue`: a policy's `packages`, from a uv.lock. Of Python's lock files, only that one always has both
 //! the hashes and which package needs which.
 
+mod hashes;
 mod lock;
 mod marker;
 mod platform;
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
+use hashes::Hashes;
 use sandboxrun_api::packages::{MIRROR, Packages};
 use tokio::io::AsyncReadExt;
 
@@ -23,6 +25,10 @@ pub struct Args {
     /// The index that the controller fetches from. Default: the one in the lock file.
     #[arg(long, value_name = "URL")]
     mirror: Option<String>,
+    /// A requirements file whose hashes every wheel must have. Default: those of a requirements.txt beside the lock file,
+    /// for the packages that it pins.
+    #[arg(long, value_name = "FILE")]
+    hashes: Option<PathBuf>,
     /// Limits the entries to this runtime of the policy. May be repeated.
     #[arg(long = "runtime", value_name = "NAME")]
     runtimes: Vec<String>,
@@ -31,20 +37,28 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let mut bytes = Vec::new();
-    let read =
-        async { tokio::fs::File::open(&args.lock).await?.take(MAX_LOCK_BYTES + 1).read_to_end(&mut bytes).await };
-    let size = read.await.with_context(|| format!("cannot read {}", args.lock.display()))?;
-    ensure!(size as u64 <= MAX_LOCK_BYTES, "{} is above 64 MiB, so it is no lock file", args.lock.display());
-    let text = sandboxrun_api::text::decode(&bytes)
-        .with_context(|| format!("{} is not text; save it as UTF-8", args.lock.display()))?;
-    let packages = packages(&text, &args).with_context(|| args.lock.display().to_string())?;
+    let beside = Some(args.lock.with_file_name("requirements.txt")).filter(|path| path.is_file());
+    let hashes = match args.hashes.as_ref().or(beside.as_ref()) {
+        Some(path) => Hashes::parse(&read(path).await?, args.hashes.is_some()),
+        None => Hashes::default(),
+    };
+    let packages =
+        packages(&read(&args.lock).await?, &hashes, &args).with_context(|| args.lock.display().to_string())?;
     let yaml = serde_saphyr::to_string(&std::collections::BTreeMap::from([("packages", packages)]))?;
     Ok(std::io::stdout().write_all(yaml.as_bytes())?)
 }
 
-fn packages(text: &str, args: &Args) -> anyhow::Result<Packages> {
-    let (mut catalogue, mut indexes) = lock::Lock::parse(text)?.catalogue(&args.platform)?;
+async fn read(path: &Path) -> anyhow::Result<String> {
+    let mut bytes = Vec::new();
+    let read = async { tokio::fs::File::open(path).await?.take(MAX_LOCK_BYTES + 1).read_to_end(&mut bytes).await };
+    let size = read.await.with_context(|| format!("cannot read {}", path.display()))?;
+    ensure!(size as u64 <= MAX_LOCK_BYTES, "{} is above 64 MiB, so it is no lock file", path.display());
+    let text = sandboxrun_api::text::decode(&bytes);
+    Ok(text.with_context(|| format!("{} is not text; save it as UTF-8", path.display()))?.into_owned())
+}
+
+fn packages(text: &str, hashes: &Hashes, args: &Args) -> anyhow::Result<Packages> {
+    let (mut catalogue, mut indexes) = lock::Lock::parse(text)?.catalogue(&args.platform, hashes)?;
     for entry in &mut catalogue {
         entry.runtimes.clone_from(&args.runtimes);
     }
@@ -55,7 +69,7 @@ fn packages(text: &str, args: &Args) -> anyhow::Result<Packages> {
         mirror.len() <= 255 && regex::Regex::new(MIRROR)?.is_match(&mirror),
         "the mirror must be an http or https URL with no user name or query; give one with --mirror"
     );
-    Ok(Packages { mirror, catalogue })
+    Ok(Packages { mirror, catalogue, secret_name: None })
 }
 
 #[cfg(test)]
@@ -114,9 +128,13 @@ wheels = [{ url = "https://files.test/forked-2.0-py3-none-any.whl", hash = "sha2
     }
 
     fn make(lock: &str, flags: &str) -> Result<Packages, String> {
+        make_pinned(lock, flags, &Hashes::default())
+    }
+
+    fn make_pinned(lock: &str, flags: &str, hashes: &Hashes) -> Result<Packages, String> {
         let cli =
             Cli::try_parse_from(format!("catalogue {flags}").split_whitespace()).map_err(|error| error.to_string())?;
-        packages(&lock.replace("HASH", &"a".repeat(64)), &cli.args).map_err(|error| format!("{error:#}"))
+        packages(&lock.replace("HASH", &"a".repeat(64)), hashes, &cli.args).map_err(|error| format!("{error:#}"))
     }
 
     #[test]
@@ -138,9 +156,25 @@ wheels = [{ url = "https://files.test/forked-2.0-py3-none-any.whl", hash = "sha2
     }
 
     #[test]
+    fn a_wheel_must_have_the_hash_that_the_requirements_file_pins() {
+        let with = |digit: &str, is_complete| {
+            let hashes = Hashes::parse(&format!("top==1.0 --hash=sha256:{}", digit.repeat(64)), is_complete);
+            make_pinned(&format!("requires-python = '>=3.13.2'{LOCK}"), "", &hashes).err().unwrap_or_default()
+        };
+        assert_eq!(with("a", false), "");
+        assert!(with("b", false).starts_with("package top: its wheel on the index does not have a hash"));
+        assert!(with("a", true).starts_with("package native: the requirements file has no hash for version 3.1"));
+    }
+
+    #[test]
     fn each_failure_names_the_package_or_the_remedy() {
         for (lock, flags, expected) in [
             (LOCK.to_owned(), "--python 3.11", "package native: it has no wheel for Python 3.11"),
+            (
+                format!("requires-python = '>=3.14'{LOCK}"),
+                "",
+                "made for Python >=3.14, and the catalogue is for Python 3.13",
+            ),
             (LOCK.to_owned(), "--glibc 2.17", "package native: it has no wheel"),
             (LOCK.to_owned(), "--python 3", "like 3.13"),
             (LOCK.to_owned(), "--mirror https://me:secret@mirror.test", "no user name"),

@@ -122,7 +122,9 @@ async fn attempt(session: &Session, job: Job, inputs: &[Input], stop: &Cancellat
     match finished.await {
         Ok(run) => {
             result["status"] = json!(run.status);
-            let exited = run.status.as_ref().is_some_and(|status| status.known_reason() == Some(Reason::NonZeroExit));
+            let exited = run.status.as_ref().is_some_and(|status| {
+                status.known_reason() == Some(Reason::NonZeroExit) && status.failed_transfer().is_none()
+            });
             let status = exit_status(&run);
             (result, if status == FAILED && !exited { FAILED } else { status.min(1) })
         }

@@ -88,7 +88,9 @@ fn job(line: usize, text: &[u8], shared: &RunSpec) -> Result<Job> {
     let mut merged = serde_json::to_value(shared)?;
     merge(&mut merged, fields.into());
     let mut unknown = None;
-    let mut spec: RunSpec = serde_ignored::deserialize(merged, |path| unknown = Some(path.to_string()))?;
+    let mut note = |path: serde_ignored::Path| unknown = Some(path.to_string());
+    let mut spec: RunSpec = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(merged, &mut note))
+        .map_err(|error| anyhow!(sandboxrun_client::wrong_field(&error.path().to_string(), error.inner())))?;
     if let Some(field) = unknown {
         bail!("a run has no field {field:?}; `kubectl explain sandboxrun.spec` lists its fields");
     }

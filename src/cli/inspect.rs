@@ -34,6 +34,9 @@ pub async fn get(args: Get) -> Result<()> {
         let finished = run.status.as_ref().is_some_and(|status| status.phase.is_finished());
         anyhow::ensure!(finished, "run {:?} has not finished; `sandboxrun logs -f` waits for it", args.name);
         session.save(&run, &Folder::create(folder)?).await?;
+        if let Some(failed) = run.status.as_ref().and_then(|status| status.failed_transfer()) {
+            anyhow::bail!("{}", failed.message);
+        }
     }
     if args.output == Format::Json {
         return print_json(&run);
@@ -46,7 +49,8 @@ pub async fn get(args: Get) -> Result<()> {
     }
     if !status.files.is_empty() {
         let files = status.files.into_iter().map(|file| {
-            let kind = file.skipped.map(|why| format!("skipped: {why}")).or(file.media_type);
+            let kind = file.skipped.map(|why| format!("skipped: {why}"));
+            let kind = kind.or(file.preview_of.map(|original| format!("preview of {original}"))).or(file.media_type);
             [file.path, file.size.to_string(), kind.unwrap_or_default()]
         });
         print(&format!("\n{}", table(["FILE", "BYTES", "TYPE"], files)))?;

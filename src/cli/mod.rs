@@ -7,6 +7,7 @@ mod inspect;
 mod options;
 mod outcome;
 mod progress;
+mod review;
 mod run;
 
 use std::io;

@@ -1,9 +1,9 @@
 //! The options that shape a run, which `run` and `batch` share.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
-use sandboxrun_api::{Amount, Limits, Network, NetworkMode, RunSpec};
+use anyhow::{Context, Result, ensure};
+use sandboxrun_api::{Amount, Limits, Network, NetworkMode, RunSpec, text};
 use sandboxrun_client::{Draft, Session, host_inputs, read_bounded};
 
 #[derive(clap::Args)]
@@ -76,16 +76,13 @@ impl RunOptions {
     /// All that the options say without the cluster's help.
     pub fn draft(&self) -> Result<Draft> {
         let LimitOptions { timeout, cpu, memory, processes, scratch_size, output_size } = &self.limits;
-        let schema =
-            self.result_schema.as_ref().map(|path| read_bounded(path, 32 << 10, "shorten the schema")).transpose()?;
         let spec = RunSpec {
             runtime: self.runtime.clone().unwrap_or_else(|| "python".to_owned()),
             policy_name: Some(self.policy.clone()),
             env: self.env.iter().cloned().collect(),
             packages: self.packages.clone(),
             outputs: (!self.collect.is_empty()).then(|| self.collect.clone()),
-            result_schema: schema
-                .map(|bytes| String::from_utf8_lossy(&sandboxrun_api::plan::script::normalise(bytes)).into_owned()),
+            result_schema: self.result_schema.as_deref().map(read_schema).transpose()?,
             network: Network { mode: self.network, allow: self.allow.clone() },
             start_deadline_seconds: self.start_deadline,
             ttl_seconds_after_finished: self.ttl,
@@ -111,6 +108,13 @@ impl RunOptions {
         }
         Ok(())
     }
+}
+
+fn read_schema(path: &Path) -> Result<String> {
+    let bytes = read_bounded(path, 32 << 10, "shorten the schema")?;
+    let schema = text::decode(&bytes).with_context(|| format!("{} is not text; save it as UTF-8", path.display()))?;
+    ensure!(!schema.trim().is_empty(), "{} is empty; write a JSON Schema there, or {{}} for any JSON", path.display());
+    Ok(schema.replace("\r\n", "\n"))
 }
 
 fn variable(text: &str) -> Result<(String, String), &'static str> {

@@ -12,7 +12,7 @@ pub const FAILED: u8 = 125;
 
 pub const EXIT_STATUSES: &str = "\
 Exit status: the code's own, or 128 plus the signal that ended it; 123 InvalidResult; 124 TimedOut; 125 the platform \
-or this command failed; 126 Denied or Revoked; 130 Cancelled; 137 OutOfMemory. Code can exit with any of these itself, \
+or this command failed, or an output was lost; 126 Denied or Revoked; 130 Cancelled; 137 OutOfMemory. Code can exit with any of these itself, \
 so a program should read the reason from -o json.";
 
 pub fn exit_status(run: &SandboxRun) -> u8 {
@@ -20,6 +20,7 @@ pub fn exit_status(run: &SandboxRun) -> u8 {
     let nonzero =
         |code: Option<i32>| code.and_then(|code| u8::try_from(code).ok()).filter(|code| *code != 0).unwrap_or(1);
     match status.known_reason() {
+        Some(Reason::Completed | Reason::NonZeroExit) if status.failed_transfer().is_some() => FAILED,
         Some(Reason::Completed) => 0,
         Some(Reason::NonZeroExit) => nonzero(status.exit_code),
         Some(Reason::Signaled) => nonzero(status.signal.map(|signal| signal.saturating_add(128))),
@@ -39,7 +40,8 @@ pub fn explain(run: &SandboxRun, saving: bool) {
     if !matches!(status.known_reason(), Some(Reason::Completed | Reason::NonZeroExit)) {
         note(&format!("{}: {}", status.reason, status.message));
     }
-    if let Some(error) = status.error.as_ref().filter(|_| status.known_reason() == Some(Reason::InvalidResult)) {
+    let only_in_error = matches!(status.known_reason(), Some(Reason::InvalidResult | Reason::SandboxLost));
+    if let Some(error) = status.error.as_ref().filter(|_| only_in_error) {
         note(&terminal::one_line(&error.message));
     }
     for hint in &status.hints {
@@ -54,6 +56,8 @@ pub fn explain(run: &SandboxRun, saving: bool) {
     for file in &status.files {
         if let Some(why) = &file.skipped {
             note(&format!("{:?} was not returned: {why}", file.path));
+        } else if let Some(original) = &file.preview_of {
+            note(&format!("{:?} is a smaller preview of {original:?}", file.path));
         }
     }
     let returned = status.files.iter().filter(|file| file.skipped.is_none()).count();

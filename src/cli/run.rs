@@ -114,8 +114,10 @@ impl Args {
 /// The chart's own name for the extension wins, if the policy has it or cannot be read.
 async fn runtime_for(extension: &str, session: &Session, policy: &str) -> Result<String> {
     let extension = extension.to_ascii_lowercase();
+    // Node tells a module from a script by its content.
+    let family = if matches!(&*extension, "mjs" | "cjs") { "js" } else { &extension };
     let usual = [("py", "python"), ("sh", "bash"), ("bash", "bash"), ("js", "node"), ("c", "c")];
-    let usual = usual.into_iter().find(|(known, _)| *known == extension).map(|(_, name)| name);
+    let usual = usual.into_iter().find(|(known, _)| *known == family).map(|(_, name)| name);
     let offered = match (session.policy(policy).await, usual) {
         (Ok(policy), _) => policy.spec,
         (Err(_), Some(name)) => return Ok(name.to_owned()),
@@ -123,8 +125,9 @@ async fn runtime_for(extension: &str, session: &Session, policy: &str) -> Result
             return Err(error.context(format!("no runtime is known for .{extension}; give --runtime")));
         }
     };
-    let by_extension = || offered.runtimes.iter().find(|runtime| runtime.extension.eq_ignore_ascii_case(&extension));
-    let found = usual.and_then(|name| offered.runtime(name)).or_else(by_extension);
+    let with = |extension| offered.runtimes.iter().find(|runtime| runtime.extension.eq_ignore_ascii_case(extension));
+    let made_for_it = with(&extension).filter(|_| family != extension);
+    let found = made_for_it.or_else(|| offered.runtime(usual?)).or_else(|| with(family));
     found.map(|runtime| runtime.name.clone()).with_context(|| {
         let names: Vec<_> = offered.runtimes.iter().map(|runtime| runtime.name.as_str()).collect();
         format!("policy {policy:?} has no runtime for .{extension}; give --runtime with one of {}", names.join(", "))

@@ -93,7 +93,7 @@ pub mod wheels {
         }
 
         pub async fn fetch(&self, wheel: &Wheel) -> Result<Content, String> {
-            Ok(self.0.fetch(wheel).await.with_text()?.map(WithText::with_text).boxed())
+            Ok(self.0.fetch(wheel, None).await.with_text()?.map(WithText::with_text).boxed())
         }
     }
 }

@@ -621,6 +621,14 @@ spec:
                     maxLength: 255
                     pattern: ^https?://[-A-Za-z0-9.]+(:[0-9]{1,5})?(/[-A-Za-z0-9._~+%/]*)?$
                     type: string
+                  secretName:
+                    description: |-
+                      A Secret in the controller's namespace with the keys username and password, for a mirror that needs a login. The
+                      chart's controller.mirrorSecrets must list it.
+                    maxLength: 253
+                    nullable: true
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
                 required:
                 - catalogue
                 - mirror
@@ -861,9 +869,17 @@ spec:
                     minimum: 1.0
                     nullable: true
                     type: integer
+                  workloadIdentity:
+                    description: |-
+                      Has the controller use its service account's cloud identity in place of a Secret. The chart's
+                      controller.workloadIdentity sets that up.
+                    type: boolean
                 required:
                 - bucket
                 type: object
+                x-kubernetes-validations:
+                - message: "give either secretName or workloadIdentity: true"
+                  rule: "!has(self.workloadIdentity) || !self.workloadIdentity || !has(self.secretName)"
               suspend:
                 description: Ends the policy's runs as Revoked, denies new ones, and empties its pools.
                 type: boolean

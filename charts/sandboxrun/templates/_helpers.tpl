@@ -90,3 +90,11 @@ topologySpreadConstraints:
 {{- $digits := kindIs "string" . | ternary . (toString (int64 .)) }}
 {{- regexReplaceAll "^([0-9]+)000$" (regexReplaceAll "^([0-9]+)000000$" $digits "${1}M") "${1}k" }}
 {{- end }}
+
+{{/* The variables that make a program trust caBundle beside the image's authorities. */}}
+{{- define "sandboxrun.caEnv" -}}
+- {name: SSL_CERT_FILE, value: /etc/ssl/certs/ca-certificates.crt}
+- {name: SSL_CERT_DIR, value: /etc/sandboxrun/ca}
+# The files are read once, so a new bundle must start new pods.
+- {name: CA_BUNDLE_SHA256, value: {{ sha256sum . | quote }}}
+{{- end }}

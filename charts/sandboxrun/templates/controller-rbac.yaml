@@ -74,6 +74,10 @@ rules:
   # Signs its requests to a policy's bucket.
   - {apiGroups: [""], resources: [secrets], resourceNames: {{ toJson . }}, verbs: [get]}
   {{- end }}
+  {{- with .Values.controller.mirrorSecrets }}
+  # Logs in to a policy's package mirror.
+  - {apiGroups: [""], resources: [secrets], resourceNames: {{ toJson . }}, verbs: [get]}
+  {{- end }}
 {{- range list "" .Values.sandboxNamespace .Release.Namespace }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

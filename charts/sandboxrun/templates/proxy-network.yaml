@@ -3,6 +3,10 @@
 {{- if not $proxy.clusterRanges }}
 {{- fail "proxy.clusterRanges is empty: list the cluster's pod, Service and node ranges, which the proxy is to refuse" }}
 {{- end }}
+{{- $upstream := $proxy.upstream | default dict }}
+{{- if and $upstream.url (not $upstream.ranges) }}
+{{- fail "proxy.upstream.ranges is empty: list the ranges of the upstream proxy's addresses, which the NetworkPolicy is to open" }}
+{{- end }}
 {{- range $proxy.privateRanges }}
 {{- if regexMatch `^(169\.254\.|fe[89ab][0-9a-f]:)|/[0-6]$` . }}
 {{- fail (printf "proxy.privateRanges has %s: name the range of one service, and never a link-local one" .) }}
@@ -75,6 +79,12 @@ spec:
     {{- range $proxy.privateRanges }}
     - to: [{ipBlock: {cidr: {{ quote . }}}}]
       ports: [{protocol: TCP}]
+    {{- end }}
+    {{- if $upstream.url }}
+    {{- range $upstream.ranges }}
+    - to: [{ipBlock: {cidr: {{ quote . }}}}]
+      ports: [{protocol: TCP, port: {{ regexFind "[0-9]+$" (trimSuffix "/" $upstream.url) }}}]
+    {{- end }}
     {{- end }}
     {{- range $apiRanges }}
     - to: [{ipBlock: {cidr: {{ quote . }}}}]

@@ -1,5 +1,6 @@
 {{- if .Values.proxy.enabled }}
 {{- $proxy := .Values.proxy }}
+{{- $upstream := $proxy.upstream | default dict }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -41,10 +42,23 @@ spec:
             {{- range $proxy.blockedRanges }}
             - --blocked-range={{ . }}
             {{- end }}
+            {{- with $upstream.url }}
+            - --upstream-proxy={{ . }}
+            {{- if $upstream.resolvesNames }}
+            - --upstream-resolves-names
+            {{- end }}
+            {{- end }}
           env:
             # Otherwise threads and heaps, and so memory, grow with the node's cores.
             - {name: TOKIO_WORKER_THREADS, value: "2"}
             - {name: MALLOC_ARENA_MAX, value: "2"}
+            {{- with .Values.caBundle }}
+            {{- include "sandboxrun.caEnv" . | nindent 12 }}
+            {{- end }}
+            {{- with $upstream.secretName }}
+            - {name: UPSTREAM_USERNAME, valueFrom: {secretKeyRef: {name: {{ quote . }}, key: username}}}
+            - {name: UPSTREAM_PASSWORD, valueFrom: {secretKeyRef: {name: {{ quote . }}, key: password}}}
+            {{- end }}
           ports:
             - {name: proxy, containerPort: 3128}
             - {name: control, containerPort: 3129}
@@ -57,6 +71,10 @@ spec:
             preStop:
               sleep: {seconds: 3}
           resources: {{ toJson $proxy.resources }}
+      {{- if .Values.caBundle }}
+          volumeMounts: [{name: ca, mountPath: /etc/sandboxrun/ca, readOnly: true}]
+      volumes: [{name: ca, configMap: {name: sandboxrun-ca-bundle}}]
+      {{- end }}
 ---
 apiVersion: v1
 kind: Service

@@ -14,10 +14,16 @@ pub const FILENAME: &str = r"^[A-Za-z0-9][A-Za-z0-9_.]*(-[A-Za-z0-9_.+!]+){4,5}\
 const NAME: &str = "^[a-z0-9]+(-[a-z0-9]+)*$";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Packages {
     /// The URL of a Python package index, as pip's --index-url takes it. Only the controller reaches it.
     #[schemars(length(max = 255), pattern(MIRROR))]
     pub mirror: String,
+    /// A Secret in the controller's namespace with the keys username and password, for a mirror that needs a login. The
+    /// chart's controller.mirrorSecrets must list it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), pattern(r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"))]
+    pub secret_name: Option<String>,
     /// The packages, and all that they depend on. `sandboxrun catalogue` makes this list from a lock file.
     #[schemars(length(max = MAX_PACKAGES))]
     pub catalogue: Vec<Package>,
@@ -45,6 +51,12 @@ pub struct Package {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32), inner(length(min = 1, max = 63)))]
     pub runtimes: Vec<String>,
+}
+
+impl Package {
+    pub fn is_for(&self, runtime: &crate::Runtime) -> bool {
+        if self.runtimes.is_empty() { runtime.is_python() } else { self.runtimes.contains(&runtime.name) }
+    }
 }
 
 /// The normal form of a package's name (PEP 503).

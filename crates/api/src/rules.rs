@@ -96,6 +96,11 @@ pub const POLICY: &[Rule] = &[
         "!has(self.defaultSeconds) || !has(self.maxSeconds) || self.defaultSeconds <= self.maxSeconds",
         "defaultSeconds is above maxSeconds",
     ),
+    (
+        "spec.storage",
+        "!has(self.workloadIdentity) || !self.workloadIdentity || !has(self.secretName)",
+        "give either secretName or workloadIdentity: true",
+    ),
     // A pattern that does not compile makes the rule an error, which refuses the policy.
     ("spec.guardrails.*.pattern", "''.matches(self) in [true, false]", "the pattern is not a regular expression"),
 ];

@@ -46,7 +46,7 @@ pub struct RunStatus {
     /// How many bytes the code has written to standard error, kept or not.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stderr_bytes: Option<u64>,
-    /// Which of stdout, stderr and files are incomplete. A cut stream keeps its start and its end, with the line
+    /// Which of stdout, stderr, files, error and egress are incomplete. A cut stream keeps its start and its end, with the line
     /// `[... N bytes left out ...]` between them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8), inner(length(max = 16)))]
@@ -84,8 +84,8 @@ pub struct RunStatus {
     /// When the run ended. Its TTL counts from here.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub finished_at: Option<Time>,
-    /// Finished is True once the run has ended, whatever the outcome. FilesTransferred is there, as False with the reason
-    /// TransferTimedOut, when inputs or outputs passed their deadline.
+    /// Finished is True once the run has ended, whatever the outcome. FilesTransferred is there, as False, when inputs
+    /// or outputs passed their deadline (TransferTimedOut) or the bucket did not take an output (TransferFailed).
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8))]
     pub conditions: Vec<Condition>,
@@ -95,6 +95,11 @@ impl RunStatus {
     /// `None` for a reason that this release does not know.
     pub fn known_reason(&self) -> Option<Reason> {
         Reason::parse(&self.reason)
+    }
+
+    /// The condition that says that the platform failed to move one of the run's files, if it did.
+    pub fn failed_transfer(&self) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.kind == "FilesTransferred" && condition.status == "False")
     }
 }
 
@@ -133,6 +138,10 @@ pub struct OutputFile {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 512))]
     pub skipped: Option<String>,
+    /// Set on a smaller JPEG copy of a picture that was skipped as too large: that picture's path.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 255))]
+    pub preview_of: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -30,6 +30,10 @@ pub struct Storage {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern(r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"))]
     pub secret_name: Option<String>,
+    /// Has the controller use its service account's cloud identity in place of a Secret. The chart's
+    /// controller.workloadIdentity sets that up.
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub workload_identity: bool,
     /// The most that one run's outputs may take in the bucket. Default: 1Gi.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_output_size: Option<Amount>,

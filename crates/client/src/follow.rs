@@ -15,7 +15,7 @@ use super::{Session, explain, is_passing};
 /// A watch is renewed this often, which also finds a connection that died in silence.
 const WATCH_SECONDS: u32 = 20;
 /// Limit: How long a client waits for an API server that is out of reach.
-const PATIENCE: Duration = Duration::from_mins(2);
+pub const PATIENCE: Duration = Duration::from_mins(2);
 /// How long a cancelled run may take to say so.
 const CANCEL_WAIT: Duration = Duration::from_secs(15);
 

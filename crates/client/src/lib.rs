@@ -121,6 +121,20 @@ pub fn explain(error: kube::Error) -> anyhow::Error {
     }
 }
 
+/// Why a field of JSON that someone wrote was refused, in JSON's words and not Rust's.
+pub fn wrong_field(path: &str, error: &serde_json::Error) -> String {
+    const WORDS: [(&str, &str); 5] = [
+        ("expected u32", "expected a whole number of 0 or more"),
+        ("expected i32", "expected a whole number"),
+        ("expected a sequence", "expected an array"),
+        ("expected a map", "expected an object"),
+        ("expected struct", "expected an object:"),
+    ];
+    let cause = WORDS.iter().fold(error.to_string(), |text, (rust, json)| text.replace(rust, json));
+    let cause = sandboxrun_api::text::excerpt(&cause, 512);
+    if path == "." { cause } else { format!("the field {path:?} is wrong: {cause}") }
+}
+
 /// Whether the same request may succeed later. A 409 that is not AlreadyExists is contention, as on a quota.
 fn is_passing(error: &kube::Error) -> bool {
     match error {

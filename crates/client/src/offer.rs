@@ -17,6 +17,8 @@ pub struct Offer {
     #[serde(skip_serializing_if = "String::is_empty", default)]
     pub min_memory: String,
     pub network_modes: Vec<NetworkMode>,
+    /// The hosts that a run in network mode Proxy may reach.
+    pub allowed_hosts: Vec<String>,
     /// Whether files that are too large for a run object can go through a bucket.
     pub large_files: bool,
     /// Whether each run waits for a person's consent.
@@ -54,14 +56,12 @@ impl Offer {
     pub fn of(policy: &PolicySpec) -> Self {
         let runtimes = policy.runtimes.iter().map(|runtime| {
             let catalogue = policy.packages.iter().flat_map(|packages| &packages.catalogue);
-            let suits =
-                |names: &[String]| if names.is_empty() { runtime.is_python() } else { names.contains(&runtime.name) };
             OfferedRuntime {
                 name: runtime.name.clone(),
                 extension: runtime.extension.clone(),
                 installed: runtime.installed.clone(),
                 packages: catalogue
-                    .filter(|entry| suits(&entry.runtimes))
+                    .filter(|entry| entry.is_for(runtime))
                     .map(|entry| OfferedPackage { name: entry.name.clone(), version: entry.version.clone() })
                     .collect(),
             }
@@ -74,10 +74,22 @@ impl Offer {
             max_limits: Ceilings::highest(&policy.limits).into(),
             min_memory: policy.limits.min.memory.as_ref().map(ToString::to_string).unwrap_or_default(),
             network_modes: std::iter::once(NetworkMode::None).chain(listed).collect(),
+            allowed_hosts: allowed_hosts(policy),
             large_files: policy.storage.is_some(),
             needs_approval: policy.approval.required,
         }
     }
+}
+
+fn allowed_hosts(policy: &PolicySpec) -> Vec<String> {
+    let Some(egress) = policy.egress.as_ref().filter(|_| policy.network_modes.contains(&NetworkMode::Proxy)) else {
+        return Vec::new();
+    };
+    let rules = egress.allow.iter().flat_map(|rule| match &rule.ports[..] {
+        [] => vec![rule.host.clone()],
+        ports => ports.iter().map(|port| format!("{}:{port}", rule.host)).collect(),
+    });
+    rules.chain(egress.routes.iter().map(|route| format!("http://{}{}", route.host, route.path_prefix))).collect()
 }
 
 impl From<Ceilings> for OfferedLimits {

@@ -77,7 +77,7 @@ fn patience(error: &kube::Error) -> Duration {
     match error {
         // A quota refuses everything until its controller has counted a new CRD's objects.
         kube::Error::Api(status) if status.message.contains("status unknown for quota") => Duration::from_secs(90),
-        _ if is_passing(error) => Duration::from_secs(15),
+        _ if is_passing(error) => super::follow::PATIENCE,
         _ => Duration::ZERO,
     }
 }

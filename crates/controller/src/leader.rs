@@ -9,7 +9,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::admission::{Ledgers, Queue};
 use crate::config::Config;
 use crate::http::{self, Health, Observed};
-use crate::kube::{Clients, Events, Lease, Tasks, Throttle};
+use crate::kube::{Clients, Events, Lease, Secrets, Tasks, Throttle};
 use crate::metrics::Metrics;
 use crate::policy_status::Publisher;
 use crate::pool::{Pools, Reconciler};
@@ -111,7 +111,12 @@ async fn start(
             pods: pods.clone(),
             nodes,
             transport,
-            sender: Sender { services, stored: stored.clone(), wheels: Wheels::new() },
+            sender: Sender {
+                services,
+                stored: stored.clone(),
+                wheels: Wheels::new(),
+                secrets: Secrets::new(clients.result.clone(), namespace),
+            },
             stored: stored.clone(),
         },
         finisher: Finisher {

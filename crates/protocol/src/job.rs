@@ -20,6 +20,9 @@ pub enum Request {
     },
     /// Starts a confined Python interpreter ahead of the job. A job with an equal [`Launch`] runs in it.
     Prepare(Launch),
+    /// Asks which Python packages the image has. Only for a supervisor that has
+    /// [`Facts::lists_packages`](crate::Facts::lists_packages).
+    ListPackages,
     Job(Box<Job>),
     /// Begins an input. Its bytes follow as data frames, up to the next request.
     Put(Input),
@@ -73,6 +76,10 @@ pub struct Job {
     pub max_files: u32,
     /// Sends /work/result.json as [`Report::Result`](crate::Report::Result), if it is at most this large.
     pub result_bytes: Option<u64>,
+    /// Adds a smaller copy of each picture that is skipped as too large.
+    pub previews: bool,
+    /// A secret that comes back in [`Exit`](crate::Exit) only if the code was never started.
+    pub start_token: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -3,7 +3,8 @@
 //! A conversation goes:
 //!
 //! 1. The supervisor greets each new relay with [`Report::Hello`]. Only that means connected.
-//! 2. The controller may send [`Request::Probe`], [`Request::Query`] and [`Request::Prepare`], each answered once.
+//! 2. The controller may send [`Request::Probe`], [`Request::Query`], [`Request::Prepare`] and
+//!    [`Request::ListPackages`], each answered once.
 //! 3. The controller sends [`Request::Job`], each input as [`Request::Put`] and its data, then [`Request::Start`].
 //!    A job that is cut off before `Start` is forgotten, and may be sent again.
 //! 4. The supervisor streams output, then each file as [`Report::File`] and its data, then [`Report::Exit`].

@@ -12,6 +12,8 @@ pub enum Report {
     Prepared {
         error: Option<String>,
     },
+    /// The packages of the image's `python3`, each as its `.dist-info` folder spells it: `name-version`.
+    Packages(Vec<String>),
     /// Begins an output file. Unless it is skipped, `size` bytes follow as data frames.
     File(OutputFile),
     /// Begins /work/result.json, in the same way. It comes before the other files, and not among them.
@@ -54,6 +56,8 @@ pub struct Facts {
     pub mounted_credentials: Vec<String>,
     /// The supervisor knows [`Request::Query`](crate::Request::Query). That of release 0.1.0 does not.
     pub queries_dns: bool,
+    /// The supervisor knows [`Request::ListPackages`](crate::Request::ListPackages).
+    pub lists_packages: bool,
     /// Why a check above could not be made.
     pub problems: Vec<String>,
 }
@@ -76,6 +80,9 @@ pub struct OutputFile {
     pub path: String,
     pub size: u64,
     pub skipped: Option<Skip>,
+    /// The path of the skipped picture that this is a smaller copy of.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub preview_of: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -101,6 +108,12 @@ pub struct Exit {
     pub more_files: bool,
     #[serde(default)]
     pub exception: Option<Exception>,
+    /// The code left what looks like an output in /tmp or its home folder.
+    #[serde(default)]
+    pub outputs_elsewhere: bool,
+    /// [`Job::start_token`](crate::Job::start_token), if the code was never started. Code can forge a frame, but not this.
+    #[serde(default)]
+    pub start_token: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

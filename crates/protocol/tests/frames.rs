@@ -8,7 +8,8 @@ use sandboxrun_protocol::{Decoder, Frame, FrameError, MAX_FRAME, OutputFile, Rep
 fn frame() -> impl Strategy<Value = Frame<Report>> {
     let bytes = || vec(any::<u8>(), 0..80);
     let stream = prop_oneof![Just(Stream::Stdout), Just(Stream::Stderr)];
-    let file = any::<(String, u64)>().prop_map(|(path, size)| OutputFile { path, size, skipped: None });
+    let file =
+        any::<(String, u64)>().prop_map(|(path, size)| OutputFile { path, size, skipped: None, preview_of: None });
     prop_oneof![
         Just(Frame::Message(Report::Heartbeat)),
         file.prop_map(|file| Frame::Message(Report::File(file))),

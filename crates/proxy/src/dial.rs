@@ -8,7 +8,8 @@ use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use super::address::{Bar, Ranges};
+use super::Proxy;
+use super::address::Bar;
 use super::decide::Allowed;
 use super::record::RequestRecord;
 use super::refusal::Refusal;
@@ -23,7 +24,7 @@ const CONNECT: Duration = Duration::from_secs(5);
 const ATTEMPTS: usize = 2;
 
 pub async fn dial(
-    ranges: &Ranges,
+    Proxy { ranges, upstream, .. }: &Proxy,
     session: &Session,
     allowed: &Allowed<'_>,
     record: &RequestRecord,
@@ -31,11 +32,11 @@ pub async fn dial(
     let port = allowed.target.port;
     let found = match &allowed.target.host {
         Host::Address(address) => vec![*address],
-        Host::Name(name) => timeout(RESOLVE, resolve(name, &session.lookups))
-            .await
-            .unwrap_or_default()
-            .ok_or_else(|| Refusal::failed("the host's name does not resolve; check its spelling"))?,
+        Host::Name(name) => timeout(RESOLVE, resolve(name, &session.lookups)).await.ok().flatten().unwrap_or_default(),
     };
+    if found.is_empty() && !upstream.resolves_names {
+        return Err(Refusal::failed("the host's name does not resolve; check its spelling"));
+    }
     // One refused address refuses the name: an honest host does not mix them.
     for address in &found {
         if let Err(bar) = ranges.vet(*address, &allowed.ranges) {
@@ -49,8 +50,18 @@ pub async fn dial(
         }
     }
     let family = |v4| found.iter().filter(move |address| address.is_ipv4() == v4).take(ATTEMPTS);
+    let mut addresses = family(true).chain(family(false)).map(|address| SocketAddr::new(*address, port));
+    // An address that a rule had to open is inside the company, and is reached directly.
+    let is_public = found.iter().all(|address| ranges.vet(*address, &[]).is_ok());
+    if let Some(proxy) = upstream.authority.as_ref().filter(|_| is_public) {
+        let target = match (&allowed.target.host, addresses.next()) {
+            (Host::Name(name), _) if upstream.resolves_names => format!("{name}:{port}"),
+            (_, address) => record.address.get_or_init(|| address.expect("a host with none was refused")).to_string(),
+        };
+        return upstream.connect(proxy, &target).await;
+    }
     let mut cause = None;
-    for address in family(true).chain(family(false)).map(|address| SocketAddr::new(*address, port)) {
+    for address in addresses {
         match timeout(CONNECT, TcpStream::connect(address)).await.unwrap_or_else(|late| Err(late.into())) {
             Ok(stream) => {
                 record.address.get_or_init(|| address);

@@ -32,8 +32,7 @@ pub async fn forward(
         route
     });
 
-    let stream =
-        Metered { stream: dial::dial(&proxy.ranges, session, &allowed, record).await?, record: record.clone() };
+    let stream = Metered { stream: dial::dial(proxy, session, &allowed, record).await?, record: record.clone() };
     if !allowed.target.tls {
         return exchange(stream, record, request).await;
     }

@@ -26,6 +26,7 @@ mod server;
 mod tests;
 mod tls;
 mod tunnel;
+mod upstream;
 
 use std::collections::HashSet;
 use std::io;
@@ -56,20 +57,24 @@ pub struct Args {
     /// A range that no rule can open. May be repeated.
     #[arg(long = "blocked-range", value_name = "CIDR")]
     blocked_ranges: Vec<IpNet>,
+    #[command(flatten)]
+    upstream: upstream::Upstream,
 }
 
 struct Proxy {
     ranges: address::Ranges,
+    upstream: upstream::Upstream,
     sessions: sessions::Sessions,
     secrets: secrets::Secrets,
     connections: connections::ConnectionLimiter,
 }
 
 impl Proxy {
-    fn new(client: kube::Client, ranges: address::Ranges) -> Arc<Self> {
+    fn new(client: kube::Client, ranges: address::Ranges, upstream: upstream::Upstream) -> Arc<Self> {
         let secrets = secrets::Secrets::new(Api::default_namespaced(client));
         Arc::new(Self {
             ranges,
+            upstream,
             secrets,
             sessions: sessions::Sessions::default(),
             connections: connections::ConnectionLimiter::default(),
@@ -87,7 +92,8 @@ pub async fn run(args: Args, listen: impl AsyncFn(u16) -> io::Result<TcpListener
         .context("cannot raise the limit on open files")?;
 
     let client = kube::Client::try_default().await.context("the proxy needs a cluster to watch")?;
-    let proxy = Proxy::new(client.clone(), address::Ranges::new(&args.cluster_ranges, &args.blocked_ranges));
+    let ranges = address::Ranges::new(&args.cluster_ranges, &args.blocked_ranges);
+    let proxy = Proxy::new(client.clone(), ranges, args.upstream);
     let listed = Notify::new();
     tokio::select! {
         () = pods::follow(Api::namespaced(client, &args.sandbox_namespace), &proxy.sessions, &listed) => {

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use hyper::StatusCode;
 use sandboxrun_api::egress::{Decision, Destination};
 use sandboxrun_api::text::excerpt;
 use tokio::sync::OwnedSemaphorePermit;
@@ -34,6 +35,8 @@ pub struct RequestRecord {
     pub address: OnceLock<SocketAddr>,
     pub status: OnceLock<u16>,
     refusal: OnceLock<Refusal>,
+    /// Why a tunnel that was allowed was closed by the proxy.
+    closed: OnceLock<String>,
     bytes: [AtomicU64; 2],
     began: Instant,
     active_millis: AtomicU64,
@@ -54,6 +57,7 @@ impl RequestRecord {
             address: OnceLock::new(),
             status: OnceLock::new(),
             refusal: admitted.as_ref().err().cloned().map(OnceLock::from).unwrap_or_default(),
+            closed: OnceLock::new(),
             bytes: Default::default(),
             began: Instant::now(),
             active_millis: AtomicU64::new(0),
@@ -88,7 +92,13 @@ impl RequestRecord {
                 return;
             }
         }
-        self.refuse(reached("idleSeconds", idle));
+        let why = reached("idleSeconds", idle).message;
+        // Clients keep a tunnel open after they have used it.
+        if self.method == "CONNECT" && self.bytes[Direction::Received as usize].load(Relaxed) > 0 {
+            self.closed.get_or_init(|| format!("the tunnel was closed while idle: {why}"));
+        } else {
+            self.refuse(Refusal::new(StatusCode::GATEWAY_TIMEOUT, why));
+        }
     }
 
     fn millis(&self) -> u64 {
@@ -100,11 +110,13 @@ impl Drop for RequestRecord {
     fn drop(&mut self) {
         let (refusal, route) = (self.refusal.get(), self.route.get());
         let pass = self.session.as_ref().map(|session| &session.pass);
+        let cause = refusal.map(|refusal| &refusal.message).or(self.closed.get());
+        let is_challenge = refusal.is_some_and(|refusal| *refusal == Refusal::challenge());
         let entry = Destination {
             host: self.destination.clone(),
             decision: refusal.map_or(Decision::Allowed, Refusal::decision),
             route: route.map(|(name, _)| name.clone()),
-            message: refusal.map(|refusal| refusal.message.clone()).unwrap_or_default(),
+            message: cause.cloned().unwrap_or_default(),
             requests: 1,
             sent_bytes: self.bytes[Direction::Sent as usize].load(Relaxed),
             received_bytes: self.bytes[Direction::Received as usize].load(Relaxed),
@@ -119,8 +131,8 @@ impl Drop for RequestRecord {
             address = self.address.get().map(ToString::to_string),
             route = entry.route,
             path = route.map(|(_, path)| excerpt(path, 256)),
-            decision = ?entry.decision,
-            cause = refusal.map(|refusal| &refusal.message),
+            decision = if is_challenge { "Challenged".to_owned() } else { format!("{:?}", entry.decision) },
+            cause,
             status = self.status.get(),
             sent = entry.sent_bytes,
             received = entry.received_bytes,
@@ -128,7 +140,7 @@ impl Drop for RequestRecord {
             "request"
         );
         if let Some(session) = &self.session {
-            session.record(entry);
+            if is_challenge { session.record_challenge(entry) } else { session.record(entry) }
         }
     }
 }

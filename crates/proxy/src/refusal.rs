@@ -28,6 +28,11 @@ impl Refusal {
         Self::new(StatusCode::PROXY_AUTHENTICATION_REQUIRED, message)
     }
 
+    /// For a request with no token. Some clients, git among them, send theirs only when they are asked.
+    pub fn challenge() -> Self {
+        Self::unknown("the request has no token; use the whole URL in $http_proxy")
+    }
+
     pub fn limited(message: impl AsRef<str>) -> Self {
         Self::new(StatusCode::TOO_MANY_REQUESTS, message)
     }

@@ -151,7 +151,7 @@ impl Connection {
 
     async fn connect(&self, session: &Session, record: &Arc<RequestRecord>, target: Target) -> Result<Answer, Refusal> {
         let upstream = match decide::tunnel(&session.pass.grant, &target)? {
-            Some(allowed) => Some(dial::dial(&self.proxy.ranges, session, &allowed, record).await?),
+            Some(allowed) => Some(dial::dial(&self.proxy, session, &allowed, record).await?),
             None => None,
         };
         *self.tunnel.lock().unwrap_or_else(PoisonError::into_inner) =

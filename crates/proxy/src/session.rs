@@ -21,6 +21,8 @@ pub struct Session {
     requests: AtomicU64,
     bytes: AtomicU64,
     summary: Mutex<EgressSummary>,
+    /// Requests that were asked for their token. Those that no request with a token follows count as denied.
+    challenges: Mutex<EgressSummary>,
 }
 
 impl Session {
@@ -34,6 +36,7 @@ impl Session {
             requests: AtomicU64::new(0),
             bytes: AtomicU64::new(0),
             summary: Mutex::default(),
+            challenges: Mutex::default(),
         }
     }
 
@@ -67,12 +70,24 @@ impl Session {
         self.summary.lock().unwrap_or_else(PoisonError::into_inner).add(entry);
     }
 
+    pub fn record_challenge(&self, entry: Destination) {
+        self.challenges.lock().unwrap_or_else(PoisonError::into_inner).add(entry);
+    }
+
     /// Ends the run, and waits for what was open to be counted.
     pub async fn close(&self) -> EgressSummary {
         self.ended.cancel();
         let all = self.open.acquire_many(self.limits().connections());
         let late = tokio::time::timeout(Duration::from_millis(500), all).await.is_err();
-        EgressSummary { incomplete: late, ..self.summary.lock().unwrap_or_else(PoisonError::into_inner).clone() }
+        let mut summary = self.summary.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let answered: Vec<_> = summary.destinations.iter().map(|entry| entry.host.clone()).collect();
+        let challenges = self.challenges.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        challenges
+            .destinations
+            .into_iter()
+            .filter(|entry| !answered.contains(&entry.host))
+            .for_each(|entry| summary.add(entry));
+        EgressSummary { incomplete: late, truncated: summary.truncated || challenges.truncated, ..summary }
     }
 }
 

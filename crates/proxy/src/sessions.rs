@@ -69,8 +69,7 @@ impl Sessions {
 
     /// The live run that has both this token and this address.
     pub async fn authenticate(&self, address: IpAddr, token: Option<&str>) -> Result<Arc<Session>, Refusal> {
-        let token =
-            token.ok_or_else(|| Refusal::unknown("the request has no token; use the whole URL in $http_proxy"))?;
+        let token = token.ok_or_else(Refusal::challenge)?;
         let mut changes = self.0.subscribe();
         // A timeout leaves the token unknown, which is refused below.
         let _ = tokio::time::timeout(WATCH_LAG, changes.wait_for(|known| known.by_token.contains_key(token))).await;

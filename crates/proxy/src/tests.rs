@@ -29,7 +29,7 @@ impl Rig {
         let (address, host) = (listener.local_addr().unwrap(), upstream.local_addr().unwrap());
         // Only a route would use this client.
         let client = kube::Config::new(format!("http://{host}").parse().unwrap()).try_into().unwrap();
-        let proxy = Proxy::new(client, address::Ranges::new(&[], &[]));
+        let proxy = Proxy::new(client, address::Ranges::new(&[], &[]), upstream::Upstream::default());
         tokio::spawn(server::serve(proxy.clone(), listener));
         Self { proxy, address, upstream, host }
     }
@@ -221,7 +221,34 @@ async fn connections_idle_time_headers_and_requests_have_limits() {
     assert!(head(&mut rig.send("CONNECT HOST", "\r\n").await).await.contains("requests of 4"));
     assert_eq!(rest(&mut TcpStream::connect(rig.address).await.unwrap()).await, b"");
     let denials = rig.denials().await;
-    assert!(denials.contains("idleSeconds of 2") && denials.contains("32 KiB"), "{denials}");
+    assert!(!denials.contains("idleSeconds") && denials.contains("32 KiB"), "{denials}");
+}
+
+#[tokio::test]
+async fn a_tunnel_that_idles_after_its_use_was_allowed_and_a_host_that_never_answers_has_failed() {
+    let rig = Rig::with_run(json!({"idleSeconds": 1})).await;
+    let ((mut used, mut server), (mut unanswered, _silent)) = (rig.tunnel().await, rig.tunnel().await);
+    server.write_all(&[0; 1000]).await.unwrap();
+    assert_eq!((rest(&mut used).await.len(), rest(&mut unanswered).await.len()), (1000, 0));
+    let summary = rig.close().await;
+    let mut ends: Vec<_> = summary.destinations.iter().map(|entry| (entry.received_bytes, entry.decision)).collect();
+    ends.sort_by_key(|(bytes, _)| *bytes);
+    assert_eq!((summary.denied, &ends[..]), (0, &[(0, Decision::Failed), (1000, Decision::Allowed)][..]));
+}
+
+#[tokio::test]
+async fn a_request_without_a_token_is_a_denial_only_if_none_with_the_token_follows() {
+    let rig = Rig::with_run(json!({})).await;
+    for host in [rig.host.to_string(), "127.0.0.2:1".to_owned()] {
+        let mut client = TcpStream::connect(rig.address).await.unwrap();
+        client.write_all(format!("CONNECT {host} HTTP/1.1\r\n\r\n").as_bytes()).await.unwrap();
+        assert!(rest(&mut client).await.starts_with(b"HTTP/1.1 407"));
+    }
+    let _tunnel = rig.tunnel().await;
+    let summary = rig.close().await;
+    let entries: Vec<_> = summary.destinations.iter().map(|entry| (entry.host.clone(), entry.decision)).collect();
+    assert_eq!(entries, [(rig.host.to_string(), Decision::Allowed), ("127.0.0.2:1".into(), Decision::Denied)]);
+    assert_eq!((summary.requests, summary.denied), (2, 1));
 }
 
 #[tokio::test]

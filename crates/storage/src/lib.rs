@@ -1,35 +1,22 @@
 //! A policy's bucket, as both the controller and the front ends use it: streamed, and pinned by hash.
 
 mod content;
+mod error;
 mod upload;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use content::{Content, inline, pinned};
+pub use error::Error;
 use futures::{StreamExt, TryStreamExt};
 use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey};
-use object_store::{ClientOptions, ObjectMeta, ObjectStore, ObjectStoreExt, RetryConfig};
+use object_store::{BackoffConfig, ClientOptions, ObjectMeta, ObjectStore, ObjectStoreExt, RetryConfig};
 use sandboxrun_api::storage::Storage;
-use sandboxrun_api::text::excerpt;
 pub use upload::Upload;
 
-/// The text names the cause and the remedy. It reaches a run's status, so it never quotes the server's answer whole:
-/// a refusal can hold the access key.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error {
-    #[error("there are no credentials for the bucket; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")]
-    NoCredentials,
-    #[error("bucket {bucket:?} cannot be opened: {cause}")]
-    Misconfigured { bucket: String, cause: String },
-    #[error("bucket {bucket:?} refused the credentials; check them and their rights on it")]
-    Refused { bucket: String },
-    #[error("bucket {bucket:?} does not exist; create it, or mend the policy's storage")]
-    Missing { bucket: String },
-    #[error("bucket {bucket:?} failed ({cause}); check the policy's storage and that the server is up")]
-    Failed { bucket: String, cause: String },
-}
+/// Limit: How long a request to a bucket is tried again, after a server's error, throttling or a broken connection.
+const RETRY_FOR: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub struct Bucket {
@@ -45,9 +32,13 @@ impl Bucket {
             .with_allow_http(plain)
             .with_timeout_disabled()
             .with_read_timeout(Duration::from_mins(1));
-        let mut builder = with_credentials(AmazonS3Builder::new(), lookup)?
-            .with_client_options(options.with_no_system_certificates(plain))
-            .with_retry(RetryConfig { max_retries: 4, retry_timeout: Duration::from_secs(20), ..Default::default() })
+        let builder = with_credentials(AmazonS3Builder::new(), lookup)?;
+        // A token service is reached over TLS even if the bucket is not.
+        let needs_no_tls = plain && builder.get_config_value(&AmazonS3ConfigKey::AccessKeyId).is_some();
+        let backoff = BackoffConfig { max_backoff: Duration::from_secs(4), base: 3.0, ..BackoffConfig::default() };
+        let mut builder = builder
+            .with_client_options(options.with_no_system_certificates(needs_no_tls))
+            .with_retry(RetryConfig { backoff, max_retries: 100, retry_timeout: RETRY_FOR })
             .with_bucket_name(&storage.bucket)
             .with_region(storage.region.as_deref().unwrap_or("us-east-1"));
         if let Some(endpoint) = &storage.endpoint {
@@ -66,8 +57,7 @@ impl Bucket {
                 let bucket = self.clone();
                 Ok(Some(found.into_stream().map_err(move |error| bucket.explain(&error)).boxed()))
             }
-            Err(object_store::Error::NotFound { .. }) => Ok(None),
-            Err(error) => Err(self.explain(&error)),
+            Err(error) => self.explain(&error).of_a_read().map_or(Ok(None), Err),
         }
     }
 
@@ -77,8 +67,12 @@ impl Bucket {
 
     /// Whether an object of this size is there, with at least half of its life before it.
     pub async fn holds(&self, key: &str, size: u64) -> bool {
-        let found = self.store.head(&key.into()).await;
-        found.is_ok_and(|object| object.size == size && age(&object) < self.storage.lifetime() / 2)
+        // This only saves an upload, whose own retries should be the only long wait for a bucket that is down.
+        let found = tokio::time::timeout(Duration::from_secs(3), self.store.head(&key.into())).await;
+        found
+            .ok()
+            .and_then(Result::ok)
+            .is_some_and(|object| object.size == size && age(&object) < self.storage.lifetime() / 2)
     }
 
     pub async fn delete(&self, key: &str) -> Result<(), Error> {
@@ -97,18 +91,7 @@ impl Bucket {
     }
 
     fn explain(&self, error: &(dyn std::error::Error + 'static)) -> Error {
-        use object_store::Error::{NotFound, PermissionDenied, Unauthenticated};
-        let bucket = self.storage.bucket.clone();
-        match error.downcast_ref() {
-            Some(PermissionDenied { .. } | Unauthenticated { .. }) => Error::Refused { bucket },
-            Some(NotFound { .. }) => Error::Missing { bucket },
-            _ => {
-                // The outer errors repeat the request's URL, which would crowd the cause out.
-                let causes = std::iter::successors(Some(error), |error| error.source());
-                let cause = causes.last().map(ToString::to_string).unwrap_or_default();
-                Error::Failed { bucket, cause: excerpt(cause.split('<').next().unwrap_or_default().trim(), 300) }
-            }
-        }
+        Error::of(&self.storage.bucket, error)
     }
 }
 
@@ -140,6 +123,8 @@ fn with_credentials(
     for [(first, first_key), (second, second_key)] in SETS {
         if let (Some(first), Some(second)) = (value(first), value(second)) {
             let builder = builder.with_config(first_key, first).with_config(second_key, second);
+            let sts = value("AWS_ENDPOINT_URL_STS");
+            let builder = sts.into_iter().fold(builder, |builder, url| builder.with_config(Key::StsEndpoint, url));
             return Ok(value("AWS_SESSION_TOKEN").into_iter().fold(builder, AmazonS3Builder::with_token));
         }
     }

@@ -5,15 +5,16 @@ import functools
 import os
 import sys
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 
 class Gallery:
-    def __init__(self, pyplot: Any, folder: str, main_pid: int) -> None:
+    def __init__(self, pyplot: Any, folder: str, main_pid: int, next_path: "Callable[[str], str]") -> None:
         self.pyplot = pyplot
         self.folder = folder
         self.main_pid = main_pid
-        self.count = 0
+        self.next_path = next_path
         self.saved: weakref.WeakSet[Any] = weakref.WeakSet()
 
     def install(self) -> None:
@@ -71,11 +72,4 @@ class Gallery:
         # Every figure has one child, its background.
         if len(figure.get_children()) <= 1 or (figure in self.saved and not figure.stale):
             return
-        figure.savefig(self.next_path(), format="png", bbox_inches="tight")
-
-    def next_path(self) -> str:
-        while True:
-            self.count += 1
-            path = os.path.join(self.folder, f"figure-{self.count}.png")
-            if not os.path.lexists(path):
-                return path
+        figure.savefig(self.next_path("png"), format="png", bbox_inches="tight")

@@ -57,11 +57,15 @@ def load(name: str) -> "dict[str, Any]":
     return names
 
 
-class PyplotWatcher:
-    """An import hook that finds nothing itself. It adapts pyplot once that has loaded, and then leaves."""
+class ImportWatcher:
+    """An import hook that finds nothing itself. It hands some modules to `adapters.py` once they have loaded."""
+
+    def __init__(self) -> None:
+        self.waiting = {"matplotlib.font_manager", "matplotlib.pyplot", "PIL.Image", "plotly.io._renderers"}
+        self.adapters: Any = None
 
     def find_spec(self, name: str, path: "Any" = None, target: "ModuleType | None" = None) -> "ModuleSpec | None":
-        if name != "matplotlib.pyplot":
+        if name not in self.waiting:
             return None
         others = (finder.find_spec(name, path, target) for finder in sys.meta_path if finder is not self)
         spec = next(filter(None, others), None)
@@ -72,8 +76,9 @@ class PyplotWatcher:
         def exec_module(module: "ModuleType") -> None:
             del loader.exec_module
             loader.exec_module(module)
-            sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not self]
-            load("figures")["Gallery"](module, WORK, MAIN_PID).install()
+            self.waiting.discard(name)
+            self.adapters = self.adapters or load("adapters")["Adapters"](WORK, MAIN_PID, load)
+            self.adapters.adapt(module)
 
         loader.exec_module = exec_module
         return spec
@@ -97,6 +102,8 @@ def report_exception() -> None:
         message = str(error.msg if isinstance(error, SyntaxError) else error)
     except Exception:
         message = ""
+    # A NUL ends each field of the note.
+    message = message.replace("\0", "\ufffd")
     note = f"{type(error).__name__}\0{line}\0{message}".encode(errors="replace")[:EXCEPTION_SIZE]
     try:
         with open(os.path.join(FOLDER, "exception"), "r+b", buffering=0) as file:
@@ -113,7 +120,7 @@ def start() -> None:
     # Exit functions run in reverse, so what is registered first runs after all of the script's.
     teardown = None if preload is None else preload["Teardown"]()
     atexit.register(report_exception)
-    sys.meta_path.insert(0, PyplotWatcher())
+    sys.meta_path.insert(0, ImportWatcher())
     found = run_own_sitecustomize()
     if preload is not None:
         preload["wait_for_job"](order, teardown)

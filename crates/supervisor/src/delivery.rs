@@ -1,7 +1,6 @@
 //! Turns what a job has produced into frames, from wherever one relay has got to.
 
-use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::time::{Duration, Instant};
 
 use sandboxrun_protocol::{Capture, Exit, Frame, MAX_DATA, OutputFile, Report, Skip, Stream};
@@ -25,7 +24,7 @@ pub struct Delivery {
     stderr: Cursor,
     files_begun: usize,
     /// The file being sent, and how many of its bytes are still owed.
-    sending: Option<(File, u64)>,
+    sending: Option<(Box<dyn Read>, u64)>,
     exit_sent: bool,
 }
 
@@ -85,9 +84,11 @@ impl Delivery {
         let mut file: OutputFile = collected.result.iter().chain(&collected.files).nth(self.files_begun)?.clone();
         self.files_begun += 1;
         self.sending = None;
-        if file.skipped.is_none() {
+        if let Some(bytes) = collected.previews.get(&file.path) {
+            self.sending = Some((Box::new(io::Cursor::new(bytes.clone())), file.size));
+        } else if file.skipped.is_none() {
             match scratch::open_untrusted(&collected.folder.join(&file.path)) {
-                Ok(opened) => self.sending = Some((opened, file.size)),
+                Ok(opened) => self.sending = Some((Box::new(opened), file.size)),
                 Err(_) => file.skipped = Some(Skip::Unreadable),
             }
         }

@@ -41,6 +41,7 @@ pub fn gather() -> Facts {
         credentials: credentials().map(Into::into).collect(),
         mounted_credentials: credentials().filter(|path| is_mounted(Path::new(path))).map(Into::into).collect(),
         queries_dns: true,
+        lists_packages: true,
         problems,
     }
 }

@@ -10,6 +10,7 @@ mod install;
 mod launch;
 mod link;
 mod memory;
+mod packages;
 mod probe;
 mod python;
 mod reap;

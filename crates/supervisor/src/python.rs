@@ -15,9 +15,10 @@ use crate::inputs::Inputs;
 use crate::launch::{Failure, Invocation, Process};
 use crate::scratch::{self, Layout};
 
-const GLUE: [(&str, &str); 3] = [
+const GLUE: [(&str, &str); 4] = [
     ("sitecustomize.py", include_str!("../python/startup.py")),
     ("preload.py", include_str!("../python/preload.py")),
+    ("adapters.py", include_str!("../python/adapters.py")),
     ("figures.py", include_str!("../python/figures.py")),
 ];
 const INSTALLER: &str = include_str!("../python/wheels.py");

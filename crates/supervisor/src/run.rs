@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use rustix::event::PollFd;
 use sandboxrun_protocol::{Capture, End, Exit, Job, MAX_DATA};
 
-use crate::collect::{Collected, Selection};
+use crate::collect::{Collected, Selection, outputs_elsewhere};
 use crate::confine::Landlock;
 use crate::delivery::Record;
 use crate::inputs::{InputError, Inputs};
@@ -139,7 +139,10 @@ impl Run {
 
     fn enter(&mut self, step: Result<Step, Failure>) {
         match step {
-            Ok(step) => self.step = step,
+            Ok(step) => {
+                self.job.start_token.take_if(|_| matches!(step, Step::Running(_)));
+                self.step = step;
+            }
             Err(failure) => self.conclude(failure.into(), Collected::default()),
         }
     }
@@ -175,6 +178,11 @@ impl Run {
                 collected = selection.collect(&Layout::pod().work, &self.inputs);
             }
         }
+        // At the other ends the controller is about to stop waiting.
+        if self.job.previews && matches!(end, End::Code(_) | End::Signal(_)) {
+            let streams = [&self.record.stdout, &self.record.stderr];
+            collected.add_previews(&self.job, streams.map(|kept| kept.total().min(self.job.output_bytes)).iter().sum());
+        }
         self.conclude(end, collected);
     }
 
@@ -182,6 +190,8 @@ impl Run {
         let millis = |time: Duration| u64::try_from(time.as_millis()).unwrap_or(u64::MAX);
         let failed_by_itself = matches!(end, End::Code(1..) | End::Signal(_));
         let exit = Exit {
+            outputs_elsewhere: matches!(end, End::Code(_)) && outputs_elsewhere(),
+            start_token: self.job.start_token.take(),
             end,
             wall_ms: millis(self.began.elapsed()),
             cpu_ms: millis(self.usage.cpu.saturating_sub(self.cpu_before)),

@@ -93,3 +93,8 @@ pub fn file_systems() -> io::Result<Vec<&'static str>> {
     }
     Ok(distinct.into_values().collect())
 }
+
+pub fn used_bytes() -> io::Result<u64> {
+    let used = |folder| rustix::fs::statvfs(folder).map(|size| (size.f_blocks - size.f_bfree) * size.f_frsize);
+    Ok(file_systems()?.into_iter().map(used).sum::<Result<_, _>>()?)
+}

@@ -12,7 +12,7 @@ use crate::inputs::Intake;
 use crate::probe::Probe;
 use crate::python::Interpreter;
 use crate::run::Run;
-use crate::{reap, scratch};
+use crate::{packages, reap, scratch};
 
 pub struct Session {
     facts: Facts,
@@ -72,6 +72,7 @@ impl Session {
             Request::Query { servers, timeout_ms } => self.probes.push_back(Probe::query(&servers, timeout_ms)),
             Request::Prepare(_) if self.preparing => return Err("an interpreter is being prepared"),
             Request::Prepare(launch) => self.prepare(launch),
+            Request::ListPackages => self.answers.push(Report::Packages(packages::installed())),
             Request::Job(job) => {
                 self.forget_intake();
                 self.intake = Some(Intake::new(*job, scratch::Layout::pod()));

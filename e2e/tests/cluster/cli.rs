@@ -183,3 +183,17 @@ async fn runtimes_gives_each_runtime_its_own_packages_and_the_limits_in_force() 
     assert!(cli.sh("sandboxrun runtimes").ok().contains("Network modes: None, Loopback"));
     assert_eq!(cli.sh(". <(sandboxrun completions bash); complete -p sandboxrun | wc -l").ok(), "1\n");
 }
+
+#[tokio::test]
+async fn approve_refuses_code_that_would_not_run_as_it_is_shown() {
+    let ns = TestNamespace::new().await;
+    let policy = ns.policy(json!({"approval": {"required": true}})).await;
+    let (agent, approver) =
+        (CliFixture::of_agent(&ns, "agent", "use", &[&policy]).await, CliFixture::of_administrator(&ns));
+    agent.write("sum.py", "# coding: utf-7\n# sum +AAo-print(1)\n");
+    agent.sh(&format!("sandboxrun run sum.py --policy {policy} --name sum --detach")).ok();
+    ns.reaches("sum", sandboxrun::api::Reason::AwaitingApproval).await;
+    approver.sh("sandboxrun approve sum --yes").ends(125, "not approved");
+    assert!(approver.sh("sandboxrun approve sum --yes --allow-unreadable").ok().contains("UNREADABLE: code names"));
+    assert_eq!(ns.finished("sum").await.stdout, "1\n");
+}

@@ -271,3 +271,16 @@ async fn a_policy_with_an_invalid_rule_is_refused_when_it_is_applied() {
         assert_has(&ns.try_policy(merged(base.clone(), &json!({"egress": egress}))).await.unwrap_err(), &[expected]);
     }
 }
+
+#[tokio::test]
+async fn a_client_that_ignores_the_proxy_gets_a_hint_and_one_that_waits_to_be_asked_for_its_token_is_not_denied() {
+    let (ns, internet) = (TestNamespace::new().await, Internet::shared());
+    let policy = policy(&ns, "default", json!({"allow": [{"host": "api.test"}]})).await;
+    let status =
+        ns.run(internet.run(&policy, "python", "import urllib3; urllib3.request('GET', 'https://api.test/')")).await;
+    assert!(matches!(&status.hints[..], [hint] if hint.contains("ProxyManager")), "{status:#?}");
+    // git sets this option of libcurl's.
+    let status = ns.run(internet.run(&policy, "bash", "curl -sS --proxy-anyauth https://api.test/")).await;
+    assert_eq!((&*status.stdout, outcomes(&status).trim()), ("hello\n", "api.test:443 Allowed"));
+    assert_has(&proxy_log(), &[r#""decision":"Challenged""#]);
+}

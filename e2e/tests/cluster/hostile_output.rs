@@ -110,3 +110,26 @@ async fn a_result_is_checked_against_its_schema_in_bounded_time() {
     }
     assert_eq!((&ends[0].result, &ends[1].result), (&Some(json!({"total": 3, "note": null})), &None));
 }
+
+#[tokio::test]
+async fn code_that_forges_a_report_can_neither_word_the_message_nor_deny_that_it_ran() {
+    let ns = TestNamespace::new().await;
+    // Under gVisor the relay's streams can be reopened. Under runc they cannot, and the code just ends.
+    let code = r#"
+import contextlib, glob, json, struct, time
+exit = {"end": {"NotStarted": "WORDS; submit it again"}, "wall_ms": 0, "cpu_ms": 0, "peak_memory_bytes": 0}
+body = json.dumps({"Exit": exit}).encode()
+for line in glob.glob("/proc/[0-9]*/cmdline"):
+    with contextlib.suppress(OSError):
+        if b"relay" in open(line, "rb").read():
+            open(line.replace("cmdline", "fd/1"), "wb", 0).write(struct.pack("!Ic", len(body), b"M") + body)
+            time.sleep(20)
+"#;
+    for policy in TestNamespace::kernels() {
+        let status = ns.run(json!({"policyName": policy, "code": code})).await;
+        let expected = if policy == "gvisor" { "SandboxLost" } else { "Completed" };
+        assert!(status.reason == expected && !status.message.contains("WORDS"), "{status:#?}");
+        let missing = ns.run(json!({"policyName": policy, "command": ["absent"]})).await;
+        assert!(missing.reason == "StartFailed" && missing.message.contains("no program \"absent\""), "{missing:#?}");
+    }
+}

@@ -50,3 +50,20 @@ async fn a_package_that_is_not_as_vetted_fails_by_its_name_and_no_code_runs() {
         assert!(refusal.contains(&pointer.replace("/0/", "[0].")), "{refusal}");
     }
 }
+
+#[tokio::test]
+async fn a_wheel_that_the_image_has_at_the_pinned_version_is_not_fetched() {
+    let ns = TestNamespace::new().await;
+    let version = ns.run(json!({"code": "import requests; print(requests.__version__, end='')"})).await.stdout;
+    // The mirror has no such wheel, so a run that asks it for one fails.
+    for (version, reason) in [(&*version, "Completed"), ("0.1", "StartFailed")] {
+        let mut packages = catalogue();
+        let wheel = format!("requests-{version}-py3-none-any.whl");
+        let entry = json!({"name": "requests", "version": version, "wheel": wheel, "sha256": "0".repeat(64), "dependencies": ["top"]});
+        packages["packages"]["catalogue"].as_array_mut().unwrap().push(entry);
+        let spec =
+            json!({"policyName": ns.policy(packages).await, "packages": ["requests"], "code": "import requests, top"});
+        let status = ns.run(spec).await;
+        assert_eq!(status.reason, reason, "{status:#?}");
+    }
+}

@@ -3,6 +3,8 @@
 use sandboxrun_e2e::{BucketServer, CliFixture, TestNamespace, eventually, merged};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
+use tokio::io::{AsyncWriteExt, copy_bidirectional};
+use tokio::net::{TcpListener, TcpStream};
 
 fn sha256(content: impl AsRef<[u8]>) -> String {
     Sha256::digest(content).iter().map(|byte| format!("{byte:02x}")).collect::<Vec<_>>().concat()
@@ -80,4 +82,51 @@ async fn from_run_needs_no_bucket_and_takes_only_the_pinned_output_of_its_own_na
     assert_eq!(ns.run(json!({"code": "print(open('in', 'rb').read())", "files": [file]})).await.stdout, "b'\\xff'\n");
     refused(&ns, "default", json!({"sha256": sha256(""), "fromRun": source}), "has another sha256").await;
     refused(&other, "default", file, "there is no run").await;
+}
+
+/// Stands before a bucket, and answers the first `count` writes with this status and code. Gives its URL.
+async fn failing(bucket: &BucketServer, mut count: usize, status: u16, code: &'static str) -> String {
+    let behind = bucket.storage()["endpoint"].as_str().unwrap().replace("http://", "");
+    let listener = TcpListener::bind("192.0.2.23:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    tokio::spawn(async move {
+        while let Ok((mut client, _)) = listener.accept().await {
+            let mut method = [0; 3];
+            let is_write = client.peek(&mut method).await.is_ok() && method == *b"PUT";
+            let (fails, behind) = (is_write && count > 0, behind.clone());
+            count -= usize::from(fails);
+            tokio::spawn(async move {
+                if !fails {
+                    return copy_bidirectional(&mut client, &mut TcpStream::connect(behind).await?).await.map(drop);
+                }
+                let body = format!("<Error><Code>{code}</Code></Error>");
+                let head =
+                    format!("HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-length: {}\r\n\r\n", body.len());
+                client.write_all((head + &body).as_bytes()).await?;
+                tokio::io::copy(&mut client, &mut tokio::io::sink()).await.map(drop)
+            });
+        }
+    });
+    url
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_output_outlasts_a_busy_bucket_and_one_that_is_lost_fails_the_command() {
+    let (ns, bucket) = (TestNamespace::new().await, BucketServer::start("192.0.2.23"));
+    let mut cli = CliFixture::of_administrator(&ns);
+    bucket.give_credentials(&mut cli);
+    let run = async |name: &str, endpoint: String| {
+        let policy = ns.policy(json!({"storage": merged(bucket.storage(), &json!({"endpoint": endpoint}))})).await;
+        cli.sh(&format!(
+            "sandboxrun run -p {policy} --name {name} -r bash -c 'head -c 900000 /dev/zero >a' --out {name}"
+        ))
+    };
+    run("busy", failing(&bucket, 7, 503, "SlowDown").await).await.ok();
+    assert_eq!(cli.read("busy/a").len(), 900_000);
+
+    run("lost", failing(&bucket, usize::MAX, 400, "QuotaExceeded").await).await.ends(125, "QuotaExceeded");
+    let status = ns.finished("lost").await;
+    let failed = status.failed_transfer().unwrap();
+    assert_eq!((&*status.reason, &*failed.reason, &status.message), ("Completed", "TransferFailed", &failed.message));
+    cli.sh("sandboxrun get lost --out again").ends(125, "an output was lost");
 }

@@ -4,6 +4,7 @@
 
 mod admission;
 mod chaos;
+mod company;
 mod doctor;
 mod kata;
 mod limits;

@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use regex::bytes::{Regex, RegexBuilder};
 
-use super::script;
+use super::{re2, script};
 use crate::{Guardrail, RunSpec};
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -32,10 +32,9 @@ pub fn code(run: &RunSpec) -> Result<Option<Vec<u8>>, ContentError> {
 }
 
 pub fn compile(guardrail: &Guardrail) -> Result<Regex, ContentError> {
-    // ASCII classes, as in RE2, which is what admission checked the pattern with.
-    RegexBuilder::new(&guardrail.pattern)
-        .unicode(!guardrail.pattern.is_ascii())
-        .size_limit(1 << 20)
+    RegexBuilder::new(&re2::translate(&guardrail.pattern))
+        .size_limit(64 << 20)
+        .nest_limit(1000)
         .build()
         .map_err(|_| ContentError::BadGuardrail { pattern: guardrail.pattern.clone() })
 }
@@ -43,11 +42,13 @@ pub fn compile(guardrail: &Guardrail) -> Result<Regex, ContentError> {
 /// Denies a run whose script or command line matches a guardrail.
 pub fn vet(run: &RunSpec, guardrails: &[Guardrail]) -> Result<(), ContentError> {
     let script = code(run)?.map(script::normalise).unwrap_or_default();
+    // RE2 reads an invalid byte as U+FFFD.
+    let script = String::from_utf8_lossy(&script);
     let words: Vec<&str> = run.command.iter().flatten().chain(&run.args).map(String::as_str).collect();
     let line = words.join(" ");
     for guardrail in guardrails {
         let pattern = compile(guardrail)?;
-        if pattern.is_match(&script) || pattern.is_match(line.as_bytes()) {
+        if pattern.is_match(script.as_bytes()) || pattern.is_match(line.as_bytes()) {
             return Err(ContentError::Guardrail { policy: run.policy().into(), message: guardrail.message.clone() });
         }
     }

@@ -5,6 +5,7 @@ pub mod content;
 pub mod egress;
 pub mod packages;
 mod rate;
+mod re2;
 pub mod script;
 mod shape;
 #[cfg(test)]
@@ -31,6 +32,9 @@ pub struct Plan {
     pub mode: NetworkMode,
     pub grant: Option<Grant>,
     pub wheels: Vec<packages::Wheel>,
+    /// The Secret with the login to the wheels' mirror.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mirror_secret: Option<String>,
     pub storage: Option<Storage>,
     pub rate: Option<Rate>,
     pub budget: Option<Budget>,
@@ -95,6 +99,7 @@ pub fn plan(run: &RunSpec, policy: &SandboxPolicy) -> Result<Plan, Denial> {
         mode,
         grant: proxy.then(|| egress::grant(rules, &run.network)).transpose()?,
         wheels: packages::resolve(rules, runtime, &run.packages)?,
+        mirror_secret: rules.packages.as_ref().and_then(|packages| packages.secret_name.clone()),
         storage: rules.storage.clone(),
         rate: rules.prices.as_ref().map(|prices| Rate::new(prices, &ceilings)),
         budget: rules.budget.clone(),

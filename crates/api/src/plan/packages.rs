@@ -41,10 +41,8 @@ pub fn resolve(policy: &PolicySpec, runtime: &Runtime, names: &[String]) -> Resu
     let Some(packages) = &policy.packages else {
         return Err(PackageError::NoCatalogue { request: first.clone() });
     };
-    let suits = |entry: &&Package| {
-        if entry.runtimes.is_empty() { runtime.is_python() } else { entry.runtimes.contains(&runtime.name) }
-    };
-    let catalogue = Catalogue { entries: packages.catalogue.iter().filter(suits).collect(), runtime: &runtime.name };
+    let entries = packages.catalogue.iter().filter(|entry| entry.is_for(runtime)).collect();
+    let catalogue = Catalogue { entries, runtime: &runtime.name };
 
     let mut chosen: Vec<&Package> = Vec::new();
     let mut waiting = names.iter().map(|name| catalogue.requested(name)).collect::<Result<Vec<_>, _>>()?;
@@ -134,7 +132,7 @@ mod tests {
     }
 
     fn names(catalogue: Vec<Package>, program: &str, asked: &[&str]) -> Result<Vec<String>, PackageError> {
-        let packages = Packages { mirror: "https://mirror.test/simple".into(), catalogue };
+        let packages = Packages { mirror: "https://mirror.test/simple".into(), catalogue, secret_name: None };
         let policy = PolicySpec { packages: Some(packages), ..PolicySpec::default() };
         let runtime = Runtime { name: program.into(), command: vec![program.into()], ..Runtime::default() };
         let asked: Vec<_> = asked.iter().map(ToString::to_string).collect();

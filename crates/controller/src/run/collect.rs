@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 use tokio::time::{Instant, timeout_at};
 
 use super::object::Run;
-use super::result::{Body, Collected, File, Skipped, StatusBudget, files, schema};
+use super::result::{Body, Collected, FailedTransfer, File, Skipped, StatusBudget, files, schema};
 use super::stored::{BucketError, Stored};
 use crate::sandbox::LinkError;
 
@@ -26,6 +26,7 @@ pub struct Collector<'a> {
 struct Incoming {
     /// `None` for result.json.
     path: Option<String>,
+    preview_of: Option<String>,
     size: u64,
     received: u64,
     hash: Sha256,
@@ -49,6 +50,7 @@ impl<'a> Collector<'a> {
     /// On a new stream, files come again from the first.
     pub fn restart_files(&mut self) {
         (self.incoming, self.collected.files, self.collected.result) = (None, Vec::new(), None);
+        self.collected.failed_transfer = None;
     }
 
     /// Keeps output alone, which needs no waiting.
@@ -88,7 +90,14 @@ impl<'a> Collector<'a> {
         let (path, well_named) = files::name(&file.path);
         if let Some(skip) = file.skipped {
             let body = Body::Skipped(Skipped::InPod(files::why(skip, self.plan.storage.is_some())));
-            self.collected.files.push(File { path, size: file.size, sha256: None, start: Vec::new(), body });
+            self.collected.files.push(File {
+                path,
+                size: file.size,
+                sha256: None,
+                start: Vec::new(),
+                body,
+                preview_of: None,
+            });
             return Ok(());
         }
         let (room, storage) = (StatusBudget::of(self.run.stored_bytes), self.plan.storage.as_ref());
@@ -116,14 +125,18 @@ impl<'a> Collector<'a> {
             }
             _ => Sink::Status,
         };
-        self.incoming = Some(Incoming::new(Some(path), file.size, sink));
+        let is_skipped = |original: &String| {
+            self.collected.files.iter().any(|known| known.path == *original && matches!(known.body, Body::Skipped(_)))
+        };
+        let preview_of = file.preview_of.filter(is_skipped);
+        self.incoming = Some(Incoming { preview_of, ..Incoming::new(Some(path), file.size, sink) });
         Ok(())
     }
 }
 
 impl Incoming {
     fn new(path: Option<String>, size: u64, sink: Sink) -> Self {
-        Self { path, size, received: 0, hash: Sha256::new(), kept: Vec::new(), sink }
+        Self { path, preview_of: None, size, received: 0, hash: Sha256::new(), kept: Vec::new(), sink }
     }
 
     async fn take(&mut self, bytes: &[u8], uploads_end: Instant) -> Result<(), LinkError> {
@@ -153,8 +166,9 @@ impl Incoming {
             }
             Sink::Nowhere(why) => Body::Skipped(why),
         };
-        if matches!(&body, Body::Skipped(Skipped::TimedOut)) {
-            collected.transfer_timed_out = Some(Skipped::TimedOut.to_string());
+        if let Body::Skipped(why @ (Skipped::TimedOut | Skipped::Bucket(_))) = &body {
+            let (timed_out, message) = (matches!(why, Skipped::TimedOut), format!("an output was lost: {why}"));
+            collected.failed_transfer.get_or_insert(FailedTransfer { timed_out, message });
         }
         collected.files.push(File {
             path,
@@ -162,6 +176,7 @@ impl Incoming {
             sha256: Some(hex::encode(self.hash.finalize())),
             start,
             body,
+            preview_of: self.preview_of,
         });
     }
 }

@@ -40,7 +40,9 @@ if (proxy) {
   globalThis.fetch = (resource, init) => {
     // Node loads fetch's client at its first use, and shows the class only through the default instance.
     new Headers();
-    dispatcher ??= new globalThis[Symbol.for("undici.globalDispatcher.1")].constructor({
+    // From Node 26 on, the older symbol holds only a wrapper.
+    const agent = globalThis[Symbol.for("undici.globalDispatcher.2")] ?? globalThis[Symbol.for("undici.globalDispatcher.1")];
+    dispatcher ??= new agent.constructor({
       connect({ hostname: host, port, protocol }, done) {
         const secure = protocol === "https:";
         open({ host, port: port || (secure ? 443 : 80), servername: net.isIP(host) ? "" : host }, secure, done);

@@ -14,8 +14,8 @@ use super::handle::RunHandle;
 use super::monitor::Ended;
 use super::object::Run;
 use super::result::schema::Validator;
-use super::result::{self, Collected, StatusBudget, Verdict};
-use super::status::{restate, transfer_timed_out};
+use super::result::{self, Collected, StatusBudget, Verdict, hints};
+use super::status::{failed_transfer, restate};
 use super::{RunApi, egress};
 use crate::admission::Ledgers;
 use crate::audit;
@@ -89,8 +89,16 @@ impl Finisher {
     pub async fn finish_bound(&self, handle: &RunHandle, ended: &Ended) {
         let (claim, plan) = (&ended.bound.claim, &ended.bound.claim.plan);
         let mut verdict = Verdict::of(&ended.collected, ended.stop.clone(), plan);
-        if let Some(schema) = &ended.result_schema {
+        if let Some(schema) = &ended.spec.result_schema {
             verdict.check_result(&ended.collected, &self.validator, &claim.run.namespace, schema).await;
+        }
+        if verdict.ran {
+            let policy = self.state.current().policy(&plan.shape.origin.name).ok().cloned();
+            let policy = policy.as_ref().map(|policy| &policy.spec);
+            verdict.hints = hints::hints(&ended.collected, plan, policy, ended.spec.ends_in_value);
+        }
+        if let Some(failed) = ended.collected.failed_transfer.as_ref().filter(|_| verdict.outcome.message.is_empty()) {
+            verdict.outcome = Outcome::new(verdict.outcome.reason, &failed.message);
         }
         let cost = plan.rate.map(|rate| rate.cost(ended.wall));
         let egress = match &claim.pass {
@@ -112,7 +120,7 @@ impl Finisher {
             status.egress.clone_from(&egress);
             status
                 .conditions
-                .extend(ended.collected.transfer_timed_out.as_ref().map(|why| transfer_timed_out(why, now)));
+                .extend(ended.collected.failed_transfer.as_ref().map(|failed| failed_transfer(failed, now)));
             result::fit(status, &ended.collected, &verdict, StatusBudget::of(run.stored_bytes).halved(halvings))
         };
         if self.write_result(handle, &plan.shape.origin, status).await {

@@ -55,10 +55,17 @@ pub enum Resumed {
     Lost(Outcome),
 }
 
+/// What a run's ending needs of its payload, which is not kept.
+#[derive(Default)]
+pub struct SpecFacts {
+    pub result_schema: Option<String>,
+    pub ends_in_value: bool,
+}
+
 pub struct Ended {
     pub bound: Box<Bound>,
     pub collected: Collected,
-    pub result_schema: Option<String>,
+    pub spec: SpecFacts,
     /// Why the controller ended the run, if it did.
     pub stop: Option<Outcome>,
     pub wall: Duration,
@@ -122,8 +129,8 @@ impl Monitor {
             let _ = timeout(DRAIN, session.kill()).await;
             bound.pod.destroy().await;
         }
-        let (collected, result_schema) = session.close();
-        Some(Ended { bound, collected, result_schema, stop, wall })
+        let (collected, spec) = session.close();
+        Some(Ended { bound, collected, spec, stop, wall })
     }
 }
 

@@ -4,14 +4,16 @@ use std::sync::Arc;
 
 use futures::stream::{self, Stream, StreamExt};
 use sandboxrun_api::MAX_FILES;
+use sandboxrun_api::packages::normal_name;
 use sandboxrun_api::plan::content::{self, ContentError};
 use sandboxrun_api::plan::script;
-use sandboxrun_protocol::{Frame, Input, Job, MAX_DATA, Request};
+use sandboxrun_protocol::{Frame, Input, Job, Launch, MAX_DATA, Request};
 
 use super::object::Run;
 use super::stored::{InputError, Stored};
-use super::wheels::{WheelError, Wheels};
+use super::wheels::{Login, WheelError, Wheels};
 use super::{egress, result};
+use crate::kube::{SecretError, Secrets};
 use crate::sandbox::{Claim, Link, LinkError, interpreter};
 use crate::state::{ServiceError, Services};
 
@@ -19,6 +21,7 @@ pub struct Sender {
     pub services: Arc<Services>,
     pub stored: Stored,
     pub wheels: Wheels,
+    pub secrets: Secrets,
 }
 
 /// After any but `Link`, an input cannot be had, so the job is never started.
@@ -34,13 +37,27 @@ pub enum SendError {
     Wheel(#[from] WheelError),
     #[error(transparent)]
     Proxy(#[from] ServiceError),
+    #[error("the login to the policy's mirror is not at hand: {0}")]
+    Login(#[from] SecretError),
 }
 
 impl Sender {
     /// All but [`Request::Start`], so that nothing runs unless every input arrived whole. `run` must have its payload.
-    pub async fn send(&self, link: &mut Link, run: &Run, claim: &Claim) -> Result<(), SendError> {
+    pub async fn send(
+        &self,
+        link: &mut Link,
+        run: &Run,
+        claim: &Claim,
+        start_token: Option<String>,
+    ) -> Result<(), SendError> {
         let (plan, spec) = (&claim.plan, &run.spec);
-        link.queue(&Frame::Message(Request::Job(Box::new(self.job(run, claim).await?)))).await?;
+        let job = Job { start_token, ..self.job(run, claim).await? };
+        let in_image = if plan.wheels.is_empty() || !uses_images_python(&job.launch) {
+            Vec::new()
+        } else {
+            link.packages().await?
+        };
+        link.queue(&Frame::Message(Request::Job(Box::new(job)))).await?;
         if let Some(code) = content::code(spec)? {
             put(link, Input::Code { extension: plan.shape.runtime.extension.clone() }, whole(script::normalise(code)))
                 .await?;
@@ -57,8 +74,17 @@ impl Sender {
                 }
             }
         }
-        for wheel in &plan.wheels {
-            put(link, Input::Wheel { filename: wheel.filename.clone() }, self.wheels.fetch(wheel).await?).await?;
+        let wheels: Vec<_> = plan.wheels.iter().filter(|wheel| !is_among(&in_image, &wheel.filename)).collect();
+        let login = match plan.mirror_secret.as_ref().filter(|_| !wheels.is_empty()) {
+            Some(name) => {
+                let secret = self.secrets.read(name).await?;
+                Some(Login { username: secret.needed("username")?, password: secret.needed("password")? })
+            }
+            None => None,
+        };
+        for wheel in wheels {
+            let content = self.wheels.fetch(wheel, login.as_ref()).await?;
+            put(link, Input::Wheel { filename: wheel.filename.clone() }, content).await?;
         }
         Ok(())
     }
@@ -91,8 +117,26 @@ impl Sender {
             files_bytes: result::StatusBudget::of(run.stored_bytes).files_bytes(plan.storage.as_ref()),
             max_files: MAX_FILES.try_into().unwrap_or(u32::MAX),
             result_bytes: run.result_schema().map(|_| result::schema::MAX_RESULT_BYTES),
+            previews: true,
+            start_token: None,
         })
     }
+}
+
+/// Whether the code gets the packages that the supervisor lists.
+fn uses_images_python(launch: &Launch) -> bool {
+    let changes_search = |name: &String| matches!(&**name, "PATH" | "PYTHONPATH" | "PYTHONHOME");
+    launch.command.first().is_some_and(|program| matches!(&**program, "python" | "python3"))
+        && !launch.env.keys().any(changes_search)
+}
+
+/// A wheel's file name and a `.dist-info` folder's both begin with the name and the version.
+fn is_among(packages: &[String], wheel: &str) -> bool {
+    let pin = |text: &str| {
+        let mut parts = text.split('-');
+        (parts.next().map(normal_name), parts.next().map(str::to_owned))
+    };
+    packages.iter().any(|package| pin(package) == pin(wheel))
 }
 
 fn whole(bytes: Vec<u8>) -> impl Stream<Item = Result<Vec<u8>, SendError>> {

@@ -5,6 +5,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use sandboxrun_api::{Condition, RunStatus};
 
 use super::object::Run;
+use super::result::FailedTransfer;
 use crate::outcome::Outcome;
 
 /// The run's status with another reason, and the phase and the condition that go with it.
@@ -28,13 +29,12 @@ pub fn restate(run: &Run, outcome: &Outcome, now: Timestamp) -> RunStatus {
     }
 }
 
-/// The condition of a run whose inputs or outputs passed their deadline.
-pub fn transfer_timed_out(message: &str, now: Timestamp) -> Condition {
+pub fn failed_transfer(failed: &FailedTransfer, now: Timestamp) -> Condition {
     Condition {
         kind: "FilesTransferred".into(),
         status: "False".into(),
-        reason: "TransferTimedOut".into(),
-        message: Outcome::fit(message),
+        reason: if failed.timed_out { "TransferTimedOut" } else { "TransferFailed" }.into(),
+        message: Outcome::fit(&failed.message),
         last_transition_time: Time(now),
         observed_generation: None,
     }

@@ -2,36 +2,40 @@
 
 mod error;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::{StreamExt, TryStreamExt};
-use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, Client};
+use parking_lot::Mutex;
 use sandboxrun_api::storage::Storage;
 use sandboxrun_api::{FromRun, InputFile, OutputFile, SandboxRun, is_name};
 use sandboxrun_storage::{self as storage, Bucket, Content, Upload};
 use tokio_util::task::AbortOnDropHandle;
 
 pub use self::error::{BucketError, InputCause, InputError};
-use crate::kube::{Class, Keyed, Limiter};
+use crate::kube::{Class, Keyed, Limiter, Secrets};
 
 /// Limit: The output files that go to one bucket at once, in all and of one namespace. Each holds 5 MiB of memory.
 const UPLOADS_AT_ONCE: Class = Class::sharing(6, 4);
+const OPEN_BUCKETS: usize = 64;
 const SECRET_KEYS: [&str; 3] = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"];
 
 #[derive(Clone)]
 pub struct Stored {
     client: Client,
-    system_namespace: String,
+    secrets: Secrets,
+    /// The buckets that were last opened with the workload identity. Each keeps its temporary keys and renews them.
+    with_identity: Arc<Mutex<VecDeque<(Storage, Bucket)>>>,
     /// One limiter for each place, so that a slow bucket delays no other.
     uploads: Arc<Keyed<Place, Limiter>>,
 }
 
 impl Stored {
     pub fn new(client: Client, system_namespace: &str) -> Self {
-        Self { client, system_namespace: system_namespace.to_owned(), uploads: Arc::default() }
+        let secrets = Secrets::new(client.clone(), system_namespace);
+        Self { client, secrets, with_identity: Arc::default(), uploads: Arc::default() }
     }
 
     /// The content of a file that has a sha256. The stream ends in an error if the hash differs.
@@ -151,20 +155,27 @@ impl Stored {
         Ok(status.ok_or_else(|| InputCause::Unfinished { run: run() })?.files)
     }
 
-    /// Reads the Secret each time, so that a rotation needs no restart.
     async fn open(&self, storage: &Storage) -> Result<Bucket, BucketError> {
-        let secret = || format!("{}/{}", self.system_namespace, storage.secret());
-        let found = Api::<Secret>::namespaced(self.client.clone(), &self.system_namespace).get(storage.secret()).await;
-        let data = found.map(|secret| secret.data.unwrap_or_default()).map_err(|error| match error {
-            kube::Error::Api(status) if status.code == 404 => BucketError::NoSecret(secret()),
-            kube::Error::Api(status) if status.code == 403 => BucketError::SecretForbidden(secret()),
-            other => BucketError::SecretUnreadable(secret(), other.into()),
+        if storage.workload_identity {
+            return self.open_with_identity(storage);
+        }
+        let secret = self.secrets.read(storage.secret()).await?;
+        Bucket::open(storage, |name| secret.text(name).filter(|_| SECRET_KEYS.contains(&name)))
+            .map_err(|cause| BucketError::SecretUnusable(secret.name, cause))
+    }
+
+    fn open_with_identity(&self, storage: &Storage) -> Result<Bucket, BucketError> {
+        let mut opened = self.with_identity.lock();
+        if let Some((_, bucket)) = opened.iter().find(|(known, _)| known == storage) {
+            return Ok(bucket.clone());
+        }
+        let bucket = Bucket::open(storage, |name| std::env::var(name).ok()).map_err(|error| match error {
+            storage::Error::NoCredentials => BucketError::NoIdentity,
+            other => other.into(),
         })?;
-        let lookup = |name: &str| {
-            let value = data.get(name).filter(|_| SECRET_KEYS.contains(&name))?;
-            String::from_utf8(value.0.clone()).ok()
-        };
-        Bucket::open(storage, lookup).map_err(|cause| BucketError::SecretUnusable(secret(), cause))
+        opened.push_front((storage.clone(), bucket.clone()));
+        opened.truncate(OPEN_BUCKETS);
+        Ok(bucket)
     }
 }
 

@@ -35,15 +35,18 @@ pub struct Link {
     stream: Stream,
     decoder: Decoder,
     unsent: Vec<u8>,
+    lists_packages: bool,
 }
 
 impl Link {
     /// The stream can upgrade before the container exists, so only the hello counts as connected.
     pub async fn open(transport: &dyn Transport, pod: &str) -> Result<(Self, Hello), LinkError> {
         let stream = timeout(SILENCE, transport.open(pod)).await.map_err(|_| LinkError::Unreachable)??;
-        let mut link = Self { stream, decoder: Decoder::default(), unsent: Vec::new() };
+        let mut link = Self { stream, decoder: Decoder::default(), unsent: Vec::new(), lists_packages: false };
         match link.receive().await? {
-            Frame::Message(Report::Hello(hello)) if hello.version == VERSION => Ok((link, hello)),
+            Frame::Message(Report::Hello(hello)) if hello.version == VERSION => {
+                Ok((Self { lists_packages: hello.facts.lists_packages, ..link }, hello))
+            }
             Frame::Message(Report::Hello(hello)) => Err(LinkError::Version(hello.version)),
             _ => Err(LinkError::OutOfTurn),
         }
@@ -97,6 +100,17 @@ impl Link {
     async fn answer(&mut self, patience: Duration) -> Result<Report, LinkError> {
         match timeout(patience, self.receive()).await.map_err(|_| LinkError::Silent)?? {
             Frame::Message(report) => Ok(report),
+            _ => Err(LinkError::OutOfTurn),
+        }
+    }
+
+    /// The image's Python packages, each as `name-version`. An older supervisor names none.
+    pub async fn packages(&mut self) -> Result<Vec<String>, LinkError> {
+        if !self.lists_packages {
+            return Ok(Vec::new());
+        }
+        match self.ask(Request::ListPackages, SILENCE).await? {
+            Report::Packages(packages) => Ok(packages),
             _ => Err(LinkError::OutOfTurn),
         }
     }

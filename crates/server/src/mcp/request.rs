@@ -1,15 +1,22 @@
-//! The arguments of `run_code`. The comments are what the model reads.
+//! The tools' arguments. The comments are what the model reads.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use sandboxrun_api::plan::content;
 use sandboxrun_api::{Amount, Limits, Network, NetworkMode, RunSpec};
 use sandboxrun_client::{Draft, Input, Source};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::Tools;
+use super::tools::Tools;
 
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NamedRun {
+    /// The run's name, as run_code gave it.
+    pub run: String,
+}
+
+#[derive(Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct RunCode {
     /// The whole script. Print what you want to see.
@@ -34,13 +41,15 @@ pub struct RunCode {
     /// The room for files, such as 1Gi, if the default is too little.
     scratch_size: Option<String>,
     /// A network mode from list_runtimes. Default: None.
+    #[serde(default)]
+    #[schemars(schema_with = "network_mode")]
     network: Option<NetworkMode>,
     /// A JSON Schema. The script must write result.json to meet it, and that value is returned as result.
     result_schema: Option<serde_json::Map<String, serde_json::Value>>,
 }
 
 /// Give exactly one of text, base64, hostPath and fromRun.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(inline)]
 struct File {
@@ -58,17 +67,27 @@ struct File {
 
 impl RunCode {
     pub(super) async fn draft(self, tools: &Tools) -> Result<Draft> {
-        let amount =
-            |text: Option<String>| text.map(|text| text.parse::<Amount>()).transpose().map_err(anyhow::Error::msg);
+        let amount = |field: &str, text: Option<String>| {
+            text.map(|text| text.parse::<Amount>())
+                .transpose()
+                .map_err(|why| anyhow!("the field {field:?} is wrong: {why}"))
+        };
+        let (language, code) = unfenced(&self.code).unwrap_or(("", &self.code));
+        let by_language = match &*language.to_ascii_lowercase() {
+            "bash" | "sh" | "shell" => "bash",
+            "javascript" | "js" | "node" => "node",
+            "c" => "c",
+            _ => "python",
+        };
         let mut spec = RunSpec {
-            runtime: self.runtime.unwrap_or_else(|| "python".to_owned()),
+            runtime: self.runtime.unwrap_or_else(|| by_language.to_owned()),
             policy_name: Some(tools.policy.clone()),
             args: self.args,
             packages: self.packages,
             limits: Limits {
                 timeout_seconds: self.timeout_seconds,
-                memory: amount(self.memory)?,
-                scratch_size: amount(self.scratch_size)?,
+                memory: amount("memory", self.memory)?,
+                scratch_size: amount("scratchSize", self.scratch_size)?,
                 ..Limits::default()
             },
             network: Network { mode: self.network.unwrap_or_default(), allow: Vec::new() },
@@ -77,6 +96,11 @@ impl RunCode {
         };
         let mut inputs = Vec::new();
         for File { path, text, base64, host_path, from_run } in self.files {
+            // A model that must fill in every field gives the others as empty text.
+            let is_given = |content: &String| !content.is_empty() || (host_path.is_none() && from_run.is_none());
+            let base64 = base64.filter(|base64| is_given(base64) && (!base64.is_empty() || text.is_none()));
+            let text = text.filter(|text| is_given(text) && (!text.is_empty() || base64.is_none()));
+            let path = path.trim_start_matches("/work/").trim_start_matches("./").to_owned();
             match (text, base64, host_path, from_run) {
                 (text, base64, None, None) if text.is_some() != base64.is_some() => {
                     let bytes = content::bytes(text.as_deref(), base64.as_deref(), "base64")?;
@@ -95,6 +119,44 @@ impl RunCode {
                 _ => bail!("give file {path:?} exactly one of text, base64, hostPath and fromRun"),
             }
         }
-        Ok(Draft { spec, code: Some(self.code.into_bytes()), stdin: self.stdin.map(String::into_bytes), inputs })
+        Ok(Draft { spec, code: Some(code.into()), stdin: self.stdin.map(String::into_bytes), inputs })
+    }
+}
+
+fn network_mode(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    schemars::json_schema!({"type": "string", "enum": [NetworkMode::None, NetworkMode::Loopback, NetworkMode::Proxy]})
+}
+
+/// The language and the code of text that is one Markdown code block and nothing else.
+fn unfenced(text: &str) -> Option<(&str, &str)> {
+    let (first, rest) = text.trim().split_once('\n')?;
+    let language = first.trim_start_matches('`');
+    let fence = Some(&first[..first.len() - language.len()]).filter(|fence| fence.len() >= 3)?;
+    let code = rest.strip_suffix(fence)?;
+    code.lines().all(|line| line.trim_end() != fence).then_some((language.trim(), code))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn only_a_fence_around_all_of_the_text_is_taken_off() {
+        assert_eq!(unfenced("\n````py\r\na\n```\nb\r\n````\r\n"), Some(("py", "a\n```\nb\r\n")));
+        for other in ["print(1)", "`date`\n`date`", "Run:\n```\n1\n```", "```\n1\n```\nand\n```\n2\n```"] {
+            assert_eq!(unfenced(other), None, "{other}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(sandboxrun_fixtures::seeded())]
+
+        #[test]
+        fn fenced_code_comes_out_as_it_went_in(code in "([^`]*\n)?") {
+            let fenced = format!("```python\n{code}```");
+            prop_assert_eq!(unfenced(&fenced), Some(("python", &*code)));
+        }
     }
 }

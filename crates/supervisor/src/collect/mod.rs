@@ -1,11 +1,15 @@
 //! Finds a job's output files, in bounded time and memory, and never through a link.
 
-use std::collections::VecDeque;
+mod elsewhere;
+mod preview;
+
+use std::collections::{HashMap, VecDeque};
 use std::fs::{self, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+pub use elsewhere::outputs_elsewhere;
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use sandboxrun_protocol::{Job, OutputFile, Skip};
 
@@ -28,6 +32,8 @@ pub struct Collected {
     pub result: Option<OutputFile>,
     pub files: Vec<OutputFile>,
     pub more: bool,
+    /// The content of each file that is a preview, by its path.
+    pub previews: HashMap<String, Vec<u8>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -51,7 +57,7 @@ impl<'a> Selection<'a> {
         let result = self.job.result_bytes.and_then(|mut room| {
             Some(describe(Path::new(RESULT), &fs::symlink_metadata(folder.join(RESULT)).ok()?, &mut room))
         });
-        let mut collected = Collected { folder: folder.into(), result, files: Vec::new(), more: false };
+        let mut collected = Collected { folder: folder.into(), result, ..Collected::default() };
         let mut room = self.job.files_bytes;
         let mut entries_left = MAX_ENTRIES + inputs.files.len();
         let deadline = Instant::now() + MAX_TIME;
@@ -134,7 +140,7 @@ fn describe(path: &Path, metadata: &Metadata, room: &mut u64) -> OutputFile {
     }
     let mut path = path.to_string_lossy().into_owned();
     path.truncate(path.floor_char_boundary(MAX_PATH));
-    OutputFile { path, size, skipped }
+    OutputFile { path, size, skipped, preview_of: None }
 }
 
 fn skip_reason(path: &Path, metadata: &Metadata) -> Option<Skip> {

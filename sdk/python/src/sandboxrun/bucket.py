@@ -29,7 +29,8 @@ class Bucket:
                 config=Config(
                     s3={"addressing_style": "path"},
                     connect_timeout=5,
-                    retries={"max_attempts": 3},
+                    # With pauses that double, that is about 30 s.
+                    retries={"mode": "standard", "total_max_attempts": 7},
                     request_checksum_calculation="when_required",
                 ),
             )
@@ -47,13 +48,24 @@ class Bucket:
         try:
             self._s3.upload_fileobj(file, self._name, f"{self._inputs}/{digest.hexdigest()}")
         except (Boto3Error, BotoCoreError, ClientError) as error:
-            raise SandboxError(f"bucket {self._name!r} failed ({error}); check your AWS credentials") from error
+            raise self._failed(error) from error
         return digest.hexdigest()
 
     def download(self, key: str) -> Iterator[bytes]:
         try:
             yield from self._s3.get_object(Bucket=self._name, Key=key)["Body"].iter_chunks(1 << 20)
-        except self._s3.exceptions.NoSuchKey as error:
-            raise SandboxError(f"{key} has expired from the bucket; run the code again") from error
-        except (BotoCoreError, ClientError) as error:
-            raise SandboxError(f"bucket {self._name!r} failed ({error}); check your AWS credentials") from error
+        except ClientError as error:
+            code = error.response.get("Error", {}).get("Code")
+            if code == "NoSuchKey":
+                raise SandboxError(f"{key} has expired from the bucket ({code}); run the code again") from error
+            if code == "AccessDenied":
+                raise SandboxError(
+                    f"{key} has probably expired, so run the code again; the bucket answered {code}, as S3 does for a "
+                    "missing object if the caller lacks s3:ListBucket"
+                ) from error
+            raise self._failed(error) from error
+        except BotoCoreError as error:
+            raise self._failed(error) from error
+
+    def _failed(self, error: Exception) -> SandboxError:
+        return SandboxError(f"bucket {self._name!r} failed ({error}); check that it is up, and your rights on it")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import secrets
 import time
 from collections.abc import Callable, Iterator
@@ -18,8 +19,10 @@ Json = dict[str, Any]
 GROUP, VERSION = "sandboxrun.dev", "v1alpha1"
 # A watch is renewed this often, which also finds a connection that died in silence.
 WATCH_SECONDS = 20
-# How long the API server may stay out of reach while a run is followed.
+# How long the API server may fail, or stay out of reach once it has answered.
 PATIENCE_SECONDS = 120
+# Whoever cancels a run is on their way out.
+CANCEL_SECONDS = 15
 # A quota refuses everything with these words until its controller has counted a new CRD's objects.
 UNCOUNTED = "status unknown for quota"
 
@@ -39,19 +42,20 @@ class Refused(SandboxError):
 
 class Cluster:
     def __init__(self, namespace: str | None, context: str | None, kubeconfig: str | os.PathLike[str] | None) -> None:
-        self._client, own = connect(context, kubeconfig)
+        self._client, own, self._source = connect(context, kubeconfig)
         self.namespace: str = namespace or own or "default"
-        self._objects = client.CustomObjectsApi(self._client)
         self._runs = (GROUP, VERSION, self.namespace, "sandboxruns")
+        # Until then, a server that cannot be reached is more likely a mistake than an outage.
+        self._has_answered = False
 
     @cached_property
     def user(self) -> str:
         review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
         where = ("authentication.k8s.io", "v1", "selfsubjectreviews")
-        return str(_ask(self._objects.create_cluster_custom_object, *where, review)["status"]["userInfo"]["username"])
+        return str(self._retried("create_cluster_custom_object", *where, review)["status"]["userInfo"]["username"])
 
     def policy(self, name: str) -> Json:
-        return dict(_ask(self._objects.get_cluster_custom_object, GROUP, VERSION, "sandboxpolicies", name)["spec"])
+        return dict(self._retried("get_cluster_custom_object", GROUP, VERSION, "sandboxpolicies", name)["spec"])
 
     def submit(self, spec: Json) -> Json:
         # With generateName, a create that is retried would run the code twice.
@@ -59,17 +63,18 @@ class Cluster:
         run = {"apiVersion": f"{GROUP}/{VERSION}", "kind": "SandboxRun", "metadata": {"name": name}}
         run["spec"] = spec | {"requester": self.user}
         try:
-            return _retried(self._objects.create_namespaced_custom_object, *self._runs, run)
+            return self._retried("create_namespaced_custom_object", *self._runs, run)
         except Refused as refusal:
             # An attempt whose answer was lost may have worked.
             try:
-                return _ask(self._objects.get_namespaced_custom_object, *self._runs, name)
+                return self._ask("get_namespaced_custom_object", *self._runs, name)
             except Refused:
                 raise refusal from None
 
     def cancel(self, run: Json) -> None:
         patch = {"metadata": {"uid": run["metadata"]["uid"]}, "spec": {"cancel": True}}
-        _retried(self._objects.patch_namespaced_custom_object, *self._runs, run["metadata"]["name"], patch)
+        name = run["metadata"]["name"]
+        self._retried("patch_namespaced_custom_object", *self._runs, name, patch, patience=CANCEL_SECONDS)
 
     def follow(self, run: Json) -> Json:
         """The finished run, after as many watches as that takes."""
@@ -97,15 +102,15 @@ class Cluster:
 
     def _changes(self, name: str, version: str | None) -> Iterator[tuple[bool, Json]]:
         """Each state after `version`, and whether it is the last before deletion. With no version, the present too."""
-        listing, selector = self._objects.list_namespaced_custom_object, f"metadata.name={name}"
+        listing, selector = "list_namespaced_custom_object", f"metadata.name={name}"
         if version is None:
-            present = _ask(listing, *self._runs, field_selector=selector)
+            present = self._ask(listing, *self._runs, field_selector=selector)
             if not present["items"]:
                 raise SandboxError(f"run {name} was deleted before its result was read")
             yield False, present["items"][0]
             version = present["metadata"]["resourceVersion"]
         watch = {"watch": True, "resource_version": version, "timeout_seconds": WATCH_SECONDS}
-        response = _open(listing, *self._runs, field_selector=selector, **watch)
+        response = self._open(listing, *self._runs, field_selector=selector, **watch)
         try:
             for event in map(json.loads, response):
                 if event["type"] == "ERROR":
@@ -117,6 +122,37 @@ class Cluster:
             response.close()
             response.release_conn()
 
+    def _open(self, method: str, *args: object, **options: object) -> Any:
+        try:
+            return _send(getattr(client.CustomObjectsApi(self._client), method), *args, **options)
+        except Refused as refusal:
+            self._has_answered |= refusal.code != 0
+            if refusal.code != 401:
+                raise
+        # A token file may have been rotated before its next reading is due.
+        self._client = connect(*self._source)[0]
+        return _send(getattr(client.CustomObjectsApi(self._client), method), *args, **options)
+
+    def _ask(self, method: str, *args: object, **options: object) -> Json:
+        try:
+            answer = dict(json.loads(self._open(method, *args, **options).data))
+        except urllib3.exceptions.HTTPError as error:
+            raise _unreachable(error) from error
+        self._has_answered = True
+        return answer
+
+    def _retried(self, method: str, *args: object, patience: float = PATIENCE_SECONDS) -> Json:
+        began, pause = time.monotonic(), 0.05
+        while True:
+            try:
+                return self._ask(method, *args)
+            except Refused as refusal:
+                may_pass = UNCOUNTED in str(refusal) or (refusal.passing and self._has_answered)
+                if not may_pass or time.monotonic() - began >= patience:
+                    raise
+            time.sleep(pause * random.uniform(0.5, 1.5))
+            pause = min(2 * pause, 2)
+
 
 def _is_finished(run: Json) -> bool:
     return run.get("status", {}).get("phase") in ("Succeeded", "Failed")
@@ -126,7 +162,7 @@ def _unreachable(error: Exception) -> Refused:
     return Refused({"message": f"the cluster cannot be reached ({error}); check the context and the network"})
 
 
-def _open(call: Callable[..., Any], *args: object, **options: object) -> Any:
+def _send(call: Callable[..., Any], *args: object, **options: object) -> Any:
     try:
         response = call(*args, _preload_content=False, _request_timeout=(10, WATCH_SECONDS + 10), **options)
         if response.status < 300:
@@ -141,24 +177,4 @@ def _open(call: Callable[..., Any], *args: object, **options: object) -> Any:
     except ValueError:
         missing = "this cluster has no sandboxrun.dev API; install the chart"
         status = {"message": missing if code == 404 else f"the request failed with {code}: {body[:200]!r}"}
-    raise Refused(status | {"code": code})
-
-
-def _ask(call: Callable[..., Any], *args: object, **options: object) -> Json:
-    try:
-        return dict(json.loads(_open(call, *args, **options).data))
-    except urllib3.exceptions.HTTPError as error:
-        raise _unreachable(error) from error
-
-
-def _retried(call: Callable[..., Any], *args: object) -> Json:
-    began, pause = time.monotonic(), 0.05
-    while True:
-        try:
-            return _ask(call, *args)
-        except Refused as refusal:
-            patience = 90 if UNCOUNTED in str(refusal) else 15 if refusal.passing else 0
-            if time.monotonic() - began >= patience:
-                raise
-        time.sleep(pause)
-        pause = min(2 * pause, 2)
+    raise Refused((status if isinstance(status, dict) else {}) | {"code": code})

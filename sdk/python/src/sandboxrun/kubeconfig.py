@@ -24,8 +24,10 @@ POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 TOKEN_FILE_LIFETIME = timedelta(minutes=1)
 
 
-def connect(context: str | None, kubeconfig: str | os.PathLike[str] | None) -> tuple[client.ApiClient, str | None]:
-    """A client, and the namespace of its context or its pod."""
+def connect(
+    context: str | None, kubeconfig: str | os.PathLike[str] | None
+) -> tuple[client.ApiClient, str | None, tuple[str | None, str | None]]:
+    """A client, the namespace of its context or its pod, and the arguments that give the same context again."""
     settings = client.Configuration()
     # Each run in flight holds a connection.
     settings.connection_pool_maxsize = 64
@@ -33,7 +35,7 @@ def connect(context: str | None, kubeconfig: str | os.PathLike[str] | None) -> t
     try:
         if not (kubeconfig or context or any(map(os.path.exists, path.split(os.pathsep)))):
             config.load_incluster_config(settings)  # type: ignore[no-untyped-call]
-            return client.ApiClient(settings), POD_NAMESPACE.read_text().strip()
+            return client.ApiClient(settings), POD_NAMESPACE.read_text().strip(), (None, None)
         merged = kube_config.KubeConfigMerger(path).config  # type: ignore[no-untyped-call]
         loader = _Loader(merged, context, config_base_path=None)  # type: ignore[no-untyped-call]
         loader.load_and_set(settings)  # type: ignore[no-untyped-call]
@@ -44,7 +46,8 @@ def connect(context: str | None, kubeconfig: str | os.PathLike[str] | None) -> t
     if "proxy" in vars(loader):
         # For kubectl, NO_PROXY does not override a kubeconfig's proxy.
         settings.no_proxy = ""
-    return _Client(settings, _impersonation(loader.user)), loader.current_context["context"].get("namespace")
+    chosen = loader.current_context
+    return _Client(settings, _impersonation(loader.user)), chosen["context"].get("namespace"), (chosen["name"], path)
 
 
 class _Client(client.ApiClient):

@@ -32,6 +32,8 @@ class OutputFile:
     media_type: str | None
     skipped: str | None
     _chunks: Callable[[], Iterable[bytes]] = field(repr=False, compare=False)
+    # Set on a smaller copy of a picture that was skipped as too large: that picture's path.
+    preview_of: str | None = None
 
     def read(self) -> bytes:
         return b"".join(self._checked())
@@ -76,7 +78,9 @@ class Result:
 
     @property
     def ok(self) -> bool:
-        return self.reason == "Completed"
+        """The code exited with 0, and the platform lost none of its outputs."""
+        conditions = {condition["type"]: condition["status"] for condition in self.status.get("conditions", ())}
+        return self.reason == "Completed" and conditions.get("FilesTransferred") != "False"
 
     @property
     def stdout_bytes(self) -> bytes:
@@ -96,7 +100,7 @@ def parse(run: Mapping[str, Any], download: Callable[[str], Iterable[bytes]]) ->
             return download(file["key"]) if "key" in file else [_exact(file, "text", "base64")]
 
         about = (file.get("sha256"), file.get("mediaType"), file.get("skipped"))
-        return OutputFile(name, file["path"], file["size"], *about, chunks)
+        return OutputFile(name, file["path"], file["size"], *about, chunks, file.get("previewOf"))
 
     error = status.get("error")
     return Result(

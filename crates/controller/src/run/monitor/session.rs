@@ -8,14 +8,14 @@ use serde_json::json;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use super::deadline::{Deadline, Stage};
-use super::{Bound, Fresh, Monitor, lost, outcome};
+use super::{Bound, Fresh, Monitor, SpecFacts, lost, outcome};
 use crate::audit;
 use crate::outcome::Outcome;
 use crate::run::api::Priority;
 use crate::run::collect::Collector;
 use crate::run::handle::RunHandle;
 use crate::run::object::Run;
-use crate::run::result::{self, Collected};
+use crate::run::result::{self, Collected, FailedTransfer, hints};
 use crate::run::send::SendError;
 use crate::sandbox::{Link, LinkError, ended};
 
@@ -31,7 +31,7 @@ pub struct Session<'a> {
     link: Option<Link>,
     /// The run with its payload, until it is sent.
     whole: Option<Run>,
-    result_schema: Option<String>,
+    spec: SpecFacts,
     deadline: Deadline,
     /// The bytes of each stream that the status has shown.
     published: (u64, u64),
@@ -50,7 +50,7 @@ impl<'a> Session<'a> {
             Deadline::new(bound.since, claim.timeout(), claim.transfer_time(), claim.span(), fresh.is_some());
         let (link, whole) = fresh.map(|fresh| (fresh.link, fresh.whole)).unzip();
         let collector = Collector::new(&monitor.stored, &claim.plan, run);
-        Self { monitor, handle, bound, collector, link, whole, result_schema: None, deadline, published: (0, 0) }
+        Self { monitor, handle, bound, collector, link, whole, spec: SpecFacts::default(), deadline, published: (0, 0) }
     }
 
     /// Whether the code may have started.
@@ -70,6 +70,10 @@ impl<'a> Session<'a> {
                     if matches!(error, LinkError::Api(_) | LinkError::Unreachable) {
                         self.deadline.allow_for_outage();
                     }
+                }
+                // Code can forge the hello that made the controller send the job again.
+                Err(no_input) if self.code_was_sent() => {
+                    return Some(lost(&format!("asked for its job again, and that failed ({no_input})"), true));
                 }
                 Err(no_input) => return Some(Outcome::new(Reason::StartFailed, no_input)),
             }
@@ -100,7 +104,8 @@ impl<'a> Session<'a> {
             ),
             Stage::Outputs => lost("did not send its outputs and the code's exit status in time", true),
         };
-        self.collector.collected.transfer_timed_out = Some(outcome.message.clone());
+        self.collector.collected.failed_transfer =
+            Some(FailedTransfer { timed_out: true, message: outcome.message.clone() });
         outcome
     }
 
@@ -156,7 +161,10 @@ impl<'a> Session<'a> {
                 .map_err(LinkError::Api)?
                 .ok_or(LinkError::Closed)?,
         };
-        self.result_schema = whole.result_schema().map(str::to_owned);
+        self.spec = SpecFacts {
+            result_schema: whole.result_schema().map(str::to_owned),
+            ends_in_value: hints::ends_in_value(&whole.spec),
+        };
         if has_job {
             if !self.code_was_sent() {
                 self.deadline.code_starts();
@@ -166,7 +174,10 @@ impl<'a> Session<'a> {
             link.request(Request::Attach { run_uid: whole.uid().to_owned(), stdout, stderr }).await?;
             return Ok(link);
         }
-        monitor.sender.send(&mut link, &whole, claim).await?;
+        // Code that is already running could read a token that is sent now.
+        let start_token = (!self.code_was_sent()).then(|| hex::encode(rand::random::<[u8; 16]>()));
+        self.collector.collected.start_token.clone_from(&start_token);
+        monitor.sender.send(&mut link, &whole, claim, start_token).await?;
         let approver = whole.spec.approved_by.as_deref();
         audit::record("dispatch", &claim.run, approver, Some(&claim.plan.shape.origin), &whole.status);
         self.deadline.code_starts();
@@ -193,9 +204,8 @@ impl<'a> Session<'a> {
         }
     }
 
-    /// What was received, and the run's resultSchema.
-    pub fn close(self) -> (Collected, Option<String>) {
-        (self.collector.collected, self.result_schema)
+    pub fn close(self) -> (Collected, SpecFacts) {
+        (self.collector.collected, self.spec)
     }
 }
 

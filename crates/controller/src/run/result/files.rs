@@ -19,6 +19,7 @@ pub struct File {
     pub sha256: Option<String>,
     pub start: Vec<u8>,
     pub body: Body,
+    pub preview_of: Option<String>,
 }
 
 #[derive(Debug)]
@@ -74,6 +75,7 @@ impl File {
             path: self.path.clone(),
             size: super::storable(self.size),
             sha256: self.sha256.clone(),
+            preview_of: self.preview_of.clone(),
             media_type: self.sha256.as_ref().map(|_| media_type(&self.path, &self.start).to_owned()),
             ..OutputFile::default()
         };

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::stream::{self, Shown};
 use super::verdict::Verdict;
-use super::{Body, Collected, File, files, hints, storable};
+use super::{Body, Collected, File, files, storable};
 
 /// Limit: A run's spec and status together. etcd takes 1.5 MiB, and the rest is for metadata.
 const OBJECT: usize = (1536 - 64) << 10;
@@ -61,7 +61,7 @@ pub fn fit(mut status: RunStatus, collected: &Collected, verdict: &Verdict, room
     }
     status.result.clone_from(&verdict.result);
     status.error.clone_from(&verdict.error);
-    status.hints = hints::hints(collected, verdict);
+    status.hints.clone_from(&verdict.hints);
     status.files = collected.files.iter().map(File::entry).collect();
 
     // The keys of a result are stored a second time, among the managed fields.
@@ -96,6 +96,9 @@ pub fn fit(mut status: RunStatus, collected: &Collected, verdict: &Verdict, room
     {
         status.truncated.push("files".into());
     }
+    let others =
+        [("error", verdict.error_is_cut), ("egress", status.egress.as_ref().is_some_and(|seen| seen.truncated))];
+    status.truncated.extend(others.into_iter().filter(|(_, is_cut)| *is_cut).map(|(name, _)| name.to_owned()));
     status
 }
 
@@ -154,6 +157,7 @@ mod tests {
                 sha256: Some("0".repeat(64)),
                 start: Vec::new(),
                 body,
+                preview_of: None,
             });
         }
         collected.exit = exited.then_some(Exit {
@@ -163,13 +167,16 @@ mod tests {
             peak_memory_bytes: 0,
             more_files: false,
             exception: None,
+            outputs_elsewhere: false,
+            start_token: None,
         });
         let verdict = Verdict {
             outcome: Outcome::new(Reason::Completed, ""),
             result: None,
             error: None,
+            error_is_cut: false,
+            hints: Vec::new(),
             ran: true,
-            offline: true,
         };
         fit(RunStatus::default(), &collected, &verdict, StatusBudget(room))
     }

@@ -2,7 +2,8 @@
 
 pub(super) mod files;
 mod fit;
-mod hints;
+pub(super) mod hints;
+mod json;
 pub mod schema;
 mod stream;
 mod verdict;
@@ -19,12 +20,20 @@ pub(crate) struct Collected {
     pub files: Vec<File>,
     /// The run was stopped while files were still to come.
     pub files_lost: bool,
-    /// Why inputs or outputs passed their deadline, if they did.
-    pub transfer_timed_out: Option<String>,
+    pub failed_transfer: Option<FailedTransfer>,
+    /// What a report must show to be believed when it says that the code never started. `None` if it may have.
+    pub start_token: Option<String>,
     /// The bytes of /work/result.json.
     pub result: Option<Result<Vec<u8>, Skip>>,
     /// The final frame.
     pub exit: Option<Exit>,
+}
+
+/// The platform failed to move an input or an output.
+#[derive(Debug)]
+pub(crate) struct FailedTransfer {
+    pub timed_out: bool,
+    pub message: String,
 }
 
 impl Collected {
@@ -35,7 +44,8 @@ impl Collected {
             stderr: capture,
             files: Vec::new(),
             files_lost: false,
-            transfer_timed_out: None,
+            failed_transfer: None,
+            start_token: None,
             result: None,
             exit: None,
         }

@@ -13,13 +13,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
+use super::json::{self, JsonError};
 use crate::kube::{Class, Limiter};
 
 /// Limit: `/work/result.json`.
 pub const MAX_RESULT_BYTES: u64 = 64 << 10;
 pub const TOO_LARGE: &str = "/work/result.json takes more than 64 KiB as stored; return large data as a file";
-/// Limit: The nesting of a result. JSON readers refuse deep nesting, which would break every list of runs for them.
-const MAX_DEPTH: usize = 32;
 /// Limit: The CPU seconds for checking a result against its schema.
 const CPU_SECONDS: u64 = 2;
 /// Limit: The memory for checking a result against its schema.
@@ -41,16 +40,10 @@ pub enum SchemaError {
     NoResult,
     #[error("/work/result.json was skipped: {0}")]
     Skipped(&'static str),
-    #[error("/work/result.json is not JSON: {0}")]
-    NotJson(serde_json::Error),
-    #[error("/work/result.json is not JSON: it is not UTF-8 text")]
-    NotText,
     #[error("{TOO_LARGE}")]
     TooLarge,
-    #[error("/work/result.json is nested more than {MAX_DEPTH} deep; flatten it")]
-    TooDeep,
-    #[error("/work/result.json holds a control or invisible character; remove it, or return the data as a file")]
-    UnsafeText,
+    #[error("/work/result.json {0}")]
+    Inexact(#[from] JsonError),
     #[error("resultSchema could not be checked in {CPU_SECONDS} s of CPU and {} MiB; simplify it", MEMORY >> 20)]
     TooCostly,
     #[error(transparent)]
@@ -104,27 +97,11 @@ impl Validator {
 }
 
 fn parse(bytes: &[u8]) -> Result<Value, SchemaError> {
-    let value =
-        serde_json::from_str(&text::decode(bytes).ok_or(SchemaError::NotText)?).map_err(SchemaError::NotJson)?;
-    check_storable(&value, 0)?;
+    let value = json::parse(bytes)?;
     if text::stored_json_len(&value) as u64 > MAX_RESULT_BYTES {
         return Err(SchemaError::TooLarge);
     }
     Ok(value)
-}
-
-/// A result is returned exactly or not at all, so text that would need cleaning is refused.
-fn check_storable(value: &Value, depth: usize) -> Result<(), SchemaError> {
-    let safe = |text: &str| (text::clean(text.as_bytes()) == text).then_some(()).ok_or(SchemaError::UnsafeText);
-    match value {
-        _ if depth > MAX_DEPTH => Err(SchemaError::TooDeep),
-        Value::String(text) => safe(text),
-        Value::Array(items) => items.iter().try_for_each(|item| check_storable(item, depth + 1)),
-        Value::Object(fields) => {
-            fields.iter().try_for_each(|(key, item)| safe(key).and_then(|()| check_storable(item, depth + 1)))
-        }
-        _ => Ok(()),
-    }
 }
 
 async fn ask(question: &Question) -> Result<(), SchemaError> {
@@ -202,14 +179,7 @@ mod tests {
     }
 
     #[test]
-    fn a_result_that_could_harm_a_reader_is_refused() {
-        assert_eq!(parse(b"\xef\xbb\xbf{\"a\": null}\r\n").unwrap(), json!({"a": null}));
-        let deep = format!("{}{}", "[".repeat(40), "]".repeat(40));
-        let wide = json!("<".repeat(20_000)).to_string();
-        for (json, cause) in
-            [(&*deep, "nested"), (&*wide, "64 KiB"), (r#"{"\u007f": 1}"#, "control"), ("NaN", "not JSON")]
-        {
-            assert!(parse(json.as_bytes()).unwrap_err().to_string().contains(cause), "{cause}");
-        }
+    fn a_result_is_measured_as_it_is_stored() {
+        assert!(matches!(parse(json!("<".repeat(20_000)).to_string().as_bytes()), Err(SchemaError::TooLarge)));
     }
 }

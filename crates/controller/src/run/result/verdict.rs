@@ -1,7 +1,7 @@
 //! How a bound run ended. The message is ours; the code's own words go only to `status.error`.
 
 use sandboxrun_api::plan::Plan;
-use sandboxrun_api::{CodeError, NetworkMode, Reason, text};
+use sandboxrun_api::{CodeError, Reason, text};
 use sandboxrun_protocol::{End, Skip};
 use serde_json::Value;
 
@@ -14,10 +14,10 @@ pub struct Verdict {
     pub outcome: Outcome,
     pub result: Option<Value>,
     pub error: Option<CodeError>,
+    pub error_is_cut: bool,
+    pub hints: Vec<String>,
     /// The code may have started.
     pub ran: bool,
-    /// The run had no way out.
-    pub offline: bool,
 }
 
 pub fn timed_out(seconds: u64) -> Outcome {
@@ -42,11 +42,27 @@ impl Verdict {
         let outcome = stop
             .or_else(|| exit.map(|exit| outcome(&exit.end, collected, plan)))
             .expect("a run ends by a stop or by its final frame");
-        let error = exit
-            .and_then(|exit| exit.exception.as_ref())
-            .map(|raised| code_error(&raised.kind, &raised.message, raised.line));
         let ran = !matches!(outcome.reason, Reason::StartFailed | Reason::IsolationFailed);
-        Self { outcome, result: None, error, ran, offline: plan.mode != NetworkMode::Proxy }
+        let mut verdict = Self { outcome, result: None, error: None, error_is_cut: false, hints: Vec::new(), ran };
+        match exit.map(|exit| (&exit.end, &exit.exception)) {
+            Some((End::NotStarted(why) | End::NotConfined(why), _)) if ran => {
+                verdict.set_error("NotStarted", why, None);
+            }
+            Some((_, Some(raised))) => verdict.set_error(&raised.kind, &raised.message, raised.line),
+            _ => {}
+        }
+        verdict
+    }
+
+    fn set_error(&mut self, kind: &str, message: &str, line: Option<u32>) {
+        let error = CodeError {
+            kind: text::excerpt(kind, 256),
+            message: text::excerpt(message, 2048),
+            line: line.filter(|line| i32::try_from(*line).is_ok()),
+        };
+        self.error_is_cut =
+            error.kind != text::clean(kind.as_bytes()) || error.message != text::clean(message.as_bytes());
+        self.error = Some(error);
     }
 
     /// Takes the result of code that completed, if it meets the schema.
@@ -68,13 +84,15 @@ impl Verdict {
                     Reason::InvalidResult,
                     "/work/result.json does not meet resultSchema; status.error says how",
                 );
-                self.error = Some(code_error(Reason::InvalidResult.as_str(), &why.to_string(), None));
+                self.set_error(Reason::InvalidResult.as_str(), &why.to_string(), None);
             }
         }
     }
 }
 
 fn outcome(end: &End, collected: &Collected, plan: &Plan) -> Outcome {
+    let shown_token = collected.exit.as_ref().and_then(|exit| exit.start_token.as_ref());
+    let never_started = shown_token.is_some() && shown_token == collected.start_token.as_ref();
     match end {
         End::Code(0) => Outcome::new(Reason::Completed, ""),
         End::Code(code) => {
@@ -86,19 +104,56 @@ fn outcome(end: &End, collected: &Collected, plan: &Plan) -> Outcome {
         End::TimedOut => timed_out(plan.ceilings.timeout_seconds),
         End::OutOfMemory => out_of_memory(),
         // These two promise that the code never ran, and a front end may try again on their word.
-        End::NotStarted(why) if collected.stdout.total() == 0 => Outcome::new(Reason::StartFailed, why),
-        End::NotConfined(why) if collected.stdout.total() == 0 => Outcome::new(Reason::IsolationFailed, why),
-        End::Killed | End::NotStarted(_) | End::NotConfined(_) => Outcome::new(
+        End::NotStarted(why) if never_started => Outcome::new(Reason::StartFailed, why),
+        End::NotConfined(why) if never_started => Outcome::new(Reason::IsolationFailed, why),
+        End::NotStarted(_) | End::NotConfined(_) => Outcome::new(
+            Reason::SandboxLost,
+            "the pod sent a report that the code could have forged, which is in status.error; the code may have run, so \
+             it is not run again",
+        ),
+        End::Killed => Outcome::new(
             Reason::SandboxLost,
             "the supervisor's report cannot be true; the code may have run, so it is not run again",
         ),
     }
 }
 
-fn code_error(kind: &str, message: &str, line: Option<u32>) -> CodeError {
-    CodeError {
-        kind: text::excerpt(kind, 256),
-        message: text::excerpt(message, 2048),
-        line: line.filter(|line| i32::try_from(*line).is_ok()),
+#[cfg(test)]
+mod tests {
+    use sandboxrun_fixtures::{policy, run};
+    use serde_json::json;
+
+    use super::*;
+
+    fn verdict(exit: &Value, expected_token: Option<&str>) -> Verdict {
+        let mut whole = json!({"wall_ms": 0, "cpu_ms": 0, "peak_memory_bytes": 0});
+        whole.as_object_mut().unwrap().extend(exit.as_object().unwrap().clone());
+        let (exit, start_token) = (serde_json::from_value(whole).unwrap(), expected_token.map(String::from));
+        let plan = sandboxrun_api::plan::plan(&run(&json!({})), &policy(&json!({}))).unwrap();
+        Verdict::of(&Collected { start_token, exit, ..Collected::new(0) }, None, &plan)
+    }
+
+    #[test]
+    fn only_a_report_with_the_start_token_can_say_that_the_code_never_ran_or_word_the_message() {
+        for (end, reason) in [("NotStarted", Reason::StartFailed), ("NotConfined", Reason::IsolationFailed)] {
+            let report = |shown: Option<&str>, expected| {
+                verdict(&json!({"end": {end: "WORDS"}, "start_token": shown}), expected)
+            };
+            assert_eq!(report(Some("t"), Some("t")).outcome, Outcome::new(reason, "WORDS"));
+            for forged in
+                [report(None, Some("t")), report(Some("x"), Some("t")), report(Some("t"), None), report(None, None)]
+            {
+                assert!(forged.outcome.reason == Reason::SandboxLost && !forged.outcome.message.contains("WORDS"));
+                assert_eq!(forged.error.unwrap().message, "WORDS");
+            }
+        }
+    }
+
+    #[test]
+    fn an_error_is_marked_as_cut_only_if_it_was() {
+        let is_cut = |message: String| {
+            verdict(&json!({"end": {"Code": 1}, "exception": {"kind": "E", "message": message}}), None).error_is_cut
+        };
+        assert_eq!(["x".repeat(2048), "\x1b…".into(), "x".repeat(2049)].map(is_cut), [false, false, true]);
     }
 }

@@ -3,12 +3,10 @@
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum BucketError {
-    #[error("Secret {0} is missing; create it with the bucket's keys")]
-    NoSecret(String),
-    #[error("the controller may not read Secret {0}; list it in the chart's values")]
-    SecretForbidden(String),
-    #[error("Secret {0} could not be read ({1}); try again")]
-    SecretUnreadable(String, Box<kube::Error>),
+    #[error(transparent)]
+    Secret(#[from] crate::kube::SecretError),
+    #[error("the controller has no workload identity; set the chart's controller.workloadIdentity, or use a Secret")]
+    NoIdentity,
     #[error("Secret {0}: {1}")]
     SecretUnusable(String, sandboxrun_storage::Error),
     #[error(transparent)]

@@ -1,0 +1,86 @@
+//! The hints' sentences, and the signs of each wall in what programs print.
+
+pub const OFFLINE: &str = "This run has no network. Pass data in spec.files and ask for packages in spec.packages; to reach \
+    a host, use network.mode Proxy under a policy that allows it. A server on localhost needs network.mode Loopback.";
+pub const IGNORES_PROXY: &str = "The only way out is the proxy in $https_proxy, and this client ignores it. Use requests, \
+    urllib, httpx or curl; give aiohttp trust_env=True; or give urllib3 a ProxyManager with that URL, and its user and \
+    password in make_headers(proxy_basic_auth=...).";
+pub const READ_ONLY: &str = "Only /work, /tmp, $HOME and /dev/shm can be written. Write results under /work.";
+pub const NO_EXEC: &str = "This runtime cannot execute files that the code wrote. Give the file to its interpreter, or use a \
+    runtime that compiles.";
+pub const INPUTS_ARE_IN_WORK: &str = "Input files are in /work, which is the working directory, and outputs belong there \
+    too. Use a relative path, or one that begins with /work/.";
+pub const NOTHING_LASTS: &str = "A file is missing. /work starts with only this run's input files, and nothing is left from \
+    earlier runs. Pass the file in spec.files, with fromRun if an earlier run made it.";
+pub const WORK_IS_ROOTS: &str = "The time and mode of /work itself cannot be set. Copy into a folder under it, or copy \
+    without preserving them.";
+pub const NOT_A_CELL: &str = "This code ran as a script, not as a notebook cell, so it has no display(), top-level await, \
+    %magic or !command. Use print(), asyncio.run() and subprocess.run(), and leave %matplotlib out.";
+pub const FENCE: &str = "The code holds a Markdown fence. Send the code alone, with no backticks or prose around it.";
+pub const ONLY_WORK_IS_RETURNED: &str = "The code left a file in /tmp or $HOME. Only files in /work, the working \
+    directory, are returned, so save it there if you want it.";
+pub const NOTHING_PRINTED: &str = "The script printed nothing. Unlike a notebook cell, it does not show the value of its \
+    last line, so use print().";
+
+pub const SIGNS_OF_NO_DNS: &[&str] = &[
+    "Temporary failure in name resolution",
+    "Name or service not known",
+    "NameResolutionError",
+    "Could not resolve host",
+    "EAI_AGAIN",
+];
+pub const SIGNS_OF_NO_NETWORK: &[&str] = &[
+    "Network is unreachable",
+    "Failed to establish a new connection",
+    "urlopen error",
+    "Couldn't connect to server",
+    "Could not connect to server",
+    "socket: Operation not permitted",
+    "/socket.py\", line",
+    "connect EPERM",
+    "listen EPERM",
+];
+pub const SIGNS_OF_REFUSAL: &[&str] = &["Permission denied", "EACCES"];
+pub const SIGNS_OF_NO_EXEC: &[&str] =
+    &["bad interpreter: Permission denied", "failed to map segment from shared object"];
+pub const SIGNS_OF_NO_FILE: &[&str] = &["No such file or directory", "ENOENT", "non-existent directory"];
+pub const SIGNS_OF_A_CELL: &[&str] = &[
+    "'await' outside function",
+    "' outside async function",
+    "name 'display' is not defined",
+    "name 'get_ipython' is not defined",
+    "No module named 'IPython'",
+];
+
+/// The hints that need nothing but a sign.
+pub const BY_SIGNS: [(&[&str], &str); 5] = [
+    (
+        &["No space left on device", "ENOSPC"],
+        "Scratch is full. Write less, or raise spec.limits.scratchSize. Under Kata, /dev/shm holds 64 MiB whatever \
+         that limit is, so use /tmp.",
+    ),
+    (
+        &[
+            "fork: Resource temporarily unavailable",
+            "fork: retry",
+            "can't start new thread",
+            "BlockingIOError: [Errno 11]",
+            "Cannot fork",
+            "spawn EAGAIN",
+        ],
+        "The limit on processes and threads is reached. Start fewer, or raise spec.limits.processes.",
+    ),
+    (
+        &["EOFError: EOF when reading a line", "Warning: Password input may be echoed"],
+        "Nobody can type into a run. Put all that the code reads in spec.stdin, one answer a line.",
+    ),
+    (
+        &["no display name", "cannot open display", "Cannot load backend", "No module named 'tkinter'"],
+        "There is no screen. Use the default backend, and show() or save the picture under /work to get it as a file.",
+    ),
+    (
+        &[": command not found", "are you root?"],
+        "A program is missing, and code can neither install one nor become root. Use another program, or a runtime that \
+         has it.",
+    ),
+];

@@ -1,0 +1,58 @@
+//! What went wrong with a bucket, in words for a run's status.
+
+use sandboxrun_api::text::excerpt;
+
+/// The text names the cause and the remedy. Of the server's answer it quotes only S3's error code, because the rest
+/// can hold the access key.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error("there are no credentials for the bucket; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")]
+    NoCredentials,
+    #[error("bucket {bucket:?} cannot be opened: {cause}")]
+    Misconfigured { bucket: String, cause: String },
+    #[error("bucket {bucket:?} refused the credentials ({code}); check them and their rights on it")]
+    Refused { bucket: String, code: String },
+    #[error(
+        "the object has probably expired, so make it again; bucket {bucket:?} answered AccessDenied, as S3 does for a \
+         missing object if the caller lacks s3:ListBucket"
+    )]
+    Hidden { bucket: String },
+    #[error("bucket {bucket:?} does not exist ({code}); create it, or mend the policy's storage")]
+    Missing { bucket: String, code: String },
+    #[error("bucket {bucket:?} failed ({cause}); check the policy's storage and that the server is up")]
+    Failed { bucket: String, cause: String },
+}
+
+impl Error {
+    pub(crate) fn of(bucket: &str, error: &(dyn std::error::Error + 'static)) -> Self {
+        use object_store::Error::{NotFound, PermissionDenied, Unauthenticated};
+        // The outer errors repeat the request's URL, which would crowd the cause out.
+        let causes = std::iter::successors(Some(error), |error| error.source());
+        let (bucket, cause) = (bucket.to_owned(), causes.last().map(ToString::to_string).unwrap_or_default());
+        let code = |otherwise: &str| code_in(&cause).unwrap_or(otherwise).to_owned();
+        match error.downcast_ref() {
+            Some(PermissionDenied { .. }) => Self::Refused { bucket, code: code("403") },
+            Some(Unauthenticated { .. }) => Self::Refused { bucket, code: code("401") },
+            Some(NotFound { .. }) => Self::Missing { bucket, code: code("404") },
+            _ => {
+                let before_body = excerpt(cause.split('<').next().unwrap_or_default().trim(), 300);
+                Self::Failed { bucket, cause: format!("{before_body} {}", code("")).trim_end().to_owned() }
+            }
+        }
+    }
+
+    /// `None` if the error says only that there is no such object.
+    pub(crate) fn of_a_read(self) -> Option<Self> {
+        match self {
+            Self::Missing { code, .. } if code != "NoSuchBucket" => None,
+            Self::Refused { bucket, code } if code == "AccessDenied" => Some(Self::Hidden { bucket }),
+            other => Some(other),
+        }
+    }
+}
+
+fn code_in(answer: &str) -> Option<&str> {
+    let code = answer.split_once("<Code>")?.1.split_once("</Code>")?.0;
+    (code.len() <= 64 && code.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'.')).then_some(code)
+}

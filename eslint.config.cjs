@@ -1,0 +1,5 @@
+// CommonJS, so that these are found in the cache through NODE_PATH.
+const js = require("@eslint/js");
+const globals = require("globals");
+
+module.exports = [js.configs.recommended, { languageOptions: { globals: globals.node } }];

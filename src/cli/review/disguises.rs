@@ -1,0 +1,105 @@
+//! The ways in which code can read differently than it runs.
+
+use std::path::Path;
+use std::sync::LazyLock;
+
+use regex::bytes::Regex;
+
+use crate::terminal::is_hidden;
+
+/// Each text follows the name of what it is about.
+pub enum Finding {
+    /// What runs is on the screen or is named, but is easy to misread.
+    Warning(String),
+    /// Something else than what is on the screen would run.
+    Unreadable(String),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role<'a> {
+    Script,
+    Stdin,
+    File(&'a str),
+}
+
+/// PEP 263's, which Ruby reads too.
+static ENCODING: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"(?-u)^(?:\xef\xbb\xbf)?[ \t\f]*#.*?coding[:=][ \t]*([-\w.]+)"));
+/// In these, a byte below 128 always means what it means in ASCII.
+static LIKE_ASCII: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"(?i)^((us-?)?ascii|latin[-_]?[0-9]+|iso[-_]?8859[-_][0-9]+|(cp|windows[-_])125[0-8])$"));
+static UTF_8: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i)^utf[-_]?8([-_]sig)?$"));
+static CONTINUED_COMMENT: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?m-u)(^|[^:])//.*(\\|\?\?/)[ \t]*\r?$"));
+/// Python ends a line at a lone carriage return too, and JavaScript also at U+2028 and U+2029.
+static LINE: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?s-u).*?(\r\n|\r|\n|\xe2\x80[\xa8\xa9])|.+"));
+static LOADS_CODE: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r"^(BASH_ENV|ENV|PATH|PS4|SHELLOPTS|GCONV_PATH|LOCPATH|NODE_(OPTIONS|PATH)|LD_.*|PERL5.*|RUBYOPT|PYTHON.*)$",
+    )
+});
+
+fn pattern(text: &str) -> Regex {
+    Regex::new(text).expect("the pattern is valid")
+}
+
+/// With their ends, wherever any language ends one.
+pub fn lines(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+    LINE.find_iter(bytes).map(|line| line.as_bytes())
+}
+
+pub fn in_part(role: Role, bytes: &[u8]) -> Vec<Finding> {
+    let is_source = match role {
+        Role::Script => true,
+        Role::Stdin => false,
+        Role::File(path) => has_extension(path, &["bash", "c", "cjs", "h", "js", "mjs", "py", "sh", "ts"]),
+    };
+    let of_data = |why: &str| if is_source { Finding::Unreadable(why.into()) } else { Finding::Warning(why.into()) };
+    // Python runs the __main__.py of any file that ends as a zip archive does, whatever it begins with.
+    let is_archive = is_source && bytes.windows(4).any(|mark| mark == b"PK\x05\x06");
+    let text = String::from_utf8_lossy(bytes);
+    let findings = [
+        is_archive.then(|| of_data("holds a zip archive, which Python would run in its place")),
+        bytes.contains(&0).then(|| of_data("is binary, so it cannot be reviewed here")),
+        text.trim_start_matches('\u{feff}').chars().any(|c| is_hidden(c) && !c.is_ascii_whitespace()).then(|| {
+            Finding::Warning(
+                "holds invisible or control characters, shown as escapes; they can carry hidden data".into(),
+            )
+        }),
+        (is_source && !text.is_ascii()).then(|| {
+            Finding::Warning("has characters beyond ASCII, which can look like others; read the lines marked =".into())
+        }),
+        (is_source && CONTINUED_COMMENT.is_match(bytes)).then(|| {
+            Finding::Warning("has a // comment that ends in a backslash; in C the next line is part of it".into())
+        }),
+    ];
+    // Python can be made to run any file, or its standard input. Some of its readers end a line only at a line feed.
+    let first_lines = bytes.split(|byte| *byte == b'\n').take(2).flat_map(|line| line.split(|byte| *byte == b'\r'));
+    let named = first_lines.filter_map(encoding).max_by_key(|finding| matches!(finding, Finding::Unreadable(_)));
+    findings.into_iter().flatten().chain(named).collect()
+}
+
+fn encoding(line: &[u8]) -> Option<Finding> {
+    let name = ENCODING.captures(line)?.get(1).map(|name| name.as_bytes()).filter(|name| !UTF_8.is_match(name))?;
+    let names = format!("names the encoding {}", sandboxrun_api::text::excerpt(&String::from_utf8_lossy(name), 32));
+    Some(if LIKE_ASCII.is_match(name) {
+        Finding::Warning(format!("{names}, and is shown as UTF-8"))
+    } else {
+        Finding::Unreadable(format!("{names}, in which what reads as a comment or a string can be code"))
+    })
+}
+
+pub fn in_name(path: &str) -> Option<Finding> {
+    if path.split('/').any(|folder| folder == "__pycache__") && has_extension(path, &["pyc"]) {
+        return Some(Finding::Unreadable("is bytecode that Python can run in place of the source".into()));
+    }
+    has_extension(path, &["node", "pth", "pyc", "so", "wasm"])
+        .then(|| Finding::Warning("is compiled or start-up code, which an import can prefer to a source file".into()))
+}
+
+pub fn in_variable(name: &str) -> Option<Finding> {
+    LOADS_CODE.is_match(name.as_bytes()).then(|| Finding::Warning("can change which code is loaded".into()))
+}
+
+fn has_extension(path: &str, known: &[&str]) -> bool {
+    Path::new(path).extension().is_some_and(|extension| known.iter().any(|known| extension == *known))
+}
