@@ -45,6 +45,7 @@ pub fn hints(
         |path: &str| is_under(path, &["/bin", "/etc", "/lib", "/usr", "/var/run"]) || is_under(path, &UNREADABLE);
     let is_elsewhere = |path: &str| path.starts_with('/') && !is_under(path, &SCRATCH) && !is_system(path);
     let is_silent = collected.totals() == (0, 0) && collected.files.is_empty() && collected.result.is_none();
+    let outputs_elsewhere = exit.is_some_and(|exit| exit.outputs_elsewhere);
     let refused_line = |starts: &[&str]| {
         says(&["SyntaxError"])
             && said.lines().any(|line| starts.iter().any(|start| line.trim_start().starts_with(start)))
@@ -67,8 +68,11 @@ pub fn hints(
         ),
         (says(words::SIGNS_OF_A_CELL) || refused_line(&["%", "!"]), words::NOT_A_CELL),
         (refused_line(&["```"]) || says(&["``'"]), words::FENCE),
-        (exit.is_some_and(|exit| exit.outputs_elsewhere), words::ONLY_WORK_IS_RETURNED),
-        (succeeded && is_silent && script_ends_in_value && plan.shape.runtime.is_python(), words::NOTHING_PRINTED),
+        (outputs_elsewhere, words::ONLY_WORK_IS_RETURNED),
+        (
+            succeeded && is_silent && !outputs_elsewhere && script_ends_in_value && plan.shape.runtime.is_python(),
+            words::NOTHING_PRINTED,
+        ),
     ];
     let met = met.into_iter().chain(words::BY_SIGNS.map(|(signs, hint)| (says(signs), hint)));
     let mut hints: Vec<_> = met.filter(|(is_met, _)| *is_met).map(|(_, hint)| hint.to_owned()).collect();
