@@ -28,6 +28,8 @@ impl<'a> Bystander<'a> {
     async fn new(timer: &'a Timer, policy: &str, change: Value) -> Self {
         let mut this =
             Self { timer, spec: merged(json!({"policyName": policy, "code": ANSWER}), &change), alone: Duration::ZERO };
+        // The first write to a new bucket waits for the server to make its volumes.
+        timer.run(this.spec.clone()).await;
         timer.rested(policy).await;
         this.alone = this.worst_during(sleep(Duration::from_secs(20))).await;
         this
