@@ -16,8 +16,8 @@ sandboxNamespace: sandboxrun-pods
 # Annotations for the chart's own pods. Sandbox pods never get them.
 podAnnotations: {}
 
-# PEM certificates of private authorities. The controller and the proxy trust them beside the public ones, for buckets,
-# package mirrors and routes. Give a file with --set-file caBundle=ca.pem.
+# PEM certificates of private authorities. The controller, the proxy and the service trust them beside the public ones,
+# for buckets, package mirrors, routes and the OIDC issuer. Give a file with --set-file caBundle=ca.pem.
 caBundle: ""
 
 sandbox:
@@ -78,7 +78,7 @@ controller:
   storageSecrets: [sandboxrun-storage]
   # The Secrets in the release's namespace that a policy's packages may name, each with a username and a password.
   mirrorSecrets: []
-  # The controller's cloud identity, for policies whose storage has workloadIdentity. EKS Pod Identity needs none of this.
+  # The cloud identity of the controller and the service, for policies whose storage has workloadIdentity.
   workloadIdentity:
     # The role to assume with the service account's token. If empty, the chart sets up no identity.
     roleArn: ""
@@ -176,4 +176,69 @@ proxy:
   # Labels that the proxy's node must have.
   nodeSelector: {}
   # Taints that the proxy tolerates.
+  tolerations: []
+
+server:
+  # Installs the HTTP service, as the Service sandboxrun-server. It can act as each of the agents above, and no other.
+  enabled: false
+  # Any replica answers any request.
+  replicas: 2
+  # The URL at which callers reach the service. OIDC needs it.
+  publicUrl: ""
+  # The origins, such as https://chat.example.com, whose web pages may call the service. Programs send no origin.
+  allowedOrigins: []
+  # What each caller may ask of each replica. Past either, it gets 429.
+  limits: {requestsPerSecond: 100, openRequests: 512}
+  oidc:
+    # The https:// URL of an issuer whose tokens are accepted. If empty, there is none.
+    issuer: ""
+    # The audience that its tokens must have. Default: publicUrl followed by /mcp.
+    audience: ""
+    # Each has a claim, a value, a namespace and a serviceAccount. A token acts as the account of the first entry whose
+    # claim has or lists that value.
+    mappings: []
+  # A TLS Secret in the release's namespace. The service then speaks only HTTPS, on the same port.
+  tlsSecretName: ""
+  ingress:
+    # Installs an Ingress for this host.
+    host: ""
+    # Its class. If empty, the cluster's default.
+    className: ""
+    # The TLS Secret of that host.
+    tlsSecretName: ""
+    # Its annotations. Allow large bodies and requests of five minutes, and turn buffering off.
+    annotations: {}
+  httpRoute:
+    # Installs an HTTPRoute under these Gateways. Needs the Gateway API.
+    parentRefs: []
+    # Its host names.
+    hostnames: []
+  # The service's requests and limits.
+  resources:
+    requests: {cpu: 100m, memory: 64Mi}
+    limits: {memory: 512Mi}
+  # Labels that the service's nodes must have.
+  nodeSelector: {}
+  # Taints that the service tolerates.
+  tolerations: []
+
+store:
+  # Installs SeaweedFS as an S3 server, and makes it the default policy's storage unless that names another. Only the
+  # controller and the service reach it, so large files then go through the service.
+  enabled: false
+  # An image that has weed and sh on its PATH.
+  image: chrislusf/seaweedfs:4.18
+  # The size of its volume.
+  size: 20Gi
+  # That volume's StorageClass. If empty, the cluster's default.
+  storageClassName: ""
+  # A fixed address for its Service.
+  clusterIP: ""
+  # The store's requests and limits.
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 2Gi}
+  # Labels that the store's node must have.
+  nodeSelector: {}
+  # Taints that the store tolerates.
   tolerations: []

@@ -110,3 +110,38 @@ def test_a_packaged_chart_names_the_images_that_were_pushed_with_it(tmp_path):
     assert objects["DaemonSet", "sandboxrun-control"]["spec"]["template"]["spec"]["containers"][0]["image"] == operator
     assert objects["SandboxPolicy", "default"]["spec"]["runtimes"][0]["image"] == "registry.test/ours/python:1.2.3"
     assert "is not registry.test/ours/NAME@" in package(operator.replace("ours", "theirs")).stderr
+
+
+SERVICE = ["server.enabled=true", "store.enabled=true", "agents[0].namespace=team", "agents[0].serviceAccounts={agent}"]
+
+
+def test_the_service_is_exposed_only_when_asked_and_then_by_its_own_port():
+    objects = rendered(*SERVICE)
+    assert not [kind for kind, _ in objects if kind in ("Ingress", "HTTPRoute")]
+    assert {item["spec"].get("type", "ClusterIP") for (kind, _), item in objects.items() if kind == "Service"} == {
+        "ClusterIP"
+    }
+    exposed = rendered(
+        *SERVICE,
+        "server.ingress.host=a.test",
+        "server.ingress.tlsSecretName=tls",
+        "server.httpRoute.parentRefs[0].name=edge",
+    )
+    [port] = objects["Service", "sandboxrun-server"]["spec"]["ports"]
+    ingress, route = only(exposed, "Ingress")["spec"], only(exposed, "HTTPRoute")["spec"]
+    backend = ingress["rules"][0]["http"]["paths"][0]["backend"]["service"]
+    assert (
+        backend["name"] == "sandboxrun-server"
+        and backend["port"].items() <= {"name": port["name"], "number": port["port"]}.items()
+    )
+    assert ingress["tls"] == [{"hosts": ["a.test"], "secretName": "tls"}]
+    assert route["rules"][0]["backendRefs"] == [{"name": "sandboxrun-server", "port": port["port"]}]
+
+
+def test_the_store_renders_the_same_each_time_with_no_key_and_serves_the_default_policy():
+    objects = rendered(*SERVICE)
+    assert objects == rendered(*SERVICE)
+    assert not objects["Secret", "sandboxrun-store"].keys() & {"data", "stringData"}
+    assert "sandboxrun-store" in objects["SandboxPolicy", "default"]["spec"]["storage"]["endpoint"]
+    own = rendered(*SERVICE, "defaultPolicy.spec.storage.bucket=ours")
+    assert own["SandboxPolicy", "default"]["spec"]["storage"] == {"bucket": "ours"}

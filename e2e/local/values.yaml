@@ -50,3 +50,18 @@ proxy:
   nameservers: [192.0.2.20]
   privateRanges: [192.0.2.21/32]
   secrets: [route-test]
+
+agents:
+  - {namespace: agents, serviceAccounts: [agent, second], policies: [default, gvisor], maxRuns: 5000}
+
+server:
+  enabled: true
+  allowedOrigins: ["https://chat.test"]
+  resources: {requests: {cpu: 10m}}
+
+# The stand-in for the cluster's DNS knows this address.
+store:
+  enabled: true
+  image: localhost/sandboxrun/store:dev
+  clusterIP: 198.19.0.20
+  resources: {requests: {cpu: 10m}}

@@ -60,9 +60,10 @@ impl TestNamespace {
             .collect()
     }
 
-    /// The spec of an installed policy, with no warm pods.
+    /// The spec of an installed policy, with no warm pods and no bucket.
     pub async fn spec_of(&self, policy: &str) -> Value {
         let mut spec = Api::<SandboxPolicy>::all(self.client.clone()).get(policy).await.unwrap().spec;
+        spec.storage = None;
         for runtime in &mut spec.runtimes {
             (runtime.warm_pods, runtime.warm_proxy_pods) = (0, 0);
         }

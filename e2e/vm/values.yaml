@@ -2,6 +2,8 @@
 controller: {replicas: 1, leaseSeconds: 25}
 admission: {fillRequester: false}
 proxy: {enabled: false}
+server: {enabled: false}
+store: {enabled: false}
 defaultPolicy:
   spec:
     isolation: {proofTimeoutSeconds: 120}

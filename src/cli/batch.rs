@@ -42,7 +42,7 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<ExitCode> {
     let mut file = BatchFile::open(&args.input)?;
     let mut shared = args.options.draft()?;
-    let session = args.target.connect().await?;
+    let session = args.target.session().await?;
     args.options.add_earlier_outputs(&session, &mut shared).await?;
     let count = file.check(&shared.spec)?;
     session.user().await?;

@@ -68,7 +68,7 @@ pub struct Cancel {
 }
 
 pub async fn cancel(args: Cancel) -> Result<()> {
-    let session = args.target.connect().await?;
+    let session = args.target.session().await?;
     let mut failed = 0;
     for name in &args.names {
         let cancelled = async {

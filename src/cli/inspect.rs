@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use kube::ResourceExt;
 use sandboxrun_api::SandboxRun;
-use sandboxrun_client::{Folder, Offer, OfferedLimits, Target};
+use sandboxrun_client::{Folder, OfferedLimits, Target};
 
 use super::options::Format;
 use super::outcome::{self, print_json};
@@ -28,7 +28,7 @@ pub struct Get {
 }
 
 pub async fn get(args: Get) -> Result<()> {
-    let session = args.target.connect().await?;
+    let session = args.target.session().await?;
     let run = session.get(&args.name).await?;
     if let Some(folder) = &args.out {
         let finished = run.status.as_ref().is_some_and(|status| status.phase.is_finished());
@@ -68,7 +68,7 @@ pub struct List {
 }
 
 pub async fn list(args: List) -> Result<()> {
-    let session = args.target.connect().await?;
+    let session = args.target.session().await?;
     if args.output == Format::Json {
         return session.each_run(|run| Ok(print(&crate::terminal::json(&serde_json::to_string(&run)?))?)).await;
     }
@@ -112,7 +112,7 @@ pub struct Logs {
 }
 
 pub async fn logs(args: Logs) -> Result<ExitCode> {
-    let session = args.target.connect().await?;
+    let session = args.target.session().await?;
     let (run, mut progress) = (session.get(&args.name).await?, Progress::live());
     let status = if args.follow {
         let run = session.follow(run, |run| progress.show(run)).await?;
@@ -139,7 +139,7 @@ pub struct Runtimes {
 }
 
 pub async fn runtimes(args: Runtimes) -> Result<()> {
-    let offer = Offer::of(&args.target.connect().await?.policy(&args.policy).await?.spec);
+    let offer = args.target.session().await?.offer(&args.policy).await?;
     if args.output == Format::Json {
         return print_json(&offer);
     }

@@ -4,6 +4,7 @@ mod batch;
 mod batch_file;
 mod consent;
 mod inspect;
+mod key;
 mod options;
 mod outcome;
 mod progress;
@@ -42,7 +43,9 @@ enum Command {
     Approve(consent::Approve),
     /// Shows a policy's runtimes, packages and limits.
     Runtimes(inspect::Runtimes),
-    /// Serves the tools run_code and list_runtimes to an MCP client on standard input and output.
+    /// Makes, lists and revokes API keys for the HTTP service.
+    Key(key::Args),
+    /// Serves the tools that run code to an MCP client on standard input and output.
     Mcp(sandboxrun_server::mcp::Args),
     /// Tests a policy's containment with runs that act as hostile code would.
     Verify(crate::verify::Args),
@@ -93,6 +96,7 @@ async fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Cancel(args) => consent::cancel(args).await?,
         Command::Approve(args) => consent::approve(args).await?,
         Command::Runtimes(args) => inspect::runtimes(args).await?,
+        Command::Key(args) => key::run(args).await?,
         Command::Mcp(args) => sandboxrun_server::mcp::run(args, crate::interrupt::listen).await?,
         Command::Verify(args) => return Box::pin(crate::verify::run(args)).await,
         Command::Doctor(args) => return Box::pin(crate::doctor::run(args)).await,

@@ -52,7 +52,7 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<ExitCode> {
     let mut draft = args.draft()?;
     let folder = args.out.as_deref().map(Folder::create).transpose()?;
-    let session = args.target.connect().await?;
+    let session = args.target.session().await?;
     if let (None, Some(extension)) = (&args.options.runtime, args.script.as_deref().and_then(Path::extension)) {
         draft.spec.runtime = runtime_for(&extension.to_string_lossy(), &session, &args.options.policy).await?;
     }
@@ -118,8 +118,8 @@ async fn runtime_for(extension: &str, session: &Session, policy: &str) -> Result
     let family = if matches!(&*extension, "mjs" | "cjs") { "js" } else { &extension };
     let usual = [("py", "python"), ("sh", "bash"), ("bash", "bash"), ("js", "node"), ("c", "c")];
     let usual = usual.into_iter().find(|(known, _)| *known == family).map(|(_, name)| name);
-    let offered = match (session.policy(policy).await, usual) {
-        (Ok(policy), _) => policy.spec,
+    let offered = match (session.offer(policy).await, usual) {
+        (Ok(offer), _) => offer,
         (Err(_), Some(name)) => return Ok(name.to_owned()),
         (Err(error), None) => {
             return Err(error.context(format!("no runtime is known for .{extension}; give --runtime")));
@@ -127,7 +127,9 @@ async fn runtime_for(extension: &str, session: &Session, policy: &str) -> Result
     };
     let with = |extension| offered.runtimes.iter().find(|runtime| runtime.extension.eq_ignore_ascii_case(extension));
     let made_for_it = with(&extension).filter(|_| family != extension);
-    let found = made_for_it.or_else(|| offered.runtime(usual?)).or_else(|| with(family));
+    let found = made_for_it
+        .or_else(|| offered.runtimes.iter().find(|runtime| Some(&*runtime.name) == usual))
+        .or_else(|| with(family));
     found.map(|runtime| runtime.name.clone()).with_context(|| {
         let names: Vec<_> = offered.runtimes.iter().map(|runtime| runtime.name.as_str()).collect();
         format!("policy {policy:?} has no runtime for .{extension}; give --runtime with one of {}", names.join(", "))

@@ -4,6 +4,7 @@ pub mod canary;
 pub mod generate;
 pub mod install;
 mod listen;
+mod store;
 
 use std::path::PathBuf;
 
@@ -16,6 +17,10 @@ pub enum Command {
     Proxy(proxy::Args),
     /// Runs the controller.
     Controller(Box<Config>),
+    /// Runs the HTTP service.
+    Serve(Box<sandboxrun_server::http::Args>),
+    /// Gives the bundled store's Secret random keys, unless it has some.
+    InitStore,
     /// Runs the listener that sandboxes must not be able to reach.
     Canary(canary::Args),
     /// Creates or upgrades the two CRDs.
@@ -30,6 +35,11 @@ pub async fn dispatch(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Proxy(args) => proxy::run(args).await,
         Command::Controller(config) => Box::pin(controller(*config)).await,
+        Command::Serve(args) => {
+            let listener = listen::on(args.listen).await.context("cannot listen on --listen")?;
+            Box::pin(sandboxrun_server::http::run(*args, listener)).await
+        }
+        Command::InitStore => store::init().await,
         Command::Canary(args) => canary::run(args).await,
         Command::InstallCrds => install::run().await,
         Command::CheckResult => sandboxrun_controller::schema::answer(),

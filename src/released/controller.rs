@@ -58,7 +58,7 @@ pub mod stored {
             namespace: &str,
             file: &InputFile,
         ) -> Result<Content, String> {
-            Ok(self.0.input(storage, namespace, file).await.with_text()?.map(WithText::with_text).boxed())
+            Ok(self.0.input(storage, namespace, None, file).await.with_text()?.map(WithText::with_text).boxed())
         }
 
         pub async fn output(

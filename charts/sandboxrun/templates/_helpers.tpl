@@ -98,3 +98,55 @@ topologySpreadConstraints:
 # The files are read once, so a new bundle must start new pods.
 - {name: CA_BUNDLE_SHA256, value: {{ sha256sum . | quote }}}
 {{- end }}
+
+{{/* Whether an optional part is on. `helm upgrade --reuse-values` from an older release has no values for it. */}}
+{{- define "sandboxrun.enabled" -}}
+{{ dig "enabled" false (. | default dict) | ternary "true" "" }}
+{{- end }}
+
+{{/* The Secrets that a policy's storage may name. */}}
+{{- define "sandboxrun.storageSecrets" -}}
+{{- $names := .Values.controller.storageSecrets | default list }}
+{{- if include "sandboxrun.enabled" .Values.store }}{{ $names = append $names "sandboxrun-store" }}{{ end }}
+{{- with $names }}{{ toJson . }}{{ end }}
+{{- end }}
+
+{{/* The variables of a program that reaches buckets: caBundle, and the workload identity. */}}
+{{- define "sandboxrun.trustEnv" -}}
+{{- $identity := .Values.controller.workloadIdentity | default dict }}
+{{- with .Values.caBundle }}
+{{ include "sandboxrun.caEnv" . }}
+{{- end }}
+{{- with $identity.roleArn }}
+- {name: AWS_ROLE_ARN, value: {{ quote . }}}
+- {name: AWS_WEB_IDENTITY_TOKEN_FILE, value: /etc/sandboxrun/identity/token}
+- {name: AWS_ENDPOINT_URL_STS, value: {{ quote $identity.stsEndpoint }}}
+{{- end }}
+{{- end }}
+
+{{/* The files that those variables name, as the sources of a projected volume at /etc/sandboxrun. */}}
+{{- define "sandboxrun.trustSources" -}}
+{{- $identity := .Values.controller.workloadIdentity | default dict }}
+{{- if .Values.caBundle }}
+- configMap: {name: sandboxrun-ca-bundle, items: [{key: ca.pem, path: ca/ca.pem}]}
+{{- end }}
+{{- if $identity.roleArn }}
+- serviceAccountToken: {path: identity/token, audience: {{ quote $identity.audience }}, expirationSeconds: 3600}
+{{- end }}
+{{- end }}
+
+{{/* Ends a pod's one container with that volume. Takes its sources. */}}
+{{- define "sandboxrun.trustVolume" }}
+          volumeMounts: [{name: trust, mountPath: /etc/sandboxrun, readOnly: true}]
+      volumes:
+        - name: trust
+          projected:
+            sources: {{- trim . | nindent 14 }}
+{{- end }}
+
+{{/* Takes the root context and the component's name. */}}
+{{- define "sandboxrun.metadata" -}}
+name: sandboxrun-{{ index . 1 }}
+namespace: {{ (first .).Release.Namespace | quote }}
+labels: {{- include "sandboxrun.labels" (first .) | nindent 2 }}
+{{- end }}

@@ -20,6 +20,8 @@ spec:
       expression: >-
         authorizer.group('sandboxrun.dev').resource('sandboxpolicies').namespace(request.namespace)
         .name(object.spec.policyName)
+    - name: stated
+      expression: object.metadata.?annotations[?'sandboxrun.dev/caller'].orValue('')
     - name: words
       expression: >-
         (object.spec.?command.orValue([]) + object.spec.?args.orValue([]) + object.spec.?outputs.orValue([])).join('')
@@ -71,6 +73,21 @@ spec:
       messageExpression: >-
         variables.caller + ' may not approve this run; that needs the verb approve on its SandboxPolicy in namespace '
         + request.namespace
+      reason: Forbidden
+    # Whoever stole the service's identity could be any account that it may act as.
+    - expression: >-
+        !variables.approving || !variables.caller.matches('^system:serviceaccount:[^:]+:[^:]+$')
+        || !authorizer.serviceAccount({{ .Release.Namespace | squote }}, 'sandboxrun-server').group('').resource('serviceaccounts')
+        .namespace(variables.caller.split(':')[2]).name(variables.caller.split(':')[3]).check('impersonate').allowed()
+      messageExpression: >-
+        variables.caller + ' may not approve, because the HTTP service can act as it; approve as someone who is not among '
+        + 'the chart\'s agents'
+      reason: Forbidden
+    - expression: >-
+        variables.creating
+        ? variables.stated == '' || variables.stated in request.userInfo.?extra[?'sandboxrun.dev/caller'].orValue([])
+        : variables.stated == oldObject.metadata.?annotations[?'sandboxrun.dev/caller'].orValue('')
+      message: only the HTTP service sets the annotation sandboxrun.dev/caller, and it cannot change
       reason: Forbidden
     - expression: "!variables.creating || variables.textFits"
       message: >-

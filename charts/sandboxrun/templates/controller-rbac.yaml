@@ -70,9 +70,9 @@ rules:
   - {apiGroups: [""], resources: [services], resourceNames: [sandboxrun-proxy], verbs: [get]}
   # Dry-runs a forged run, to see admission refuse it.
   - {apiGroups: [sandboxrun.dev], resources: [sandboxruns], verbs: [create]}
-  {{- with .Values.controller.storageSecrets }}
+  {{- with include "sandboxrun.storageSecrets" . }}
   # Signs its requests to a policy's bucket.
-  - {apiGroups: [""], resources: [secrets], resourceNames: {{ toJson . }}, verbs: [get]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: {{ . }}, verbs: [get]}
   {{- end }}
   {{- with .Values.controller.mirrorSecrets }}
   # Logs in to a policy's package mirror.

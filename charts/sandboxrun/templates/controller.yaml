@@ -1,5 +1,4 @@
 {{- $controller := .Values.controller }}
-{{- $identity := $controller.workloadIdentity | default dict }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -59,32 +58,13 @@ spec:
             - {name: MALLOC_ARENA_MAX, value: "1"}
             # Gives each payload back to the system when it is freed.
             - {name: MALLOC_MMAP_THRESHOLD_, value: "131072"}
-            {{- with .Values.caBundle }}
-            {{- include "sandboxrun.caEnv" . | nindent 12 }}
-            {{- end }}
-            {{- with $identity.roleArn }}
-            - {name: AWS_ROLE_ARN, value: {{ quote . }}}
-            - {name: AWS_WEB_IDENTITY_TOKEN_FILE, value: /etc/sandboxrun/identity/token}
-            - {name: AWS_ENDPOINT_URL_STS, value: {{ quote $identity.stsEndpoint }}}
-            {{- end }}
+            {{- with include "sandboxrun.trustEnv" . }}{{ trim . | nindent 12 }}{{ end }}
           ports: [{name: http, containerPort: 8080}]
           startupProbe: {httpGet: {path: /healthz, port: http}, periodSeconds: 1, failureThreshold: 60}
           livenessProbe: {httpGet: {path: /healthz, port: http}, timeoutSeconds: 5, failureThreshold: 6}
           readinessProbe: {httpGet: {path: /readyz, port: http}, periodSeconds: 5, timeoutSeconds: 5}
           resources: {{ toJson $controller.resources }}
-      {{- if or .Values.caBundle $identity.roleArn }}
-          volumeMounts: [{name: trust, mountPath: /etc/sandboxrun, readOnly: true}]
-      volumes:
-        - name: trust
-          projected:
-            sources:
-              {{- if .Values.caBundle }}
-              - configMap: {name: sandboxrun-ca-bundle, items: [{key: ca.pem, path: ca/ca.pem}]}
-              {{- end }}
-              {{- if $identity.roleArn }}
-              - serviceAccountToken: {path: identity/token, audience: {{ quote $identity.audience }}, expirationSeconds: 3600}
-              {{- end }}
-      {{- end }}
+      {{- with include "sandboxrun.trustSources" . }}{{ include "sandboxrun.trustVolume" . }}{{ end }}
 {{- if gt (int $controller.replicas) 1 }}
 ---
 apiVersion: policy/v1

@@ -9,6 +9,10 @@
 {{- /* Helm merges the chart's own default into the user's map. */}}
 {{- $_ := unset $spec.isolation "runtimeClassName" }}
 {{- end }}
+{{- if and (eq $name "default") (include "sandboxrun.enabled" $.Values.store) (not (dig "storage" "bucket" "" $spec)) }}
+{{- $endpoint := printf "http://sandboxrun-store.%s.svc:8333" $.Release.Namespace }}
+{{- $_ := set $spec "storage" (merge (dict "bucket" "runs" "endpoint" $endpoint "secretName" "sandboxrun-store") ($spec.storage | default dict)) }}
+{{- end }}
 {{- range $spec.runtimes }}
 {{- if not (regexMatch "[/:]" .image) }}
 {{- $_ := set . "image" (include "sandboxrun.imageOf" (list $ .image)) }}

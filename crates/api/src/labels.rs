@@ -1,4 +1,4 @@
-//! The labels and annotations of pods in the sandbox namespace. None of them is copied from a run.
+//! Our labels and annotations. None of a pod's is copied from a run.
 
 /// Label: [`ROLE_SANDBOX`] or [`ROLE_CONTROL`].
 pub const ROLE: &str = "sandboxrun.dev/role";
@@ -17,3 +17,7 @@ pub const POLICY: &str = "sandboxrun.dev/policy";
 pub const CLAIM: &str = "sandboxrun.dev/claim";
 /// Annotation: what the proxy grants the run in this pod, as JSON.
 pub const EGRESS: &str = "sandboxrun.dev/egress";
+
+/// Annotation of a run that the HTTP service made: the key, the OIDC subject or the service account that asked for it.
+/// Admission lets only the service set it.
+pub const CALLER: &str = "sandboxrun.dev/caller";

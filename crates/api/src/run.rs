@@ -116,6 +116,12 @@ pub struct RunSpec {
     pub approved_by: Option<String>,
 }
 
+impl SandboxRun {
+    pub fn is_finished(&self) -> bool {
+        self.status.as_ref().is_some_and(|status| status.phase.is_finished())
+    }
+}
+
 impl RunSpec {
     pub fn policy(&self) -> &str {
         self.policy_name.as_deref().unwrap_or("default")

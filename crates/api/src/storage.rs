@@ -72,6 +72,12 @@ impl Storage {
         format!("{}/{namespace}/inputs/{sha256}", self.root())
     }
 
+    /// An input that came through the HTTP service. `owner` is the SHA-256 of its caller. Its hash is known only once
+    /// it is stored, so its content is under a random `id`, and the object whose `id` is the hash holds that one.
+    pub fn upload_key(&self, namespace: &str, owner: &str, id: &str) -> String {
+        format!("{}/{namespace}/uploads/{owner}/{id}", self.root())
+    }
+
     /// Holds nothing that the code chose.
     pub fn output_key(&self, namespace: &str, run_uid: &str, index: usize) -> String {
         format!("{}/{namespace}/outputs/{run_uid}/{index}", self.root())
@@ -82,6 +88,9 @@ impl Storage {
         let hex = |text: &str, len| text.len() == len && text.bytes().all(|b| b.is_ascii_hexdigit() || b == b'-');
         match key.split('/').collect::<Vec<_>>()[..] {
             [root, namespace, "inputs", sha256] if root == self.root() && hex(sha256, 64) => Some(namespace),
+            [root, namespace, "uploads", owner, id] if root == self.root() && hex(owner, 64) && hex(id, 64) => {
+                Some(namespace)
+            }
             [root, namespace, "outputs", uid, index] if root == self.root() && hex(uid, 36) => {
                 index.parse::<usize>().is_ok().then_some(namespace)
             }
@@ -100,6 +109,7 @@ mod tests {
         let (hash, uid) = ("a".repeat(64), "3f2b8c1e-0000-4000-8000-000000000000");
         assert_eq!(storage.namespace_of(&storage.input_key("team", &hash)), Some("team"));
         assert_eq!(storage.namespace_of(&storage.output_key("team", uid, 3)), Some("team"));
+        assert_eq!(storage.namespace_of(&storage.upload_key("team", &hash, &hash)), Some("team"));
         for foreign in [
             format!("other/team/inputs/{hash}"),
             format!("sandboxrun/team/../other/inputs/{hash}"),

@@ -1,13 +1,11 @@
 //! The exact bytes of a run's streams and files.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use futures::{StreamExt, TryStreamExt};
 use sandboxrun_api::egress::Decision;
 use sandboxrun_api::{OutputFile, RunStatus, SandboxRun};
 use sandboxrun_storage as bucket;
 
-use super::inputs::open_as_caller;
 use super::{Content, Folder, Session};
 
 #[derive(Clone, Copy)]
@@ -44,14 +42,8 @@ impl Session {
         let content = if let Some(content) = bucket::inline(file) {
             content
         } else {
-            let key = file.key.as_deref().context("the run did not return its content")?;
-            let storage =
-                self.policy(run.spec.policy()).await?.spec.storage.context("the policy no longer has a bucket")?;
-            let found = open_as_caller(&storage)?.read(key).await?;
-            found
-                .context("it has expired from the bucket; run the code again")?
-                .map_err(|error| error.to_string())
-                .boxed()
+            ensure!(file.key.is_some(), "the run did not return its content");
+            self.backend.download(run, file).await?
         };
         let changed = async { "its sha256 is not the one in the status, so it was changed in the bucket".to_owned() };
         Ok(bucket::pinned(content, file.sha256.as_deref().unwrap_or_default(), changed))

@@ -4,15 +4,13 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
-use sandboxrun_api::storage::Storage;
 use sandboxrun_api::text::{fits_spec, stored_json_len, stored_len};
 use sandboxrun_api::{FromRun, InputFile, MAX_FILES, MAX_SPEC_BYTES, RunSpec};
-use sandboxrun_storage::{self as bucket, Bucket, Content};
-use sha2::{Digest, Sha256};
+use sandboxrun_storage::Content;
 
 use super::Session;
 
@@ -44,14 +42,14 @@ pub enum Source {
 }
 
 impl Source {
-    fn size(&self) -> u64 {
+    pub fn size(&self) -> u64 {
         match self {
             Self::Bytes(bytes) => bytes.len() as u64,
             Self::File(_, size) => *size,
         }
     }
 
-    fn read(&self) -> Content<anyhow::Error> {
+    pub fn read(&self) -> Content<anyhow::Error> {
         let (file, size) = match self {
             Self::Bytes(bytes) => return stream::iter([Ok(bytes.clone())]).boxed(),
             Self::File(file, size) => (file.clone(), *size),
@@ -69,40 +67,19 @@ impl Session {
     /// Encodes the draft. Files go in the spec, smallest first, while they fit; the others go to the policy's bucket.
     pub async fn pack(&self, draft: Draft) -> Result<RunSpec> {
         let (mut spec, left) = inline(draft).await?;
-        let Some((_, largest)) = left.last() else { return Ok(spec) };
-        let too_large = format!(
-            "{:?} has {} bytes, and a run's code and inputs may take {} KiB together (about {} KiB of binary data)",
-            largest.path,
-            largest.source.size(),
-            MAX_SPEC_BYTES >> 10,
-            (MAX_SPEC_BYTES >> 10) * 3 / 4,
-        );
-        let policy = self.policy(spec.policy()).await.context(too_large.clone())?;
-        let Some(storage) = &policy.spec.storage else {
-            bail!("{too_large}; send less, or have a bucket named in the storage of policy {:?}", spec.policy())
-        };
-        let bucket = open_as_caller(storage).context(too_large)?;
-        for (index, input) in left {
-            let sent = self.upload(&bucket, storage, &input.source).await;
-            spec.files[index].sha256 = Some(sent.map_err(|why| anyhow!("{:?} was not uploaded: {why}", input.path))?);
+        for (index, input) in left.into_iter().rev() {
+            let sha256 = self.backend.upload(spec.policy(), &input.source).await.with_context(|| {
+                format!(
+                    "{:?} has {} bytes, and a run's code and inputs may take {} KiB together (about {} KiB of binary data)",
+                    input.path,
+                    input.source.size(),
+                    MAX_SPEC_BYTES >> 10,
+                    (MAX_SPEC_BYTES >> 10) * 3 / 4,
+                )
+            })?;
+            spec.files[index].sha256 = Some(sha256);
         }
         Ok(spec)
-    }
-
-    async fn upload(&self, bucket: &Bucket, storage: &Storage, source: &Source) -> Result<String> {
-        let hasher =
-            source.read().try_fold(Sha256::new(), |hasher, chunk| async move { Ok(hasher.chain_update(chunk)) });
-        let sha256 = hex::encode(hasher.await?.finalize());
-        let key = storage.input_key(&self.namespace, &sha256);
-        if !bucket.holds(&key, source.size()).await {
-            let changed = async { anyhow!("it changed while it was read; try again") };
-            let (mut content, mut upload) = (bucket::pinned(source.read(), &sha256, changed), bucket.write(key));
-            while let Some(chunk) = content.try_next().await? {
-                upload.write(&chunk).await?;
-            }
-            upload.finish().await?;
-        }
-        Ok(sha256)
     }
 
     /// Inputs that pass on the output `path` of a finished run, or all of its outputs.
@@ -124,10 +101,6 @@ impl Session {
         ensure!(!inputs.is_empty(), "run {name:?} returned no file{which}; its status.files lists what it did");
         Ok(inputs)
     }
-}
-
-pub(super) fn open_as_caller(storage: &Storage) -> Result<Bucket> {
-    Ok(Bucket::open(storage, |name| std::env::var(name).ok())?)
 }
 
 /// The spec with all that fits in it, and each input that does not, by its index in `spec.files`.

@@ -3,9 +3,9 @@
 use sandboxrun_api::plan::Ceilings;
 use sandboxrun_api::{NetworkMode, PolicySpec};
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Offer {
     pub runtimes: Vec<OfferedRuntime>,
@@ -25,7 +25,7 @@ pub struct Offer {
     pub needs_approval: bool,
 }
 
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct OfferedRuntime {
     pub name: String,
     pub extension: String,
@@ -35,13 +35,13 @@ pub struct OfferedRuntime {
     pub packages: Vec<OfferedPackage>,
 }
 
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct OfferedPackage {
     pub name: String,
     pub version: String,
 }
 
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct OfferedLimits {
     pub timeout_seconds: u64,

@@ -2,6 +2,7 @@
 
 use std::io::IsTerminal;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
@@ -13,6 +14,7 @@ use kube::{Client, Config};
 use sandboxrun_api::{is_name, text};
 
 use super::Session;
+use super::service::Service;
 
 /// The options that choose a cluster and a namespace, as kubectl spells them.
 #[derive(clap::Args, Clone, Debug, Default)]
@@ -30,6 +32,22 @@ pub struct Target {
 }
 
 impl Target {
+    /// With the service if `SANDBOXRUN_URL` is set and no option names a cluster, and otherwise with the cluster.
+    pub async fn session(&self) -> Result<Session> {
+        if self.context.is_none()
+            && self.kubeconfig.is_none()
+            && let Some(service) = Service::from_environment()?
+        {
+            ensure!(
+                self.namespace.is_none(),
+                "with SANDBOXRUN_URL the token chooses the namespace; leave out --namespace"
+            );
+            return Ok(Session::through(Arc::new(service)));
+        }
+        self.connect().await
+    }
+
+    /// Always with the cluster.
     pub async fn connect(&self) -> Result<Session> {
         let mut config =
             self.load().await.map_err(|error| anyhow!("{error}; check --kubeconfig, $KUBECONFIG and --context"))?;

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use kube::api::ObjectMeta;
 use sandboxrun_api::plan::{Origin, content};
-use sandboxrun_api::{Reason, RunSpec};
+use sandboxrun_api::{Reason, RunSpec, labels};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -17,6 +17,8 @@ pub struct Subject {
     pub namespace: String,
     pub name: String,
     requester: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    caller: Option<String>,
     policy: String,
     runtime: String,
     code_sha256: String,
@@ -34,6 +36,7 @@ impl Subject {
             namespace: meta.namespace.clone().unwrap_or_default(),
             name: meta.name.clone().unwrap_or_default(),
             requester: spec.requester.clone(),
+            caller: meta.annotations.as_ref().and_then(|notes| notes.get(labels::CALLER)).cloned(),
             policy: spec.policy().to_owned(),
             runtime: spec.runtime.clone(),
             code_sha256: hex::encode(Sha256::digest(code)),

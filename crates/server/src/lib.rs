@@ -1,3 +1,6 @@
-//! The servers through which agents reach sandboxrun. Each is one more client: every run is still a `SandboxRun`.
+//! The front ends that serve other programs: the HTTP service and the MCP tools.
 
+#[cfg(feature = "http")]
+pub mod http;
+pub mod key;
 pub mod mcp;

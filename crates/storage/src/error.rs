@@ -7,7 +7,9 @@ use sandboxrun_api::text::excerpt;
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    #[error("there are no credentials for the bucket; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")]
+    #[error(
+        "there are no credentials for the bucket; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or use the HTTP service"
+    )]
     NoCredentials,
     #[error("bucket {bucket:?} cannot be opened: {cause}")]
     Misconfigured { bucket: String, cause: String },

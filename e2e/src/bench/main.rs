@@ -10,6 +10,7 @@ mod latency;
 mod overload;
 mod reaction;
 mod report;
+mod service;
 mod throughput;
 mod timer;
 mod transfer;
@@ -44,10 +45,13 @@ enum Part {
     Backlog,
     Overload,
     Batch,
+    Service,
 }
 
 #[tokio::main]
 async fn main() {
+    #[allow(deprecated, reason = "the provider that the product installs")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
     let Options { gvisor, shorten, mut parts } = Options::parse();
     if parts.is_empty() {
         parts.extend(Part::value_variants().iter().filter(|part| !gvisor || **part <= Part::Sustained));
@@ -67,6 +71,7 @@ async fn main() {
             Part::Reaction => reaction::reaction(&timer).await,
             Part::Backlog => backlog::backlog(&timer, samples(2000)).await,
             Part::Overload => Box::pin(overload::overload(&timer, samples)).await,
+            Part::Service => Box::pin(service::service(&timer, samples)).await,
             Part::Batch => batch::batch(&timer).await,
         }
     }

@@ -72,7 +72,8 @@ async fn files_keep_their_names_and_bytes_and_none_lands_outside_the_folder() {
     cli.write("next.py", "\u{feff}print(open('door/x').read() + \"\"\"a\r\nb\"\"\")\r\n");
     assert_eq!(cli.sh("sandboxrun run next.py --from-run copy/door/x").ok(), "x\na\nb\n");
     cli.write("big", vec![b'a'; 600_000]);
-    cli.sh("sandboxrun run -c '' -f big").ends(125, "may take 512 KiB together");
+    cli.sh(&format!("sandboxrun run -c '' -f big --policy {}", ns.policy(json!({})).await))
+        .ends(125, "may take 512 KiB together");
 }
 
 #[tokio::test]

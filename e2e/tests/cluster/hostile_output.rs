@@ -33,8 +33,9 @@ async fn a_character_across_the_output_limit_is_left_out_whole() {
 async fn a_spec_at_the_size_limit_that_fills_everything_with_angle_brackets_gets_its_status() {
     let ns = TestNamespace::new().await;
     let code = "import sys\nfor out in sys.stdout, sys.stderr, *(open(f'{n}' + '<' * 200, 'w') for n in range(70)):\n    print('<' * (600_000 if out.fileno() < 3 else 9000), file=out, flush=True)\n#";
-    let padding = "<".repeat((MAX_SPEC_BYTES - text::stored_len(code) - "pythondefault".len()) / 6);
-    let spec = |code: String| json!({"code": code, "limits": {"outputSize": "512Ki"}});
+    let policy = ns.policy(json!({})).await;
+    let padding = "<".repeat((MAX_SPEC_BYTES - text::stored_len(code) - "python".len() - policy.len()) / 6);
+    let spec = |code: String| json!({"policyName": policy, "code": code, "limits": {"outputSize": "512Ki"}});
     assert!(ns.try_submit(&ns.client, spec(format!("{code}{padding}<"))).await.unwrap_err().contains("too large"));
     let status = ns.run(spec(format!("{code}{padding}"))).await;
     assert_eq!((&*status.reason, status.truncated.join(" ")), ("Completed", "stdout stderr files".into()));

@@ -6,10 +6,11 @@ use sandboxrun::api::RunStatus;
 use sandboxrun_e2e::{CliFixture, TestNamespace, merged};
 use serde_json::{Value, json};
 
-/// Runs `spec` under each kernel, and checks that it completes with nothing on standard error.
+/// Runs `spec` under each kernel with no bucket, and checks that it completes with nothing on standard error.
 async fn clean_runs(spec: Value) -> Vec<RunStatus> {
     let (ns, mut ends) = (TestNamespace::new().await, Vec::new());
-    for policy in TestNamespace::kernels() {
+    for kernel in TestNamespace::kernels() {
+        let policy = ns.policy_like(&kernel, json!({})).await;
         let status = ns.run(merged(json!({"policyName": policy, "limits": {"timeoutSeconds": 110}}), &spec)).await;
         assert_eq!(
             (&*status.reason, &*status.stderr, &status.hints[..]),

@@ -63,7 +63,7 @@ async fn an_input_is_bound_to_its_namespace_and_its_hash_and_expires() {
     bucket.put(&ours, "forged");
     refused(&ns, &policy, json!({"sha256": hash}), "has another sha256").await;
     assert_eq!(bucket.get(&ours), None);
-    refused(&ns, "default", json!({"sha256": hash}), "storage").await;
+    refused(&ns, &ns.policy(json!({})).await, json!({"sha256": hash}), "storage").await;
 
     bucket.put("sandboxrun/other/notes.txt", "kept");
     assert!(bucket.get(&theirs).is_some());

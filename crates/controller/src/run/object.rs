@@ -7,7 +7,7 @@ use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::ObjectMeta;
 use kube::{Api, Client, Resource};
-use sandboxrun_api::{Phase, RunSpec, RunStatus, SandboxRun, text};
+use sandboxrun_api::{Phase, RunSpec, RunStatus, SandboxRun, labels, text};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -67,6 +67,9 @@ impl From<Wire> for Run {
                 generation: metadata.generation,
                 creation_timestamp: metadata.creation_timestamp,
                 deletion_timestamp: metadata.deletion_timestamp,
+                annotations: metadata.annotations[labels::CALLER]
+                    .as_str()
+                    .map(|caller| [(labels::CALLER.into(), caller.into())].into()),
                 ..ObjectMeta::default()
             },
             malformed: spec
@@ -116,6 +119,11 @@ impl Run {
         self.is_bound() && self.status.sandbox.as_ref().is_some_and(|sandbox| Some(sandbox.pod_uid.as_str()) == pod_uid)
     }
 
+    /// Who asked the HTTP service for this run, if that made it.
+    pub fn caller(&self) -> Option<&str> {
+        self.meta.annotations.as_ref()?.get(labels::CALLER).map(String::as_str)
+    }
+
     /// Needs the payload.
     pub fn result_schema(&self) -> Option<&str> {
         self.spec.result_schema.as_deref().filter(|schema| !schema.is_empty())
@@ -144,6 +152,7 @@ impl Run {
             malformed: self.malformed.clone(),
             ..*self
         };
+        slim.meta.annotations.take_if(|_| status.phase.is_finished());
         if !status.phase.is_finished() {
             slim.spec = RunSpec {
                 runtime: spec.runtime.clone(),

@@ -70,7 +70,12 @@ impl Sender {
             match content::bytes(file.text.as_deref(), file.base64.as_deref(), &format!("the file {:?}", file.path))? {
                 Some(bytes) => put(link, input, whole(bytes)).await?,
                 None => {
-                    put(link, input, self.stored.input(plan.storage.as_ref(), run.namespace(), file).await?).await?;
+                    put(
+                        link,
+                        input,
+                        self.stored.input(plan.storage.as_ref(), run.namespace(), run.caller(), file).await?,
+                    )
+                    .await?;
                 }
             }
         }

@@ -7,11 +7,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::{StreamExt, TryStreamExt};
-use kube::{Api, Client};
+use kube::{Api, Client, ResourceExt};
 use parking_lot::Mutex;
 use sandboxrun_api::storage::Storage;
-use sandboxrun_api::{FromRun, InputFile, OutputFile, SandboxRun, is_name};
+use sandboxrun_api::{FromRun, InputFile, OutputFile, SandboxRun, is_name, labels};
 use sandboxrun_storage::{self as storage, Bucket, Content, Upload};
+use sha2::{Digest, Sha256};
 use tokio_util::task::AbortOnDropHandle;
 
 pub use self::error::{BucketError, InputCause, InputError};
@@ -38,17 +39,19 @@ impl Stored {
         Self { client, secrets, with_identity: Arc::default(), uploads: Arc::default() }
     }
 
-    /// The content of a file that has a sha256. The stream ends in an error if the hash differs.
+    /// The content of a file that has a sha256. The stream ends in an error if the hash differs. A run with a
+    /// `caller` finds only that caller's uploads and outputs.
     pub async fn input(
         &self,
         storage: Option<&Storage>,
         namespace: &str,
+        caller: Option<&str>,
         file: &InputFile,
     ) -> Result<Content<InputError>, InputError> {
         let (sha256, path) = (file.sha256.as_deref().unwrap_or_default(), file.path.clone());
         let content = match &file.from_run {
-            Some(source) => self.output_of(storage, namespace, source, &path, sha256).await,
-            None => self.uploaded(storage, namespace, sha256).await,
+            Some(source) => self.output_of(storage, namespace, caller, source, &path, sha256).await,
+            None => self.uploaded(storage, namespace, caller, sha256).await,
         };
         let of_this_file = move |cause| InputError { path: path.clone(), cause };
         Ok(content.map_err(&of_this_file)?.map_err(of_this_file).boxed())
@@ -99,13 +102,21 @@ impl Stored {
         &self,
         storage: Option<&Storage>,
         namespace: &str,
+        caller: Option<&str>,
         sha256: &str,
     ) -> Result<Content<InputCause>, InputCause> {
         let storage = storage.ok_or(InputCause::NoStorage)?;
-        let (bucket, key) = (self.open(storage).await?, storage.input_key(namespace, sha256));
-        let content = read(&bucket, &key).await?;
-        let content =
-            content.ok_or_else(|| InputCause::NoObject { bucket: storage.bucket.clone(), key: key.clone() })?;
+        let (bucket, owner) = (self.open(storage).await?, caller.map(|caller| hex::encode(Sha256::digest(caller))));
+        let key = owner
+            .as_ref()
+            .map_or_else(|| storage.input_key(namespace, sha256), |owner| storage.upload_key(namespace, owner, sha256));
+        let absent = || InputCause::NoObject { bucket: storage.bucket.clone(), key: key.clone() };
+        let mut content = read(&bucket, &key).await?.ok_or_else(absent)?;
+        if let Some(owner) = &owner {
+            let id: Vec<u8> = content.take(64).map_ok(Vec::from).try_concat().await?;
+            content =
+                read(&bucket, &storage.upload_key(namespace, owner, &hex::encode(id))).await?.ok_or_else(absent)?;
+        }
         Ok(storage::pinned(content, sha256, async move {
             // Front ends skip an upload whose key is taken, so a wrong object would fail every later run too.
             let _ = bucket.delete(&key).await;
@@ -117,12 +128,13 @@ impl Stored {
         &self,
         storage: Option<&Storage>,
         namespace: &str,
+        caller: Option<&str>,
         source: &FromRun,
         own_path: &str,
         sha256: &str,
     ) -> Result<Content<InputCause>, InputCause> {
         let (run, path) = (source.name.clone(), source.path.as_deref().unwrap_or(own_path).to_owned());
-        let files = self.finished_files(namespace, &run).await?;
+        let files = self.finished_files(namespace, caller, &run).await?;
         let Some(file) = files.iter().find(|file| file.path == path && file.skipped.is_none()) else {
             return Err(InputCause::NoOutput { run, path });
         };
@@ -142,7 +154,12 @@ impl Stored {
         Ok(storage::pinned(content, sha256, async { InputCause::OutputChanged { run } }))
     }
 
-    async fn finished_files(&self, namespace: &str, name: &str) -> Result<Vec<OutputFile>, InputCause> {
+    async fn finished_files(
+        &self,
+        namespace: &str,
+        caller: Option<&str>,
+        name: &str,
+    ) -> Result<Vec<OutputFile>, InputCause> {
         let run = || name.to_owned();
         // The name goes into a URL that the controller's own rights open, so it must not hold a slash.
         if !is_name(name) {
@@ -150,6 +167,8 @@ impl Stored {
         }
         let found = Api::<SandboxRun>::namespaced(self.client.clone(), namespace).get_opt(name).await;
         let found = found.map_err(|error| InputCause::RunUnreadable { run: run(), cause: error.into() })?;
+        let is_theirs = |run: &SandboxRun| run.annotations().get(labels::CALLER).map(String::as_str) == caller;
+        let found = found.filter(|run| caller.is_none() || is_theirs(run));
         let status =
             found.ok_or_else(|| InputCause::NoRun { run: run() })?.status.filter(|status| status.phase.is_finished());
         Ok(status.ok_or_else(|| InputCause::Unfinished { run: run() })?.files)

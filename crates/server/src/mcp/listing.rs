@@ -17,13 +17,20 @@ use super::request::{NamedRun, RunCode};
 /// Some hosts cut a description at 2,048 characters.
 const LIST_BYTES: usize = 500;
 
-/// `offer` is `None` if the policy cannot be read.
-pub fn tools(offer: Option<&Offer>) -> Vec<Tool> {
+/// `offer` is `None` if the policy cannot be read. Only a server on the user's machine can read its files.
+pub fn tools(offer: Option<&Offer>, is_local: bool) -> Vec<Tool> {
     let tool = |name: &'static str, description: String, input, output, hints| {
         Tool::new(name, description, input).with_raw_output_schema(output).with_annotations(hints)
     };
     let titled = |title: &str| ToolAnnotations::with_title(title).destructive(false).open_world(false);
     let reaches_hosts = offer.is_none_or(|offer| !offer.allowed_hosts.is_empty());
+    let mut run_code = JsonObject::clone(&input_schema::<RunCode>());
+    let file = run_code
+        .get_mut("properties")
+        .and_then(|fields| fields.pointer_mut("/files/items/properties")?.as_object_mut());
+    if let Some(file) = file.filter(|_| !is_local) {
+        file.remove("hostPath");
+    }
     vec![
         tool(
             "cancel_run",
@@ -44,7 +51,7 @@ pub fn tools(offer: Option<&Offer>) -> Vec<Tool> {
         tool(
             "run_code",
             describe_run_code(offer),
-            input_schema::<RunCode>(),
+            Arc::new(run_code),
             output_schema::<Summary>(),
             titled("Run code in a sandbox").open_world(reaches_hosts),
         ),
@@ -131,7 +138,7 @@ mod tests {
 
     #[test]
     fn no_schema_has_what_a_host_refuses() {
-        let listed = json!(tools(None)).to_string();
+        let listed = json!(tools(None, true)).to_string();
         for refused in ["\"type\":[", "$ref", "anyOf", "oneOf", "\"format\"", "null"] {
             assert!(!listed.contains(refused), "{refused}: {listed}");
         }
@@ -142,7 +149,7 @@ mod tests {
         let run_code = |modes: &[&str]| {
             let egress = json!({"allow": [{"host": "api.test"}, {"host": "*.a.test", "ports": [8443]}]});
             let policy: SandboxPolicy = policy(&json!({"networkModes": modes, "egress": egress}));
-            json!(tools(Some(&Offer::of(&policy.spec)))[2])
+            json!(tools(Some(&Offer::of(&policy.spec)), true)[2])
         };
         for (tool, is_open) in [(run_code(&["Proxy"]), true), (run_code(&["None"]), false)] {
             let says = |text| tool["description"].as_str().unwrap().contains(text);

@@ -29,6 +29,8 @@ use tokio_util::sync::CancellationToken;
 use self::calls::Calls;
 use self::tools::Tools;
 
+/// Limit: The seconds after which an MCP call answers even if its run goes on.
+const ANSWER_WITHIN: u32 = 50;
 const PROGRESS_EVERY: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
@@ -43,7 +45,7 @@ pub struct Args {
     #[arg(long, value_name = "FOLDER")]
     out: Option<PathBuf>,
     /// A call whose run has not ended by then answers with the run's name and state. Hosts give up after 60.
-    #[arg(long, value_name = "SECONDS", default_value_t = 50)]
+    #[arg(long, value_name = "SECONDS", default_value_t = ANSWER_WITHIN)]
     answer_within: u32,
     #[command(flatten)]
     target: Target,
@@ -53,16 +55,35 @@ pub struct Args {
 pub async fn run(args: Args, interrupted: impl FnOnce() -> std::io::Result<CancellationToken>) -> Result<()> {
     let root = args.root.as_deref().map(Folder::open).transpose()?;
     let out = args.out.map(|out| Folder::create(&out).and_then(|_| Ok(std::path::absolute(out)?))).transpose()?;
-    let (session, patience) = (args.target.connect().await?, Duration::from_secs(args.answer_within.into()));
-    let tools = Arc::new(Tools { session, policy: args.policy, root, out, patience, calls: Calls::default() });
+    let (session, patience) = (args.target.session().await?, Duration::from_secs(args.answer_within.into()));
+    let tools = Arc::new(Tools {
+        session,
+        policy: args.policy,
+        root,
+        out,
+        patience,
+        calls: Some(Calls::default()),
+        closing: CancellationToken::new(),
+    });
     let (transport, stop) = (stdio::Stdio::new(tokio::io::stdin(), tokio::io::stdout()), interrupted()?);
     let served =
         async { anyhow::Ok(Server(tools.clone()).serve_with_ct(transport, stop).await?.waiting().await?) }.await;
-    tools.calls.cancel_all().await;
+    if let Some(calls) = &tools.calls {
+        calls.cancel_all().await;
+    }
     served.map(drop)
 }
 
-struct Server(Arc<Tools>);
+pub(crate) struct Server(Arc<Tools>);
+
+#[cfg(feature = "http")]
+impl Server {
+    /// For one request to the HTTP service. It has none of the host's files, and answers at once when it is `closing`.
+    pub fn remote(session: sandboxrun_client::Session, policy: String, closing: CancellationToken) -> Self {
+        let patience = Duration::from_secs(ANSWER_WITHIN.into());
+        Self(Arc::new(Tools { session, policy, root: None, out: None, patience, calls: None, closing }))
+    }
+}
 
 impl ServerHandler for Server {
     fn get_info(&self) -> ServerConfig {
@@ -76,7 +97,7 @@ impl ServerHandler for Server {
         context: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
         let offer = timeout(Duration::from_secs(10), self.0.offer()).await.ok().and_then(Result::ok);
-        let mut list = ListToolsResult::with_all_items(listing::tools(offer.as_ref()));
+        let mut list = ListToolsResult::with_all_items(listing::tools(offer.as_ref(), self.0.calls.is_some()));
         if context.protocol_version().is_some_and(|version| version >= ProtocolVersion::V_2026_07_28) {
             (list.ttl_ms, list.cache_scope) = (Some(0), Some(CacheScope::Private));
         }

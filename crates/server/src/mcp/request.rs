@@ -48,7 +48,7 @@ pub struct RunCode {
     result_schema: Option<serde_json::Map<String, serde_json::Value>>,
 }
 
-/// Give exactly one of text, base64, hostPath and fromRun.
+/// Give the path and exactly one of the other fields.
 #[derive(Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(inline)]
@@ -111,8 +111,10 @@ impl RunCode {
                     });
                 }
                 (None, None, Some(host_path), None) => {
-                    let root =
-                        tools.root.as_ref().context("hostPath needs the server to be started with --root; use text")?;
+                    let root = tools
+                        .root
+                        .as_ref()
+                        .context("hostPath needs a server on your machine that was started with --root; use text")?;
                     inputs.push(Input::of_file(path, root.read(host_path.trim_start_matches("./"))?)?);
                 }
                 (None, None, None, Some(run)) => spec.files.extend(tools.session.outputs_of(&run, Some(&path)).await?),

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use kube::ResourceExt;
 use rmcp::model::CallToolResult;
-use sandboxrun_api::SandboxRun;
+use sandboxrun_api::{RunStatus, SandboxRun};
 use sandboxrun_client::{Folder, Offer, Session, new_name};
 use tokio_util::sync::CancellationToken;
 
@@ -21,45 +22,66 @@ pub struct Tools {
     pub out: Option<PathBuf>,
     /// How long a call waits for its run.
     pub patience: Duration,
-    pub calls: Calls,
+    /// `None` in the HTTP service, which follows a run only for as long as a call waits for it.
+    pub calls: Option<Calls>,
+    pub closing: CancellationToken,
 }
 
 impl Tools {
     pub async fn offer(&self) -> Result<Offer> {
-        Ok(Offer::of(&self.session.policy(&self.policy).await?.spec))
+        self.session.offer(&self.policy).await
     }
 
     pub async fn run_code(self: &Arc<Self>, request: RunCode, stop: &CancellationToken) -> Result<CallToolResult> {
-        let name = new_name("mcp");
-        let (tools, own_name) = (self.clone(), name.clone());
-        self.calls.begin(&name, |reporter| async move {
-            let packed = async { tools.session.pack(request.draft(&tools).await?).await };
-            let spec = reporter.stop.run_until_cancelled(packed).await.context("cancelled")??;
-            let run = tools.session.submit(&own_name, spec).await?;
-            let run = tools.session.finish(run, reporter.stop.cancelled(), |run| reporter.report(run)).await?;
-            tools.reply(&own_name, &run).await
+        let (name, tools) = (new_name("mcp"), self.clone());
+        let Some(calls) = &self.calls else {
+            return self.wait_within_call(self.submit(&name, request, stop).await?, stop).await;
+        };
+        let own_name = name.clone();
+        calls.begin(&name, |reporter| async move {
+            let run = tools.submit(&own_name, request, &reporter.stop).await?;
+            tools.reply(&tools.session.finish(run, reporter.stop.cancelled(), |run| reporter.report(run)).await?).await
         })?;
-        self.wait(&name, stop).await
+        self.wait(calls, &name, stop).await
     }
 
     pub async fn wait_for_run(self: &Arc<Self>, named: NamedRun, stop: &CancellationToken) -> Result<CallToolResult> {
+        let Some(calls) = &self.calls else {
+            return self.wait_within_call(self.own_run(&named.run).await?, stop).await;
+        };
         let (tools, name) = (self.clone(), named.run.clone());
         // A run of an earlier server's, or one whose result was given before. It is only watched.
-        self.calls.begin(&named.run, |reporter: Reporter| async move {
+        calls.begin(&named.run, |reporter: Reporter| async move {
             let followed =
                 async { tools.session.follow(tools.own_run(&name).await?, |run| reporter.report(run)).await };
-            tools.reply(&name, &reporter.stop.run_until_cancelled(followed).await.context("cancelled")??).await
+            tools.reply(&reporter.stop.run_until_cancelled(followed).await.context("cancelled")??).await
         })?;
-        self.wait(&named.run, stop).await
+        self.wait(calls, &named.run, stop).await
     }
 
     pub async fn cancel_run(self: &Arc<Self>, named: NamedRun, stop: &CancellationToken) -> Result<CallToolResult> {
         match self.own_run(&named.run).await {
             Ok(run) => self.session.cancel(&run).await?,
             // Its files may still be on their way to the bucket.
-            Err(error) => self.calls.cancel(&named.run).ok_or(error)?,
+            Err(error) => self.calls.as_ref().and_then(|calls| calls.cancel(&named.run)).ok_or(error)?,
         }
         self.wait_for_run(named, stop).await
+    }
+
+    async fn submit(&self, name: &str, request: RunCode, stop: &CancellationToken) -> Result<SandboxRun> {
+        let packed = async { self.session.pack(request.draft(self).await?).await };
+        self.session.submit(name, stop.run_until_cancelled(packed).await.context("cancelled")??).await
+    }
+
+    async fn wait_within_call(&self, run: SandboxRun, stop: &CancellationToken) -> Result<CallToolResult> {
+        let (name, mut status) = (run.name_any(), RunStatus::default());
+        let followed = self.session.follow(run.clone(), |run| status = run.status.clone().unwrap_or_default());
+        let waited = self.closing.run_until_cancelled(tokio::time::timeout(self.patience, followed));
+        match stop.run_until_cancelled(Box::pin(waited)).await {
+            Some(Some(Ok(finished))) => self.reply(&finished?).await,
+            Some(_) => Reply::unfinished(&name, &status).into_result(),
+            None => self.session.cancel(&run).await.and(Err(anyhow::anyhow!("cancelled"))),
+        }
     }
 
     /// The caller's RBAC reaches every run of the namespace, and the model is not to have all of that.
@@ -72,17 +94,17 @@ impl Tools {
             .with_context(|| format!("run {name:?} was not made by run_code; give a name that it returned"))
     }
 
-    async fn wait(&self, name: &str, stop: &CancellationToken) -> Result<CallToolResult> {
-        match self.calls.wait(name, self.patience, stop).await? {
+    async fn wait(&self, calls: &Calls, name: &str, stop: &CancellationToken) -> Result<CallToolResult> {
+        match calls.wait(name, self.patience, stop).await? {
             Progress::Ended(outcome) => outcome.map_err(anyhow::Error::msg),
             Progress::Going(status) => Reply::unfinished(name, &status).into_result(),
         }
     }
 
-    async fn reply(&self, name: &str, run: &SandboxRun) -> Result<CallToolResult> {
+    async fn reply(&self, run: &SandboxRun) -> Result<CallToolResult> {
         let mut reply = Reply::of(&self.session, run).await?;
         if let Some(out) = self.out.as_ref().filter(|_| reply.has_files()) {
-            let folder = out.join(name);
+            let folder = out.join(run.name_any());
             reply.saved(&folder, async { self.session.save(run, &Folder::create(&folder)?).await }.await);
         }
         reply.into_result()

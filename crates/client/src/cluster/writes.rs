@@ -1,26 +1,18 @@
-//! The three writes: create, cancel and approve.
+//! Creating a run, and the changes that cancel or approve it.
 
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use kube::ResourceExt;
 use kube::api::{Patch, PatchParams, PostParams};
-use sandboxrun_api::{RunSpec, SandboxRun, is_name};
+use sandboxrun_api::{RunSpec, SandboxRun};
 use serde_json::{Value, json};
 
-use super::{Session, explain, is_passing};
+use super::Cluster;
+use super::errors::{explain, is_passing};
 
-/// A name that no other run has. With `generateName`, a create that is retried would run the code twice.
-pub fn new_name(prefix: &str) -> String {
-    format!("{prefix}-{}", hex::encode(rand::random::<[u8; 6]>()))
-}
-
-impl Session {
-    /// Creates the run as the caller. If a run of that name has this very spec, it is that run that is returned.
-    pub async fn submit(&self, name: &str, mut spec: RunSpec) -> Result<SandboxRun> {
-        ensure!(is_name(name), "{name:?} cannot name a run; use lower-case letters, digits, - and .");
-        spec.requester = Some(self.user().await?.to_owned());
-        spec.policy_name = Some(spec.policy().to_owned());
+impl Cluster {
+    pub async fn create(&self, name: &str, spec: RunSpec) -> Result<SandboxRun> {
         let (run, params) = (SandboxRun::new(name, spec), PostParams::default());
         let error = match retried(|| self.runs.create(&params, &run)).await {
             Ok(created) => return Ok(created),
@@ -41,16 +33,8 @@ impl Session {
         Ok(existing)
     }
 
-    pub async fn cancel(&self, run: &SandboxRun) -> Result<()> {
-        self.amend(run, json!({"cancel": true})).await
-    }
-
-    pub async fn approve(&self, run: &SandboxRun) -> Result<()> {
-        self.amend(run, json!({"approvedBy": self.user().await?})).await
-    }
-
     /// The UID in the patch makes the API server refuse it for any other run that has taken the name.
-    async fn amend(&self, run: &SandboxRun, spec: Value) -> Result<()> {
+    pub async fn amend(&self, run: &SandboxRun, spec: Value) -> Result<()> {
         let (name, params) = (run.name_any(), PatchParams::default());
         let patch = Patch::Merge(json!({"metadata": {"uid": run.uid()}, "spec": spec}));
         let Err(error) = retried(|| self.runs.patch(&name, &params, &patch)).await else { return Ok(()) };
@@ -77,7 +61,7 @@ fn patience(error: &kube::Error) -> Duration {
     match error {
         // A quota refuses everything until its controller has counted a new CRD's objects.
         kube::Error::Api(status) if status.message.contains("status unknown for quota") => Duration::from_secs(90),
-        _ if is_passing(error) => super::follow::PATIENCE,
+        _ if is_passing(error) => crate::PATIENCE,
         _ => Duration::ZERO,
     }
 }

@@ -10,21 +10,19 @@ use kube::api::{WatchEvent, WatchParams};
 use sandboxrun_api::SandboxRun;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Session, explain, is_passing};
+use super::Cluster;
+use super::errors::{explain, is_passing};
+use crate::PATIENCE;
 
 /// A watch is renewed this often, which also finds a connection that died in silence.
 const WATCH_SECONDS: u32 = 20;
-/// Limit: How long a client waits for an API server that is out of reach.
-pub const PATIENCE: Duration = Duration::from_mins(2);
-/// How long a cancelled run may take to say so.
-const CANCEL_WAIT: Duration = Duration::from_secs(15);
 
 enum Seen {
     Present,
     Deleted,
 }
 
-impl Session {
+impl Cluster {
     /// Shows `observe` each state of the run, the last included, and returns the last.
     pub async fn follow(&self, mut run: SandboxRun, mut observe: impl FnMut(&SandboxRun)) -> Result<SandboxRun> {
         let (name, began) = (run.name_any(), Instant::now());
@@ -32,7 +30,7 @@ impl Session {
         let mut version = run.resource_version().unwrap_or_default();
         let mut failing_since = None;
         observe(&run);
-        while !is_finished(&run) {
+        while !run.is_finished() {
             let before = version.clone();
             let limit = Duration::from_secs((WATCH_SECONDS + 10).into());
             let watched = timeout(limit, self.watch(&mut run, &mut version, &mut observe)).await;
@@ -46,7 +44,7 @@ impl Session {
                 failing_since = None;
             }
             match watched {
-                _ if is_finished(&run) => break,
+                _ if run.is_finished() => break,
                 Ok(Seen::Deleted) => bail!("run {name:?} was deleted before its result was read"),
                 Ok(Seen::Present) if run.status.is_none() && began.elapsed() > start_deadline => {
                     bail!("no controller has taken up run {name:?}; `sandboxrun doctor` says why")
@@ -63,30 +61,6 @@ impl Session {
             sleep(Duration::from_millis(rand::random_range(200..600))).await;
         }
         Ok(run)
-    }
-
-    /// Like [`Session::follow`], but cancels the run when `stop` is ready, and leaves none behind to start later.
-    pub async fn finish(
-        &self,
-        run: SandboxRun,
-        stop: impl Future<Output = ()>,
-        observe: impl FnMut(&SandboxRun),
-    ) -> Result<SandboxRun> {
-        let mut ended = Box::pin(self.follow(run.clone(), observe));
-        let outcome = tokio::select! {
-            outcome = &mut ended => outcome,
-            () = stop => {
-                let cancelled = timeout(CANCEL_WAIT, async { self.cancel(&run).await?; ended.await }).await;
-                let Ok(outcome) = cancelled else {
-                    bail!("run {:?} did not confirm the cancellation; check it with `sandboxrun get`", run.name_any())
-                };
-                return outcome;
-            }
-        };
-        if outcome.is_err() {
-            let _ = timeout(Duration::from_secs(3), self.cancel(&run)).await;
-        }
-        outcome
     }
 
     /// Resuming from the last version, not from a fresh read, still finds the result of a run that its TTL removed.
@@ -118,7 +92,7 @@ impl Session {
             if deleted {
                 return Ok(Seen::Deleted);
             }
-            if is_finished(run) {
+            if run.is_finished() {
                 break;
             }
         }
@@ -140,8 +114,4 @@ impl Session {
         observe(run);
         Ok(Seen::Present)
     }
-}
-
-fn is_finished(run: &SandboxRun) -> bool {
-    run.status.as_ref().is_some_and(|status| status.phase.is_finished())
 }

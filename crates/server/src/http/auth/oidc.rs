@@ -1,0 +1,160 @@
+//! Tokens of an OIDC issuer, which the chart maps to service accounts.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use axum::http::StatusCode;
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use jsonwebtoken::errors::ErrorKind;
+use jsonwebtoken::jwk::Jwk;
+use jsonwebtoken::{Algorithm, DecodingKey, Validation};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+
+use super::{Account, Identity};
+use crate::http::problem::Problem;
+
+/// Limit: How long the service keeps an OIDC issuer's keys.
+const KEYS_LAST: Duration = Duration::from_mins(5);
+/// How soon a token with an unknown key makes the service fetch them again.
+const FETCH_PAUSE: Duration = Duration::from_secs(5);
+const MAX_DOCUMENT_BYTES: usize = 1 << 20;
+const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'%').add(b',');
+
+#[derive(clap::Args)]
+#[expect(clippy::struct_field_names, reason = "they are the flags' names")]
+pub struct OidcArgs {
+    /// The https:// URL of an OIDC issuer whose tokens are accepted.
+    #[arg(long, value_name = "URL", requires = "public_url")]
+    oidc_issuer: Option<String>,
+    /// The audience that those tokens must have. Default: the public URL followed by /mcp.
+    #[arg(long, value_name = "AUDIENCE")]
+    oidc_audience: Option<String>,
+    /// JSON with a claim, a value, a namespace and a serviceAccount. The first that matches a token counts.
+    #[arg(long, value_name = "JSON", value_parser = |text: &str| serde_json::from_str::<Mapping>(text))]
+    oidc_mapping: Vec<Mapping>,
+}
+
+#[derive(Clone, Deserialize)]
+struct Mapping {
+    claim: String,
+    value: String,
+    #[serde(flatten)]
+    account: Account,
+}
+
+pub struct Oidc {
+    pub issuer: String,
+    audience: String,
+    mappings: Vec<Mapping>,
+    http: reqwest::Client,
+    keys: parking_lot::Mutex<Option<(Instant, Arc<[Jwk]>)>>,
+    /// When the keys were last asked for. One request asks at a time.
+    asked_at: Mutex<Option<Instant>>,
+}
+
+impl Oidc {
+    pub fn new(args: OidcArgs, public_url: Option<&str>) -> anyhow::Result<Option<Self>> {
+        let (Some(issuer), Some(public_url)) = (args.oidc_issuer, public_url) else { return Ok(None) };
+        anyhow::ensure!(issuer.starts_with("https://"), "--oidc-issuer must begin with https://");
+        let http = reqwest::Client::builder().https_only(true).timeout(Duration::from_secs(5)).build()?;
+        let audience = args.oidc_audience.unwrap_or_else(|| format!("{public_url}/mcp"));
+        Ok(Some(Self { issuer, audience, mappings: args.oidc_mapping, http, keys: None.into(), asked_at: None.into() }))
+    }
+
+    /// Whether the token says that it is this issuer's. That only chooses who checks it.
+    pub fn is_named_in(&self, token: &str) -> bool {
+        let claims = token.split('.').nth(1).and_then(|claims| BASE64_URL_SAFE_NO_PAD.decode(claims).ok());
+        claims
+            .and_then(|claims| serde_json::from_slice::<Value>(&claims).ok())
+            .is_some_and(|claims| claims["iss"] == *self.issuer)
+    }
+
+    pub async fn authenticate(&self, token: &str) -> Result<Identity, Problem> {
+        let claims = self.verify(token).await?;
+        let subject = claims["sub"].as_str().filter(|subject| (1..=255).contains(&subject.len()));
+        let subject = subject.ok_or_else(|| Problem::unauthorized("the token needs a subject of at most 255 bytes"))?;
+        let matches = |mapping: &&Mapping| match &claims[&mapping.claim] {
+            Value::Array(values) => values.iter().any(|value| *value == *mapping.value),
+            value => *value == *mapping.value,
+        };
+        let mapping = self.mappings.iter().find(matches).ok_or_else(|| {
+            Problem::new(
+                StatusCode::FORBIDDEN,
+                "no entry of the chart's server.oidc.mappings matches the token; ask for one",
+            )
+        })?;
+        let id = utf8_percent_encode(&format!("oidc:{}#{subject}", self.issuer), ESCAPED).to_string();
+        Ok(Identity { id, account: mapping.account.clone() })
+    }
+
+    async fn verify(&self, token: &str) -> Result<Value, Problem> {
+        let unsigned = || Problem::unauthorized("the token is not signed by the issuer; log in again");
+        let header = jsonwebtoken::decode_header(token).map_err(|_| unsigned())?;
+        // With these, whoever has the issuer's public key could sign.
+        if matches!(header.alg, Algorithm::HS256 | Algorithm::HS384 | Algorithm::HS512) {
+            return Err(unsigned());
+        }
+        let key = self.key(header.kid.as_deref()).await?.ok_or_else(unsigned)?;
+        let mut validation = Validation::new(header.alg);
+        validation.set_issuer(&[&self.issuer]);
+        validation.set_audience(&[&self.audience]);
+        validation.set_required_spec_claims(&["aud", "exp", "iss", "sub"]);
+        (validation.validate_nbf, validation.leeway) = (true, 30);
+        jsonwebtoken::decode(token, &key, &validation).map(|verified| verified.claims).map_err(|error| {
+            match error.kind() {
+                ErrorKind::ExpiredSignature | ErrorKind::ImmatureSignature => {
+                    Problem::unauthorized("the token has expired or is not valid yet; log in again")
+                }
+                ErrorKind::InvalidAudience => {
+                    Problem::unauthorized(format!("the token's audience must be {}", self.audience))
+                }
+                ErrorKind::MissingRequiredClaim(claim) => {
+                    Problem::unauthorized(format!("the token needs the claim {claim}"))
+                }
+                _ => unsigned(),
+            }
+        })
+    }
+
+    async fn key(&self, id: Option<&str>) -> Result<Option<DecodingKey>, Problem> {
+        let find = || {
+            let (_, keys) = self.keys.lock().clone().filter(|(at, _)| at.elapsed() < KEYS_LAST)?;
+            let key = keys.iter().find(|key| key.common.key_id.as_deref() == id || (id.is_none() && keys.len() == 1));
+            Some(key.and_then(|key| DecodingKey::from_jwk(key).ok()))
+        };
+        if let Some(Some(key)) = find() {
+            return Ok(Some(key));
+        }
+        let mut asked_at = self.asked_at.lock().await;
+        if asked_at.is_none_or(|at| at.elapsed() > FETCH_PAUSE) {
+            match self.fetch_keys().await {
+                Ok(keys) => *self.keys.lock() = Some((Instant::now(), keys)),
+                Err(error) => tracing::warn!(error = format!("{error:#}"), "cannot fetch the issuer's keys"),
+            }
+            *asked_at = Some(Instant::now());
+        }
+        find().ok_or_else(|| Problem::unavailable("the token's issuer cannot be reached; try again"))
+    }
+
+    async fn fetch_keys(&self) -> anyhow::Result<Arc<[Jwk]>> {
+        let discovery =
+            self.document(&format!("{}/.well-known/openid-configuration", self.issuer.trim_end_matches('/'))).await?;
+        let set = self.document(discovery["jwks_uri"].as_str().context("its configuration has no jwks_uri")?).await?;
+        // A key of a kind that is unknown here must not hide the others.
+        Ok(set["keys"].as_array().into_iter().flatten().filter_map(|key| Jwk::deserialize(key).ok()).collect())
+    }
+
+    async fn document(&self, url: &str) -> anyhow::Result<Value> {
+        let (mut answer, mut bytes) = (self.http.get(url).send().await?.error_for_status()?, Vec::new());
+        while let Some(chunk) = answer.chunk().await? {
+            bytes.extend(chunk);
+            anyhow::ensure!(bytes.len() <= MAX_DOCUMENT_BYTES, "{url} is above 1 MiB");
+        }
+        Ok(serde_json::from_slice(&bytes)?)
+    }
+}

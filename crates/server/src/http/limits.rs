@@ -1,0 +1,115 @@
+//! What one caller may ask of one replica.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::Instant;
+
+use super::problem::Problem;
+
+/// Limit: The uploads that one caller has under way to one replica of the service.
+const UPLOADS_OF_CALLER: usize = 4;
+/// Limit: The uploads that one replica of the service takes at once. Each holds up to 10 MiB of its memory.
+const UPLOADS: usize = 16;
+/// A caller that has been idle may ask for this many seconds' requests at once.
+const BURST: Duration = Duration::from_secs(5);
+
+#[derive(clap::Args, Clone, Copy)]
+#[group(id = "limits")]
+pub struct Args {
+    /// The requests a second of each caller. It may use five seconds' worth at once.
+    #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..))]
+    requests_per_second: u32,
+    /// The requests and streams that each caller may have open.
+    #[arg(long, default_value_t = 512, value_parser = clap::value_parser!(u32).range(1..))]
+    open_requests: u32,
+}
+
+pub struct Limits {
+    args: Args,
+    callers: Mutex<HashMap<String, Use>>,
+    uploads: Arc<Semaphore>,
+}
+
+struct Use {
+    rate: Rate,
+    open: Arc<Semaphore>,
+    uploads: Arc<Semaphore>,
+}
+
+/// The time at which all that was asked for so far is paid off.
+pub struct Rate(Instant);
+
+impl Rate {
+    pub fn new() -> Self {
+        Self(Instant::now())
+    }
+
+    pub fn allows(&mut self, per_second: u32) -> bool {
+        let next = self.0.max(Instant::now()) + Duration::from_secs(1) / per_second;
+        (next <= Instant::now() + BURST).then(|| self.0 = next).is_some()
+    }
+}
+
+impl Limits {
+    pub fn new(args: Args) -> Self {
+        Self { args, callers: Mutex::default(), uploads: Arc::new(Semaphore::new(UPLOADS)) }
+    }
+
+    /// The permit must be kept until the answer has been sent.
+    pub fn admit(&self, caller: &str) -> Result<OwnedSemaphorePermit, Problem> {
+        let Args { requests_per_second, open_requests } = self.args;
+        self.with_use(caller, |used| {
+            if !used.rate.allows(requests_per_second) {
+                return Err(Problem::too_many(format!(
+                    "a caller may make {requests_per_second} requests a second; slow down"
+                )));
+            }
+            used.open.clone().try_acquire_owned().map_err(|_| {
+                Problem::too_many(format!(
+                    "a caller may have {open_requests} requests and streams open; wait for some to end"
+                ))
+            })
+        })
+    }
+
+    pub fn admit_upload(&self, caller: &str) -> Result<[OwnedSemaphorePermit; 2], Problem> {
+        let own = self.with_use(caller, |used| used.uploads.clone().try_acquire_owned()).map_err(|_| {
+            Problem::too_many(format!("a caller may have {UPLOADS_OF_CALLER} uploads under way; wait for one to end"))
+        })?;
+        let shared = self.uploads.clone().try_acquire_owned();
+        Ok([own, shared.map_err(|_| Problem::too_many("the service has too many uploads under way; try again"))?])
+    }
+
+    fn with_use<T>(&self, caller: &str, change: impl FnOnce(&mut Use) -> T) -> T {
+        let mut callers = self.callers.lock();
+        // Idle callers are forgotten whenever the table would have to grow.
+        if callers.len() == callers.capacity() {
+            callers.retain(|_, used| used.rate.0 > Instant::now() || Arc::strong_count(&used.open) > 1);
+        }
+        change(callers.entry(caller.to_owned()).or_insert_with(|| Use {
+            rate: Rate::new(),
+            open: Arc::new(Semaphore::new(self.args.open_requests as usize)),
+            uploads: Arc::new(Semaphore::new(UPLOADS_OF_CALLER)),
+        }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_caller_at_its_rate_or_its_open_requests_is_refused_and_another_is_not() {
+        let limits = Limits::new(Args { requests_per_second: 2, open_requests: 3 });
+        let admitted = |caller| (0..20).filter(|_| limits.admit(caller).is_ok()).count();
+        assert_eq!([admitted("a"), admitted("b"), admitted("a")], [10, 10, 0]);
+        tokio::time::advance(Duration::from_secs(3)).await;
+        let open: Vec<_> = (0..4).map(|_| limits.admit("a")).collect();
+        assert!(open[2].is_ok() && open[3].as_ref().unwrap_err().to_string().contains("3 requests and streams"));
+        assert_eq!(admitted("b"), 6);
+    }
+}

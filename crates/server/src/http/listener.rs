@@ -1,0 +1,103 @@
+//! Accepts connections, and sees that a slow or vanished client holds none for long.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use axum::Router;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::{Instant, timeout};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+/// Limit: The connections to one replica of the service. One more is closed at once.
+const MAX_CONNECTIONS: usize = 8192;
+/// Limit: The headers of a request to the service.
+const MAX_HEAD_BYTES: usize = 32 << 10;
+/// Limit: How long those headers may take, and how long a connection to the service may wait between requests.
+const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
+/// Limit: How long a client of the service may take none of an answer, or send none of a body.
+pub const STALL: Duration = Duration::from_secs(30);
+/// How long transfers may go on once the process is told to stop. The pod's grace period is longer.
+const DRAIN: Duration = Duration::from_secs(20);
+const RELOAD_TLS: Duration = Duration::from_mins(1);
+
+pub async fn serve(
+    listener: TcpListener,
+    tls_folder: Option<PathBuf>,
+    routes: Router,
+    closing: &CancellationToken,
+) -> anyhow::Result<()> {
+    let (mut tls, mut loaded_at) = (tls_folder.as_deref().map(load_tls).transpose()?, Instant::now());
+    let connections = TaskTracker::new();
+    while let Some(accepted) = closing.run_until_cancelled(listener.accept()).await {
+        let Some((stream, _)) = accepted.ok().filter(|_| connections.len() < MAX_CONNECTIONS) else {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+            continue;
+        };
+        if let Some(folder) = tls_folder.as_deref().filter(|_| loaded_at.elapsed() > RELOAD_TLS) {
+            let loaded = load_tls(folder).inspect_err(|error| tracing::warn!(%error, "keeping the last certificate"));
+            (tls, loaded_at) = (loaded.ok().or(tls), Instant::now());
+        }
+        connections.spawn(connection(stream, tls.clone(), routes.clone(), closing.clone()));
+    }
+    drop(listener);
+    connections.close();
+    let _ = timeout(DRAIN, connections.wait()).await;
+    Ok(())
+}
+
+fn load_tls(folder: &Path) -> anyhow::Result<TlsAcceptor> {
+    let chain = CertificateDer::pem_file_iter(folder.join("tls.crt")).and_then(Iterator::collect);
+    let key = PrivateKeyDer::from_pem_file(folder.join("tls.key")).context("tls.key must hold a PEM private key")?;
+    let provider = rustls::crypto::CryptoProvider::get_default().context("no TLS provider is installed")?;
+    let config = rustls::ServerConfig::builder_with_provider(provider.clone())
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth();
+    Ok(Arc::new(config.with_single_cert(chain.context("tls.crt must hold PEM certificates")?, key)?).into())
+}
+
+async fn connection(stream: TcpStream, tls: Option<TlsAcceptor>, routes: Router, closing: CancellationToken) {
+    let _ = stream.set_nodelay(true);
+    // The kernel then closes a connection whose peer neither acknowledges nor reads what it is sent.
+    let _ = rustix::net::sockopt::set_tcp_user_timeout(&stream, STALL.as_millis().try_into().unwrap_or(u32::MAX));
+    match tls {
+        None => converse(stream, routes, &closing).await,
+        Some(tls) => {
+            if let Ok(Ok(stream)) = timeout(HEAD_TIMEOUT, Box::pin(tls.accept(stream))).await {
+                Box::pin(converse(stream, routes, &closing)).await;
+            }
+        }
+    }
+}
+
+async fn converse(mut stream: impl AsyncRead + AsyncWrite + Unpin + Send, routes: Router, closing: &CancellationToken) {
+    {
+        let mut builder = http1::Builder::new();
+        builder
+            .timer(TokioTimer::new())
+            .header_read_timeout(HEAD_TIMEOUT)
+            .max_header_size(MAX_HEAD_BYTES)
+            .max_buf_size(128 << 10);
+        let mut served = builder.serve_connection(TokioIo::new(&mut stream), TowerToHyperService::new(routes));
+        let ended = closing.run_until_cancelled(std::future::poll_fn(|cx| served.poll_without_shutdown(cx))).await;
+        if ended.is_none() {
+            std::pin::Pin::new(&mut served).graceful_shutdown();
+            let _ = served.await;
+        }
+    }
+    // Closing with bytes unread resets the connection, and the client would lose the refusal that it was sent.
+    let linger = async {
+        stream.shutdown().await?;
+        tokio::io::copy(&mut (&mut stream).take(16 << 20), &mut tokio::io::sink()).await
+    };
+    let _ = timeout(Duration::from_secs(1), Box::pin(linger)).await;
+}

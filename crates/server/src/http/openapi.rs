@@ -1,0 +1,137 @@
+//! The OpenAPI document. Every schema and parameter in it comes from the type that a route reads or writes.
+
+use sandboxrun_api::{RunSpec, RunStatus};
+use sandboxrun_client::Offer;
+use schemars::generate::SchemaSettings;
+use schemars::transform::RecursiveTransform;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde_json::{Value, json};
+
+use super::problem::{self, Problem};
+use super::routes::files::{StoredFile, UploadParams};
+use super::routes::runs::{CreateParams, ListParams, ReadParams, Run, RunList};
+use super::routes::{CallerInfo, PolicyParams};
+
+const EVENTS: &str = "Server-sent events, each with JSON as its data. `stdout` and `stderr` have the new `text`. `state` has \
+    the status of a run that goes on, and `end` the finished run. A stream that ends without `end` is to be asked for again.";
+
+pub fn openapi() -> Value {
+    let mut types = generator();
+    let run = content::<Run>(&mut types);
+    let run = json!({
+        "200": {"description": "The finished run, whatever its outcome.", "content": run},
+        "202": {"description": "The run, which goes on.", "content": run},
+    });
+    let bytes = json!({"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}});
+    let ok = |description: &str, content: Value| json!({"200": {"description": description, "content": content}});
+    let text = |place: &str, name: &str, about: &str| json!({"in": place, "name": name, "description": about, "required": place == "path", "schema": {"type": "string", "minLength": 1}});
+    let name = || text("path", "name", "The run's name.");
+    let key =
+        text("header", "Idempotency-Key", "While its run exists, the same key and body give that run and run nothing.");
+    let last_event = text("header", "Last-Event-ID", "The id of the last event that the client had.");
+    let path = text("path", "path", "The file's path in status.files.");
+    let mut stored = ok("The file is stored.", content::<StoredFile>(&mut types));
+    stored["204"] = json!({"description": "A file of the size in `check` would be taken."});
+    types.subschema_for::<RunStatus>();
+
+    let operations = [
+        ("post /v1/runs", "createRun", "Runs code once.", [query::<CreateParams>(), vec![key]].concat(), run.clone()),
+        (
+            "get /v1/runs",
+            "listRuns",
+            "Lists the caller's runs.",
+            query::<ListParams>(),
+            ok("One page.", content::<RunList>(&mut types)),
+        ),
+        ("get /v1/runs/{name}", "getRun", "Reads a run.", [vec![name()], query::<ReadParams>()].concat(), run.clone()),
+        ("post /v1/runs/{name}/cancel", "cancelRun", "Cancels a run.", vec![name()], run),
+        (
+            "get /v1/runs/{name}/events",
+            "followRun",
+            "Follows a run.",
+            vec![name(), last_event],
+            ok(EVENTS, json!({"text/event-stream": {}})),
+        ),
+        (
+            "get /v1/runs/{name}/files/{path}",
+            "getFile",
+            "Downloads an output.",
+            vec![name(), path],
+            ok("Its bytes.", bytes.clone()),
+        ),
+        ("put /v1/files", "putFile", "Stores an input.", query::<UploadParams>(), stored),
+        (
+            "get /v1/runtimes",
+            "getRuntimes",
+            "Says what a policy offers.",
+            query::<PolicyParams>(),
+            ok("The offer.", content::<Offer>(&mut types)),
+        ),
+        (
+            "get /v1/caller",
+            "getCaller",
+            "Says who the caller is.",
+            Vec::new(),
+            ok("The caller.", content::<CallerInfo>(&mut types)),
+        ),
+    ];
+    let failure = json!({
+        "description": "The request failed. It may be repeated if the answer has Retry-After.",
+        "content": {problem::MEDIA_TYPE: {"schema": types.subschema_for::<Problem>()}},
+    });
+    let mut paths = json!({});
+    for (route, id, summary, parameters, mut responses) in operations {
+        for status in ["4XX", "502", "503"] {
+            responses[status] = json!({"$ref": "#/components/responses/Failure"});
+        }
+        let (method, path) = route.split_once(' ').unwrap_or_default();
+        paths[path][method] =
+            json!({"operationId": id, "summary": summary, "parameters": parameters, "responses": responses});
+    }
+    paths["/v1/runs"]["post"]["requestBody"] = json!({"required": true, "content": content::<RunSpec>(&mut types)});
+    paths["/v1/files"]["put"]["requestBody"] = json!({"content": bytes});
+    json!({
+        "openapi": "3.1.0",
+        "info": {"title": "sandboxrun", "version": env!("CARGO_PKG_VERSION"), "license": {"name": "Apache-2.0", "identifier": "Apache-2.0"}},
+        "security": [{"bearer": []}],
+        "paths": paths,
+        "components": {
+            "schemas": types.take_definitions(true),
+            "responses": {"Failure": failure},
+            "securitySchemes": {"bearer": {"type": "http", "scheme": "bearer"}},
+        },
+    })
+}
+
+fn generator() -> SchemaGenerator {
+    let settings =
+        SchemaSettings::draft2020_12().with(|settings| settings.definitions_path = "/components/schemas".into());
+    settings.with_transform(RecursiveTransform(standard)).into_generator()
+}
+
+/// Leaves out null, which no answer holds but in a result, and puts standard keywords in place of Kubernetes' own.
+fn standard(schema: &mut Schema) {
+    let Some(fields) = schema.as_object_mut() else { return };
+    if let Some(Value::Array(types)) = fields.get("type").cloned() {
+        fields.insert("type".into(), types.into_iter().find(|kind| kind != "null").unwrap_or_default());
+    }
+    if let Some(Value::Array(mut choices)) = fields.remove("anyOf") {
+        choices.retain(|choice| choice["type"] != "null");
+        fields.extend(choices.first().and_then(Value::as_object).cloned().unwrap_or_default());
+    }
+    if fields.contains_key("x-kubernetes-int-or-string") {
+        fields.insert("anyOf".into(), json!([{"type": "string"}, {"type": "integer"}]));
+    }
+    fields
+        .retain(|key, value| !key.starts_with("x-") && key != "nullable" && (key != "format" || value == "date-time"));
+}
+
+fn content<T: JsonSchema>(types: &mut SchemaGenerator) -> Value {
+    json!({"application/json": {"schema": types.subschema_for::<T>()}})
+}
+
+fn query<T: JsonSchema>() -> Vec<Value> {
+    let schema = generator().into_root_schema_for::<T>();
+    let fields = schema.get("properties").and_then(Value::as_object).into_iter().flatten();
+    fields.map(|(name, schema)| json!({"in": "query", "name": name, "description": schema["description"], "schema": schema})).collect()
+}

@@ -1,0 +1,109 @@
+//! Errors as RFC 9457 problem documents.
+
+use axum::http::header::{CONTENT_TYPE, RETRY_AFTER};
+use axum::http::{HeaderValue, StatusCode};
+use axum::response::{IntoResponse, Response};
+use sandboxrun_api::text::excerpt;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+pub const MEDIA_TYPE: &str = "application/problem+json";
+
+/// Why a request failed.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Problem {
+    /// The name of the HTTP status.
+    title: &'static str,
+    /// The HTTP status.
+    pub status: u16,
+    /// The cause and the remedy.
+    detail: String,
+    /// The field of the body, the parameter or the header that is at fault, if one is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    field: Option<String>,
+    /// Whether the same request may succeed later. The answer then has `Retry-After`.
+    #[serde(skip)]
+    may_pass: bool,
+}
+
+impl Problem {
+    pub fn new(status: StatusCode, detail: impl AsRef<str>) -> Self {
+        let (title, detail) = (status.canonical_reason().unwrap_or_default(), excerpt(detail.as_ref(), 2048));
+        let may_pass = matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE);
+        Self { title, status: status.as_u16(), detail, field: None, may_pass }
+    }
+
+    pub fn invalid(field: &str, detail: impl AsRef<str>) -> Self {
+        Self::new(StatusCode::UNPROCESSABLE_ENTITY, detail).at(field)
+    }
+
+    pub fn unauthorized(detail: impl AsRef<str>) -> Self {
+        Self::new(StatusCode::UNAUTHORIZED, detail).at("Authorization")
+    }
+
+    pub fn unavailable(detail: impl AsRef<str>) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, detail)
+    }
+
+    pub fn too_many(detail: impl AsRef<str>) -> Self {
+        Self::new(StatusCode::TOO_MANY_REQUESTS, detail)
+    }
+
+    pub fn not_found(detail: impl AsRef<str>) -> Self {
+        Self::new(StatusCode::NOT_FOUND, detail)
+    }
+
+    pub fn at(self, field: &str) -> Self {
+        Self { field: Some(excerpt(field, 256)).filter(|field| !field.is_empty()), ..self }
+    }
+}
+
+impl std::fmt::Display for Problem {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str(&self.detail)
+    }
+}
+
+impl std::error::Error for Problem {}
+
+/// The API server's verdict on a request that was made as the caller.
+impl From<kube::Error> for Problem {
+    fn from(error: kube::Error) -> Self {
+        let kube::Error::Api(status) = error else {
+            tracing::warn!(%error, "the API server cannot be reached");
+            return Self::unavailable("the cluster cannot be reached; try again");
+        };
+        let cause = status.details.iter().flat_map(|details| &details.causes).next();
+        let field = cause.map_or("", |cause| cause.field.trim_start_matches("spec").trim_start_matches('.'));
+        match status.code {
+            403 if status.message.contains("status unknown for quota") => Self::unavailable(
+                "Kubernetes takes up to five minutes after the first install to start counting runs; try again",
+            ),
+            403 => Self::new(StatusCode::FORBIDDEN, &status.message),
+            400 | 410 | 422 => Self::invalid(field, &status.message),
+            413 => {
+                Self::new(StatusCode::PAYLOAD_TOO_LARGE, "the run is too large; send large files with PUT /v1/files")
+            }
+            429 => Self::too_many("the cluster is busy; try again"),
+            _ => {
+                tracing::warn!(code = status.code, cause = status.message, "the API server failed");
+                Self::unavailable("the cluster failed; try again")
+            }
+        }
+    }
+}
+
+impl From<sandboxrun_storage::Error> for Problem {
+    fn from(error: sandboxrun_storage::Error) -> Self {
+        Self::new(StatusCode::BAD_GATEWAY, error.to_string())
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        let mut response = (status, [(CONTENT_TYPE, MEDIA_TYPE)], serde_json::json!(self).to_string()).into_response();
+        response.headers_mut().extend(self.may_pass.then(|| (RETRY_AFTER, HeaderValue::from(1))));
+        response
+    }
+}

@@ -1,0 +1,112 @@
+//! Reads a request's parameters and body, within limits, and names the field that is wrong.
+
+use std::time::Duration;
+
+use axum::body::{Body, Bytes, HttpBody};
+use axum::extract::{FromRequestParts, Query};
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use sandboxrun_api::text;
+use serde::de::DeserializeOwned;
+use tokio::time::{Instant, timeout_at};
+
+use crate::http::listener::STALL;
+use crate::http::problem::Problem;
+
+/// Limit: The JSON body of a request to the service.
+pub const MAX_BODY_BYTES: usize = 4 << 20;
+/// Limit: A body must come at this many bytes a second on average, after its first 30 s.
+const LEAST_RATE: u64 = 16 << 10;
+
+pub struct Params<T>(pub T);
+
+impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Params<T> {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Problem> {
+        Query::try_from_uri(&parts.uri).map(|Query(params)| Self(params)).map_err(|error| {
+            let said = error.body_text();
+            let cause = said.split_once(": ").map_or(&*said, |(_, cause)| cause);
+            let field = cause.split_once(": ").map_or("", |(field, _)| field);
+            Problem::invalid(field, format!("a parameter is wrong ({cause}); /openapi.json describes each"))
+        })
+    }
+}
+
+/// The body's chunks. It ends in an error if the client stalls or trickles.
+pub fn chunks(body: Body) -> BoxStream<'static, Result<Bytes, Problem>> {
+    let next = async |(mut body, mut credit): (axum::body::BodyDataStream, Duration)| {
+        // Only the time spent waiting for the client counts, and not the time that the bucket takes.
+        let asked_at = Instant::now();
+        let chunk = timeout_at(asked_at + credit.min(STALL), body.try_next()).await;
+        let chunk =
+            chunk.map_err(|_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the body came too slowly; send it again"))?;
+        let chunk = chunk.map_err(|_| Problem::new(StatusCode::BAD_REQUEST, "the body broke off; send it again"))?;
+        let earned = chunk.as_ref().map_or(0, |chunk| chunk.len() as u64) * 1_000_000 / LEAST_RATE;
+        credit = credit.saturating_sub(asked_at.elapsed()) + Duration::from_micros(earned);
+        Ok(chunk.map(|chunk| (chunk, (body, credit))))
+    };
+    stream::try_unfold((body.into_data_stream(), STALL), next).boxed()
+}
+
+pub async fn whole(body: Body) -> Result<Vec<u8>, Problem> {
+    let too_large = || {
+        let detail = format!("the body may take {} MiB; send large files with PUT /v1/files", MAX_BODY_BYTES >> 20);
+        Problem::new(StatusCode::PAYLOAD_TOO_LARGE, detail)
+    };
+    if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
+        return Err(too_large());
+    }
+    let (mut chunks, mut bytes) = (chunks(body), Vec::new());
+    while let Some(chunk) = chunks.try_next().await? {
+        bytes.extend(chunk);
+        if bytes.len() > MAX_BODY_BYTES {
+            return Err(too_large());
+        }
+    }
+    Ok(bytes)
+}
+
+/// serde_json refuses what is nested more than 128 deep.
+pub fn json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Problem> {
+    let malformed = |cause: String| {
+        Problem::new(StatusCode::BAD_REQUEST, format!("the body is not JSON ({cause}); send one object"))
+    };
+    let text = text::decode(bytes).ok_or_else(|| malformed("it is not UTF-8".into()))?;
+    let value: serde_json::Value = serde_json::from_str(&text).map_err(|error| malformed(error.to_string()))?;
+    if !value.is_object() {
+        return Err(Problem::invalid("", "the body must be an object; /openapi.json describes its fields"));
+    }
+    let mut unknown = None;
+    let mut note = |path: serde_ignored::Path| unknown = Some(path.to_string());
+    let parsed = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(value, &mut note));
+    if let Some(field) = unknown {
+        return Err(Problem::invalid(&field, format!("there is no field {field:?}; /openapi.json lists the fields")));
+    }
+    parsed.map_err(|error| {
+        let path = error.path().to_string();
+        Problem::invalid(path.trim_matches('.'), sandboxrun_client::wrong_field(&path, error.inner()))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_body_that_stalls_or_trickles_is_given_up_and_a_slow_steady_one_is_not() {
+        let status = async |bytes: usize, pause: u64| {
+            let sent = stream::iter(0..60).then(move |_| async move {
+                tokio::time::sleep(Duration::from_secs(pause)).await;
+                Ok::<_, Problem>(vec![0; bytes])
+            });
+            whole(Body::from_stream(sent)).await.map_or_else(|problem| problem.status, |_| 200)
+        };
+        assert_eq!(
+            [status(50_000, 2).await, status(1, 2).await, status(50_000, 31).await, status(80_000, 0).await],
+            [200, 408, 408, 413]
+        );
+    }
+}

@@ -1,0 +1,35 @@
+//! `/mcp`: the MCP tools over streamable HTTP. There are no sessions, so any replica answers any request.
+
+use std::sync::Arc;
+
+use axum::Extension;
+use axum::body::Body;
+use axum::extract::Request;
+use axum::response::Response;
+use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
+use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, StreamableHttpService};
+use sandboxrun_client::Session;
+
+use super::input::{self, MAX_BODY_BYTES, Params};
+use super::{PolicyParams, Who};
+use crate::http::problem::Problem;
+use crate::mcp::Server;
+
+pub async fn serve(
+    Extension(caller): Who,
+    Params(params): Params<PolicyParams>,
+    request: Request,
+) -> Result<Response, Problem> {
+    let (head, body) = request.into_parts();
+    let request = Request::from_parts(head, Body::from(input::whole(body).await?));
+    // The gate has checked the origin and the token, which a page that rebinds a name does not have.
+    let config = StreamableHttpServerConfig::default()
+        .with_legacy_session_mode(false)
+        .with_max_request_body_bytes(MAX_BODY_BYTES)
+        .disable_allowed_hosts();
+    let server = move || {
+        Ok(Server::remote(Session::through(caller.clone()), params.policy.clone(), caller.service.closing.clone()))
+    };
+    let service = StreamableHttpService::new(server, Arc::new(NeverSessionManager::default()), config);
+    Ok(Box::pin(service.handle(request)).await.map(Body::new))
+}

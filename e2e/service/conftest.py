@@ -1,0 +1,108 @@
+"""Fixtures for the tests of the HTTP service that the local cluster runs: `e2e/cluster exec pytest e2e/service`."""
+
+import json
+import os
+import secrets
+import subprocess
+import time
+
+import httpx2
+import pytest
+
+
+class Cluster:
+    def sh(self, *command, check=True, **options):
+        # Without this, a stray kubeconfig would have the tests change someone's real cluster.
+        assert "SANDBOXRUN_CLUSTER_STATE" in os.environ, "these tests need the local cluster: e2e/cluster exec pytest"
+        done = subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
+        assert not check or done.returncode == 0, done.stdout + done.stderr
+        return done
+
+    def kubectl(self, line, given=None, check=True):
+        return self.sh("kubectl", *line.split(), input=given and json.dumps(given), check=check)
+
+    def get(self, what):
+        return json.loads(self.kubectl(f"get {what} -o json").stdout)
+
+    def key(self, *options, account="agent"):
+        return self.sh("sandboxrun", "key", "create", "-n", "agents", account, *options).stdout.strip()
+
+    def pods(self):
+        return self.get("pods -n sandboxrun-system -l app.kubernetes.io/component=server")["items"]
+
+    def eventually(self, condition, seconds=120):
+        deadline = time.monotonic() + seconds
+        while not (value := condition()):
+            assert time.monotonic() < deadline, "gave up waiting"
+            time.sleep(0.2)
+        return value
+
+    def audit(self):
+        log = self.kubectl("logs -n sandboxrun-system -l app.kubernetes.io/component=controller --tail=-1").stdout
+        return [json.loads(line) for line in log.splitlines() if '"audit":' in line]
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    return Cluster()
+
+
+@pytest.fixture(scope="session")
+def url(cluster):
+    address = cluster.get("service -n sandboxrun-system sandboxrun-server")["spec"]["clusterIP"]
+    # After a first install, the quota refuses runs until Kubernetes has begun to count them.
+    cluster.eventually(lambda: cluster.get("quota -n agents sandboxrun-runs").get("status", {}).get("used"), 330)
+    return f"http://{address}:8080"
+
+
+@pytest.fixture(scope="session")
+def replicas(cluster, url):
+    urls = [f"http://{pod['status']['podIP']}:8080" for pod in cluster.pods()]
+    assert len(urls) == 2
+    return urls
+
+
+@pytest.fixture
+def token(cluster):
+    return cluster.key()
+
+
+@pytest.fixture
+def client_of(url):
+    def make(token, base=url, **options):
+        return httpx2.Client(base_url=base, headers={"authorization": f"Bearer {token}"}, timeout=120, **options)
+
+    return make
+
+
+@pytest.fixture
+def api(client_of, token):
+    return client_of(token)
+
+
+@pytest.fixture
+def env(url, token):
+    """What a user has: a URL and a key, and no kubeconfig."""
+    return os.environ | {"SANDBOXRUN_URL": url, "SANDBOXRUN_TOKEN": token, "KUBECONFIG": "/nonexistent"}
+
+
+@pytest.fixture(scope="session")
+def approval_policy(cluster):
+    """A policy whose runs wait, and so cost no pod. Both agents may use it and approve under it."""
+    name = f"approval-{secrets.token_hex(4)}"
+    spec = cluster.get("sandboxpolicy default")["spec"] | {"approval": {"required": True}, "storage": None}
+    spec["runtimes"] = [runtime | {"warmPods": 0} for runtime in spec["runtimes"]]
+    policy = {
+        "apiVersion": "sandboxrun.dev/v1alpha1",
+        "kind": "SandboxPolicy",
+        "metadata": {"name": name},
+        "spec": spec,
+    }
+    rule = {"apiGroups": ["sandboxrun.dev"], "resources": ["sandboxpolicies"], "resourceNames": [name]}
+    role = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": {"name": name}}
+    cluster.kubectl("create -f -", policy)
+    cluster.kubectl("create -n agents -f -", role | {"rules": [rule | {"verbs": ["use", "approve"]}]})
+    accounts = "--serviceaccount=agents:agent --serviceaccount=agents:second"
+    cluster.kubectl(f"create rolebinding {name} -n agents --role={name} {accounts}")
+    yield name
+    cluster.kubectl(f"delete -n agents sandboxpolicy/{name} role/{name} rolebinding/{name}")
