@@ -51,7 +51,7 @@ def test_refusals_give_their_cause(sandbox, agent):
     with pytest.raises(SandboxError, match="inside /work"):
         sandbox.run("", files={"../up": ""})
     with pytest.raises(SandboxError, match=r"'big' has 600000 bytes.*512 KiB.*bucket"):
-        Sandbox(kubeconfig=agent.kubeconfig).run("", files={"big": b"a" * 600_000})
+        Sandbox(policy="gvisor", kubeconfig=agent.kubeconfig).run("", files={"big": b"a" * 600_000})
     denied = sandbox.run("", runtime="cobol")
     assert (denied.reason, "cobol" in denied.message) == ("Denied", True)
 

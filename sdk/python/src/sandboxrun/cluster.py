@@ -1,48 +1,33 @@
-"""The requests to the API server, each safe to repeat."""
+"""The API server as a backend, with the caller's own kubeconfig and AWS credentials."""
 
 import json
 import os
-import random
 import secrets
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
+import httpx2
 import urllib3
 from kubernetes import client
 
+from . import kubeconfig as config
+from .backend import CANCEL_SECONDS, PATIENCE_SECONDS, TIMEOUT, Json, Refused, is_finished, retried
 from .errors import SandboxError
-from .kubeconfig import connect
 
-Json = dict[str, Any]
+if TYPE_CHECKING:
+    from .bucket import Bucket
+
 GROUP, VERSION = "sandboxrun.dev", "v1alpha1"
 # A watch is renewed this often, which also finds a connection that died in silence.
 WATCH_SECONDS = 20
-# How long the API server may fail, or stay out of reach once it has answered.
-PATIENCE_SECONDS = 120
-# Whoever cancels a run is on their way out.
-CANCEL_SECONDS = 15
 # A quota refuses everything with these words until its controller has counted a new CRD's objects.
 UNCOUNTED = "status unknown for quota"
 
 
-class Refused(SandboxError):
-    """A request failed. `code` is 0 if no answer came."""
-
-    def __init__(self, status: Json) -> None:
-        message = status.get("message", "the API server gave no reason")
-        if UNCOUNTED in message:
-            message += "; Kubernetes takes up to five minutes after the first install to start counting runs"
-        super().__init__(message)
-        self.code: int = status.get("code", 0)
-        # A 409 that is not AlreadyExists is contention, as on a quota.
-        self.passing = self.code in (0, 429) or self.code >= 500 or status.get("reason") == "Conflict"
-
-
 class Cluster:
     def __init__(self, namespace: str | None, context: str | None, kubeconfig: str | os.PathLike[str] | None) -> None:
-        self._client, own, self._source = connect(context, kubeconfig)
+        self.client, own, self._source = config.connect(context, kubeconfig)
         self.namespace: str = namespace or own or "default"
         self._runs = (GROUP, VERSION, self.namespace, "sandboxruns")
         # Until then, a server that cannot be reached is more likely a mistake than an outage.
@@ -52,10 +37,7 @@ class Cluster:
     def user(self) -> str:
         review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
         where = ("authentication.k8s.io", "v1", "selfsubjectreviews")
-        return str(self._retried("create_cluster_custom_object", *where, review)["status"]["userInfo"]["username"])
-
-    def policy(self, name: str) -> Json:
-        return dict(self._retried("get_cluster_custom_object", GROUP, VERSION, "sandboxpolicies", name)["spec"])
+        return str(self._call("create_cluster_custom_object", *where, review)["status"]["userInfo"]["username"])
 
     def submit(self, spec: Json) -> Json:
         # With generateName, a create that is retried would run the code twice.
@@ -63,118 +45,130 @@ class Cluster:
         run = {"apiVersion": f"{GROUP}/{VERSION}", "kind": "SandboxRun", "metadata": {"name": name}}
         run["spec"] = spec | {"requester": self.user}
         try:
-            return self._retried("create_namespaced_custom_object", *self._runs, run)
+            return self._call("create_namespaced_custom_object", *self._runs, run)
         except Refused as refusal:
             # An attempt whose answer was lost may have worked.
             try:
-                return self._ask("get_namespaced_custom_object", *self._runs, name)
+                return self._call("get_namespaced_custom_object", *self._runs, name, patience=0)
             except Refused:
                 raise refusal from None
 
     def cancel(self, run: Json) -> None:
-        patch = {"metadata": {"uid": run["metadata"]["uid"]}, "spec": {"cancel": True}}
-        name = run["metadata"]["name"]
-        self._retried("patch_namespaced_custom_object", *self._runs, name, patch, patience=CANCEL_SECONDS)
+        name, patch = run["metadata"]["name"], {"metadata": {"uid": run["metadata"]["uid"]}, "spec": {"cancel": True}}
+        self._call("patch_namespaced_custom_object", *self._runs, name, patch, patience=CANCEL_SECONDS)
 
-    def follow(self, run: Json) -> Json:
-        """The finished run, after as many watches as that takes."""
-        name, uid, version = (run["metadata"][key] for key in ("name", "uid", "resourceVersion"))
-        began = answered = time.monotonic()
-        while not _is_finished(run):
-            try:
-                for deleted, run in self._changes(name, version):
-                    version, answered = run["metadata"]["resourceVersion"], time.monotonic()
-                    if run["metadata"]["uid"] == uid and _is_finished(run):
-                        return run
-                    if deleted or run["metadata"]["uid"] != uid:
-                        raise SandboxError(f"run {name} was deleted before its result was read")
-                answered = time.monotonic()
-            except Refused as refusal:
-                if refusal.code == 410:
-                    version = None
-                # An API server that is starting refuses everyone until it has read its RBAC rules.
-                elif time.monotonic() - answered > (PATIENCE_SECONDS if refusal.code != 403 else WATCH_SECONDS * 2):
-                    raise
-            if "status" not in run and time.monotonic() - began > run["spec"].get("startDeadlineSeconds", 300):
-                raise SandboxError(f"no controller has taken up run {name}; `sandboxrun doctor` says why")
-            time.sleep(0.4)
-        return run
+    def upload(self, policy: str, file: BinaryIO) -> str:
+        return self._bucket(policy).upload(file)
 
-    def _changes(self, name: str, version: str | None) -> Iterator[tuple[bool, Json]]:
-        """Each state after `version`, and whether it is the last before deletion. With no version, the present too."""
-        listing, selector = "list_namespaced_custom_object", f"metadata.name={name}"
-        if version is None:
-            present = self._ask(listing, *self._runs, field_selector=selector)
-            if not present["items"]:
-                raise SandboxError(f"run {name} was deleted before its result was read")
-            yield False, present["items"][0]
-            version = present["metadata"]["resourceVersion"]
-        watch = {"watch": True, "resource_version": version, "timeout_seconds": WATCH_SECONDS}
-        response = self._open(listing, *self._runs, field_selector=selector, **watch)
+    def download(self, run: Json, file: Json) -> Iterable[bytes]:
+        return self._bucket(run["spec"]["policyName"]).download(file["key"])
+
+    def watch(self, run: Json) -> "ClusterWatch":
+        return ClusterWatch(self, run)
+
+    def transport(self) -> dict[str, Any]:
+        return config.transport(self.client)
+
+    def log_in_again(self) -> None:
+        """A token file may have been rotated before its next reading is due."""
+        self.client = config.connect(*self._source)[0]
+
+    def _bucket(self, policy: str) -> "Bucket":
+        found = self._call("get_cluster_custom_object", GROUP, VERSION, "sandboxpolicies", policy)
+        if not found["spec"].get("storage"):
+            raise SandboxError(f"send less, or have a bucket named in the storage of policy {policy!r}")
+        from .bucket import Bucket
+
+        return Bucket(found["spec"]["storage"], self.namespace)
+
+    def _call(self, method: str, *args: object, patience: float = PATIENCE_SECONDS) -> Json:
+        def once() -> Json:
+            return self._send(getattr(client.CustomObjectsApi(self.client), method), *args)
+
         try:
-            for event in map(json.loads, response):
-                if event["type"] == "ERROR":
-                    raise Refused(event["object"])
-                yield event["type"] == "DELETED", event["object"]
-        except (urllib3.exceptions.HTTPError, ValueError) as error:
-            raise _unreachable(error) from error
-        finally:
-            response.close()
-            response.release_conn()
-
-    def _open(self, method: str, *args: object, **options: object) -> Any:
-        try:
-            return _send(getattr(client.CustomObjectsApi(self._client), method), *args, **options)
+            return retried(once, patience)
         except Refused as refusal:
-            self._has_answered |= refusal.code != 0
             if refusal.code != 401:
                 raise
-        # A token file may have been rotated before its next reading is due.
-        self._client = connect(*self._source)[0]
-        return _send(getattr(client.CustomObjectsApi(self._client), method), *args, **options)
+        self.log_in_again()
+        return retried(once, patience)
 
-    def _ask(self, method: str, *args: object, **options: object) -> Json:
+    def _send(self, call: Callable[..., Any], *args: object) -> Json:
         try:
-            answer = dict(json.loads(self._open(method, *args, **options).data))
+            response = call(*args, _preload_content=False, _request_timeout=(10, 30))
+            code, body = response.status, response.data
+        except client.ApiException as error:
+            code, body = error.status or 0, error.body or error.reason or ""
         except urllib3.exceptions.HTTPError as error:
-            raise _unreachable(error) from error
+            code, body = 0, error
+        if code == 0:
+            message = f"the cluster cannot be reached ({body}); check the context and the network"
+            raise Refused(message, 0, self._has_answered)
         self._has_answered = True
-        return answer
-
-    def _retried(self, method: str, *args: object, patience: float = PATIENCE_SECONDS) -> Json:
-        began, pause = time.monotonic(), 0.05
-        while True:
-            try:
-                return self._ask(method, *args)
-            except Refused as refusal:
-                may_pass = UNCOUNTED in str(refusal) or (refusal.passing and self._has_answered)
-                if not may_pass or time.monotonic() - began >= patience:
-                    raise
-            time.sleep(pause * random.uniform(0.5, 1.5))
-            pause = min(2 * pause, 2)
+        if code >= 300:
+            raise _refusal(code, body)
+        return dict(json.loads(body))
 
 
-def _is_finished(run: Json) -> bool:
-    return run.get("status", {}).get("phase") in ("Succeeded", "Failed")
+class ClusterWatch:
+    """Resuming from the last version, and not from a fresh read, still finds a result that its TTL has removed."""
+
+    def __init__(self, cluster: Cluster, run: Json) -> None:
+        self._cluster, self.run = cluster, run
+        # With none, a watch begins with the run as it is now.
+        self._version: str | None = run["metadata"]["resourceVersion"]
+        self._was_refused = False
+
+    def request(self) -> httpx2.Request:
+        if self._was_refused:
+            self._cluster.log_in_again()
+        self._was_refused = False
+        api, metadata = self._cluster.client, self.run["metadata"]
+        url = f"{api.configuration.host}/apis/{GROUP}/{VERSION}/namespaces/{metadata['namespace']}/sandboxruns"
+        params = {"watch": "1", "fieldSelector": f"metadata.name={metadata['name']}"}
+        params |= {"timeoutSeconds": str(WATCH_SECONDS), "resourceVersion": self._version or ""}
+        extensions = {"timeout": TIMEOUT.as_dict(), "sni_hostname": api.configuration.tls_server_name}
+        return httpx2.Request("GET", url, params=params, headers=config.headers(api), extensions=extensions)
+
+    def take(self, line: str) -> None:
+        event = json.loads(line)
+        now = event["object"]
+        if event["type"] == "ERROR":
+            raise self._passing(_refusal(now.get("code", 500), json.dumps(now)))
+        if now["metadata"]["uid"] != self.run["metadata"]["uid"] or (
+            event["type"] == "DELETED" and not is_finished(now)
+        ):
+            raise self._deleted()
+        self.run, self._version = now, now["metadata"]["resourceVersion"]
+
+    def ended(self) -> None:
+        if self._version is None:
+            raise self._deleted()
+
+    def refusal(self, answer: httpx2.Response) -> Refused:
+        return self._passing(_refusal(answer.status_code, answer.content))
+
+    def _passing(self, refusal: Refused) -> Refused:
+        # An API server that is starting refuses everyone until it has read its RBAC rules.
+        refusal.passing |= refusal.code in (401, 403, 410)
+        self._was_refused = refusal.code == 401
+        self._version = None if refusal.code == 410 else self._version
+        return refusal
+
+    def _deleted(self) -> SandboxError:
+        return SandboxError(f"run {self.run['metadata']['name']} was deleted before its result was read")
 
 
-def _unreachable(error: Exception) -> Refused:
-    return Refused({"message": f"the cluster cannot be reached ({error}); check the context and the network"})
-
-
-def _send(call: Callable[..., Any], *args: object, **options: object) -> Any:
+def _refusal(code: int, body: bytes | str) -> Refused:
     try:
-        response = call(*args, _preload_content=False, _request_timeout=(10, WATCH_SECONDS + 10), **options)
-        if response.status < 300:
-            return response
-        code, body = response.status, response.data
-    except client.ApiException as error:
-        code, body = error.status or 0, error.body or error.reason or ""
-    except urllib3.exceptions.HTTPError as error:
-        raise _unreachable(error) from error
-    try:
-        status = json.loads(body)
-    except ValueError:
+        status = dict(json.loads(body))
+    except (TypeError, ValueError):
         missing = "this cluster has no sandboxrun.dev API; install the chart"
         status = {"message": missing if code == 404 else f"the request failed with {code}: {body[:200]!r}"}
-    raise Refused((status if isinstance(status, dict) else {}) | {"code": code})
+    message = status.get("message", "the API server gave no reason")
+    if UNCOUNTED in message:
+        message += "; Kubernetes takes up to five minutes after the first install to start counting runs"
+    # A 409 that is not AlreadyExists is contention, as on a quota.
+    return Refused(
+        message, code, code == 429 or code >= 500 or status.get("reason") == "Conflict" or UNCOUNTED in message
+    )

@@ -4,8 +4,10 @@ The library's own loader ignores impersonation, and goes on with no credentials 
 """
 
 import base64
+import functools
 import json
 import os
+import ssl
 import time
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -15,7 +17,7 @@ from urllib.parse import quote
 import yaml
 from kubernetes import client, config
 from kubernetes.config import kube_config
-from urllib3 import HTTPHeaderDict
+from urllib3 import HTTPHeaderDict, PoolManager
 
 from . import exec_plugin
 from .errors import SandboxError
@@ -50,14 +52,39 @@ def connect(
     return _Client(settings, _impersonation(loader.user)), chosen["context"].get("namespace"), (chosen["name"], path)
 
 
+def headers(api: client.ApiClient) -> list[tuple[bytes, bytes]]:
+    """The credentials, for a request that the library does not send. It has no way to wait by asyncio."""
+    logins = [(login["key"], login["value"]) for login in api.configuration.auth_settings().values() if login["value"]]
+    every = logins + (api.impersonation if isinstance(api, _Client) else [])
+    return [(name.encode(), value.encode("latin-1")) for name, value in every]
+
+
+def transport(api: client.ApiClient) -> dict[str, Any]:
+    """The library's own TLS and proxy settings, as the options of an HTTP client."""
+    settings = api.configuration
+    is_direct = type(api.rest_client.pool_manager) is PoolManager
+    tls = _tls(settings.ssl_ca_cert, settings.cert_file, settings.key_file, settings.verify_ssl)
+    return {"verify": tls, "proxy": None if is_direct else settings.proxy, "trust_env": False}
+
+
+@functools.lru_cache(16)
+def _tls(authority: str | None, certificate: str | None, key: str | None, verify: bool) -> ssl.SSLContext:
+    context = ssl.create_default_context(cafile=authority)
+    if not verify:
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    if certificate:
+        context.load_cert_chain(certificate, key)
+    return context
+
+
 class _Client(client.ApiClient):
     def __init__(self, settings: client.Configuration, impersonation: list[tuple[str, str]]) -> None:
         super().__init__(settings)
-        self._impersonation = impersonation
+        self.impersonation = impersonation
 
     def call_api(self, method: str, url: str, header_params: Any = None, *args: Any, **options: Any) -> Any:
         # Each group is a header of its own, which a dict cannot hold.
-        headers = HTTPHeaderDict([*(header_params or {}).items(), *self._impersonation])
+        headers = HTTPHeaderDict([*(header_params or {}).items(), *self.impersonation])
         return super().call_api(method, url, headers, *args, **options)
 
 

@@ -84,20 +84,20 @@ class Result:
 
     @property
     def stdout_bytes(self) -> bytes:
-        return _exact(self.status, "stdout", "stdoutBase64")
+        return exact(self.status, "stdout", "stdoutBase64")
 
     @property
     def stderr_bytes(self) -> bytes:
-        return _exact(self.status, "stderr", "stderrBase64")
+        return exact(self.status, "stderr", "stderrBase64")
 
 
-def parse(run: Mapping[str, Any], download: Callable[[str], Iterable[bytes]]) -> Result:
-    """`download` gives the bytes under a key of the bucket."""
+def parse(run: Mapping[str, Any], download: Callable[[dict[str, Any]], Iterable[bytes]]) -> Result:
+    """`download` gives the bytes of a file that is in the bucket."""
     name, status = run["metadata"]["name"], run["status"]
 
-    def output(file: Mapping[str, Any]) -> OutputFile:
+    def output(file: dict[str, Any]) -> OutputFile:
         def chunks() -> Iterable[bytes]:
-            return download(file["key"]) if "key" in file else [_exact(file, "text", "base64")]
+            return download(file) if "key" in file else [exact(file, "text", "base64")]
 
         about = (file.get("sha256"), file.get("mediaType"), file.get("skipped"))
         return OutputFile(name, file["path"], file["size"], *about, chunks, file.get("previewOf"))
@@ -119,5 +119,5 @@ def parse(run: Mapping[str, Any], download: Callable[[str], Iterable[bytes]]) ->
     )
 
 
-def _exact(fields: Mapping[str, Any], as_text: str, as_base64: str) -> bytes:
+def exact(fields: Mapping[str, Any], as_text: str, as_base64: str) -> bytes:
     return base64.b64decode(fields[as_base64]) if as_base64 in fields else str(fields.get(as_text, "")).encode()

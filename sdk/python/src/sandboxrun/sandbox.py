@@ -2,18 +2,21 @@
 
 import contextlib
 import os
-from typing import TYPE_CHECKING, Unpack
+from typing import Unpack
 
 from . import result, spec
-from .cluster import Cluster, Json
+from .backend import Backend, Json
 from .errors import SandboxError
-
-if TYPE_CHECKING:
-    from .bucket import Bucket
+from .follow import Follower
+from .live import Tail
 
 
 class Sandbox:
-    """Runs code under one policy, as the kubeconfig's user or the pod's service account. Threads may share one."""
+    """Runs code under one policy. Threads may share one.
+
+    It uses the HTTP service if `url` is given, or if SANDBOXRUN_URL is set and no argument names a cluster. Otherwise
+    it acts as the kubeconfig's user or the pod's service account.
+    """
 
     def __init__(
         self,
@@ -22,39 +25,57 @@ class Sandbox:
         policy: str = "default",
         context: str | None = None,
         kubeconfig: str | os.PathLike[str] | None = None,
+        url: str | None = None,
+        token: str | None = None,
     ) -> None:
-        self._cluster = Cluster(namespace, context, kubeconfig)
         self._policy = policy
+        self._backend: Backend
+        if url := url or (None if context or kubeconfig else os.environ.get("SANDBOXRUN_URL")):
+            from .service import Service
 
-    def run(self, code: str | bytes, **options: Unpack[spec.Options]) -> result.Result:
-        """Runs `code` once and waits for its end. Ctrl-C cancels the run."""
-        run = self._cluster.submit(self._spec(code, options))
+            if namespace or context or kubeconfig:
+                raise SandboxError(
+                    "with the service's URL, the token chooses the cluster and the namespace; name neither"
+                )
+            self._backend = Service(url, token or os.environ.get("SANDBOXRUN_TOKEN"))
+        elif token:
+            raise SandboxError("a token is for the service; set SANDBOXRUN_URL too, or pass url=")
+        else:
+            from .cluster import Cluster
+
+            self._backend = Cluster(namespace, context, kubeconfig)
+
+    def run(self, code: str | bytes | None = None, **options: Unpack[spec.Options]) -> result.Result:
+        """Runs `code`, or else `command`, once and waits for its end. Ctrl-C cancels the run."""
+        run = self._backend.submit(self._spec(code, options))
         try:
-            return self._result(run)
+            return self._result(self._follower(run, options).wait())
         except BaseException:
             self._abandon(run)
             raise
 
-    def _spec(self, code: str | bytes, options: spec.Options) -> Json:
-        return spec.build(code, self._policy, options, lambda file: self._bucket().upload(file))
+    def _spec(self, code: str | bytes | None, options: spec.Options) -> Json:
+        return spec.build(code, self._policy, options, lambda file: self._backend.upload(self._policy, file))
+
+    def _follower(self, run: Json, options: spec.Options) -> Follower:
+        callbacks = {"stdout": options.get("on_stdout"), "stderr": options.get("on_stderr")}
+        tails = [Tail(stream, show) for stream, show in callbacks.items() if show]
+
+        def observe(run: Json) -> None:
+            for tail in tails:
+                tail.observe(run)
+
+        return Follower(self._backend, run, observe)
 
     def _result(self, run: Json) -> result.Result:
-        return result.parse(self._cluster.follow(run), lambda key: self._bucket().download(key))
+        return result.parse(run, lambda file: self._backend.download(run, file))
 
     def _abandon(self, run: Json) -> None:
         """No one waits for the run any more, so it must not go on or start later."""
         with contextlib.suppress(SandboxError):
-            self._cluster.cancel(run)
-
-    def _bucket(self) -> "Bucket":
-        storage = self._cluster.policy(self._policy).get("storage")
-        if not storage:
-            raise SandboxError(f"send less, or have a bucket named in the storage of policy {self._policy!r}")
-        from .bucket import Bucket
-
-        return Bucket(storage, self._cluster.namespace)
+            self._backend.cancel(run)
 
 
-def run(code: str | bytes, **options: Unpack[spec.Options]) -> result.Result:
-    """Runs `code` once under the policy `default`, in the current context's namespace."""
+def run(code: str | bytes | None = None, **options: Unpack[spec.Options]) -> result.Result:
+    """Runs `code` once under the policy `default`, as `Sandbox()` does."""
     return Sandbox().run(code, **options)

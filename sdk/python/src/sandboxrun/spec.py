@@ -2,11 +2,12 @@
 
 import base64
 import io
+import itertools
 import json
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO, Literal, TypedDict
 
 from .errors import SandboxError
@@ -18,13 +19,14 @@ MAX_FILES = 64
 RESERVED = 1024
 
 Content = str | bytes | os.PathLike[str] | OutputFile
-"""A str is the file's text, never its path: give a path as a `pathlib.Path`."""
+"""A str is the file's text, never its path: give a file or a folder as a `pathlib.Path`."""
 
 
 class Options(TypedDict, total=False):
     """What `run` takes beside the code. A limit that is left out is the policy's default."""
 
     runtime: str
+    command: Sequence[str]
     files: Mapping[str, Content]
     args: Sequence[str]
     stdin: str | bytes
@@ -42,14 +44,18 @@ class Options(TypedDict, total=False):
     output_size: str
     start_deadline: int
     ttl: int
+    on_stdout: Callable[[str], object]
+    on_stderr: Callable[[str], object]
 
 
-def build(code: str | bytes, policy: str, options: Options, upload: Callable[[BinaryIO], str]) -> dict[str, Any]:
+def build(code: str | bytes | None, policy: str, options: Options, upload: Callable[[BinaryIO], str]) -> dict[str, Any]:
     """`upload` stores a file that does not fit, and gives its SHA-256."""
     given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
     if unknown := given.keys() - Options.__annotations__.keys():
         raise TypeError(f"run() has no option {min(unknown)!r}; it has {', '.join(Options.__annotations__)}")
-    for name in given.keys() & {"args", "packages", "outputs", "allow"}:
+    if (code is None) != ("command" in given):
+        raise TypeError("run() takes either code or command=")
+    for name in given.keys() & {"command", "args", "packages", "outputs", "allow"}:
         if isinstance(given[name], str):
             raise TypeError(f"{name} takes a list of strings, not one string")
         given[name] = list(given[name])
@@ -60,29 +66,46 @@ def build(code: str | bytes, policy: str, options: Options, upload: Callable[[Bi
         return {field: given[name] for field, name in fields.items() if name in given}
 
     spec = {"runtime": given.get("runtime", "python"), "policyName": policy, "env": dict(given.get("env", {}))}
-    spec |= pick(args="args", packages="packages", outputs="outputs")
+    spec |= pick(command="command", args="args", packages="packages", outputs="outputs")
     spec |= pick(startDeadlineSeconds="start_deadline", ttlSecondsAfterFinished="ttl")
     spec["network"] = pick(mode="network", allow="allow")
     spec["limits"] = pick(timeoutSeconds="timeout", cpu="cpu", memory="memory", processes="processes")
     spec["limits"] |= pick(scratchSize="scratch_size", outputSize="output_size")
-    spec |= encode(_bytes(code), "code", "codeBase64")
+    if code is not None:
+        spec |= encode(_bytes(code), "code", "codeBase64")
     if "stdin" in given:
         spec |= encode(_bytes(given["stdin"]), "stdin", "stdinBase64")
     if "result_schema" in given:
         spec["resultSchema"] = json.dumps(given["result_schema"])
-    _add_files(spec, given.get("files", {}), upload)
+    _add_files(spec, list(itertools.islice(_unfolded(given.get("files", {})), MAX_FILES + 1)), upload)
     return spec
 
 
-def _add_files(spec: dict[str, Any], files: Mapping[str, Content], upload: Callable[[BinaryIO], str]) -> None:
+def _unfolded(files: Mapping[str, Content]) -> Iterator[tuple[str, Content]]:
+    """A folder gives all in it that is not hidden. Under the name ".", that lands in /work itself."""
+    for name, content in files.items():
+        if not (isinstance(content, os.PathLike) and Path(content).is_dir()):
+            yield name, content
+            continue
+        for entry in sorted(Path(content).iterdir()):
+            if entry.name.startswith("."):
+                continue
+            if entry.is_symlink():
+                raise SandboxError(f"{entry} is a symbolic link, which could lead anywhere; name it in files by itself")
+            yield from _unfolded({str(PurePosixPath(name, entry.name)): entry})
+
+
+def _add_files(spec: dict[str, Any], files: list[tuple[str, Content]], upload: Callable[[BinaryIO], str]) -> None:
     """Files go in the spec, smallest first, while they fit."""
     if len(files) > MAX_FILES:
         raise SandboxError(f"a run takes at most {MAX_FILES} files; send an archive and unpack it in the code")
     spec["files"], own = [], []
-    for path, content in files.items():
+    for path, content in files:
         # Each starts as a hash, so that the room for one is counted.
         entry: dict[str, Any] = {"path": path, "sha256": "0" * 64}
         spec["files"].append(entry)
+        if isinstance(content, os.PathLike) and Path(content).is_file() and Path(content).stat().st_mode & 0o100:
+            entry["executable"] = True
         if not isinstance(content, OutputFile):
             own.append((entry, Path(content) if isinstance(content, os.PathLike) else _bytes(content)))
         elif content.skipped:
