@@ -1,0 +1,54 @@
+/** Follows a run to its end, over as many streams of events as that takes. */
+
+import { type Connection, pause, SandboxError } from "./connection.js";
+import { parseExactly } from "./json.js";
+import type { RunOptions } from "./spec.js";
+import type { Run } from "./types.js";
+
+/** The service sends a comment every 15 s, so a stream that is silent for this long is dead. */
+const SILENCE_MS = 45_000;
+
+export async function follow(connection: Connection, run: Run, { onStdout, onStderr, signal }: RunOptions): Promise<Run> {
+  const { name } = run.metadata;
+  const overdue = Date.now() + 1000 * (run.spec.startDeadlineSeconds ?? 300);
+  let [lastId, isTakenUp] = ["0,0", false];
+  for (;;) {
+    const answer = await connection.send(["runs", name, "events"], { headers: { "last-event-id": lastId }, signal });
+    let fields: Record<string, string> = {};
+    for await (const line of lines(answer)) {
+      const colon = line.indexOf(":");
+      if (colon > 0) fields[line.slice(0, colon)] = line.slice(colon + 1).trimStart();
+      if (line === "" && fields.data) {
+        const data = parseExactly(fields.data);
+        if (fields.event === "end") return data as Run;
+        if (fields.event === "stdout") onStdout?.((data as { text: string }).text);
+        if (fields.event === "stderr") onStderr?.((data as { text: string }).text);
+        [lastId, isTakenUp, fields] = [fields.id ?? lastId, true, {}];
+      }
+      if (!isTakenUp && Date.now() > overdue) {
+        throw new SandboxError(`no controller has taken up run ${name}; tell the cluster's owner`);
+      }
+    }
+    await pause(200 + 400 * Math.random(), signal);
+  }
+}
+
+/** The whole lines of an answer, until it ends, breaks or falls silent. */
+async function* lines(answer: Response): AsyncGenerator<string> {
+  const reader = answer.body?.pipeThrough(new TextDecoderStream()).getReader();
+  const close = () => reader?.cancel().catch(() => undefined);
+  let rest = "";
+  try {
+    for (;;) {
+      const timer = setTimeout(close, SILENCE_MS);
+      const chunk = await reader?.read().catch(() => undefined);
+      clearTimeout(timer);
+      if (chunk?.value === undefined) return;
+      const parts = (rest + chunk.value).split("\n");
+      rest = parts.pop() ?? "";
+      yield* parts;
+    }
+  } finally {
+    await close();
+  }
+}

@@ -1,0 +1,94 @@
+/** A finished run. All that the code wrote is untrusted data. */
+
+import { type Connection, SandboxError } from "./connection.js";
+import type { FileEntry, Run, RunStatus } from "./types.js";
+
+/** A returned file. Given to a later run among its `files`, it is passed on without a download. */
+export class OutputFile {
+  readonly run: string;
+  /** Chosen by the code, so never use it as a path on your machine. */
+  readonly path: string;
+  readonly size: number;
+  readonly sha256: string | undefined;
+  readonly mediaType: string | undefined;
+  /** Why it was not returned. */
+  readonly skipped: string | undefined;
+  /** Set on a smaller copy of a picture that was skipped as too large: that picture's path. */
+  readonly previewOf: string | undefined;
+  readonly #connection: Connection;
+  readonly #entry: FileEntry;
+
+  constructor(connection: Connection, run: string, entry: FileEntry) {
+    [this.#connection, this.#entry, this.run] = [connection, entry, run];
+    ({ path: this.path, size: this.size, sha256: this.sha256, mediaType: this.mediaType } = entry);
+    ({ skipped: this.skipped, previewOf: this.previewOf } = entry);
+  }
+
+  /** For a large file. It ends in an error if the content is not the one that the run made. */
+  async stream(signal?: AbortSignal): Promise<ReadableStream<Uint8Array>> {
+    const { text, base64 } = this.#entry;
+    if (this.skipped) throw new SandboxError(`${JSON.stringify(this.path)} was not returned: ${this.skipped}`);
+    if (text !== undefined || base64 !== undefined) return new Blob([exact(text, base64)]).stream();
+    const answer = await this.#connection.send(["runs", this.run, "files", this.path], { signal });
+    return answer.body ?? new Blob().stream();
+  }
+
+  async bytes(signal?: AbortSignal): Promise<Uint8Array> {
+    return new Uint8Array(await new Response(await this.stream(signal)).arrayBuffer());
+  }
+
+  async text(signal?: AbortSignal): Promise<string> {
+    return new Response(await this.stream(signal)).text();
+  }
+}
+
+export class Result {
+  readonly name: string;
+  /** The code exited with 0, and the platform lost none of its outputs. */
+  readonly ok: boolean;
+  /** Completed, or why not. */
+  readonly reason: string;
+  /** The cause and the remedy, in the platform's words. */
+  readonly message: string;
+  readonly exitCode: number | undefined;
+  /** Safe to print. `stdoutBytes` is exact. */
+  readonly stdout: string;
+  readonly stderr: string;
+  readonly truncated: string[];
+  readonly error: RunStatus["error"];
+  readonly hints: string[];
+  /** The value in result.json, if the run had a schema. An integer above 2^53 is a bigint. */
+  readonly result: unknown;
+  /** By path. A Map, because the code chooses the keys. */
+  readonly files: Map<string, OutputFile>;
+  readonly status: RunStatus;
+
+  constructor(connection: Connection, { metadata: { name }, status = {} }: Run) {
+    const isLost = status.conditions?.some(({ type, status }) => type === "FilesTransferred" && status === "False");
+    this.name = name;
+    this.ok = status.reason === "Completed" && !isLost;
+    this.reason = status.reason ?? "";
+    this.message = status.message ?? "";
+    this.exitCode = status.exitCode;
+    this.stdout = status.stdout ?? "";
+    this.stderr = status.stderr ?? "";
+    this.truncated = status.truncated ?? [];
+    this.error = status.error;
+    this.hints = status.hints ?? [];
+    this.result = status.result;
+    this.files = new Map(status.files?.map((entry) => [entry.path, new OutputFile(connection, name, entry)]));
+    this.status = status;
+  }
+
+  get stdoutBytes(): Uint8Array {
+    return exact(this.stdout, this.status.stdoutBase64);
+  }
+
+  get stderrBytes(): Uint8Array {
+    return exact(this.stderr, this.status.stderrBase64);
+  }
+}
+
+function exact(text: string | undefined, base64: string | undefined): Uint8Array<ArrayBuffer> {
+  return base64 === undefined ? new TextEncoder().encode(text) : Uint8Array.from(atob(base64), (byte) => byte.charCodeAt(0));
+}

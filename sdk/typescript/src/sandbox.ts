@@ -1,0 +1,77 @@
+import { Connection, SandboxError } from "./connection.js";
+import { follow } from "./follow.js";
+import { Result } from "./result.js";
+import { build, type Program, type RunOptions } from "./spec.js";
+import type { Offer, Run, StoredFile } from "./types.js";
+
+export interface SandboxOptions {
+  /** Default: SANDBOXRUN_URL. */
+  url?: string;
+  /** An API key, or another token that the service takes. Default: SANDBOXRUN_TOKEN. */
+  token?: string;
+  /** The SandboxPolicy of every run. Default: default. */
+  policy?: string;
+}
+
+/** Whoever cancels a run is on their way out. */
+const CANCEL_MS = 15_000;
+
+/** Runs code under one policy. Each run gets a pod that nothing used before. */
+export class Sandbox {
+  readonly #connection: Connection;
+  readonly #policy: string;
+
+  constructor(options: SandboxOptions = {}) {
+    const env = (globalThis as { process?: { env: Record<string, string | undefined> } }).process?.env;
+    const { url = env?.SANDBOXRUN_URL, token = env?.SANDBOXRUN_TOKEN, policy = "default" } = options;
+    if (!url || !token) throw new SandboxError("set SANDBOXRUN_URL and SANDBOXRUN_TOKEN, or pass url and token");
+    this.#connection = new Connection(url.trim(), token.trim());
+    this.#policy = policy;
+  }
+
+  /** Runs a script once, and waits for its end. */
+  run(code: string | Uint8Array, options: RunOptions = {}): Promise<Result> {
+    return this.#execute({ code }, options);
+  }
+
+  /** Runs a program of the runtime's image, with no shell. */
+  command(command: string[], options: RunOptions = {}): Promise<Result> {
+    return this.#execute({ command }, options);
+  }
+
+  /** The policy's runtimes, packages, limits and allowed hosts. */
+  runtimes(): Promise<Offer> {
+    return this.#connection.json(["runtimes"], { query: { policy: this.#policy } });
+  }
+
+  async #execute(program: Program, options: RunOptions): Promise<Result> {
+    const spec = await build(program, this.#policy, options, (file) => this.#upload(file, options.signal));
+    options.signal?.throwIfAborted();
+    // A request that is on its way cannot be called back, so it is let finish, and then its run is cancelled.
+    const run = await this.#connection.json<Run>(["runs"], {
+      method: "POST",
+      query: { wait: "0" },
+      headers: { "content-type": "application/json", "idempotency-key": randomKey() },
+      body: JSON.stringify(spec),
+    });
+    try {
+      return new Result(this.#connection, await follow(this.#connection, run, options));
+    } catch (error) {
+      // Nobody waits for the run any more, so it must not go on or start later.
+      const cancel = { method: "POST", patienceMs: CANCEL_MS };
+      await this.#connection.json(["runs", run.metadata.name, "cancel"], cancel).catch(() => undefined);
+      throw error;
+    }
+  }
+
+  async #upload(body: Blob, signal: AbortSignal | undefined): Promise<string> {
+    const [method, policy] = ["PUT", this.#policy];
+    // A refusal that comes while the body is being sent can be lost with the connection, so this asks first.
+    await this.#connection.send(["files"], { method, query: { policy, check: `${body.size}` }, signal });
+    return (await this.#connection.json<StoredFile>(["files"], { method, query: { policy }, body, signal })).sha256;
+  }
+}
+
+function randomKey(): string {
+  return crypto.getRandomValues(new Uint32Array(4)).join("-");
+}

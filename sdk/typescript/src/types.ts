@@ -1,0 +1,12 @@
+import type { components } from "./generated/openapi.js";
+
+type Schemas = components["schemas"];
+
+export type Offer = Schemas["Offer"];
+export type Problem = Schemas["Problem"];
+export type Run = Schemas["Run"];
+export type RunSpec = Schemas["RunSpec"];
+export type RunStatus = Schemas["RunStatus"];
+export type InputFile = Schemas["InputFile"];
+export type FileEntry = Schemas["OutputFile"];
+export type StoredFile = Schemas["StoredFile"];
