@@ -10,7 +10,7 @@ import yaml
 
 ROOT = Path(__file__).parents[2]
 # Argo CD applies the defaults of these kinds itself before it compares. In any other, an added field is drift.
-DEFAULTED = {"Deployment", "DaemonSet", "Service", "Namespace"}
+DEFAULTED = {"Deployment", "DaemonSet", "StatefulSet", "Service", "Namespace"}
 SETTINGS = [
     "proxy.apiServer.ranges={192.0.2.1/32}",
     "agents[0].namespace=default,agents[0].serviceAccounts={agent},agents[0].maxRuns=2000",

@@ -9,7 +9,8 @@ use serde_json::json;
 #[tokio::test]
 async fn the_pod_has_every_control_and_nothing_of_the_runs() {
     let ns = TestNamespace::new().await;
-    let name = ns.submit(json!({"runtime": "bash", "code": "echo SECRET; sleep 600", "env": {"A": "SECRET"}, "limits": {"timeoutSeconds": 100}})).await;
+    let policy = ns.policy(json!({})).await;
+    let name = ns.submit(json!({"policyName": policy, "runtime": "bash", "code": "echo SECRET; sleep 600", "env": {"A": "SECRET"}, "limits": {"timeoutSeconds": 100}})).await;
     let sandbox = ns.until(&name, |status| status.stdout == "SECRET\n").await.sandbox.unwrap();
     let pod = json!(ns.pod_api().get(&sandbox.pod).await.unwrap());
     let (spec, container) = (&pod["spec"], &pod["spec"]["containers"][0]);
