@@ -2,7 +2,7 @@
 
 use sandboxrun::api::egress::Decision;
 use sandboxrun::api::{Reason, RunStatus};
-use sandboxrun_e2e::{Internet, SYSTEM, TestNamespace, eventually, kubectl, merged};
+use sandboxrun_e2e::{Internet, SYSTEM, TestNamespace, created, eventually, kubectl, merged};
 use serde_json::{Value, json};
 
 async fn policy(ns: &TestNamespace, base: &str, egress: Value) -> String {
@@ -172,8 +172,8 @@ env; cat /proc/*/environ
 #[tokio::test]
 async fn a_route_adds_its_secret_upstream_and_nowhere_else() {
     let (ns, internet, secret) = (TestNamespace::new().await, Internet::shared(), "correct-horse-battery");
-    let object = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "route-test"}, "stringData": {"key": format!("{secret}\r\n")}});
-    kubectl(&format!("-n {SYSTEM} apply -f -"), &object.to_string()).ok();
+    let object = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "route-test", "namespace": SYSTEM}, "stringData": {"key": format!("{secret}\r\n")}});
+    let _secret = created(&object);
     let route = |name: &str, change: Value| {
         let route = json!({
             "name": name, "host": "route.test", "methods": ["GET", "POST"], "pathPrefix": format!("/{name}"),
