@@ -111,3 +111,6 @@ later_debian() {
     LATER_DEBIAN+=(-o "APT::Architecture=$DEBIAN_ARCH" -o "APT::Architectures=$DEBIAN_ARCH" -o Dir::State::status=/dev/null)
   apt-get "${LATER_DEBIAN[@]}" update
 }
+
+# The disruptive tests that `e2e/matrix long` runs and ./test does not.
+LONG_TESTS=(chaos::no_fault company:: kata:: limits:: release::)
