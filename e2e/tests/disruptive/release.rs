@@ -65,6 +65,8 @@ async fn uninstalling_ends_every_sandbox_and_keeps_the_runs_and_both_kinds_of_pa
     cli.sh(&format!("helm package {}/charts/sandboxrun", root().display())).ok();
     let home = cli.path("").display().to_string();
     let reinstall = Undo::new(move || {
+        // The store's claim goes with the namespace, and this cluster makes no new volume for the next one.
+        kubectl(r#"patch pv store --type merge -p {"spec":{"claimRef":null}}"#, "").ok();
         let install =
             format!("helm install sandboxrun sandboxrun-*.tgz -n {SYSTEM} --create-namespace -f values.yaml --wait");
         shell(&["bash", "-c", &format!("cd {home} && {install}")], "").ok();
