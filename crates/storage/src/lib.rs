@@ -100,6 +100,9 @@ fn age(object: &ObjectMeta) -> Duration {
     Duration::from_secs(seconds.try_into().unwrap_or(0))
 }
 
+/// All that is read from a policy's Secret. Other variables would let it name a file or a URL to take credentials from.
+pub const SECRET_KEYS: [&str; 3] = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"];
+
 /// Given no credentials, object_store would ask the cloud's metadata service for the node's own. So one whole set
 /// must be present.
 fn with_credentials(

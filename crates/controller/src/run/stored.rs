@@ -21,7 +21,6 @@ use crate::kube::{Class, Keyed, Limiter, Secrets};
 /// Limit: The output files that go to one bucket at once, in all and of one namespace. Each holds 5 MiB of memory.
 const UPLOADS_AT_ONCE: Class = Class::sharing(6, 4);
 const OPEN_BUCKETS: usize = 64;
-const SECRET_KEYS: [&str; 3] = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"];
 
 #[derive(Clone)]
 pub struct Stored {
@@ -179,7 +178,7 @@ impl Stored {
             return self.open_with_identity(storage);
         }
         let secret = self.secrets.read(storage.secret()).await?;
-        Bucket::open(storage, |name| secret.text(name).filter(|_| SECRET_KEYS.contains(&name)))
+        Bucket::open(storage, |name| secret.text(name).filter(|_| sandboxrun_storage::SECRET_KEYS.contains(&name)))
             .map_err(|cause| BucketError::SecretUnusable(secret.name, cause))
     }
 

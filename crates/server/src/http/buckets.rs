@@ -16,7 +16,6 @@ use super::problem::Problem;
 
 /// How long a bucket is kept open. A rotated Secret is in use after this.
 const OPEN_FOR: Duration = Duration::from_secs(30);
-const SECRET_KEYS: [&str; 3] = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"];
 
 pub struct Buckets {
     client: Client,
@@ -60,7 +59,7 @@ impl Buckets {
                 },
             )?;
             let value = |name: &str| String::from_utf8(secret.data.as_ref()?.get(name)?.0.clone()).ok();
-            Bucket::open(&storage, |name| value(name).filter(|_| SECRET_KEYS.contains(&name)))?
+            Bucket::open(&storage, |name| value(name).filter(|_| sandboxrun_storage::SECRET_KEYS.contains(&name)))?
         };
         self.open.lock().insert(name.to_owned(), (Instant::now(), storage.clone(), bucket.clone()));
         Ok((storage, bucket))
