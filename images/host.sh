@@ -5,7 +5,7 @@ ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 CACHE=$(realpath -ms "${SANDBOXRUN_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/sandboxrun}")
 CARGO_TARGET_DIR=$(realpath -ms "${CARGO_TARGET_DIR:-$CACHE/target}")
 export SANDBOXRUN_CACHE=$CACHE CARGO_TARGET_DIR
-RUNTIMES=(python bash python-data node c)
+RUNTIMES=(python bash python-data node c dev)
 shopt -s inherit_errexit
 # Files made here end up in images, where another user must read them.
 umask 022
