@@ -1,4 +1,4 @@
-# One target for each image: operator, python, python-data, bash, node and c.
+# One target for each image: operator, python, python-data, bash, node, c and dev.
 #
 #   docker build --target python -t registry.example.com/sandboxrun/python:0.1.0 .
 #
@@ -26,6 +26,11 @@ USER 65532:65532
 
 FROM python-root AS python-data
 RUN --mount=source=images,target=/tmp/images /tmp/images/install python-data
+COPY --from=binaries /out/sandboxrun-supervisor /sandboxrun/supervisor
+USER 65532:65532
+
+FROM python-root AS dev
+RUN --mount=source=images,target=/tmp/images /tmp/images/install dev
 COPY --from=binaries /out/sandboxrun-supervisor /sandboxrun/supervisor
 USER 65532:65532
 

@@ -702,7 +702,9 @@ spec:
                           first
                         rule: self.all(name, name.matches('^[A-Za-z_][A-Za-z0-9_]{0,127}$'))
                     execFromScratch:
-                      description: Lets the code execute files that it wrote, as a runtime that compiles must.
+                      description: >-
+                        Lets the code execute files that it wrote, or that its workspace holds, as a
+                        runtime that compiles must.
                       type: boolean
                     extension:
                       description: The script's file extension, without the dot.
@@ -913,6 +915,49 @@ spec:
                 x-kubernetes-validations:
                 - message: defaultSeconds is above maxSeconds
                   rule: "!has(self.defaultSeconds) || !has(self.maxSeconds) || self.defaultSeconds <= self.maxSeconds"
+              workspaces:
+                description: >-
+                  Allows workspaces, in which one run can leave files for a later one. It needs
+                  storage.
+                nullable: true
+                properties:
+                  historySeconds:
+                    description: "How long a snapshot can still be forked after a later one replaced it. Default: 3600."
+                    format: uint32
+                    maximum: 315360000.0
+                    minimum: 10.0
+                    nullable: true
+                    type: integer
+                  loadedPods:
+                    description: "How many never-used pods may wait with a workspace loaded, for the workspaces that ran last. Default: 4."
+                    format: uint32
+                    maximum: 1000.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  maxFiles:
+                    description: "A workspace's files, links and folders together. Default: 50000."
+                    format: uint32
+                    maximum: 100000.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  maxIdleSeconds:
+                    description: "The longest that a workspace is kept unused. Default: 604800."
+                    format: uint32
+                    maximum: 315360000.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  maxSize:
+                    description: "The bytes of a workspace's files. A run needs a scratchSize that holds them. Default: 1Gi."
+                    maxLength: 24
+                    maximum: 2147483647.0
+                    minimum: 0.0
+                    nullable: true
+                    pattern: ^[0-9]{1,12}(\.[0-9]{1,9})?(m|k|M|G|Ki|Mi|Gi)?$
+                    x-kubernetes-int-or-string: true
+                type: object
             required:
             - isolation
             - runtimes
@@ -1292,8 +1337,15 @@ spec:
                 x-kubernetes-validations:
                 - message: "allow needs mode: Proxy"
                   rule: "!has(self.allow) || size(self.allow) == 0 || self.mode == 'Proxy'"
+              notebook:
+                description: >-
+                  Runs Python code as a notebook cell, which fills status.displays. In a
+                  workspace, its variables last.
+                type: boolean
               outputs:
-                description: "Globs for the files under /work to return. Default: every new or changed file, hidden ones and caches aside."
+                description: |-
+                  Globs for the files under /work to return. Default: every new or changed file, hidden ones and caches aside;
+                  in a workspace, only the pictures and small files among them.
                 items:
                   maxLength: 255
                   minLength: 1
@@ -1365,6 +1417,26 @@ spec:
                 minimum: -1.0
                 nullable: true
                 type: integer
+              workspace:
+                description: >-
+                  The workspace whose files the run starts with and, unless it is read-only,
+                  leaves changed.
+                nullable: true
+                properties:
+                  name:
+                    description: A SandboxWorkspace of the run's namespace and policy.
+                    maxLength: 253
+                    minLength: 1
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                  readOnly:
+                    description: >-
+                      Drops the run's changes. Such runs wait for no other; the rest go one at a
+                      time, in order of creation.
+                    type: boolean
+                required:
+                - name
+                type: object
             required:
             - runtime
             type: object
@@ -1377,6 +1449,8 @@ spec:
               rule: self.?cancel.orValue(false) || !oldSelf.?cancel.orValue(false)
             - message: approvedBy is set once and cannot change
               rule: "!has(oldSelf.approvedBy) || (has(self.approvedBy) && self.approvedBy == oldSelf.approvedBy)"
+            - message: a notebook cell has code, not a command
+              rule: "!has(self.notebook) || !self.notebook || !has(self.command)"
             - message: args cannot change; create a new run
               rule: "has(self.args) ? has(oldSelf.args) && self.args == oldSelf.args : !has(oldSelf.args)"
             - message: code cannot change; create a new run
@@ -1393,6 +1467,8 @@ spec:
               rule: "has(self.limits) ? has(oldSelf.limits) && self.limits == oldSelf.limits : !has(oldSelf.limits)"
             - message: network cannot change; create a new run
               rule: "has(self.network) ? has(oldSelf.network) && self.network == oldSelf.network : !has(oldSelf.network)"
+            - message: notebook cannot change; create a new run
+              rule: "has(self.notebook) ? has(oldSelf.notebook) && self.notebook == oldSelf.notebook : !has(oldSelf.notebook)"
             - message: outputs cannot change; create a new run
               rule: "has(self.outputs) ? has(oldSelf.outputs) && self.outputs == oldSelf.outputs : !has(oldSelf.outputs)"
             - message: packages cannot change; create a new run
@@ -1411,6 +1487,8 @@ spec:
               rule: "has(self.stdin) ? has(oldSelf.stdin) && self.stdin == oldSelf.stdin : !has(oldSelf.stdin)"
             - message: stdinBase64 cannot change; create a new run
               rule: "has(self.stdinBase64) ? has(oldSelf.stdinBase64) && self.stdinBase64 == oldSelf.stdinBase64 : !has(oldSelf.stdinBase64)"
+            - message: workspace cannot change; create a new run
+              rule: "has(self.workspace) ? has(oldSelf.workspace) && self.workspace == oldSelf.workspace : !has(oldSelf.workspace)"
           status:
             description: >-
               What became of the run. A finished status never changes. All that the code
@@ -1425,7 +1503,8 @@ spec:
               conditions:
                 description: |-
                   Finished is True once the run has ended, whatever the outcome. FilesTransferred is there, as False, when inputs
-                  or outputs passed their deadline (TransferTimedOut) or the bucket did not take an output (TransferFailed).
+                  or outputs passed their deadline (TransferTimedOut) or the bucket did not take an output (TransferFailed), or
+                  when the run's changes to its workspace were not saved (WorkspaceNotSaved).
                 items:
                   description: A condition in the usual Kubernetes form.
                   properties:
@@ -1462,6 +1541,48 @@ spec:
                   - type
                   type: object
                 maxItems: 8
+                type: array
+              displays:
+                description: "What a notebook cell showed, in order: each display(), and its last expression's value."
+                items:
+                  description: >-
+                    One object that the cell showed. Each key but text is there only if the object
+                    has such a form, and it fits.
+                  properties:
+                    file:
+                      description: The path of its picture or page in status.files.
+                      maxLength: 255
+                      nullable: true
+                      type: string
+                    html:
+                      description: As HTML, which may hold scripts. Never put it in a page unsanitised.
+                      nullable: true
+                      type: string
+                    latex:
+                      description: As LaTeX.
+                      nullable: true
+                      type: string
+                    markdown:
+                      description: As Markdown.
+                      nullable: true
+                      type: string
+                    plotly:
+                      description: A plotly figure, as JSON text.
+                      nullable: true
+                      type: string
+                    table:
+                      description: >-
+                        The first rows of a DataFrame, as JSON text with the keys columns, index, data
+                        and totalRows.
+                      nullable: true
+                      type: string
+                    text:
+                      description: As plain text. An ellipsis ends one that was cut.
+                      type: string
+                  required:
+                  - text
+                  type: object
+                maxItems: 64
                 type: array
               egress:
                 description: What the code asked of the egress proxy, denials included.
@@ -1767,7 +1888,7 @@ spec:
                 type: integer
               truncated:
                 description: |-
-                  Which of stdout, stderr, files, error and egress are incomplete. A cut stream keeps its start and its end, with the line
+                  Which of stdout, stderr, files, displays, error and egress are incomplete. A cut stream keeps its start and its end, with the line
                   `[... N bytes left out ...]` between them.
                 items:
                   maxLength: 16
@@ -1808,12 +1929,124 @@ spec:
                     nullable: true
                     type: integer
                 type: object
+              variables:
+                description: The variables that a notebook cell left in its workspace.
+                nullable: true
+                properties:
+                  fromEarlierCell:
+                    description: >-
+                      This cell's variables were not saved, as after a timeout, so the next cell
+                      finds those of the cell before.
+                    type: boolean
+                  kept:
+                    description: Those that were saved.
+                    items:
+                      maxLength: 64
+                      type: string
+                    maxItems: 256
+                    type: array
+                  notKept:
+                    description: Those that cannot be saved, or that no longer load.
+                    items:
+                      properties:
+                        cause:
+                          description: The error that saving or loading it gave.
+                          maxLength: 128
+                          type: string
+                        name:
+                          description: The variable.
+                          maxLength: 64
+                          type: string
+                        type:
+                          description: Its class, such as sqlite3.Connection.
+                          maxLength: 64
+                          type: string
+                      required:
+                      - cause
+                      - name
+                      - type
+                      type: object
+                    maxItems: 256
+                    type: array
+                type: object
+              workspace:
+                description: The run's snapshots of its workspace.
+                nullable: true
+                properties:
+                  added:
+                    default: 0
+                    description: How many files and links are new.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                  after:
+                    description: >-
+                      The snapshot that the run left. It equals before if nothing was changed or
+                      saved.
+                    maxLength: 71
+                    nullable: true
+                    type: string
+                  before:
+                    description: >-
+                      The snapshot that the run starts from. For a run that awaits approval, the only
+                      one that it may start from.
+                    maxLength: 71
+                    nullable: true
+                    type: string
+                  changed:
+                    default: 0
+                    description: How many have other content, another mode or another time.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                  largest:
+                    description: >-
+                      What takes the most, if the files were past the policy's limits and so were not
+                      saved. The code chose these paths.
+                    items:
+                      properties:
+                        entries:
+                          description: The files, links and folders in it.
+                          format: uint64
+                          minimum: 0.0
+                          type: integer
+                        path:
+                          description: A file or a folder.
+                          maxLength: 255
+                          type: string
+                        size:
+                          description: The bytes in it.
+                          format: uint64
+                          minimum: 0.0
+                          type: integer
+                      required:
+                      - entries
+                      - path
+                      - size
+                      type: object
+                    maxItems: 8
+                    type: array
+                  removed:
+                    default: 0
+                    description: How many are gone.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                  sequence:
+                    description: Orders the runs that wait for one workspace, also for the next leader.
+                    format: uint64
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                type: object
             type: object
             x-kubernetes-validations:
             - message: a finished status is final
               rule: "!(oldSelf.phase in ['Succeeded', 'Failed']) || self == oldSelf"
             - message: a run never gets a second pod
               rule: "!has(oldSelf.sandbox) || (has(self.sandbox) && self.sandbox.podUID == oldSelf.sandbox.podUID)"
+            - message: the snapshot that a run starts from cannot change
+              rule: "!oldSelf.?workspace.?before.hasValue() || (self.?workspace.?before.hasValue() && self.workspace.before == oldSelf.workspace.before)"
         required:
         - spec
         title: SandboxRun
@@ -1825,6 +2058,263 @@ spec:
     - jsonPath: .status.phase
     - jsonPath: .spec.policyName
     - jsonPath: .spec.requester
+    served: true
+    storage: true
+    subresources:
+      status: {}
+
+---
+# Source: sandboxrun/crds/sandboxworkspaces.yaml
+# Generated by hack/generate. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: sandboxworkspaces.sandboxrun.dev
+spec:
+  group: sandboxrun.dev
+  names:
+    kind: SandboxWorkspace
+    plural: sandboxworkspaces
+    shortNames:
+    - sbw
+    singular: sandboxworkspace
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.policyName
+      name: Policy
+      type: string
+    - jsonPath: .status.files
+      name: Files
+      type: integer
+    - jsonPath: .status.size
+      name: Bytes
+      type: integer
+    - jsonPath: .status.lastRun
+      name: Last run
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Keeps /work, /tmp and $HOME between the runs that name it. Each run still gets
+          a pod of its own.
+        properties:
+          spec:
+            description: The policy and the first snapshot, which cannot change.
+            properties:
+              from:
+                description: "The snapshot to start as. It must be of this namespace and policy, and still be kept. Default: no files."
+                maxLength: 71
+                nullable: true
+                pattern: ^sha256:[0-9a-f]{64}$
+                type: string
+              policyName:
+                default: default
+                description: >-
+                  The SandboxPolicy of its runs, which must have workspaces and storage. The
+                  creator needs the verb `use` on it.
+                maxLength: 253
+                minLength: 1
+                nullable: true
+                type: string
+              ttlSecondsAfterIdle:
+                description: |-
+                  The workspace is deleted once no run or write has used it for this long. Default and maximum: the policy's
+                  maxIdleSeconds.
+                format: uint32
+                maximum: 315360000.0
+                minimum: 1.0
+                nullable: true
+                type: integer
+              writes:
+                default: []
+                description: |-
+                  Changes that clients have put in the bucket. The controller applies each once, in turn with the runs, and then
+                  takes it off this list.
+                items:
+                  properties:
+                    requester:
+                      description: The Kubernetes user name of whoever adds the entry; any other is refused.
+                      maxLength: 512
+                      minLength: 1
+                      type: string
+                    staged:
+                      description: The change, by its hash.
+                      maxLength: 71
+                      pattern: ^sha256:[0-9a-f]{64}$
+                      type: string
+                  required:
+                  - requester
+                  - staged
+                  type: object
+                maxItems: 64
+                type: array
+            type: object
+            x-kubernetes-validations:
+            - message: policyName cannot change; create a new workspace
+              rule: self.policyName == oldSelf.policyName
+            - message: from cannot change; create a new workspace
+              rule: "has(self.from) ? has(oldSelf.from) && self.from == oldSelf.from : !has(oldSelf.from)"
+          status:
+            description: What the workspace holds now.
+            nullable: true
+            properties:
+              baseline:
+                description: "What a diff starts from by default: the snapshot after the last push, or else the first one."
+                maxLength: 71
+                nullable: true
+                type: string
+              files:
+                default: 0
+                description: Its files and links.
+                format: uint64
+                minimum: 0.0
+                type: integer
+              lastChange:
+                description: What that run changed.
+                nullable: true
+                properties:
+                  added:
+                    default: 0
+                    description: How many files and links are new.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                  after:
+                    description: >-
+                      The snapshot that the run left. It equals before if nothing was changed or
+                      saved.
+                    maxLength: 71
+                    nullable: true
+                    type: string
+                  before:
+                    description: >-
+                      The snapshot that the run starts from. For a run that awaits approval, the only
+                      one that it may start from.
+                    maxLength: 71
+                    nullable: true
+                    type: string
+                  changed:
+                    default: 0
+                    description: How many have other content, another mode or another time.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                  largest:
+                    description: >-
+                      What takes the most, if the files were past the policy's limits and so were not
+                      saved. The code chose these paths.
+                    items:
+                      properties:
+                        entries:
+                          description: The files, links and folders in it.
+                          format: uint64
+                          minimum: 0.0
+                          type: integer
+                        path:
+                          description: A file or a folder.
+                          maxLength: 255
+                          type: string
+                        size:
+                          description: The bytes in it.
+                          format: uint64
+                          minimum: 0.0
+                          type: integer
+                      required:
+                      - entries
+                      - path
+                      - size
+                      type: object
+                    maxItems: 8
+                    type: array
+                  removed:
+                    default: 0
+                    description: How many are gone.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                  sequence:
+                    description: Orders the runs that wait for one workspace, also for the next leader.
+                    format: uint64
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                type: object
+              lastRun:
+                description: The last run whose files were saved.
+                maxLength: 253
+                nullable: true
+                type: string
+              lastRunUID:
+                description: That run's UID.
+                maxLength: 64
+                nullable: true
+                type: string
+              lastUsedAt:
+                description: When a run or a write last used it.
+                format: date-time
+                nullable: true
+                type: string
+              message:
+                description: Why the workspace could not be made, and the remedy.
+                maxLength: 2048
+                type: string
+              servicePath:
+                description: >-
+                  The path on the API server that leads to the HTTP service, through which
+                  clients with a kubeconfig move files.
+                maxLength: 255
+                nullable: true
+                type: string
+              size:
+                default: 0
+                description: The bytes of its files.
+                format: uint64
+                minimum: 0.0
+                type: integer
+              snapshot:
+                description: The current snapshot. Missing if the workspace could not be made.
+                maxLength: 71
+                nullable: true
+                type: string
+              writes:
+                description: The outcomes of the latest entries of spec.writes.
+                items:
+                  properties:
+                    message:
+                      description: Why it was refused, and the remedy.
+                      maxLength: 512
+                      type: string
+                    snapshot:
+                      description: The snapshot that it made. Missing if it was refused.
+                      maxLength: 71
+                      nullable: true
+                      type: string
+                    staged:
+                      description: The change, by its hash.
+                      maxLength: 71
+                      type: string
+                  required:
+                  - staged
+                  type: object
+                maxItems: 64
+                type: array
+            type: object
+        required:
+        - spec
+        title: SandboxWorkspace
+        type: object
+        x-kubernetes-validations:
+        - message: a status cannot be removed, since it names the files
+          rule: has(self.status) || !has(oldSelf.status)
     served: true
     storage: true
     subresources:
@@ -1985,6 +2475,8 @@ metadata:
 rules:
   # Submits, follows, cancels and deletes runs. The status is a resource of its own, so it cannot be written.
   - {apiGroups: [sandboxrun.dev], resources: [sandboxruns], verbs: [create, get, list, watch, patch, delete]}
+  # The same for workspaces. With patch, it can read and write their files.
+  - {apiGroups: [sandboxrun.dev], resources: [sandboxworkspaces], verbs: [create, get, list, watch, patch, delete]}
 ---
 # Source: sandboxrun/templates/agents.yaml
 # Bind it in a namespace whose runs someone approves, together with the verb approve on a policy.
@@ -1998,6 +2490,8 @@ metadata:
 rules:
   # Reads the code, and sets approvedBy or cancel.
   - {apiGroups: [sandboxrun.dev], resources: [sandboxruns], verbs: [get, list, watch, patch]}
+  # Reads the files of a run's workspace. A write needs the verb use on the policy too.
+  - {apiGroups: [sandboxrun.dev], resources: [sandboxworkspaces], verbs: [get, patch]}
 ---
 # Source: sandboxrun/templates/agents.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -2024,11 +2518,13 @@ metadata:
 rules:
   # Follows runs, and deletes them when their TTL is over.
   - {apiGroups: [sandboxrun.dev], resources: [sandboxruns], verbs: [get, list, watch, delete]}
+  # Follows workspaces, takes applied writes off their lists, and deletes idle ones.
+  - {apiGroups: [sandboxrun.dev], resources: [sandboxworkspaces], verbs: [get, list, watch, patch, delete]}
   # Reads policies, and can change none.
   - {apiGroups: [sandboxrun.dev], resources: [sandboxpolicies], verbs: [get, list, watch]}
-  # Writes results, and each policy's readiness.
-  - {apiGroups: [sandboxrun.dev], resources: [sandboxruns/status, sandboxpolicies/status], verbs: [patch]}
-  # Says at once that a RuntimeClass is missing. To bind the policy readers, it must hold their get too.
+  # Writes results, each workspace's snapshot and each policy's readiness.
+  - {apiGroups: [sandboxrun.dev], resources: [sandboxruns/status, sandboxworkspaces/status, sandboxpolicies/status], verbs: [patch]}
+  # Says at once that a RuntimeClass is missing. To bind the policy readers, it must hold their rights too.
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [get, list, watch]}
   # Compares a node's boot id with a sandbox's, and takes warm pods off nodes that are cordoned or lost.
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
@@ -2488,6 +2984,48 @@ spec:
         'policy ' + params.metadata.name + ' must know who asks; add the line `requester: ' + request.userInfo.username
         + '` to the spec'
 ---
+# Source: sandboxrun/templates/admission-workspaces.yaml
+# Who may create and write a workspace.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: sandboxrun-workspaces
+  labels:
+    app.kubernetes.io/name: sandboxrun
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
+    resourceRules:
+      - {apiGroups: [sandboxrun.dev], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [sandboxworkspaces], scope: "*"}
+  variables:
+    - {name: creating, expression: request.operation == 'CREATE'}
+    - name: added
+      expression: object.?spec.?writes.orValue([]).filter(write, variables.creating || !(write in oldObject.?spec.?writes.orValue([])))
+    - name: stated
+      expression: object.metadata.?annotations[?'sandboxrun.dev/caller'].orValue('')
+  validations:
+    - expression: >-
+        (!variables.creating && size(variables.added) == 0)
+        || authorizer.group('sandboxrun.dev').resource('sandboxpolicies').namespace(request.namespace)
+        .name(object.spec.policyName).check('use').allowed()
+      messageExpression: >-
+        request.userInfo.username + ' may not use this workspace\'s policy in namespace ' + request.namespace
+        + '; that needs the verb use on the SandboxPolicy, which the chart\'s agents value or a RoleBinding grants'
+      reason: Forbidden
+    - expression: variables.added.all(write, write.requester == request.userInfo.username)
+      messageExpression: "'the requester of a write must be the caller, ' + request.userInfo.username"
+      reason: Forbidden
+    - expression: >-
+        variables.creating
+        ? variables.stated == '' || variables.stated in request.userInfo.?extra[?'sandboxrun.dev/caller'].orValue([])
+        : variables.stated == oldObject.metadata.?annotations[?'sandboxrun.dev/caller'].orValue('')
+      message: only the HTTP service sets the annotation sandboxrun.dev/caller, and it cannot change
+      reason: Forbidden
+---
 # Source: sandboxrun/templates/admission.yaml
 # Who may create and approve a run, and how large it may be. The controller stops dispatch unless it sees this work.
 apiVersion: admissionregistration.k8s.io/v1
@@ -2574,6 +3112,9 @@ spec:
         variables.caller + ' may not approve this run; that needs the verb approve on its SandboxPolicy in namespace '
         + request.namespace
       reason: Forbidden
+    - expression: "!variables.approving || !has(object.spec.workspace) || oldObject.?status.?workspace.?before.hasValue()"
+      message: the run's snapshot is not pinned yet; approve it once its reason is AwaitingApproval
+      reason: Forbidden
     # Whoever stole the service's identity could be any account that it may act as.
     - expression: >-
         !variables.approving || !variables.caller.matches('^system:serviceaccount:[^:]+:[^:]+$')
@@ -2619,6 +3160,19 @@ metadata:
 spec:
   policyName: sandboxrun-requester
   paramRef: {selector: {}, parameterNotFoundAction: Allow}
+  validationActions: [Deny]
+
+---
+# Source: sandboxrun/templates/admission-workspaces.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: sandboxrun-workspaces
+  labels:
+    app.kubernetes.io/name: sandboxrun
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: sandboxrun-workspaces
   validationActions: [Deny]
 
 ---

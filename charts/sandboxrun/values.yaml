@@ -49,12 +49,13 @@ defaultPolicy:
       # Under Kata, add min: {memory: 256Mi}. A smaller guest may not boot.
       max: {timeoutSeconds: 600, cpu: "2", memory: 2Gi, processes: 512, scratchSize: 1Gi, outputSize: 256Ki}
     networkModes: [None]
+    # To let files last between runs, add workspaces: {maxSize: 1Gi}. That needs storage, such as the bundled store.
 
 # More policies, as specs by name, with images named as above.
 policies: {}
 
 # Who may submit runs. Each entry has a namespace that exists and a list of serviceAccounts in it, and may have
-# policies (default: [default]) and maxRuns (default: 1000), the most run objects that the namespace may hold.
+# policies (default: [default]). maxRuns (default: 1000) and maxWorkspaces (default: 200) bound the namespace's objects.
 agents: []
 
 # More groups that may read every policy, as the CLI, the SDK and the MCP server do. Whoever has an RBAC role on runs

@@ -18,7 +18,7 @@ pub fn write(root: &Path) -> anyhow::Result<()> {
     };
     let page =
         |name: &str, body: String| save(&format!("docs/reference/{name}.md"), format!("<!-- {NOTICE} -->\n{body}"));
-    for crd in crd::all() {
+    for crd in crd::every_kind() {
         let names = &crd["spec"]["names"];
         let yaml = format!("# {NOTICE}\n{}", serde_saphyr::to_string(&crd)?);
         for folder in ["crds", "charts/sandboxrun/crds"] {
@@ -89,10 +89,22 @@ fn cli() -> anyhow::Result<String> {
     let mut page = "# Command line\n".to_owned();
     let mut root = crate::cli::command().mut_subcommands(|command| command.mut_args(|arg| arg.hide_env_values(true)));
     root.build();
-    for command in root.get_subcommands_mut().filter(|command| !command.is_hide_set() && command.get_name() != "help") {
+    let shown = |above: &clap::Command| {
+        above
+            .get_subcommands()
+            .filter(|command| !command.is_hide_set() && command.get_name() != "help")
+            .cloned()
+            .collect::<Vec<_>>()
+    };
+    for mut command in shown(&root).into_iter().flat_map(|command| [vec![command.clone()], shown(&command)].concat()) {
         let help = command.render_long_help().to_string();
         let lines: Vec<&str> = help.lines().map(str::trim_end).collect();
-        writeln!(page, "\n## {}\n\n```text\n{}\n```", command.get_name(), lines.join("\n"))?;
+        writeln!(
+            page,
+            "\n## {}\n\n```text\n{}\n```",
+            command.get_bin_name().unwrap_or_default().trim_start_matches("sandboxrun "),
+            lines.join("\n")
+        )?;
     }
     Ok(page)
 }

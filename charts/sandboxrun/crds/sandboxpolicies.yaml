@@ -695,7 +695,9 @@ spec:
                           first
                         rule: self.all(name, name.matches('^[A-Za-z_][A-Za-z0-9_]{0,127}$'))
                     execFromScratch:
-                      description: Lets the code execute files that it wrote, as a runtime that compiles must.
+                      description: >-
+                        Lets the code execute files that it wrote, or that its workspace holds, as a
+                        runtime that compiles must.
                       type: boolean
                     extension:
                       description: The script's file extension, without the dot.
@@ -906,6 +908,49 @@ spec:
                 x-kubernetes-validations:
                 - message: defaultSeconds is above maxSeconds
                   rule: "!has(self.defaultSeconds) || !has(self.maxSeconds) || self.defaultSeconds <= self.maxSeconds"
+              workspaces:
+                description: >-
+                  Allows workspaces, in which one run can leave files for a later one. It needs
+                  storage.
+                nullable: true
+                properties:
+                  historySeconds:
+                    description: "How long a snapshot can still be forked after a later one replaced it. Default: 3600."
+                    format: uint32
+                    maximum: 315360000.0
+                    minimum: 10.0
+                    nullable: true
+                    type: integer
+                  loadedPods:
+                    description: "How many never-used pods may wait with a workspace loaded, for the workspaces that ran last. Default: 4."
+                    format: uint32
+                    maximum: 1000.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  maxFiles:
+                    description: "A workspace's files, links and folders together. Default: 50000."
+                    format: uint32
+                    maximum: 100000.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  maxIdleSeconds:
+                    description: "The longest that a workspace is kept unused. Default: 604800."
+                    format: uint32
+                    maximum: 315360000.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  maxSize:
+                    description: "The bytes of a workspace's files. A run needs a scratchSize that holds them. Default: 1Gi."
+                    maxLength: 24
+                    maximum: 2147483647.0
+                    minimum: 0.0
+                    nullable: true
+                    pattern: ^[0-9]{1,12}(\.[0-9]{1,9})?(m|k|M|G|Ki|Mi|Gi)?$
+                    x-kubernetes-int-or-string: true
+                type: object
             required:
             - isolation
             - runtimes

@@ -266,8 +266,15 @@ spec:
                 x-kubernetes-validations:
                 - message: "allow needs mode: Proxy"
                   rule: "!has(self.allow) || size(self.allow) == 0 || self.mode == 'Proxy'"
+              notebook:
+                description: >-
+                  Runs Python code as a notebook cell, which fills status.displays. In a
+                  workspace, its variables last.
+                type: boolean
               outputs:
-                description: "Globs for the files under /work to return. Default: every new or changed file, hidden ones and caches aside."
+                description: |-
+                  Globs for the files under /work to return. Default: every new or changed file, hidden ones and caches aside;
+                  in a workspace, only the pictures and small files among them.
                 items:
                   maxLength: 255
                   minLength: 1
@@ -339,6 +346,26 @@ spec:
                 minimum: -1.0
                 nullable: true
                 type: integer
+              workspace:
+                description: >-
+                  The workspace whose files the run starts with and, unless it is read-only,
+                  leaves changed.
+                nullable: true
+                properties:
+                  name:
+                    description: A SandboxWorkspace of the run's namespace and policy.
+                    maxLength: 253
+                    minLength: 1
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                  readOnly:
+                    description: >-
+                      Drops the run's changes. Such runs wait for no other; the rest go one at a
+                      time, in order of creation.
+                    type: boolean
+                required:
+                - name
+                type: object
             required:
             - runtime
             type: object
@@ -351,6 +378,8 @@ spec:
               rule: self.?cancel.orValue(false) || !oldSelf.?cancel.orValue(false)
             - message: approvedBy is set once and cannot change
               rule: "!has(oldSelf.approvedBy) || (has(self.approvedBy) && self.approvedBy == oldSelf.approvedBy)"
+            - message: a notebook cell has code, not a command
+              rule: "!has(self.notebook) || !self.notebook || !has(self.command)"
             - message: args cannot change; create a new run
               rule: "has(self.args) ? has(oldSelf.args) && self.args == oldSelf.args : !has(oldSelf.args)"
             - message: code cannot change; create a new run
@@ -367,6 +396,8 @@ spec:
               rule: "has(self.limits) ? has(oldSelf.limits) && self.limits == oldSelf.limits : !has(oldSelf.limits)"
             - message: network cannot change; create a new run
               rule: "has(self.network) ? has(oldSelf.network) && self.network == oldSelf.network : !has(oldSelf.network)"
+            - message: notebook cannot change; create a new run
+              rule: "has(self.notebook) ? has(oldSelf.notebook) && self.notebook == oldSelf.notebook : !has(oldSelf.notebook)"
             - message: outputs cannot change; create a new run
               rule: "has(self.outputs) ? has(oldSelf.outputs) && self.outputs == oldSelf.outputs : !has(oldSelf.outputs)"
             - message: packages cannot change; create a new run
@@ -385,6 +416,8 @@ spec:
               rule: "has(self.stdin) ? has(oldSelf.stdin) && self.stdin == oldSelf.stdin : !has(oldSelf.stdin)"
             - message: stdinBase64 cannot change; create a new run
               rule: "has(self.stdinBase64) ? has(oldSelf.stdinBase64) && self.stdinBase64 == oldSelf.stdinBase64 : !has(oldSelf.stdinBase64)"
+            - message: workspace cannot change; create a new run
+              rule: "has(self.workspace) ? has(oldSelf.workspace) && self.workspace == oldSelf.workspace : !has(oldSelf.workspace)"
           status:
             description: >-
               What became of the run. A finished status never changes. All that the code
@@ -399,7 +432,8 @@ spec:
               conditions:
                 description: |-
                   Finished is True once the run has ended, whatever the outcome. FilesTransferred is there, as False, when inputs
-                  or outputs passed their deadline (TransferTimedOut) or the bucket did not take an output (TransferFailed).
+                  or outputs passed their deadline (TransferTimedOut) or the bucket did not take an output (TransferFailed), or
+                  when the run's changes to its workspace were not saved (WorkspaceNotSaved).
                 items:
                   description: A condition in the usual Kubernetes form.
                   properties:
@@ -436,6 +470,48 @@ spec:
                   - type
                   type: object
                 maxItems: 8
+                type: array
+              displays:
+                description: "What a notebook cell showed, in order: each display(), and its last expression's value."
+                items:
+                  description: >-
+                    One object that the cell showed. Each key but text is there only if the object
+                    has such a form, and it fits.
+                  properties:
+                    file:
+                      description: The path of its picture or page in status.files.
+                      maxLength: 255
+                      nullable: true
+                      type: string
+                    html:
+                      description: As HTML, which may hold scripts. Never put it in a page unsanitised.
+                      nullable: true
+                      type: string
+                    latex:
+                      description: As LaTeX.
+                      nullable: true
+                      type: string
+                    markdown:
+                      description: As Markdown.
+                      nullable: true
+                      type: string
+                    plotly:
+                      description: A plotly figure, as JSON text.
+                      nullable: true
+                      type: string
+                    table:
+                      description: >-
+                        The first rows of a DataFrame, as JSON text with the keys columns, index, data
+                        and totalRows.
+                      nullable: true
+                      type: string
+                    text:
+                      description: As plain text. An ellipsis ends one that was cut.
+                      type: string
+                  required:
+                  - text
+                  type: object
+                maxItems: 64
                 type: array
               egress:
                 description: What the code asked of the egress proxy, denials included.
@@ -741,7 +817,7 @@ spec:
                 type: integer
               truncated:
                 description: |-
-                  Which of stdout, stderr, files, error and egress are incomplete. A cut stream keeps its start and its end, with the line
+                  Which of stdout, stderr, files, displays, error and egress are incomplete. A cut stream keeps its start and its end, with the line
                   `[... N bytes left out ...]` between them.
                 items:
                   maxLength: 16
@@ -782,12 +858,124 @@ spec:
                     nullable: true
                     type: integer
                 type: object
+              variables:
+                description: The variables that a notebook cell left in its workspace.
+                nullable: true
+                properties:
+                  fromEarlierCell:
+                    description: >-
+                      This cell's variables were not saved, as after a timeout, so the next cell
+                      finds those of the cell before.
+                    type: boolean
+                  kept:
+                    description: Those that were saved.
+                    items:
+                      maxLength: 64
+                      type: string
+                    maxItems: 256
+                    type: array
+                  notKept:
+                    description: Those that cannot be saved, or that no longer load.
+                    items:
+                      properties:
+                        cause:
+                          description: The error that saving or loading it gave.
+                          maxLength: 128
+                          type: string
+                        name:
+                          description: The variable.
+                          maxLength: 64
+                          type: string
+                        type:
+                          description: Its class, such as sqlite3.Connection.
+                          maxLength: 64
+                          type: string
+                      required:
+                      - cause
+                      - name
+                      - type
+                      type: object
+                    maxItems: 256
+                    type: array
+                type: object
+              workspace:
+                description: The run's snapshots of its workspace.
+                nullable: true
+                properties:
+                  added:
+                    default: 0
+                    description: How many files and links are new.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                  after:
+                    description: >-
+                      The snapshot that the run left. It equals before if nothing was changed or
+                      saved.
+                    maxLength: 71
+                    nullable: true
+                    type: string
+                  before:
+                    description: >-
+                      The snapshot that the run starts from. For a run that awaits approval, the only
+                      one that it may start from.
+                    maxLength: 71
+                    nullable: true
+                    type: string
+                  changed:
+                    default: 0
+                    description: How many have other content, another mode or another time.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                  largest:
+                    description: >-
+                      What takes the most, if the files were past the policy's limits and so were not
+                      saved. The code chose these paths.
+                    items:
+                      properties:
+                        entries:
+                          description: The files, links and folders in it.
+                          format: uint64
+                          minimum: 0.0
+                          type: integer
+                        path:
+                          description: A file or a folder.
+                          maxLength: 255
+                          type: string
+                        size:
+                          description: The bytes in it.
+                          format: uint64
+                          minimum: 0.0
+                          type: integer
+                      required:
+                      - entries
+                      - path
+                      - size
+                      type: object
+                    maxItems: 8
+                    type: array
+                  removed:
+                    default: 0
+                    description: How many are gone.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                  sequence:
+                    description: Orders the runs that wait for one workspace, also for the next leader.
+                    format: uint64
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                type: object
             type: object
             x-kubernetes-validations:
             - message: a finished status is final
               rule: "!(oldSelf.phase in ['Succeeded', 'Failed']) || self == oldSelf"
             - message: a run never gets a second pod
               rule: "!has(oldSelf.sandbox) || (has(self.sandbox) && self.sandbox.podUID == oldSelf.sandbox.podUID)"
+            - message: the snapshot that a run starts from cannot change
+              rule: "!oldSelf.?workspace.?before.hasValue() || (self.?workspace.?before.hasValue() && self.workspace.before == oldSelf.workspace.before)"
         required:
         - spec
         title: SandboxRun

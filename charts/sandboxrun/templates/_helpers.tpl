@@ -150,3 +150,15 @@ name: sandboxrun-{{ index . 1 }}
 namespace: {{ (first .).Release.Namespace | quote }}
 labels: {{- include "sandboxrun.labels" (first .) | nindent 2 }}
 {{- end }}
+
+{{/* The HTTP service, as the API server's proxy names it. */}}
+{{- define "sandboxrun.service" -}}
+{{ empty .Values.server.tlsSecretName | ternary "http" "https" }}:sandboxrun-server:8080
+{{- end }}
+
+{{- define "sandboxrun.serviceProxyRule" }}
+{{- if include "sandboxrun.enabled" .Values.server }}
+  # Reaches the HTTP service through the API server, for workspaces' files. The service checks each request itself.
+  - {apiGroups: [""], resources: [services/proxy], resourceNames: [{{ include "sandboxrun.service" . | quote }}], verbs: [get, update, delete]}
+{{- end }}
+{{- end }}

@@ -74,6 +74,9 @@ spec:
         variables.caller + ' may not approve this run; that needs the verb approve on its SandboxPolicy in namespace '
         + request.namespace
       reason: Forbidden
+    - expression: "!variables.approving || !has(object.spec.workspace) || oldObject.?status.?workspace.?before.hasValue()"
+      message: the run's snapshot is not pinned yet; approve it once its reason is AwaitingApproval
+      reason: Forbidden
     # Whoever stole the service's identity could be any account that it may act as.
     - expression: >-
         !variables.approving || !variables.caller.matches('^system:serviceaccount:[^:]+:[^:]+$')

@@ -7,6 +7,8 @@ metadata:
 rules:
   # Submits, follows, cancels and deletes runs. The status is a resource of its own, so it cannot be written.
   - {apiGroups: [sandboxrun.dev], resources: [sandboxruns], verbs: [create, get, list, watch, patch, delete]}
+  # The same for workspaces. With patch, it can read and write their files.
+  - {apiGroups: [sandboxrun.dev], resources: [sandboxworkspaces], verbs: [create, get, list, watch, patch, delete]}
 ---
 # Bind it in a namespace whose runs someone approves, together with the verb approve on a policy.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -17,6 +19,8 @@ metadata:
 rules:
   # Reads the code, and sets approvedBy or cancel.
   - {apiGroups: [sandboxrun.dev], resources: [sandboxruns], verbs: [get, list, watch, patch]}
+  # Reads the files of a run's workspace. A write needs the verb use on the policy too.
+  - {apiGroups: [sandboxrun.dev], resources: [sandboxworkspaces], verbs: [get, patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -28,6 +32,7 @@ rules:
   - {apiGroups: [sandboxrun.dev], resources: [sandboxpolicies], verbs: [get, list]}
   # Lets `verify` allow for a class's overhead.
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [get]}
+  {{- include "sandboxrun.serviceProxyRule" . }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -73,6 +78,17 @@ metadata:
 spec:
   hard:
     count/sandboxruns.sandboxrun.dev: {{ include "sandboxrun.count" (.maxRuns | default 1000) | quote }}
+---
+# Of its own, because a quota refuses all that it covers until Kubernetes has begun to count each of those kinds.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: sandboxrun-workspaces
+  namespace: {{ quote .namespace }}
+  labels: {{- include "sandboxrun.labels" $ | nindent 4 }}
+spec:
+  hard:
+    count/sandboxworkspaces.sandboxrun.dev: {{ include "sandboxrun.count" (.maxWorkspaces | default 200) | quote }}
 {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

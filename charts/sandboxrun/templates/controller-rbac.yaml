@@ -13,12 +13,15 @@ metadata:
 rules:
   # Follows runs, and deletes them when their TTL is over.
   - {apiGroups: [sandboxrun.dev], resources: [sandboxruns], verbs: [get, list, watch, delete]}
+  # Follows workspaces, takes applied writes off their lists, and deletes idle ones.
+  - {apiGroups: [sandboxrun.dev], resources: [sandboxworkspaces], verbs: [get, list, watch, patch, delete]}
   # Reads policies, and can change none.
   - {apiGroups: [sandboxrun.dev], resources: [sandboxpolicies], verbs: [get, list, watch]}
-  # Writes results, and each policy's readiness.
-  - {apiGroups: [sandboxrun.dev], resources: [sandboxruns/status, sandboxpolicies/status], verbs: [patch]}
-  # Says at once that a RuntimeClass is missing. To bind the policy readers, it must hold their get too.
+  # Writes results, each workspace's snapshot and each policy's readiness.
+  - {apiGroups: [sandboxrun.dev], resources: [sandboxruns/status, sandboxworkspaces/status, sandboxpolicies/status], verbs: [patch]}
+  # Says at once that a RuntimeClass is missing. To bind the policy readers, it must hold their rights too.
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [get, list, watch]}
+  {{- include "sandboxrun.serviceProxyRule" . }}
   # Compares a node's boot id with a sandbox's, and takes warm pods off nodes that are cordoned or lost.
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
   # Finds the canary's and the cluster DNS's pods. Not by a Role, since some clusters allow none in kube-system.

@@ -47,6 +47,9 @@ spec:
             - --max-queued={{ $controller.maxQueued }}
             - --max-queued-per-namespace={{ $controller.maxQueuedPerNamespace }}
             - --status-bytes-per-minute={{ $controller.statusBytesPerMinute }}
+            {{- if include "sandboxrun.enabled" .Values.server }}
+            - --service={{ include "sandboxrun.service" . }}
+            {{- end }}
           env:
             - name: POD_NAME
               valueFrom: {fieldRef: {fieldPath: metadata.name}}

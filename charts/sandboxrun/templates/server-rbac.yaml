@@ -16,6 +16,8 @@ rules:
   - {apiGroups: [authentication.k8s.io], resources: [userextras/sandboxrun.dev/caller], verbs: [impersonate]}
   # Finds a policy's runtimes and its bucket.
   - {apiGroups: [sandboxrun.dev], resources: [sandboxpolicies], verbs: [get]}
+  # Checks the grant of a client that has a kubeconfig.
+  - {apiGroups: [sandboxrun.dev], resources: [sandboxworkspaces], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

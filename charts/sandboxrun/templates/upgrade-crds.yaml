@@ -20,10 +20,10 @@ kind: ClusterRole
 metadata:
   {{- include "sandboxrun.hook" . | nindent 2 }}
 rules:
-  # Applies this project's two CRDs, and can touch no other.
+  # Applies this project's CRDs, and can touch no other.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
-    resourceNames: [sandboxruns.sandboxrun.dev, sandboxpolicies.sandboxrun.dev]
+    resourceNames: [sandboxruns.sandboxrun.dev, sandboxpolicies.sandboxrun.dev, sandboxworkspaces.sandboxrun.dev]
     verbs: [create, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -1,15 +1,20 @@
-//! The two CustomResourceDefinitions: the derived schemas, with the CEL rules put in place.
+//! The CustomResourceDefinitions: the derived schemas, with the CEL rules put in place.
 
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
 use super::rules::{self, Rule};
-use super::{SandboxPolicy, SandboxRun};
+use super::{SandboxPolicy, SandboxRun, SandboxWorkspace};
 
 const SCHEMA: &str = "/spec/versions/0/schema/openAPIV3Schema";
 
+/// The kinds of release 0.1.0, whose callers count on there being two. [`every_kind`] has the later ones too.
 pub fn all() -> [Value; 2] {
     [runs(), policies()]
+}
+
+pub fn every_kind() -> Vec<Value> {
+    vec![runs(), policies(), with_rules(json!(SandboxWorkspace::crd()), rules::WORKSPACE)]
 }
 
 fn runs() -> Value {

@@ -18,6 +18,10 @@ pub const CLAIM: &str = "sandboxrun.dev/claim";
 /// Annotation: what the proxy grants the run in this pod, as JSON.
 pub const EGRESS: &str = "sandboxrun.dev/egress";
 
-/// Annotation of a run that the HTTP service made: the key, the OIDC subject or the service account that asked for it.
+/// Annotation of a run or a workspace that the HTTP service made: the key, the OIDC subject or the service account that asked for it.
 /// Admission lets only the service set it.
 pub const CALLER: &str = "sandboxrun.dev/caller";
+
+/// The start of an annotation of a workspace that lets the holder of a secret move its files through the HTTP service.
+/// The name ends in the first 32 hex digits of the secret's SHA-256, and the value is when that right ends.
+pub const GRANT_PREFIX: &str = "grant.sandboxrun.dev/";

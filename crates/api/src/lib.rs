@@ -1,6 +1,7 @@
-//! The two kinds of `sandboxrun.dev/v1alpha1`, their reasons and their rules, and the [`plan`] that they make. No I/O.
+//! The kinds of `sandboxrun.dev/v1alpha1`, their reasons and their rules, and the [`plan`] that they make. No I/O.
 
 mod amount;
+pub mod cell;
 #[cfg(test)]
 mod compatibility;
 pub mod crd;
@@ -18,6 +19,7 @@ pub mod runtime_class;
 mod status;
 pub mod storage;
 pub mod text;
+pub mod workspace;
 
 pub use amount::Amount;
 pub use governance::{Approval, Budget, Ceilings, Guardrail, Prices};
@@ -29,6 +31,7 @@ pub use policy::{
 pub use reason::{Control, Phase, Reason};
 pub use run::{FromRun, InputFile, Limits, Network, NetworkMode, RunSpec, SandboxRun};
 pub use status::{CodeError, Condition, Kernel, OutputFile, RunStatus, Sandbox, Usage};
+pub use workspace::{RunWorkspace, SandboxWorkspace, WorkspaceRef, WorkspaceRules, WorkspaceSpec, WorkspaceStatus};
 
 /// Limit: The text of a run's spec, as the API server stores it: `<`, `>`, `&` and control characters take six bytes.
 pub const MAX_SPEC_BYTES: usize = 512 << 10;

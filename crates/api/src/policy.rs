@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::egress::Egress;
 use super::packages::Packages;
 use super::storage::Storage;
-use super::{Amount, Approval, Budget, Condition, Guardrail, Limits, NetworkMode, Prices, is_default};
+use super::{Amount, Approval, Budget, Condition, Guardrail, Limits, NetworkMode, Prices, WorkspaceRules, is_default};
 
 /// The runtimes, limits and rules of the runs that name this policy. An edit reaches only runs that have no pod yet;
 /// suspend and revoked reach all.
@@ -84,6 +84,9 @@ pub struct PolicySpec {
     /// A bucket for files that are too large for a run object.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub storage: Option<Storage>,
+    /// Allows workspaces, in which one run can leave files for a later one. It needs storage.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workspaces: Option<WorkspaceRules>,
 }
 
 impl PolicySpec {
@@ -145,7 +148,7 @@ pub struct Runtime {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32), inner(length(max = 128), pattern(r"^[A-Za-z_][A-Za-z0-9_.]*$")))]
     pub preload: Vec<String>,
-    /// Lets the code execute files that it wrote, as a runtime that compiles must.
+    /// Lets the code execute files that it wrote, or that its workspace holds, as a runtime that compiles must.
     #[serde(default, skip_serializing_if = "is_default")]
     pub exec_from_scratch: bool,
     /// The libraries in the image, as agents are to be told of them. Nothing is installed from this list.

@@ -1,4 +1,4 @@
-//! The CEL rules of both kinds. What needs the caller's identity, or costs too much for a CRD, is in the chart's
+//! The CEL rules of the kinds. What needs the caller's identity, or costs too much for a CRD, is in the chart's
 //! ValidatingAdmissionPolicy.
 
 /// Where in the object the rule stands (`*` is each item or value), the rule, and the message.
@@ -28,6 +28,7 @@ pub const RUN: &[Rule] = &[
         "!has(oldSelf.approvedBy) || (has(self.approvedBy) && self.approvedBy == oldSelf.approvedBy)",
         "approvedBy is set once and cannot change",
     ),
+    ("spec", "!has(self.notebook) || !self.notebook || !has(self.command)", "a notebook cell has code, not a command"),
     ("spec.env", ENV_NAMES, ENV_MESSAGE),
     (
         "spec.files",
@@ -61,6 +62,21 @@ pub const RUN: &[Rule] = &[
         "status",
         "!has(oldSelf.sandbox) || (has(self.sandbox) && self.sandbox.podUID == oldSelf.sandbox.podUID)",
         "a run never gets a second pod",
+    ),
+    (
+        "status",
+        "!oldSelf.?workspace.?before.hasValue() || (self.?workspace.?before.hasValue() && self.workspace.before == oldSelf.workspace.before)",
+        "the snapshot that a run starts from cannot change",
+    ),
+];
+
+pub const WORKSPACE: &[Rule] = &[
+    ("", "has(self.status) || !has(oldSelf.status)", "a status cannot be removed, since it names the files"),
+    ("spec", "self.policyName == oldSelf.policyName", "policyName cannot change; create a new workspace"),
+    (
+        "spec",
+        "has(self.from) ? has(oldSelf.from) && self.from == oldSelf.from : !has(oldSelf.from)",
+        "from cannot change; create a new workspace",
     ),
 ];
 

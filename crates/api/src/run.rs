@@ -6,7 +6,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Amount, MAX_FILES, MAX_SPEC_BYTES, RunStatus, is_default};
+use super::{Amount, MAX_FILES, MAX_SPEC_BYTES, RunStatus, WorkspaceRef, is_default};
 
 /// The code, its inputs and its limits. Only cancel, approvedBy and ttlSecondsAfterFinished can change. All text together
 /// may take 512 KiB as stored, where <, >, & and control characters take six bytes each.
@@ -73,7 +73,14 @@ pub struct RunSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_FILES))]
     pub files: Vec<InputFile>,
-    /// Globs for the files under /work to return. Default: every new or changed file, hidden ones and caches aside.
+    /// The workspace whose files the run starts with and, unless it is read-only, leaves changed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workspace: Option<WorkspaceRef>,
+    /// Runs Python code as a notebook cell, which fills status.displays. In a workspace, its variables last.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub notebook: bool,
+    /// Globs for the files under /work to return. Default: every new or changed file, hidden ones and caches aside;
+    /// in a workspace, only the pictures and small files among them.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 32), inner(length(min = 1, max = 255)))]
     pub outputs: Option<Vec<String>>,

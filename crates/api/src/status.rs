@@ -4,8 +4,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::cell::{Display, MAX_DISPLAYS, Variables};
 use super::egress::EgressSummary;
-use super::{MAX_FILES, Phase, Reason};
+use super::{MAX_FILES, Phase, Reason, RunWorkspace};
 
 /// What became of the run. A finished status never changes. All that the code wrote is untrusted data.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -46,7 +47,7 @@ pub struct RunStatus {
     /// How many bytes the code has written to standard error, kept or not.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stderr_bytes: Option<u64>,
-    /// Which of stdout, stderr, files, error and egress are incomplete. A cut stream keeps its start and its end, with the line
+    /// Which of stdout, stderr, files, displays, error and egress are incomplete. A cut stream keeps its start and its end, with the line
     /// `[... N bytes left out ...]` between them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8), inner(length(max = 16)))]
@@ -59,6 +60,16 @@ pub struct RunStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "any_json")]
     pub result: Option<serde_json::Value>,
+    /// What a notebook cell showed, in order: each display(), and its last expression's value.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_DISPLAYS))]
+    pub displays: Vec<Display>,
+    /// The variables that a notebook cell left in its workspace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub variables: Option<Variables>,
+    /// The run's snapshots of its workspace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workspace: Option<RunWorkspace>,
     /// The uncaught Python exception that ended the code, or what is wrong with its result.json.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<CodeError>,
@@ -85,7 +96,8 @@ pub struct RunStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub finished_at: Option<Time>,
     /// Finished is True once the run has ended, whatever the outcome. FilesTransferred is there, as False, when inputs
-    /// or outputs passed their deadline (TransferTimedOut) or the bucket did not take an output (TransferFailed).
+    /// or outputs passed their deadline (TransferTimedOut) or the bucket did not take an output (TransferFailed), or
+    /// when the run's changes to its workspace were not saved (WorkspaceNotSaved).
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8))]
     pub conditions: Vec<Condition>,

@@ -83,7 +83,13 @@ impl Storage {
         format!("{}/{namespace}/outputs/{run_uid}/{index}", self.root())
     }
 
-    /// The namespace that `key` belongs to, if it has the shape of one of ours.
+    /// The start of the keys of all snapshots that may share content. `owner` is the SHA-256 of a caller of the HTTP
+    /// service, or `shared`.
+    pub fn workspace_prefix(&self, namespace: &str, policy: &str, owner: &str) -> String {
+        format!("{}/{namespace}/workspaces/{policy}/{owner}", self.root())
+    }
+
+    /// The namespace that `key` belongs to, if it is an input or an output, and so expires.
     pub fn namespace_of<'a>(&self, key: &'a str) -> Option<&'a str> {
         let hex = |text: &str, len| text.len() == len && text.bytes().all(|b| b.is_ascii_hexdigit() || b == b'-');
         match key.split('/').collect::<Vec<_>>()[..] {

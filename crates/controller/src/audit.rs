@@ -1,4 +1,5 @@
-//! The audit log: one JSON line on standard output at a run's dispatch, and one at its end. Never code or output.
+//! The audit log: one JSON line on standard output at a run's dispatch, one at its end, and one for each write to a
+//! workspace. Never code or output.
 
 use std::io::Write;
 
@@ -23,6 +24,8 @@ pub struct Subject {
     runtime: String,
     code_sha256: String,
     inputs_sha256: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    workspace: Option<String>,
 }
 
 impl Subject {
@@ -41,6 +44,7 @@ impl Subject {
             runtime: spec.runtime.clone(),
             code_sha256: hex::encode(Sha256::digest(code)),
             inputs_sha256: hex::encode(Sha256::digest(inputs)),
+            workspace: spec.workspace.as_ref().map(|workspace| workspace.name.clone()),
         }
     }
 }
@@ -53,7 +57,7 @@ pub fn record(
     policy: Option<&Origin>,
     status: &sandboxrun_api::RunStatus,
 ) {
-    let details = json!({
+    let mut details = json!({
         "approver": approver,
         "policyGeneration": policy.map(|origin| origin.generation),
         "pod": status.sandbox.as_ref().map(|sandbox| &sandbox.pod),
@@ -62,6 +66,9 @@ pub fn record(
         "exitCode": status.exit_code,
         "usage": status.usage,
     });
+    if let Some(workspace) = &status.workspace {
+        (details["snapshotBefore"], details["snapshotAfter"]) = (json!(workspace.before), json!(workspace.after));
+    }
     write(event, subject, details);
 }
 
@@ -70,7 +77,7 @@ pub fn end_unseen(subject: &Subject, policy: &Origin, reason: Reason) {
     write("end", subject, json!({"policyGeneration": policy.generation, "reason": reason.as_str()}));
 }
 
-fn write(event: &str, subject: &Subject, details: Value) {
+pub fn write(event: &str, subject: &impl Serialize, details: Value) {
     let parts = [json!({"audit": event, "time": jiff::Timestamp::now().to_string()}), json!(subject), details];
     let fields =
         parts.into_iter().filter_map(|part| if let Value::Object(fields) = part { Some(fields) } else { None });

@@ -54,6 +54,9 @@ pub struct Config {
     /// How many bytes of run objects may be written to etcd in a minute.
     #[arg(long, default_value = "128Mi")]
     pub status_bytes_per_minute: Amount,
+    /// The HTTP service in the controller's namespace, as the API server's proxy names it: SCHEME:NAME:PORT.
+    #[arg(long)]
+    pub service: Option<String>,
     /// Where /healthz, /readyz and /metrics are served. `[::]` takes IPv4 too.
     #[arg(long, default_value = "[::]:8080")]
     pub listen: SocketAddr,

@@ -78,7 +78,7 @@ async fn metrics(State(health): State<Arc<Health>>) -> impl IntoResponse {
     if let Some(Observed { state, pools, queue }) = health.observed.get() {
         (now.queued, now.active) = queue.counts();
         now.blocked = state.current().dispatch_blocked().is_some();
-        now.pools = pools.statuses();
+        (now.pools, now.loaded_pods) = (pools.statuses(), pools.loaded_count());
     }
     ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], health.metrics.encode(now))
 }

@@ -7,6 +7,7 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::admission::{Ledgers, Queue};
+use crate::buckets::Buckets;
 use crate::config::Config;
 use crate::http::{self, Health, Observed};
 use crate::kube::{Clients, Events, Lease, Secrets, Tasks, Throttle};
@@ -16,9 +17,10 @@ use crate::pool::{Pools, Reconciler};
 use crate::run::result::schema::Validator;
 use crate::run::stored::Stored;
 use crate::run::wheels::Wheels;
-use crate::run::{Acquirer, Decider, Finisher, Monitor, RunApi, Sender, Stages, Starter, Sweeper, Vetter};
+use crate::run::{Acquirer, Decider, Finisher, Monitor, RunApi, Sender, Stages, Starter, Sweeper, Vetter, Workspaces};
 use crate::sandbox::{Exec, Launcher, Pods, Prover, Transport, Warnings};
 use crate::state::{Load, Nodes, Services, StateWatch};
+use crate::workspace::{Collector, Objects, Snapshots, Turns, Workers};
 
 /// Runs until the process ends. `listener` serves health and metrics. With no `transport`, pods are reached by `pods/exec`.
 pub async fn run(config: Config, listener: TcpListener, transport: Option<Arc<dyn Transport>>) -> anyhow::Result<()> {
@@ -85,7 +87,8 @@ async fn start(
 
     let pools = Arc::new(Pools::new(nodes.clone(), pods.clone()));
     let reconciler = Reconciler::new(pools.clone(), launcher.clone(), load.clone(), tasks.clone());
-    tasks.spawn_endless("pools", reconciler.reconcile_pools());
+    tasks.spawn_endless("pools", reconciler.clone().reconcile_pools());
+    let workspaces = start_workspaces(&config, clients, tasks, metrics, &state, reconciler);
 
     let queue = Arc::new(Queue::new(config.max_queued, config.max_queued_per_namespace, load.clone()));
     tasks.spawn_endless("quota", queue.clone().retry_quota());
@@ -103,6 +106,7 @@ async fn start(
             ledgers: ledgers.clone(),
             services: services.clone(),
             acquirer: Acquirer::new(pools.clone(), launcher, queue.clone(), clients.start.clone()),
+            workspaces: workspaces.clone(),
             load: load.clone(),
         },
         monitor: Monitor {
@@ -116,6 +120,8 @@ async fn start(
                 stored: stored.clone(),
                 wheels: Wheels::new(),
                 secrets: Secrets::new(clients.result.clone(), namespace),
+                snapshots: workspaces.snapshots.clone(),
+                metrics: metrics.clone(),
             },
             stored: stored.clone(),
         },
@@ -124,9 +130,11 @@ async fn start(
             state: state.clone(),
             ledgers,
             validator,
+            workspaces: workspaces.clone(),
             system_namespace: namespace.clone(),
         },
         decider,
+        workspaces,
         api,
         load: load.clone(),
     };
@@ -141,4 +149,44 @@ async fn start(
     tasks.spawn_endless("policy status", publisher.publish());
     crate::readers::start(clients, tasks);
     Observed { state, pools, queue }
+}
+
+fn start_workspaces(
+    config: &Config,
+    clients: &Clients,
+    tasks: &Tasks,
+    metrics: &Arc<Metrics>,
+    state: &StateWatch,
+    pools: Reconciler,
+) -> Workspaces {
+    let (namespace, turns) = (&config.system_namespace, Arc::new(Turns::default()));
+    let snapshots = Arc::new(Snapshots::new(Buckets::new(clients.result.clone(), namespace)));
+    let objects = |client: &kube::Client| Objects { client: client.clone() };
+    let workers = Workers {
+        objects: objects(&clients.start),
+        snapshots: snapshots.clone(),
+        turns: turns.clone(),
+        state: state.clone(),
+        metrics: metrics.clone(),
+        service_path: config
+            .service
+            .as_ref()
+            .map(|service| format!("/api/v1/namespaces/{namespace}/services/{service}/proxy")),
+    };
+    tasks.spawn_endless("workspaces", workers.track(clients.streams.clone(), tasks.clone()));
+    let collector = Collector {
+        objects: objects(&clients.cleanup),
+        snapshots: snapshots.clone(),
+        turns: turns.clone(),
+        state: state.clone(),
+    };
+    tasks.spawn_endless("unneeded snapshots", collector.collect());
+    Workspaces {
+        objects: objects(&clients.result),
+        snapshots,
+        turns,
+        pools,
+        metrics: metrics.clone(),
+        tasks: tasks.clone(),
+    }
 }

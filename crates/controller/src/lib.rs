@@ -14,7 +14,11 @@ mod kube;
 
 mod state;
 
+mod buckets;
+
 mod sandbox;
+
+mod workspace;
 
 mod pool;
 

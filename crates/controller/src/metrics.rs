@@ -19,6 +19,10 @@ pub struct Metrics {
     pub(crate) isolation_failures: IntCounter,
     pub(crate) status_bytes: IntCounter,
     pub(crate) run_panics: IntCounter,
+    pub(crate) workspaces: IntGauge,
+    workspace_changes: IntCounterVec,
+    pub(crate) workspace_loads: IntCounterVec,
+    loaded_pods: IntGauge,
     queued: IntGauge,
     active: IntGauge,
     leader: IntGauge,
@@ -32,6 +36,7 @@ pub struct Metrics {
 pub(crate) struct Snapshot {
     pub queued: usize,
     pub active: usize,
+    pub loaded_pods: usize,
     pub leader: bool,
     pub blocked: bool,
     pub pools: Vec<(Origin, PoolStatus)>,
@@ -52,6 +57,10 @@ pub const ALL: &[(&str, &str)] = &[
     ("pool_ready_pods", "Warm pods that are ready, by policy, runtime and network"),
     ("pool_wanted_pods", "Warm pods that are asked for, by policy, runtime and network"),
     ("run_panics", "Runs that were ended because the controller's task for them panicked"),
+    ("workspaces", "Workspaces that exist"),
+    ("workspace_changes", "Changes to workspaces, by source (run or write) and by whether they were saved"),
+    ("workspace_loads", "Runs in workspaces, by what was left to load into their pod: nothing, changes or all"),
+    ("loaded_pods", "Never-used pods that wait with a workspace loaded"),
 ];
 
 fn options(name: &str) -> Opts {
@@ -82,6 +91,13 @@ impl Default for Metrics {
             isolation_failures: counter("isolation_failures_total"),
             status_bytes: counter("status_bytes_total"),
             run_panics: counter("run_panics_total"),
+            workspaces: gauge("workspaces"),
+            workspace_changes: register(
+                &registry,
+                IntCounterVec::new(options("workspace_changes_total"), &["source", "saved"]),
+            ),
+            workspace_loads: register(&registry, IntCounterVec::new(options("workspace_loads_total"), &["left"])),
+            loaded_pods: gauge("loaded_pods"),
             queued: gauge("queued_runs"),
             active: gauge("active_runs"),
             leader: gauge("leader"),
@@ -102,6 +118,10 @@ impl Metrics {
         self.starts.with_label_values(&[policy, if warm { "warm" } else { "cold" }]).inc();
     }
 
+    pub(crate) fn workspace_changed(&self, source: &str, saved: bool) {
+        self.workspace_changes.with_label_values(&[source, if saved { "true" } else { "false" }]).inc();
+    }
+
     /// `policy` is empty for a run that names none that exists.
     pub(crate) fn ended(&self, policy: &str, reason: Reason, cost: Option<Money>) {
         self.runs.with_label_values(&[policy, reason.as_str()]).inc();
@@ -118,6 +138,7 @@ impl Metrics {
     pub(crate) fn encode(&self, now: Snapshot) -> String {
         self.queued.set(now.queued.try_into().unwrap_or(i64::MAX));
         self.active.set(now.active.try_into().unwrap_or(i64::MAX));
+        self.loaded_pods.set(now.loaded_pods.try_into().unwrap_or(i64::MAX));
         self.leader.set(now.leader.into());
         self.blocked.set(now.blocked.into());
         self.pool_ready.reset();

@@ -5,6 +5,8 @@ use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::{Change, WorkspaceJob};
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Request {
     /// Tries a TCP connection to all targets at once, and sends nothing on them. Refused once a job is taken.
@@ -23,6 +25,15 @@ pub enum Request {
     /// Asks which Python packages the image has. Only for a supervisor that has
     /// [`Facts::lists_packages`](crate::Facts::lists_packages).
     ListPackages,
+    /// Begins to load a snapshot: as changes to the one that is loaded, which `from` names, or else into empty folders.
+    /// Only for a supervisor that has [`Facts::has_workspaces`](crate::Facts::has_workspaces).
+    Load {
+        from: Option<String>,
+    },
+    /// Changes come in the order of their paths, and with every folder above each.
+    Change(Change),
+    /// Ends the load, and names its snapshot. It is answered once.
+    Loaded(String),
     Job(Box<Job>),
     /// Begins an input. Its bytes follow as data frames, up to the next request.
     Put(Input),
@@ -80,6 +91,11 @@ pub struct Job {
     pub previews: bool,
     /// A secret that comes back in [`Exit`](crate::Exit) only if the code was never started.
     pub start_token: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workspace: Option<WorkspaceJob>,
+    /// Runs the script as a notebook cell, and sends [`Report::Cell`](crate::Report::Cell).
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub cell: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

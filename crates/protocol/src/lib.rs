@@ -11,16 +11,21 @@
 //!    Only `Exit` ends a job: the end of a stream means nothing.
 //! 5. After a broken stream the controller sends [`Request::Attach`]. Output resumes at the offsets given; files and
 //!    `Exit` are sent again from the start.
+//!
+//! With a workspace, [`Request::Load`], any number of [`Request::Change`] and [`Request::Loaded`] come before step 3,
+//! once or more. In step 4, [`Report::Saving`], each [`Report::Change`] and [`Report::Saved`] come before the files.
 
 mod capture;
 mod frame;
 mod job;
 mod report;
+mod workspace;
 
 pub use capture::Capture;
 pub use frame::{Decoder, Frame, FrameError, MAX_DATA, MAX_FRAME, Stream};
 pub use job::{Input, Job, Launch, Request};
 pub use report::{End, Exception, Exit, Facts, Hello, OutputFile, Reach, Report, Skip};
+pub use workspace::{CHUNK, Change, Excess, Node, NodeKind, NotSaved, RawPath, WorkspaceJob};
 
 /// Raised when an older peer could misread a frame. A new field with a default does not raise it.
 pub const VERSION: u32 = 1;

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::{Change, NotSaved};
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Report {
     Hello(Hello),
@@ -14,6 +16,17 @@ pub enum Report {
     },
     /// The packages of the image's `python3`, each as its `.dist-info` folder spells it: `name-version`.
     Packages(Vec<String>),
+    /// The snapshot is in place, or why it is not.
+    Loaded {
+        error: Option<String>,
+    },
+    /// The code has ended, and its workspace is being searched for changes.
+    Saving,
+    Change(Change),
+    /// Every change was sent, or why not.
+    Saved(Option<NotSaved>),
+    /// One record of what a notebook cell showed or kept, as names and values.
+    Cell(Vec<(String, String)>),
     /// Begins an output file. Unless it is skipped, `size` bytes follow as data frames.
     File(OutputFile),
     /// Begins /work/result.json, in the same way. It comes before the other files, and not among them.
@@ -58,6 +71,8 @@ pub struct Facts {
     pub queries_dns: bool,
     /// The supervisor knows [`Request::ListPackages`](crate::Request::ListPackages).
     pub lists_packages: bool,
+    /// The supervisor knows workspaces and notebook cells.
+    pub has_workspaces: bool,
     /// Why a check above could not be made.
     pub problems: Vec<String>,
 }

@@ -2,6 +2,7 @@
 
 mod content;
 mod error;
+pub mod snapshot;
 mod upload;
 
 use std::sync::Arc;
@@ -10,7 +11,7 @@ use std::time::Duration;
 pub use content::{Content, inline, pinned};
 pub use error::Error;
 use futures::{StreamExt, TryStreamExt};
-use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey};
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::{BackoffConfig, ClientOptions, ObjectMeta, ObjectStore, ObjectStoreExt, RetryConfig};
 use sandboxrun_api::storage::Storage;
 pub use upload::Upload;
@@ -20,7 +21,7 @@ const RETRY_FOR: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub struct Bucket {
-    store: Arc<AmazonS3>,
+    store: Arc<dyn ObjectStore>,
     storage: Storage,
 }
 
@@ -48,6 +49,12 @@ impl Bucket {
             .build()
             .map_err(|error| Error::Misconfigured { bucket: storage.bucket.clone(), cause: error.to_string() })?;
         Ok(Self { store: Arc::new(store), storage: storage.clone() })
+    }
+
+    /// A stand-in that keeps its objects in memory, for tests and the fuzzer.
+    #[doc(hidden)]
+    pub fn in_memory() -> Self {
+        Self { store: Arc::new(object_store::memory::InMemory::new()), storage: Storage::default() }
     }
 
     /// The object's bytes, or `None` if there is no such object.

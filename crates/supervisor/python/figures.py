@@ -10,12 +10,21 @@ from typing import Any
 
 
 class Gallery:
-    def __init__(self, pyplot: Any, folder: str, main_pid: int, next_path: "Callable[[str], str]") -> None:
+    def __init__(
+        self,
+        pyplot: Any,
+        folder: str,
+        main_pid: int,
+        next_path: "Callable[[str], str]",
+        shown: "Callable[[object, str], None]",
+    ) -> None:
         self.pyplot = pyplot
         self.folder = folder
         self.main_pid = main_pid
         self.next_path = next_path
-        self.saved: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.shown = shown
+        # Each figure's latest file.
+        self.saved: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
 
     def install(self) -> None:
         figure_type = self.pyplot.Figure
@@ -29,8 +38,9 @@ class Gallery:
                 # A bare `raise` adds no entry, so the traceback is left without this frame.
                 error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
                 raise
-            if self.is_returned(args[0] if args else options.get("fname")):
-                self.saved.add(figure)
+            target: Any = args[0] if args else options.get("fname")
+            if self.is_returned(target):
+                self.saved[figure] = os.path.abspath(os.fsdecode(target))
                 # Any later change to the figure sets this again.
                 figure.stale = False
             return result
@@ -70,6 +80,8 @@ class Gallery:
 
     def save(self, figure: Any) -> None:
         # Every figure has one child, its background.
-        if len(figure.get_children()) <= 1 or (figure in self.saved and not figure.stale):
+        if len(figure.get_children()) <= 1:
             return
-        figure.savefig(self.next_path("png"), format="png", bbox_inches="tight")
+        if figure not in self.saved or figure.stale:
+            figure.savefig(self.next_path("png"), format="png", bbox_inches="tight")
+        self.shown(figure, self.saved[figure])

@@ -50,7 +50,8 @@ def freeze_heap() -> None:
     sys.modules["__main__"] = main
 
 
-def wait_for_job(order: str, teardown: Teardown) -> None:
+def wait_for_job(order: str, teardown: Teardown) -> "tuple[str, str]":
+    """Gives how the script is to be run, and its path."""
     descriptor, *modules = order.split()
     channel = int(descriptor)
     os.set_inheritable(channel, False)
@@ -76,3 +77,5 @@ def wait_for_job(order: str, teardown: Teardown) -> None:
     # Finders remember what folders held, and the job's files have come since.
     for path in [path for path in sys.path_importer_cache if path.startswith(os.getcwd())]:
         del sys.path_importer_cache[path]
+    mode, _, script = os.fsdecode(go).partition(" ")
+    return mode, script

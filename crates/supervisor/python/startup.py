@@ -1,7 +1,8 @@
 """Runs as `sitecustomize` while the interpreter starts, and takes itself out of the script's sight.
 
-Python then runs the script as it always does, so `__main__`, tracebacks and exit codes need no imitation. Nothing is
-imported here that a new interpreter has not loaded already, but for built-in modules.
+Python then runs the script as it always does, so `__main__`, tracebacks and exit codes need no imitation. Only a cell,
+or a script at another path than the interpreter was started with, is run by `cell.py`. Nothing is imported here that a
+new interpreter has not loaded already, but for built-in modules.
 """
 
 import atexit
@@ -62,7 +63,12 @@ class ImportWatcher:
 
     def __init__(self) -> None:
         self.waiting = {"matplotlib.font_manager", "matplotlib.pyplot", "PIL.Image", "plotly.io._renderers"}
-        self.adapters: Any = None
+        self.waiting |= {"IPython.core.display_functions"}
+        self.loaded_adapters: Any = None
+
+    def adapters(self) -> "Any":
+        self.loaded_adapters = self.loaded_adapters or load("adapters")["Adapters"](WORK, MAIN_PID, load)
+        return self.loaded_adapters
 
     def find_spec(self, name: str, path: "Any" = None, target: "ModuleType | None" = None) -> "ModuleSpec | None":
         if name not in self.waiting:
@@ -77,8 +83,7 @@ class ImportWatcher:
             del loader.exec_module
             loader.exec_module(module)
             self.waiting.discard(name)
-            self.adapters = self.adapters or load("adapters")["Adapters"](WORK, MAIN_PID, load)
-            self.adapters.adapt(module)
+            self.adapters().adapt(module)
 
         loader.exec_module = exec_module
         return spec
@@ -91,11 +96,13 @@ def report_exception() -> None:
         return
     entry = getattr(sys, "last_traceback", None)
     # Test runners and consoles also keep exceptions there. Those did not rise to the script's top level.
-    if entry is not None and entry.tb_frame.f_back is not None:
+    below = entry and entry.tb_frame.f_back
+    if below is not None and os.path.dirname(below.f_code.co_filename) != FOLDER:
         return
-    line = error.lineno if isinstance(error, SyntaxError) and error.filename == SCRIPT else None
+    script = getattr(sys.modules["__main__"], "__file__", SCRIPT)
+    line = error.lineno if isinstance(error, SyntaxError) and error.filename == script else None
     while entry is not None:
-        if entry.tb_frame.f_code.co_filename == SCRIPT:
+        if entry.tb_frame.f_code.co_filename == script:
             line = entry.tb_lineno
         entry = entry.tb_next
     try:
@@ -120,11 +127,17 @@ def start() -> None:
     # Exit functions run in reverse, so what is registered first runs after all of the script's.
     teardown = None if preload is None else preload["Teardown"]()
     atexit.register(report_exception)
-    sys.meta_path.insert(0, ImportWatcher())
+    watcher = ImportWatcher()
+    sys.meta_path.insert(0, watcher)
     found = run_own_sitecustomize()
+    mode, script = os.environ.pop("SANDBOXRUN_MODE", "script"), SCRIPT
+    # An interpreter that waits has time to get ready for a cell.
+    runner = load("cell")["Runner"](FOLDER, WORK, load, watcher.adapters()) if preload or mode != "script" else None
     if preload is not None:
-        preload["wait_for_job"](order, teardown)
-    if os.path.dirname(SCRIPT) != WORK:
+        mode, script = preload["wait_for_job"](order, teardown)
+    if runner is not None and (mode != "script" or script != SCRIPT):
+        runner.take_over(script, mode)
+    elif os.path.dirname(SCRIPT) != WORK:
         # The script made way for an input file of its name. Inputs are still to be importable, that one too.
         sys.path.insert(0, WORK)
         sys.path_importer_cache[os.path.dirname(SCRIPT)] = None

@@ -6,22 +6,38 @@ use std::time::{Duration, Instant};
 use sandboxrun_protocol::{Capture, Exit, Frame, MAX_DATA, OutputFile, Report, Skip, Stream};
 
 use crate::collect::Collected;
-use crate::scratch;
+use crate::workspace::{Changes, Saving};
+use crate::{cell, scratch};
 
 /// Past its head, a stream's tail is sent no more often and no faster than this, so `yes` costs the controller little.
 const TAIL_INTERVAL: Duration = Duration::from_millis(100);
 const TAIL_TIME_PER_BYTE: Duration = Duration::from_micros(4);
+/// What each frame counts for in a batch, beside its data.
+const FRAME_WEIGHT: usize = 256;
 
 /// All that the controller is to hear of a job. It is kept for the life of the pod, for replays.
 pub struct Record {
     pub stdout: Capture,
     pub stderr: Capture,
+    /// The code has ended, and its workspace is being searched or has been.
+    pub is_saving: bool,
+    pub changes: Option<Changes>,
+    pub cell: Vec<cell::Record>,
     pub ending: Option<(Collected, Exit)>,
+}
+
+impl Record {
+    pub fn new(stream: Capture) -> Self {
+        Self { stdout: stream.clone(), stderr: stream, is_saving: false, changes: None, cell: Vec::new(), ending: None }
+    }
 }
 
 pub struct Delivery {
     stdout: Cursor,
     stderr: Cursor,
+    /// Set once the relay has been told that the code has ended.
+    saving: Option<Saving>,
+    records_sent: usize,
     files_begun: usize,
     /// The file being sent, and how many of its bytes are still owed.
     sending: Option<(Box<dyn Read>, u64)>,
@@ -38,7 +54,7 @@ impl Delivery {
     pub fn from_offsets(stdout: u64, stderr: u64) -> Self {
         let cursor = |stream, offset| Cursor { stream, offset, next_tail: Instant::now() };
         let (stdout, stderr) = (cursor(Stream::Stdout, stdout), cursor(Stream::Stderr, stderr));
-        Self { stdout, stderr, files_begun: 0, sending: None, exit_sent: false }
+        Self { stdout, stderr, saving: None, records_sent: 0, files_begun: 0, sending: None, exit_sent: false }
     }
 
     /// When there will be frames, if the job does nothing more.
@@ -57,17 +73,32 @@ impl Delivery {
                 cursor.catch_up(capture, now, &mut frames);
             }
         }
+        if record.is_saving && self.saving.is_none() {
+            self.saving = Some(Saving::default());
+            frames.push(Frame::Message(Report::Saving));
+        }
         let Some((collected, exit)) = &record.ending else { return frames };
         let mut data = 0;
         while !self.exit_sent && data < MAX_DATA {
-            let frame = self.next_data().or_else(|| self.next_file(collected)).unwrap_or_else(|| {
+            let next = self.next_change(record).or_else(|| self.next_record(record));
+            let frame = next.or_else(|| self.next_data()).or_else(|| self.next_file(collected)).unwrap_or_else(|| {
                 self.exit_sent = true;
                 Frame::Message(Report::Exit(exit.clone()))
             });
-            data += if let Frame::Data(bytes) = &frame { bytes.len() } else { 0 };
+            data += FRAME_WEIGHT + if let Frame::Data(bytes) = &frame { bytes.len() } else { 0 };
             frames.push(frame);
         }
         frames
+    }
+
+    fn next_change(&mut self, record: &Record) -> Option<Frame<Report>> {
+        self.saving.as_mut()?.next_frame(record.changes.as_ref()?)
+    }
+
+    fn next_record(&mut self, record: &Record) -> Option<Frame<Report>> {
+        let next = record.cell.get(self.records_sent)?;
+        self.records_sent += 1;
+        Some(Frame::Message(Report::Cell(next.clone())))
     }
 
     fn next_data(&mut self) -> Option<Frame<Report>> {
@@ -121,7 +152,7 @@ mod tests {
 
     #[test]
     fn the_head_goes_out_at_once_and_a_flood_at_a_bounded_rate() {
-        let mut record = Record { stdout: Capture::new(2000), stderr: Capture::new(2000), ending: None };
+        let mut record = Record::new(Capture::new(2000));
         let mut delivery = Delivery::from_offsets(0, 0);
         let start = Instant::now();
         let mut frames_in_second = |second: u64, record: &mut Record, write: &[u8]| -> usize {

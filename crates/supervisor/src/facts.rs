@@ -42,6 +42,7 @@ pub fn gather() -> Facts {
         mounted_credentials: credentials().filter(|path| is_mounted(Path::new(path))).map(Into::into).collect(),
         queries_dns: true,
         lists_packages: true,
+        has_workspaces: true,
         problems,
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, PipeReader, Read};
-use std::os::fd::BorrowedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::process::Command;
 
 use rustix::event::{PollFd, PollFlags};
@@ -53,13 +53,15 @@ pub struct Invocation<'a> {
     pub env: BTreeMap<String, String>,
     /// The one descriptor that it gets beside its standard streams.
     pub channel: Option<BorrowedFd<'a>>,
+    /// In place of the job's standard input.
+    pub stdin: Option<OwnedFd>,
 }
 
 impl<'a> Invocation<'a> {
     pub fn of(launch: &'a Launch) -> Self {
         let base = BASE_ENVIRONMENT.map(|(name, value)| (name.to_owned(), value.to_owned()));
         let env = base.into_iter().chain(launch.env.clone()).collect();
-        Self { launch, argv: launch.command.iter().map(OsString::from).collect(), env, channel: None }
+        Self { launch, argv: launch.command.iter().map(OsString::from).collect(), env, channel: None, stdin: None }
     }
 
     pub fn spawn(self, landlock: Landlock, processes: Option<u32>) -> Result<Process, Failure> {
@@ -68,7 +70,8 @@ impl<'a> Invocation<'a> {
         let (stderr, stderr_end) = Pipe::new()?;
         let mut command = Command::new(program);
         command.args(args).env_clear().envs(&self.env).current_dir(scratch::WORK);
-        command.stdin(File::open(Layout::pod().stdin())?).stdout(stdout_end).stderr(stderr_end);
+        let stdin = self.stdin.map_or_else(|| File::open(Layout::pod().stdin()), |given| Ok(given.into()))?;
+        command.stdin(stdin).stdout(stdout_end).stderr(stderr_end);
         let confinement =
             Confinement::new(self.launch, landlock).map_err(|error| Failure::NotConfined(error.to_string()))?;
         confinement.impose_on(&mut command, processes, self.channel);

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::Pid;
@@ -14,12 +14,19 @@ use crate::confine::{self, Landlock};
 use crate::inputs::Inputs;
 use crate::launch::{Failure, Invocation, Process};
 use crate::scratch::{self, Layout};
+use crate::workspace::Loaded;
 
-const GLUE: [(&str, &str); 4] = [
+const GLUE: [(&str, &str); 10] = [
     ("sitecustomize.py", include_str!("../python/startup.py")),
     ("preload.py", include_str!("../python/preload.py")),
     ("adapters.py", include_str!("../python/adapters.py")),
     ("figures.py", include_str!("../python/figures.py")),
+    ("cell.py", include_str!("../python/cell.py")),
+    ("displays.py", include_str!("../python/displays.py")),
+    ("pretty.py", include_str!("../python/pretty.py")),
+    ("magics.py", include_str!("../python/magics.py")),
+    ("pickles.py", include_str!("../python/pickles.py")),
+    ("variables.py", include_str!("../python/variables.py")),
 ];
 const INSTALLER: &str = include_str!("../python/wheels.py");
 
@@ -85,17 +92,21 @@ impl Interpreter {
     }
 
     /// Lets it run the job, unless a new interpreter could behave differently.
-    pub fn take_on(mut self, job: &Job, inputs: &Inputs) -> Option<Process> {
+    pub fn take_on(mut self, job: &Job, inputs: &Inputs, workspace: Option<&Loaded>) -> Option<Process> {
+        let script = inputs.script.as_ref()?;
+        let modules = inputs.files.keys().filter_map(|path| module_of(path));
+        let mut modules = modules.chain(workspace.into_iter().flat_map(|loaded| &loaded.modules).map(String::as_str));
         let suits = self.is_ready()
             && self.launch == job.launch
-            && inputs.script == Some(Layout::pod().script("py"))
+            && (workspace.is_some() || *script == Layout::pod().script("py"))
             && inputs.wheels.is_empty()
-            && !self.is_shadowed_by(inputs)
+            && !workspace.is_some_and(Loaded::configures_python)
+            && !modules.any(|module| self.greeting.split(' ').any(|loaded| loaded == module))
             && !job.args.iter().any(|arg| arg.contains('\0'));
         suits.then_some(())?;
         confine::limit_processes(Some(self.pid()), job.processes).ok()?;
-        // The first byte tells a job with no arguments from a channel that was merely closed.
-        let order = job.args.iter().fold("!".to_owned(), |order, arg| order + "\0" + arg);
+        let order =
+            job.args.iter().fold(format!("{} {}", mode(job), script.display()), |order, arg| order + "\0" + arg);
         self.channel.set_nonblocking(false).and_then(|()| self.channel.write_all(order.as_bytes())).ok()?;
         Some(self.process)
     }
@@ -103,17 +114,25 @@ impl Interpreter {
     fn is_ready(&self) -> bool {
         self.greeting.ends_with('\n')
     }
+}
 
-    fn is_shadowed_by(&self, inputs: &Inputs) -> bool {
-        let mut modules = inputs.files.keys().filter_map(|path| {
-            // matplotlib reads this from the working folder as it loads.
-            if path.as_os_str() == "matplotlibrc" {
-                return Some("matplotlib");
-            }
-            let is_code = path.extension().is_some_and(|extension| ["py", "pyc", "so"].iter().any(|e| extension == *e));
-            path.to_str().filter(|_| is_code)?.split(['/', '.']).next()
-        });
-        modules.any(|module| self.greeting.split(' ').any(|loaded| loaded == module))
+/// The module that a file would hide, by its path under /work.
+pub fn module_of(path: &Path) -> Option<&str> {
+    // matplotlib reads this from the working folder as it loads.
+    if path.as_os_str() == "matplotlibrc" {
+        return Some("matplotlib");
+    }
+    let is_code = path.extension().is_some_and(|extension| ["py", "pyc", "so"].iter().any(|e| extension == *e));
+    path.to_str().filter(|_| is_code)?.split(['/', '.']).next()
+}
+
+/// How the glue is to run the script.
+pub fn mode(job: &Job) -> &'static str {
+    match &job.workspace {
+        _ if !job.cell => "script",
+        None => "cell",
+        Some(workspace) if workspace.save => "cell-that-saves",
+        Some(_) => "cell-that-restores",
     }
 }
 

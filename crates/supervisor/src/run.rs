@@ -1,21 +1,24 @@
 //! A job from its start to its end: the wheels, the code, its limits, and what it leaves.
 
 use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use rustix::event::PollFd;
 use sandboxrun_protocol::{Capture, End, Exit, Job, MAX_DATA};
 
+use crate::cell;
 use crate::collect::{Collected, Selection, outputs_elsewhere};
 use crate::confine::Landlock;
 use crate::delivery::Record;
-use crate::inputs::{InputError, Inputs};
+use crate::inputs::{InputError, Inputs, Stamp};
 use crate::launch::{Failure, Invocation, Process};
 use crate::memory::Watch;
 use crate::python::{self, Interpreter};
 use crate::reap::{self, Usage};
 use crate::scratch::Layout;
+use crate::workspace::{Loaded, Walk};
 
 pub struct Run {
     job: Job,
@@ -29,16 +32,30 @@ pub struct Run {
     /// What a prepared interpreter had used before the job came.
     cpu_before: Duration,
     record: Record,
+    workspace: Option<Loaded>,
+    /// That of the saved variables, before the code ran.
+    variables_stamp: Option<Stamp>,
+    /// How long the code ran, once it has ended.
+    wall: Option<Duration>,
 }
 
 enum Step {
     Installing(Process),
     Running(Process),
+    /// The code has ended in this way, and its workspace is being listed.
+    Walking(Box<Walk>, End),
     Over,
 }
 
 impl Run {
-    pub fn start(job: Job, inputs: Result<Inputs, InputError>, warm: Option<Interpreter>, landlock: Landlock) -> Self {
+    pub fn start(
+        job: Job,
+        inputs: Result<Inputs, InputError>,
+        warm: Option<Interpreter>,
+        workspace: Option<Loaded>,
+        landlock: Landlock,
+    ) -> Self {
+        workspace.iter().for_each(Loaded::settle);
         let capture = Capture::new(usize::try_from(job.output_bytes).unwrap_or(usize::MAX));
         let memory = Watch::start(job.memory_bytes);
         let mut run = Self {
@@ -50,7 +67,10 @@ impl Run {
             memory,
             usage: Usage::default(),
             cpu_before: Duration::ZERO,
-            record: Record { stdout: capture.clone(), stderr: capture, ending: None },
+            record: Record::new(capture),
+            variables_stamp: (job.cell && workspace.is_some()).then(cell::index_stamp).flatten(),
+            workspace,
+            wall: None,
             job,
         };
         let first = run.first_step(inputs, warm);
@@ -72,7 +92,11 @@ impl Run {
     }
 
     pub fn next_wake(&self) -> Option<Instant> {
-        (!matches!(self.step, Step::Over)).then(|| self.deadline().min(self.next_memory_check))
+        match self.step {
+            Step::Over => None,
+            Step::Walking(..) => Some(Instant::now()),
+            _ => Some(self.deadline().min(self.next_memory_check)),
+        }
     }
 
     pub fn kill(&mut self) {
@@ -81,6 +105,7 @@ impl Run {
 
     pub fn advance(&mut self, child_ended: bool, buffer: &mut [u8]) {
         self.read_output(buffer);
+        self.walk();
         let (Step::Installing(process) | Step::Running(process)) = &self.step else { return };
         let now = Instant::now();
         let check_is_due = now >= self.next_memory_check;
@@ -103,7 +128,11 @@ impl Run {
     }
 
     fn first_step(&mut self, inputs: Result<Inputs, InputError>, warm: Option<Interpreter>) -> Result<Step, Failure> {
+        let wanted = self.job.workspace.as_ref().map(|workspace| &workspace.snapshot);
         let inputs = match (inputs, Selection::of(&self.job)) {
+            _ if wanted != self.workspace.as_ref().map(|loaded| &loaded.snapshot) => {
+                Err(Failure::NotConfined("the pod holds another snapshot than the run's".into()))
+            }
             (Err(error), _) => Err(Failure::NotStarted(error.to_string())),
             (_, Err(error)) => Err(Failure::NotStarted(error.to_string())),
             (Ok(inputs), Ok(_)) => Ok(inputs),
@@ -111,7 +140,9 @@ impl Run {
         if let Some(interpreter) = warm {
             let pid = interpreter.pid();
             let cpu_before = reap::cpu_so_far(pid);
-            if let Some(process) = inputs.as_ref().ok().and_then(|inputs| interpreter.take_on(&self.job, inputs)) {
+            if let Some(process) =
+                inputs.as_ref().ok().and_then(|inputs| interpreter.take_on(&self.job, inputs, self.workspace.as_ref()))
+            {
                 (self.inputs, self.cpu_before) = (inputs.unwrap_or_default(), cpu_before);
                 return Ok(Step::Running(process));
             }
@@ -133,6 +164,7 @@ impl Run {
         }
         if self.job.launch.python && self.inputs.script.is_some() {
             python::add_glue(&mut invocation)?;
+            invocation.env.insert("SANDBOXRUN_MODE".into(), python::mode(&self.job).into());
         }
         invocation.spawn(self.landlock, Some(self.job.processes)).map(Step::Running)
     }
@@ -169,15 +201,48 @@ impl Run {
 
     fn finish(&mut self, end: End) {
         let (Step::Installing(process) | Step::Running(process)) = &self.step else { return };
+        self.wall = Some(self.began.elapsed());
         // Files are read only when nothing is left that could swap them.
-        let mut collected = Collected { more: true, ..Collected::default() };
-        if reap::sweep(process.pid, &mut self.usage) {
-            let mut buffer = vec![0; MAX_DATA];
-            while self.read_output(&mut buffer) {}
-            if let Ok(selection) = Selection::of(&self.job) {
-                collected = selection.collect(&Layout::pod().work, &self.inputs);
-            }
+        if !reap::sweep(process.pid, &mut self.usage) {
+            return self.conclude(end, Collected { more: true, ..Collected::default() });
         }
+        let mut buffer = vec![0; MAX_DATA];
+        while self.read_output(&mut buffer) {}
+        match self.job.workspace.as_ref().filter(|_| end != End::Killed) {
+            Some(workspace) => {
+                let own = [Layout::pod().own].into_iter().chain(self.inputs.script.clone());
+                self.record.is_saving = workspace.save;
+                self.step = Step::Walking(Box::new(Walk::new(own.collect(), workspace.max_entries)), end);
+                self.walk();
+            }
+            None => self.collect(end, None),
+        }
+    }
+
+    fn walk(&mut self) {
+        if let Step::Walking(walk, _) = &mut self.step
+            && walk.advance()
+            && let Step::Walking(walk, end) = std::mem::replace(&mut self.step, Step::Over)
+        {
+            let loaded = self.workspace.take().zip(self.job.workspace.as_ref());
+            self.record.changes = loaded.map(|(loaded, job)| loaded.compare(*walk, job));
+            let written = self.record.changes.as_mut().map(|changes| std::mem::take(&mut changes.written));
+            self.collect(end, written);
+        }
+    }
+
+    /// `written` is what the code wrote in its workspace.
+    fn collect(&mut self, end: End, written: Option<Vec<PathBuf>>) {
+        if self.job.cell {
+            self.record.cell = cell::displays();
+            self.record.cell.extend(written.is_some().then(|| cell::variables(self.variables_stamp.as_ref())));
+        }
+        let work = Layout::pod().work;
+        let mut collected = match (Selection::of(&self.job), written) {
+            (Ok(selection), Some(written)) => selection.collect_among(&work, &self.inputs, written),
+            (Ok(selection), None) if self.job.workspace.is_none() => selection.collect(&work, &self.inputs),
+            _ => Collected { more: true, ..Collected::default() },
+        };
         // At the other ends the controller is about to stop waiting.
         if self.job.previews && matches!(end, End::Code(_) | End::Signal(_)) {
             let streams = [&self.record.stdout, &self.record.stderr];
@@ -190,10 +255,10 @@ impl Run {
         let millis = |time: Duration| u64::try_from(time.as_millis()).unwrap_or(u64::MAX);
         let failed_by_itself = matches!(end, End::Code(1..) | End::Signal(_));
         let exit = Exit {
-            outputs_elsewhere: matches!(end, End::Code(_)) && outputs_elsewhere(),
+            outputs_elsewhere: matches!(end, End::Code(_)) && self.job.workspace.is_none() && outputs_elsewhere(),
             start_token: self.job.start_token.take(),
             end,
-            wall_ms: millis(self.began.elapsed()),
+            wall_ms: millis(self.wall.unwrap_or_else(|| self.began.elapsed())),
             cpu_ms: millis(self.usage.cpu.saturating_sub(self.cpu_before)),
             peak_memory_bytes: self.usage.peak_memory_bytes,
             more_files: collected.more,

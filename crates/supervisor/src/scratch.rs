@@ -57,7 +57,26 @@ pub fn furnish() -> io::Result<()> {
     let layout = Layout::pod();
     fs::create_dir_all(&layout.own)?;
     File::create(layout.stdin())?;
+    seed_home()
+}
+
+pub fn seed_home() -> io::Result<()> {
     if Path::new(HOME_SEED).is_dir() { copy_tree(Path::new(HOME_SEED), Path::new(HOME)) } else { Ok(()) }
+}
+
+/// Where [`seed_home`] puts each file.
+pub fn seeded_files() -> Vec<PathBuf> {
+    let (mut files, mut folders) = (Vec::new(), vec![PathBuf::new()]);
+    while let Some(folder) = folders.pop() {
+        for entry in fs::read_dir(Path::new(HOME_SEED).join(&folder)).into_iter().flatten().flatten() {
+            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                folders.push(folder.join(entry.file_name()));
+            } else {
+                files.push(Path::new(HOME).join(&folder).join(entry.file_name()));
+            }
+        }
+    }
+    files
 }
 
 fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {

@@ -12,6 +12,7 @@ use crate::inputs::Intake;
 use crate::probe::Probe;
 use crate::python::Interpreter;
 use crate::run::Run;
+use crate::workspace::{Load, Loaded};
 use crate::{packages, reap, scratch};
 
 pub struct Session {
@@ -21,6 +22,10 @@ pub struct Session {
     /// The link is owed a [`Report::Prepared`].
     preparing: bool,
     answers: Vec<Report>,
+    load: Option<Load>,
+    workspace: Option<Loaded>,
+    /// A load was begun, so scratch may hold a workspace's files.
+    was_loaded: bool,
     intake: Option<Intake>,
     run: Option<Run>,
     delivery: Option<Delivery>,
@@ -29,7 +34,19 @@ pub struct Session {
 impl Session {
     pub fn new(facts: Facts) -> Self {
         let (probes, answers) = Default::default();
-        Self { facts, probes, interpreter: None, preparing: false, answers, intake: None, run: None, delivery: None }
+        Self {
+            facts,
+            probes,
+            interpreter: None,
+            preparing: false,
+            answers,
+            load: None,
+            workspace: None,
+            was_loaded: false,
+            intake: None,
+            run: None,
+            delivery: None,
+        }
     }
 
     pub fn hello(&self) -> Hello {
@@ -50,15 +67,25 @@ impl Session {
         self.answers.clear();
         self.preparing = false;
         self.delivery = None;
+        if let Some(load) = self.load.take() {
+            drop(load.finish(String::new()));
+        }
         self.forget_intake();
     }
 
     /// The error is the reason for a refusal.
     pub fn handle(&mut self, frame: Frame<Request>) -> Result<(), &'static str> {
         const NO_JOB: &str = "send the job first";
+        const NO_LOAD: &str = "begin the load first";
         let request = match frame {
             Frame::Message(request) => request,
-            Frame::Data(bytes) => return self.intake.as_mut().map(|intake| intake.write(&bytes)).ok_or(NO_JOB),
+            Frame::Data(bytes) => {
+                match &mut self.load {
+                    Some(load) => load.chunk(bytes),
+                    None => self.intake.as_mut().ok_or(NO_JOB)?.write(&bytes),
+                }
+                return Ok(());
+            }
             Frame::Output { .. } => return Err("only the supervisor sends output"),
         };
         match request {
@@ -68,6 +95,17 @@ impl Session {
             Request::Attach { .. } => return Err("that run was not started in this pod"),
             Request::Kill => self.run.as_mut().ok_or("no job was started in this pod")?.kill(),
             _ if self.has_job() => return Err("this pod has had its one job"),
+            Request::Change(change) => self.load.as_mut().ok_or(NO_LOAD)?.change(change),
+            Request::Loaded(snapshot) => {
+                let loaded = self.load.take().ok_or(NO_LOAD)?.finish(snapshot);
+                self.answers.push(Report::Loaded { error: loaded.as_ref().err().cloned() });
+                self.workspace = loaded.ok();
+            }
+            _ if self.load.is_some() => return Err("a snapshot is being loaded"),
+            Request::Load { from } => self.begin_load(from.as_ref())?,
+            // Python runs code from the home folder as it starts, and a workspace's must not run before its job.
+            Request::Prepare(_) if self.was_loaded => return Err("no interpreter is prepared in a workspace"),
+            Request::Job(job) if self.was_loaded && job.workspace.is_none() => return Err("this pod is a workspace's"),
             Request::Probe { targets, timeout_ms } => self.probes.push_back(Probe::connect(&targets, timeout_ms)),
             Request::Query { servers, timeout_ms } => self.probes.push_back(Probe::query(&servers, timeout_ms)),
             Request::Prepare(_) if self.preparing => return Err("an interpreter is being prepared"),
@@ -81,7 +119,8 @@ impl Session {
             Request::Start => {
                 let (job, inputs) = self.intake.take().ok_or(NO_JOB)?.finish();
                 self.answer_prepare(Some("the job came first".into()));
-                self.run = Some(Run::start(job, inputs, self.interpreter.take(), self.landlock()));
+                self.run =
+                    Some(Run::start(job, inputs, self.interpreter.take(), self.workspace.take(), self.landlock()));
                 self.delivery = Some(Delivery::from_offsets(0, 0));
             }
         }
@@ -129,6 +168,20 @@ impl Session {
         frames
     }
 
+    fn begin_load(&mut self, from: Option<&String>) -> Result<(), &'static str> {
+        self.forget_intake();
+        let base = self.workspace.take().filter(|loaded| Some(&loaded.snapshot) == from);
+        if base.is_none() && from.is_some() {
+            return Err("that snapshot is not the one that is loaded");
+        }
+        if self.preparing {
+            self.discard_interpreter();
+            self.answer_prepare(Some("a workspace came first".into()));
+        }
+        self.load = Some(Load::begin(base, std::mem::replace(&mut self.was_loaded, true), self.landlock()));
+        Ok(())
+    }
+
     fn prepare(&mut self, launch: Launch) {
         self.preparing = true;
         if self.interpreter.as_ref().is_some_and(|interpreter| interpreter.launch() == &launch) {
@@ -156,6 +209,7 @@ impl Session {
     fn forget_intake(&mut self) {
         if let Some(intake) = self.intake.take() {
             intake.discard();
+            self.workspace = None;
         }
     }
 

@@ -18,7 +18,7 @@ pub use shape::{Origin, Shape};
 
 use crate::egress::Grant;
 use crate::storage::Storage;
-use crate::{Budget, NetworkMode, PolicySpec, RunSpec, SandboxPolicy};
+use crate::{Budget, NetworkMode, PolicySpec, RunSpec, SandboxPolicy, WorkspaceRef, WorkspaceRules};
 
 const DEFAULT_CONCURRENT_RUNS: u32 = 50;
 const DEFAULT_TTL_SECONDS: u32 = 600;
@@ -39,6 +39,23 @@ pub struct Plan {
     pub rate: Option<Rate>,
     pub budget: Option<Budget>,
     pub max_concurrent: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workspace: Option<WorkspacePlan>,
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub notebook: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WorkspacePlan {
+    pub asked: WorkspaceRef,
+    pub rules: WorkspaceRules,
+}
+
+impl Plan {
+    /// Whether the run's changes are to be saved in a workspace.
+    pub fn writes_workspace(&self) -> bool {
+        self.workspace.as_ref().is_some_and(|workspace| !workspace.asked.read_only)
+    }
 }
 
 /// Why a policy does not allow a run. The text becomes the run's message.
@@ -65,6 +82,15 @@ pub enum Denial {
         "the file {path:?} is to come from a bucket, but policy {policy:?} has no storage; give its text or base64"
     )]
     NoStorage { policy: String, path: String },
+    #[error("policy {policy:?} does not allow workspaces; add `workspaces: {{}}` to it, or use another policy")]
+    NoWorkspaces { policy: String },
+    #[error(
+        "policy {policy:?} has no storage, which workspaces need; name a bucket in its storage, or set the chart's \
+         store.enabled"
+    )]
+    NoWorkspaceStorage { policy: String },
+    #[error("runtime {runtime:?} is not Python, so it cannot run a notebook cell; leave notebook out")]
+    NotPython { runtime: String },
     #[error(transparent)]
     Limit(#[from] LimitError),
     #[error(transparent)]
@@ -92,6 +118,10 @@ pub fn plan(run: &RunSpec, policy: &SandboxPolicy) -> Result<Plan, Denial> {
     {
         return Err(Denial::NoStorage { policy: name.into(), path: file.path.clone() });
     }
+    if run.notebook && !runtime.is_python() {
+        return Err(Denial::NotPython { runtime: run.runtime.clone() });
+    }
+    let workspace = |asked| workspaces(name, rules).map(|(rules, _)| WorkspacePlan { asked, rules: rules.clone() });
     let ceilings = Ceilings::within(&run.limits, &rules.limits, name)?;
     let proxy = mode == NetworkMode::Proxy;
     Ok(Plan {
@@ -104,8 +134,16 @@ pub fn plan(run: &RunSpec, policy: &SandboxPolicy) -> Result<Plan, Denial> {
         rate: rules.prices.as_ref().map(|prices| Rate::new(prices, &ceilings)),
         budget: rules.budget.clone(),
         max_concurrent: rules.max_concurrent_runs.unwrap_or(DEFAULT_CONCURRENT_RUNS),
+        workspace: run.workspace.clone().map(workspace).transpose()?,
+        notebook: run.notebook,
         ceilings,
     })
+}
+
+/// The rules and the bucket of the workspaces of the policy `name`.
+pub fn workspaces<'a>(name: &str, policy: &'a PolicySpec) -> Result<(&'a WorkspaceRules, &'a Storage), Denial> {
+    let storage = policy.storage.as_ref().ok_or_else(|| Denial::NoWorkspaceStorage { policy: name.into() })?;
+    Ok((policy.workspaces.as_ref().ok_or_else(|| Denial::NoWorkspaces { policy: name.into() })?, storage))
 }
 
 fn check_requester(run: &RunSpec, rules: &PolicySpec) -> Result<(), Denial> {

@@ -1,5 +1,6 @@
 //! Warm pools: proven, never-used pods with their streams open.
 
+mod loaded;
 mod reconcile;
 mod room;
 
@@ -31,6 +32,8 @@ pub struct Pools {
     pods: Arc<Pods>,
     state: Mutex<State>,
     changed: Notify,
+    /// A pod has become ready, or has failed to.
+    arrived: Notify,
 }
 
 #[derive(Default)]
@@ -45,6 +48,8 @@ struct State {
 
 struct Pool {
     shape: Shape,
+    /// Set for the one pod that has a workspace loaded, and so serves that workspace or nobody.
+    workspace: Option<loaded::Reservation>,
     wanted: usize,
     /// The longest that a run of the policy can keep a pod.
     longest_span: Duration,
@@ -52,6 +57,23 @@ struct Pool {
     /// Pods that are being started, or proven again.
     busy: Vec<Busy>,
     failure: Option<Failure>,
+}
+
+/// What a pod must be like.
+pub struct Need<'a> {
+    pub shape: &'a Shape,
+    pub scope: Scope,
+    /// How long it must last.
+    pub span: Duration,
+    /// It is for a workspace or a notebook cell.
+    pub workspaces: bool,
+}
+
+impl Pool {
+    /// `workspace` is a UID.
+    fn serves(&self, workspace: Option<&str>, shape: &Shape) -> bool {
+        self.workspace.as_ref().map(|reserved| &*reserved.uid) == workspace && self.shape.is_same_pod(shape)
+    }
 }
 
 struct Busy {
@@ -72,16 +94,22 @@ struct Failure {
 
 impl Pools {
     pub fn new(nodes: Arc<Nodes>, pods: Arc<Pods>) -> Self {
-        Self { nodes, pods, state: Mutex::default(), changed: Notify::new() }
+        Self { nodes, pods, state: Mutex::default(), changed: Notify::new(), arrived: Notify::new() }
     }
 
     /// The oldest warm pod of this shape that will last `span`, on a node that has not failed if there is one.
-    pub fn take(&self, shape: &Shape, scope: Scope, span: Duration) -> Option<Sandbox> {
+    pub fn take(&self, need: &Need) -> Option<Sandbox> {
+        self.take_from(None, need)
+    }
+
+    fn take_from(&self, workspace: Option<&str>, need: &Need) -> Option<Sandbox> {
         let avoided = self.nodes.avoided();
         let mut state = self.state.lock();
-        let idle = &mut state.pools.iter_mut().find(|pool| pool.shape.is_same_pod(shape))?.idle;
+        let idle = &mut state.pools.iter_mut().find(|pool| pool.serves(workspace, need.shape))?.idle;
         let suits = |(_, sandbox): &(usize, &Sandbox)| {
-            self.is_usable(sandbox, span) && (scope != Scope::Sockets || sandbox.allows_sockets())
+            self.is_usable(sandbox, need.span)
+                && (need.scope != Scope::Sockets || sandbox.allows_sockets())
+                && (!need.workspaces || sandbox.has_workspaces)
         };
         let (at, _) =
             idle.iter().enumerate().filter(suits).min_by_key(|(_, sandbox)| avoided.contains(&sandbox.node))?;
@@ -150,7 +178,8 @@ impl Pools {
                 message: unschedulable.or(failure).or(paused).unwrap_or_default().to_owned(),
             }
         };
-        state.pools.iter().map(|pool| (pool.shape.origin.clone(), status(pool))).collect()
+        let pools = state.pools.iter().filter(|pool| pool.workspace.is_none());
+        pools.map(|pool| (pool.shape.origin.clone(), status(pool))).collect()
     }
 }
 

@@ -19,13 +19,13 @@ use crate::state::Load;
 /// Limit: The warm pods that are starting at once. More only slow each other, and the runs beside them.
 const AT_ONCE: usize = 4;
 /// Limit: How long a warm pod may take to start.
-const START_PATIENCE: Duration = Duration::from_mins(10);
+pub const START_PATIENCE: Duration = Duration::from_mins(10);
 /// Limit: How long a runtime's `preload` may take.
 const PRELOAD_PATIENCE: Duration = Duration::from_mins(2);
 
 #[derive(Clone)]
 pub struct Reconciler {
-    pools: Arc<Pools>,
+    pub(super) pools: Arc<Pools>,
     launcher: Arc<Launcher>,
     load: Arc<Load>,
     tasks: Tasks,
@@ -63,11 +63,13 @@ impl Reconciler {
         {
             let longest_timeout = Duration::from_secs(Ceilings::highest(&policy.spec.limits).timeout_seconds);
             let longest_span = Claim::longest_span(longest_timeout, policy.spec.storage.as_ref());
+            pools.extend(old.extract_if(.., |pool| pool.is_still_reserved(policy)));
             for (shape, wanted) in Shape::pools(policy) {
-                let kept = old.iter().position(|pool| pool.shape.is_same_pod(&shape)).map(|at| old.swap_remove(at));
+                let kept = old.iter().position(|pool| pool.serves(None, &shape)).map(|at| old.swap_remove(at));
                 let (idle, busy, failure) =
                     kept.map_or((VecDeque::new(), Vec::new(), None), |pool| (pool.idle, pool.busy, pool.failure));
-                let mut pool = Pool { shape, wanted: wanted as usize, longest_span, idle, busy, failure };
+                let mut pool =
+                    Pool { shape, workspace: None, wanted: wanted as usize, longest_span, idle, busy, failure };
                 pool.idle.drain(..pool.idle.len().saturating_sub(pool.wanted));
                 pool.busy.truncate(pool.wanted - pool.idle.len());
                 pool.failure.take_if(|_| pool.idle.len() == pool.wanted);
@@ -100,13 +102,18 @@ impl Reconciler {
         Duration::from_secs(self.launcher.config.warm_max_age_seconds)
     }
 
+    /// Why no pod is to be started ahead of its run.
+    pub(super) fn pause(&self) -> Option<&'static str> {
+        if self.load.quota_is_full() {
+            return Some("runs wait for room in the sandbox namespace's ResourceQuota, and go first");
+        }
+        let gave_way_at = self.pools.state.lock().gave_way_at;
+        gave_way_at.filter(|at| at.elapsed() < ROOM_KEPT_FOR).map(|_| "warm pods gave their room to a run")
+    }
+
     fn refill(&self) {
-        let mut state = self.pools.state.lock();
-        state.paused = if self.load.quota_is_full() {
-            Some("runs wait for room in the sandbox namespace's ResourceQuota, and go first")
-        } else {
-            state.gave_way_at.filter(|at| at.elapsed() < ROOM_KEPT_FOR).map(|_| "warm pods gave their room to a run")
-        };
+        let (paused, mut state) = (self.pause(), self.pools.state.lock());
+        state.paused = paused;
         if state.paused.is_some() {
             return;
         }
@@ -123,12 +130,12 @@ impl Reconciler {
             let short = state.pools.iter_mut().filter(|pool| size(pool) < pool.wanted && may_try(pool));
             let Some(pool) = short.min_by_key(|pool| size(pool)) else { return };
             let id = rand::random();
-            self.work_on(pool, id, self.clone().warm(id, pool.shape.clone(), pool.longest_span));
+            self.work_on(pool, id, self.clone().warm(id, pool.shape.clone(), pool.longest_span, false));
         }
     }
 
     /// Runs `work` in the background and puts its pod in the pool, unless the pool drops the work first.
-    fn work_on(
+    pub(super) fn work_on(
         &self,
         pool: &mut Pool,
         id: u64,
@@ -151,6 +158,7 @@ impl Reconciler {
                 Err(error) => this.fail(pool, &error),
             }
             this.pools.changed.notify_one();
+            this.pools.arrived.notify_waiters();
         });
     }
 
@@ -172,7 +180,13 @@ impl Reconciler {
         pool.failure = Some(Failure { message, isolation, pause, at: Instant::now() });
     }
 
-    async fn warm(self, id: u64, shape: Shape, longest_span: Duration) -> Result<Sandbox, StartError> {
+    pub(super) async fn warm(
+        self,
+        id: u64,
+        shape: Shape,
+        longest_span: Duration,
+        needs_workspaces: bool,
+    ) -> Result<Sandbox, StartError> {
         let waits_for = parking_lot::Mutex::new(String::new());
         let progress = |progress: Progress<'_>| {
             let unschedulable =
@@ -187,8 +201,14 @@ impl Reconciler {
             }
         };
         let lifetime = self.max_age() + Duration::from_mins(1) + longest_span;
-        let request =
-            PodRequest { shape: &shape, lifetime, scope: scope(&shape), purpose: Purpose::Pool, progress: &progress };
+        let request = PodRequest {
+            shape: &shape,
+            lifetime,
+            scope: scope(&shape),
+            needs_workspaces,
+            purpose: Purpose::Pool,
+            progress: &progress,
+        };
         let launched = timeout(START_PATIENCE, self.launcher.launch(&request)).await;
         let mut sandbox = launched.map_err(|_| StartError::start_failed(waits_for.lock()))??;
         sandbox.warm = true;
@@ -200,7 +220,7 @@ impl Reconciler {
     }
 }
 
-fn scope(shape: &Shape) -> Scope {
+pub fn scope(shape: &Shape) -> Scope {
     if shape.proxy { Scope::Sockets } else { Scope::MaybeSockets }
 }
 

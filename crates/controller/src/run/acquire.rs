@@ -15,7 +15,7 @@ use super::handle::RunHandle;
 use crate::admission::Queue;
 use crate::kube::pause_after;
 use crate::outcome::Outcome;
-use crate::pool::{Pools, ROOM_KEPT_FOR};
+use crate::pool::{Need, Pools, ROOM_KEPT_FOR};
 use crate::sandbox::{Claim, Launcher, PodRequest, Progress, Purpose, Sandbox, Scope, StartError};
 
 /// Limit: The pods whose container fails before it has any code, after which the run is `StartFailed`.
@@ -77,7 +77,13 @@ impl Acquirer {
     async fn sandbox(&self, handle: &RunHandle, deadline: Timestamp, claim: &Claim) -> Result<Sandbox, StartError> {
         let shape = &claim.plan.shape;
         let scope = if claim.plan.mode == NetworkMode::None { Scope::NoSockets } else { Scope::Sockets };
-        if let Some(warm) = self.pools.take(shape, scope, claim.span()) {
+        let needs_workspaces = claim.workspace.is_some() || claim.plan.notebook;
+        let need = Need { shape, scope, span: claim.span(), workspaces: needs_workspaces };
+        let loaded = match &claim.workspace {
+            Some(workspace) => self.pools.take_loaded(&workspace.uid, &need).await,
+            None => None,
+        };
+        if let Some(warm) = loaded.or_else(|| self.pools.take(&need)) {
             self.queue.quota_admitted();
             return Ok(warm);
         }
@@ -97,8 +103,14 @@ impl Acquirer {
             }
         };
         let left: Duration = deadline.duration_since(Timestamp::now()).try_into().unwrap_or_default();
-        let request =
-            PodRequest { shape, lifetime: left + claim.span(), scope, purpose: Purpose::Run, progress: &progress };
+        let request = PodRequest {
+            shape,
+            lifetime: left + claim.span(),
+            scope,
+            needs_workspaces,
+            purpose: Purpose::Run,
+            progress: &progress,
+        };
         let sandbox = Box::pin(self.launcher.launch(&request)).await?;
         if gave_way_at.lock().is_some() {
             self.pools.room_was_used(&sandbox.node);

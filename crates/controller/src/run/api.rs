@@ -117,7 +117,9 @@ impl RunApi {
     async fn report(&self, handle: &RunHandle) {
         self.admit(handle, Urgency::Background, SMALL_STATUS).await;
         while let Some((run, note)) = unreported_note(handle) {
-            match self.write(handle, &run, &restate(&run, &note, Timestamp::now()), Priority::Waiting).await {
+            let status = restate(&run, &note, Timestamp::now());
+            let status = handle.with_workspace(status, note.reason == Reason::AwaitingApproval);
+            match self.write(handle, &run, &status, Priority::Waiting).await {
                 Ok(Some(_)) if note.reason == Reason::AwaitingApproval => {
                     return self.publish(&run, EventType::Normal, &note);
                 }

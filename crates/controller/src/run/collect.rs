@@ -8,18 +8,23 @@ use sha2::{Digest, Sha256};
 use tokio::time::{Instant, timeout_at};
 
 use super::object::Run;
-use super::result::{Body, Collected, FailedTransfer, File, Skipped, StatusBudget, files, schema};
+use super::result::{Body, Cell, Collected, FailedTransfer, File, Skipped, StatusBudget, files, schema};
 use super::stored::{BucketError, Stored};
-use crate::sandbox::LinkError;
+use crate::sandbox::{Claim, LinkError};
+use crate::workspace::{Location, NotSaved, Saver, Snapshots};
 
 pub struct Collector<'a> {
     stored: &'a Stored,
+    snapshots: &'a Snapshots,
+    claim: &'a Claim,
     plan: &'a Plan,
     run: &'a Run,
     pub collected: Collected,
     /// When the bucket is given up. Its files are then skipped, and the run goes on to its final frame.
     pub uploads_end: Instant,
     incoming: Option<Incoming>,
+    /// Set while the changes to the workspace are arriving. After a failure, the rest of them are passed over.
+    saver: Option<Result<Saver<'a>, NotSaved>>,
 }
 
 /// A file whose bytes are arriving.
@@ -42,15 +47,16 @@ enum Sink {
 }
 
 impl<'a> Collector<'a> {
-    pub fn new(stored: &'a Stored, plan: &'a Plan, run: &'a Run) -> Self {
-        let (collected, uploads_end) = (Collected::new(plan.ceilings.output_bytes), Instant::now());
-        Self { stored, plan, run, collected, uploads_end, incoming: None }
+    pub fn new(stored: &'a Stored, snapshots: &'a Snapshots, claim: &'a Claim, run: &'a Run) -> Self {
+        let (plan, uploads_end) = (&claim.plan, Instant::now());
+        let collected = Collected::new(plan.ceilings.output_bytes);
+        Self { stored, snapshots, claim, plan, run, collected, uploads_end, incoming: None, saver: None }
     }
 
     /// On a new stream, files come again from the first.
     pub fn restart_files(&mut self) {
         (self.incoming, self.collected.files, self.collected.result) = (None, Vec::new(), None);
-        self.collected.failed_transfer = None;
+        (self.collected.failed_transfer, self.saver, self.collected.cell) = (None, None, Cell::default());
     }
 
     /// Keeps output alone, which needs no waiting.
@@ -66,6 +72,9 @@ impl<'a> Collector<'a> {
         self.take_output(&frame);
         match (frame, &mut self.incoming) {
             (Frame::Output { .. }, _) => {}
+            (frame, None) if self.saver.is_some() => Box::pin(self.save(frame)).await?,
+            (Frame::Message(Report::Saving), None) if self.plan.writes_workspace() => self.begin_saving(),
+            (Frame::Message(Report::Cell(record)), None) if self.plan.notebook => self.collected.cell.take(record),
             (Frame::Data(bytes), Some(incoming)) => incoming.take(&bytes, self.uploads_end).await?,
             (Frame::Message(Report::File(file)), None) if self.collected.files.len() < MAX_FILES => {
                 self.begin_file(file).await?;
@@ -82,6 +91,41 @@ impl<'a> Collector<'a> {
         }
         if let Some(incoming) = self.incoming.take_if(|incoming| incoming.received == incoming.size) {
             incoming.end(&mut self.collected, self.uploads_end).await;
+        }
+        Ok(())
+    }
+
+    /// A snapshot that was stored over an earlier stream is not stored again.
+    fn begin_saving(&mut self) {
+        let found = Location::of(self.claim).zip(self.plan.workspace.as_ref());
+        self.saver = found.map(|((location, claimed), planned)| match &self.collected.saved {
+            Some(_) => Err("they came twice".into()),
+            None => Ok(Saver::new(self.snapshots, location, claimed.snapshot, (&planned.rules).into())),
+        });
+    }
+
+    async fn save(&mut self, frame: Frame<Report>) -> Result<(), LinkError> {
+        let late = |_| {
+            NotSaved::from(
+                "the bucket did not take them in time; check it, or raise the policy's storage.transferSeconds",
+            )
+        };
+        let (end, Some(saver)) = (self.uploads_end, &mut self.saver) else { return Ok(()) };
+        let taken = match (frame, saver) {
+            (Frame::Message(Report::Change(change)), Ok(saver)) => timeout_at(end, saver.change(change)).await,
+            (Frame::Data(chunk), Ok(saver)) => timeout_at(end, saver.chunk(&chunk)).await,
+            (Frame::Message(Report::Change(_)) | Frame::Data(_), Err(_)) => return Ok(()),
+            (Frame::Message(Report::Saved(refusal)), _) => {
+                if let Some(saver) = self.saver.take().filter(|_| self.collected.saved.is_none()) {
+                    let finished = async { saver?.finish(refusal).await };
+                    self.collected.saved = Some(timeout_at(end, finished).await.map_err(late).flatten());
+                }
+                return Ok(());
+            }
+            _ => return Err(LinkError::OutOfTurn),
+        };
+        if let Err(failure) = taken.map_err(late).flatten() {
+            self.saver = Some(Err(failure));
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Ends a run: settles its budget, records it in the audit log, and writes its result, in that order.
+//! Ends a run: settles its workspace and its budget, records it in the audit log, and writes its result, in that order.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,8 +15,9 @@ use super::monitor::Ended;
 use super::object::Run;
 use super::result::schema::Validator;
 use super::result::{self, Collected, StatusBudget, Verdict, hints};
-use super::status::{failed_transfer, restate};
-use super::{RunApi, egress};
+use super::status::{add_change, failed_transfer, restate};
+use super::workspace::Change;
+use super::{RunApi, Workspaces, egress};
 use crate::admission::Ledgers;
 use crate::audit;
 use crate::kube::{Urgency, pause_after};
@@ -28,6 +29,7 @@ pub struct Finisher {
     pub state: StateWatch,
     pub ledgers: Arc<Ledgers>,
     pub validator: Validator,
+    pub workspaces: Workspaces,
     pub system_namespace: String,
 }
 
@@ -57,6 +59,7 @@ impl Finisher {
     /// Whether this call ended the run.
     async fn finish_without_result(&self, handle: &RunHandle, outcome: &Outcome, was_bound: bool) -> bool {
         let origin = self.state.current().policies.get(handle.run().spec.policy()).map(|policy| policy.origin.clone());
+        let change = if was_bound { Box::pin(self.workspaces.settle(&handle.run(), None)).await } else { None };
         let mut audited = false;
         loop {
             let run = handle.run();
@@ -67,6 +70,9 @@ impl Finisher {
             let mut status = restate(&run, outcome, Timestamp::now());
             if was_bound {
                 status.truncated = ["stdout", "stderr", "files"].map(String::from).into();
+            }
+            if let Some(change) = &change {
+                add_change(&mut status, &run, change, None);
             }
             if !std::mem::replace(&mut audited, true) {
                 audit_end(handle, &run, origin.as_ref(), &status);
@@ -100,6 +106,7 @@ impl Finisher {
         if let Some(failed) = ended.collected.failed_transfer.as_ref().filter(|_| verdict.outcome.message.is_empty()) {
             verdict.outcome = Outcome::new(verdict.outcome.reason, &failed.message);
         }
+        let change = Box::pin(self.settle_workspace(handle, ended, &mut verdict)).await;
         let cost = plan.rate.map(|rate| rate.cost(ended.wall));
         let egress = match &claim.pass {
             Some(pass) => egress::summary(&self.api.clients.result, &self.system_namespace, pass).await,
@@ -121,12 +128,38 @@ impl Finisher {
             status
                 .conditions
                 .extend(ended.collected.failed_transfer.as_ref().map(|failed| failed_transfer(failed, now)));
+            if let Some(change) = &change {
+                add_change(&mut status, run, change, ended.collected.cell.variables.as_ref());
+            }
             result::fit(status, &ended.collected, &verdict, StatusBudget::of(run.stored_bytes).halved(halvings))
         };
         if self.write_result(handle, &plan.shape.origin, status).await {
             self.count(&handle.run(), &plan.shape.origin.name, &verdict.outcome, cost);
             self.api.metrics.stage("run", ended.wall);
+            change.iter().filter(|_| verdict.ran).for_each(|change| self.workspaces.preload(claim, change));
         }
+    }
+
+    /// Changes count only with a final frame that can be believed.
+    async fn settle_workspace(&self, handle: &RunHandle, ended: &Ended, verdict: &mut Verdict) -> Option<Change> {
+        let (claim, collected) = (&ended.bound.claim, &ended.collected);
+        let is_whole = ended.stop.is_none() && verdict.ran && verdict.outcome.reason != Reason::SandboxLost;
+        let sent = collected.saved.as_ref().filter(|_| is_whole).map(|sent| (claim, sent));
+        let mut change = self.workspaces.settle(&handle.run(), sent).await?;
+        change.not_saved.take_if(|_| !verdict.ran);
+        if let Some(why) = change.not_saved.as_ref().filter(|_| verdict.outcome.message.is_empty()) {
+            verdict.outcome = Outcome::new(verdict.outcome.reason, why);
+        }
+        let is_earlier = collected.cell.variables.as_ref().is_none_or(|variables| variables.from_earlier_cell);
+        if verdict.ran
+            && claim.plan.notebook
+            && claim.plan.writes_workspace()
+            && (is_earlier || change.not_saved.is_some())
+        {
+            verdict.hints.truncate(7);
+            verdict.hints.push(hints::EARLIER_VARIABLES.into());
+        }
+        Some(change)
     }
 
     /// Whether this call ended the run. `status` takes how often the room for the output is to be halved.

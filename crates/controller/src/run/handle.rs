@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use sandboxrun_api::RunStatus;
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
@@ -11,6 +12,7 @@ use crate::admission::Place;
 use crate::audit::Subject;
 use crate::kube::watch::is_newer;
 use crate::outcome::Outcome;
+use crate::workspace::Turn;
 
 /// The newest known version of a run, without its payload. The watch and the run's own requests both feed it.
 #[derive(Clone)]
@@ -52,6 +54,8 @@ pub struct RunHandle {
     /// What a pending run waits for. Its status says so later, when the write has had its turn.
     note: Mutex<Option<Arc<Outcome>>>,
     note_changed: Notify,
+    /// Its place among the users of its workspace, until it has finished.
+    turn: Mutex<Option<Arc<Turn>>>,
 }
 
 impl RunHandle {
@@ -64,6 +68,7 @@ impl RunHandle {
             subject: (!run.is_finished()).then(|| Box::new(Subject::of(&run.meta, &run.spec))),
             note: Mutex::default(),
             note_changed: Notify::new(),
+            turn: Mutex::default(),
         }
     }
 
@@ -73,6 +78,26 @@ impl RunHandle {
 
     pub fn subject(&self) -> &Subject {
         self.subject.as_deref().expect("a finished run never becomes unfinished")
+    }
+
+    pub fn turn(&self) -> Option<Arc<Turn>> {
+        self.turn.lock().clone()
+    }
+
+    pub fn set_turn(&self, turn: Option<Turn>) {
+        *self.turn.lock() = turn.map(Arc::new);
+    }
+
+    /// `status` with the run's place in its workspace's queue and, if that is now `fixed`, the snapshot it starts from.
+    pub fn with_workspace(&self, mut status: RunStatus, fixed: bool) -> RunStatus {
+        if let Some(turn) = self.turn() {
+            let workspace = status.workspace.get_or_insert_default();
+            workspace.sequence = Some(turn.sequence);
+            if let Some(pinned) = turn.pinned().filter(|_| fixed) {
+                workspace.before.get_or_insert(pinned.to_string());
+            }
+        }
+        status
     }
 
     pub fn note(&self) -> Option<Arc<Outcome>> {

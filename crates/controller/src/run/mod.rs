@@ -20,6 +20,7 @@ mod track;
 mod vet;
 pub mod wheels;
 mod worker;
+mod workspace;
 
 pub use acquire::Acquirer;
 pub use api::RunApi;
@@ -32,3 +33,4 @@ pub use sweep::Sweeper;
 pub use track::track;
 pub use vet::Vetter;
 pub use worker::Stages;
+pub use workspace::Workspaces;

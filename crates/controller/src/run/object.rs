@@ -4,14 +4,15 @@ use std::borrow::Cow;
 
 use jiff::Timestamp;
 use k8s_openapi::NamespaceResourceScope;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::ObjectMeta;
 use kube::{Api, Client, Resource};
 use sandboxrun_api::{Phase, RunSpec, RunStatus, SandboxRun, labels, text};
+use sandboxrun_storage::snapshot::SnapshotId;
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::admission::Lane;
+use crate::kube::Metadata;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(from = "Wire")]
@@ -36,21 +37,6 @@ struct Wire {
     status: Value,
 }
 
-/// Leaves out managedFields, which a run's author can nest deep enough to fail the parse of a whole watch.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Metadata {
-    name: Option<String>,
-    namespace: Option<String>,
-    uid: Option<String>,
-    resource_version: Option<String>,
-    generation: Option<i64>,
-    creation_timestamp: Option<Time>,
-    deletion_timestamp: Option<Time>,
-    labels: Value,
-    annotations: Value,
-}
-
 impl From<Wire> for Run {
     fn from(Wire { metadata, spec, status }: Wire) -> Self {
         let stored_bytes =
@@ -59,19 +45,7 @@ impl From<Wire> for Run {
         let spec = serde_json::from_value::<RunSpec>(spec);
         let status = serde_json::from_value::<Option<RunStatus>>(status);
         Self {
-            meta: ObjectMeta {
-                name: metadata.name,
-                namespace: metadata.namespace,
-                uid: metadata.uid,
-                resource_version: metadata.resource_version,
-                generation: metadata.generation,
-                creation_timestamp: metadata.creation_timestamp,
-                deletion_timestamp: metadata.deletion_timestamp,
-                annotations: metadata.annotations[labels::CALLER]
-                    .as_str()
-                    .map(|caller| [(labels::CALLER.into(), caller.into())].into()),
-                ..ObjectMeta::default()
-            },
+            meta: metadata.into(),
             malformed: spec
                 .as_ref()
                 .err()
@@ -124,6 +98,11 @@ impl Run {
         self.meta.annotations.as_ref()?.get(labels::CALLER).map(String::as_str)
     }
 
+    /// The snapshot that its status says that it starts from.
+    pub fn snapshot_before(&self) -> Option<SnapshotId> {
+        SnapshotId::parse(self.status.workspace.as_ref()?.before.as_ref()?)
+    }
+
     /// Needs the payload.
     pub fn result_schema(&self) -> Option<&str> {
         self.spec.result_schema.as_deref().filter(|schema| !schema.is_empty())
@@ -162,6 +141,8 @@ impl Run {
                 network: spec.network.clone(),
                 result_schema: self.result_schema().map(|_| String::new()),
                 start_deadline_seconds: spec.start_deadline_seconds,
+                workspace: spec.workspace.clone(),
+                notebook: spec.notebook,
                 cancel: spec.cancel,
                 requester: spec.requester.clone(),
                 approved_by: spec.approved_by.clone(),
@@ -172,6 +153,7 @@ impl Run {
                 message: status.message.clone(),
                 sandbox: status.sandbox.clone(),
                 usage: status.usage.clone(),
+                workspace: status.workspace.clone(),
                 approved_at: status.approved_at.clone(),
                 started_at: status.started_at.clone(),
                 conditions: status.conditions.clone(),

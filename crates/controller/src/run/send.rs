@@ -7,21 +7,25 @@ use sandboxrun_api::MAX_FILES;
 use sandboxrun_api::packages::normal_name;
 use sandboxrun_api::plan::content::{self, ContentError};
 use sandboxrun_api::plan::script;
-use sandboxrun_protocol::{Frame, Input, Job, Launch, MAX_DATA, Request};
+use sandboxrun_protocol::{Frame, Input, Job, Launch, MAX_DATA, Request, WorkspaceJob};
 
 use super::object::Run;
 use super::stored::{InputError, Stored};
 use super::wheels::{Login, WheelError, Wheels};
 use super::{egress, result};
 use crate::kube::{SecretError, Secrets};
+use crate::metrics::Metrics;
 use crate::sandbox::{Claim, Link, LinkError, interpreter};
 use crate::state::{ServiceError, Services};
+use crate::workspace::{LoadError, Location, Snapshots};
 
 pub struct Sender {
     pub services: Arc<Services>,
     pub stored: Stored,
     pub wheels: Wheels,
     pub secrets: Secrets,
+    pub snapshots: Arc<Snapshots>,
+    pub metrics: Arc<Metrics>,
 }
 
 /// After any but `Link`, an input cannot be had, so the job is never started.
@@ -39,6 +43,14 @@ pub enum SendError {
     Proxy(#[from] ServiceError),
     #[error("the login to the policy's mirror is not at hand: {0}")]
     Login(#[from] SecretError),
+    #[error(transparent)]
+    Workspace(LoadError),
+}
+
+impl From<LoadError> for SendError {
+    fn from(error: LoadError) -> Self {
+        if let LoadError::Link(broken) = error { Self::Link(broken) } else { Self::Workspace(error) }
+    }
 }
 
 impl Sender {
@@ -57,6 +69,12 @@ impl Sender {
         } else {
             link.packages().await?
         };
+        if let Some((location, workspace)) = Location::of(claim) {
+            let left =
+                link.loaded.map_or("all", |loaded| if loaded == workspace.snapshot { "nothing" } else { "changes" });
+            self.metrics.workspace_loads.with_label_values(&[left]).inc();
+            Box::pin(self.snapshots.load_into(link, &location, workspace.snapshot)).await?;
+        }
         link.queue(&Frame::Message(Request::Job(Box::new(job)))).await?;
         if let Some(code) = content::code(spec)? {
             put(link, Input::Code { extension: plan.shape.runtime.extension.clone() }, whole(script::normalise(code)))
@@ -124,6 +142,13 @@ impl Sender {
             result_bytes: run.result_schema().map(|_| result::schema::MAX_RESULT_BYTES),
             previews: true,
             start_token: None,
+            workspace: plan.workspace.as_ref().zip(claim.workspace.as_ref()).map(|(planned, claimed)| WorkspaceJob {
+                snapshot: claimed.snapshot.to_string(),
+                save: !planned.asked.read_only,
+                max_bytes: planned.rules.max_bytes(),
+                max_entries: planned.rules.max_entries(),
+            }),
+            cell: plan.notebook,
         })
     }
 }

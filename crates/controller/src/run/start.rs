@@ -17,11 +17,11 @@ use super::monitor::{Bound, Fresh};
 use super::object::Run;
 use super::observe::WATCH_LAG;
 use super::status::restate;
-use super::{Acquirer, Decider, RunApi, Vetter, egress};
+use super::{Acquirer, Decider, RunApi, Vetter, Workspaces, egress};
 use crate::admission::{BudgetError, Ledgers, Permit, Queue, Reservation};
 use crate::kube::{Urgency, pause_after};
 use crate::outcome::Outcome;
-use crate::sandbox::Claim;
+use crate::sandbox::{Claim, ClaimedWorkspace};
 use crate::state::{Load, Services};
 
 pub struct Starter {
@@ -32,6 +32,7 @@ pub struct Starter {
     pub ledgers: Arc<Ledgers>,
     pub services: Arc<Services>,
     pub acquirer: Acquirer,
+    pub workspaces: Workspaces,
     pub load: Arc<Load>,
 }
 
@@ -68,6 +69,7 @@ impl Starter {
     /// May be dropped at any point: the slot and the pod go with it.
     async fn prepare(&self, handle: &RunHandle, step: &Step, start: &StartStep) -> Result<Box<Prepared>, Outcome> {
         self.vetter.vet(handle).await?;
+        let workspace = Box::pin(self.workspaces.attach(handle, &start.plan)).await?;
         let joined = self.queue.join(handle.run().lane(), handle.place, start.caps);
         let mut slot = joined.map_err(|full| Outcome::new(Reason::StartFailed, full))?;
         let mut may_write = false;
@@ -84,7 +86,7 @@ impl Starter {
             if !std::mem::replace(&mut may_write, true) {
                 Box::pin(self.admit_bind(handle)).await;
             }
-            let claim = Box::pin(self.reserve(handle, start)).await?;
+            let claim = Box::pin(self.reserve(handle, start, workspace.clone())).await?;
             match Box::pin(self.acquirer.acquire(handle, start, &claim)).await {
                 Ok(claimed) => return Ok(Box::new(Prepared { slot, claim, claimed })),
                 Err(AcquireError::Failed(outcome)) => return Err(outcome),
@@ -105,7 +107,12 @@ impl Starter {
         }
     }
 
-    async fn reserve(&self, handle: &RunHandle, start: &StartStep) -> Result<Box<Claim>, Outcome> {
+    async fn reserve(
+        &self,
+        handle: &RunHandle,
+        start: &StartStep,
+        workspace: Option<ClaimedWorkspace>,
+    ) -> Result<Box<Claim>, Outcome> {
         let (run, plan) = (handle.run(), &start.plan);
         if plan.shape.proxy {
             self.services.proxy().await.map_err(|why| Outcome::new(Reason::StartFailed, why))?;
@@ -115,6 +122,7 @@ impl Starter {
             run: handle.subject().clone(),
             plan: plan.clone(),
             transfers: plan.storage.is_some() || !plan.wheels.is_empty() || !run.spec.files.is_empty(),
+            workspace,
             pass: plan.grant.clone().map(|grant| egress::pass(&object(), grant)),
         });
         let Some(budget) = &plan.budget else { return Ok(claim) };
@@ -172,6 +180,6 @@ fn bound_status(handle: &RunHandle, run: &Run, record: &api::Sandbox) -> RunStat
         sandbox: Some(record.clone()),
         started_at: Some(Time(now)),
         usage: Some(Usage { queued_millis: handle.seen_at.elapsed().as_millis().try_into().ok(), ..Usage::default() }),
-        ..restate(run, &Outcome::new(Reason::Running, ""), now)
+        ..handle.with_workspace(restate(run, &Outcome::new(Reason::Running, ""), now), true)
     }
 }

@@ -2,40 +2,37 @@
 
 mod error;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::{StreamExt, TryStreamExt};
 use kube::{Api, Client, ResourceExt};
-use parking_lot::Mutex;
 use sandboxrun_api::storage::Storage;
 use sandboxrun_api::{FromRun, InputFile, OutputFile, SandboxRun, is_name, labels};
 use sandboxrun_storage::{self as storage, Bucket, Content, Upload};
 use sha2::{Digest, Sha256};
 use tokio_util::task::AbortOnDropHandle;
 
-pub use self::error::{BucketError, InputCause, InputError};
-use crate::kube::{Class, Keyed, Limiter, Secrets};
+pub use self::error::{InputCause, InputError};
+pub use crate::buckets::BucketError;
+use crate::buckets::{Buckets, Place, place};
+use crate::kube::{Class, Keyed, Limiter};
 
 /// Limit: The output files that go to one bucket at once, in all and of one namespace. Each holds 5 MiB of memory.
 const UPLOADS_AT_ONCE: Class = Class::sharing(6, 4);
-const OPEN_BUCKETS: usize = 64;
 
 #[derive(Clone)]
 pub struct Stored {
     client: Client,
-    secrets: Secrets,
-    /// The buckets that were last opened with the workload identity. Each keeps its temporary keys and renews them.
-    with_identity: Arc<Mutex<VecDeque<(Storage, Bucket)>>>,
+    buckets: Buckets,
     /// One limiter for each place, so that a slow bucket delays no other.
     uploads: Arc<Keyed<Place, Limiter>>,
 }
 
 impl Stored {
     pub fn new(client: Client, system_namespace: &str) -> Self {
-        let secrets = Secrets::new(client.clone(), system_namespace);
-        Self { client, secrets, with_identity: Arc::default(), uploads: Arc::default() }
+        Self { buckets: Buckets::new(client.clone(), system_namespace), client, uploads: Arc::default() }
     }
 
     /// The content of a file that has a sha256. The stream ends in an error if the hash differs. A run with a
@@ -64,7 +61,7 @@ impl Stored {
         run_uid: &str,
         index: usize,
     ) -> Result<Upload, BucketError> {
-        let bucket = self.open(storage).await?;
+        let bucket = self.buckets.open(storage).await?;
         let permit = self.uploads.get(place(storage), || Limiter::new(&[UPLOADS_AT_ONCE])).acquire(0, namespace).await;
         Ok(bucket.write(storage.output_key(namespace, run_uid, index)).holding(permit))
     }
@@ -90,7 +87,8 @@ impl Stored {
     }
 
     async fn expire_once(self, storage: Storage) {
-        match async { Ok::<_, BucketError>(self.open(&storage).await?.expire(storage.lifetime()).await?) }.await {
+        match async { Ok::<_, BucketError>(self.buckets.open(&storage).await?.expire(storage.lifetime()).await?) }.await
+        {
             Ok(0) => {}
             Ok(objects) => tracing::info!(bucket = storage.bucket, objects, "deleted expired objects"),
             Err(error) => tracing::warn!(bucket = storage.bucket, %error, "expired objects stay for now"),
@@ -105,7 +103,8 @@ impl Stored {
         sha256: &str,
     ) -> Result<Content<InputCause>, InputCause> {
         let storage = storage.ok_or(InputCause::NoStorage)?;
-        let (bucket, owner) = (self.open(storage).await?, caller.map(|caller| hex::encode(Sha256::digest(caller))));
+        let (bucket, owner) =
+            (self.buckets.open(storage).await?, caller.map(|caller| hex::encode(Sha256::digest(caller))));
         let key = owner
             .as_ref()
             .map_or_else(|| storage.input_key(namespace, sha256), |owner| storage.upload_key(namespace, owner, sha256));
@@ -147,7 +146,7 @@ impl Stored {
             let Some(storage) = storage.filter(|storage| storage.namespace_of(key) == Some(namespace)) else {
                 return Err(InputCause::OtherBucket { run, path });
             };
-            let content = read(&self.open(storage).await?, key).await?;
+            let content = read(&self.buckets.open(storage).await?, key).await?;
             content.ok_or_else(|| InputCause::OutputExpired { run: run.clone(), path })?
         };
         Ok(storage::pinned(content, sha256, async { InputCause::OutputChanged { run } }))
@@ -172,41 +171,10 @@ impl Stored {
             found.ok_or_else(|| InputCause::NoRun { run: run() })?.status.filter(|status| status.phase.is_finished());
         Ok(status.ok_or_else(|| InputCause::Unfinished { run: run() })?.files)
     }
-
-    async fn open(&self, storage: &Storage) -> Result<Bucket, BucketError> {
-        if storage.workload_identity {
-            return self.open_with_identity(storage);
-        }
-        let secret = self.secrets.read(storage.secret()).await?;
-        Bucket::open(storage, |name| secret.text(name).filter(|_| sandboxrun_storage::SECRET_KEYS.contains(&name)))
-            .map_err(|cause| BucketError::SecretUnusable(secret.name, cause))
-    }
-
-    fn open_with_identity(&self, storage: &Storage) -> Result<Bucket, BucketError> {
-        let mut opened = self.with_identity.lock();
-        if let Some((_, bucket)) = opened.iter().find(|(known, _)| known == storage) {
-            return Ok(bucket.clone());
-        }
-        let bucket = Bucket::open(storage, |name| std::env::var(name).ok()).map_err(|error| match error {
-            storage::Error::NoCredentials => BucketError::NoIdentity,
-            other => other.into(),
-        })?;
-        opened.push_front((storage.clone(), bucket.clone()));
-        opened.truncate(OPEN_BUCKETS);
-        Ok(bucket)
-    }
 }
 
 async fn read(bucket: &Bucket, key: &str) -> Result<Option<Content<InputCause>>, BucketError> {
     Ok(bucket.read(key).await?.map(|content| content.map_err(|error| BucketError::from(error).into()).boxed()))
-}
-
-/// An endpoint, a bucket and a prefix.
-type Place = (Option<String>, String, String);
-
-fn place(storage: &Storage) -> Place {
-    let endpoint = storage.endpoint.as_ref().map(|url| url.trim_end_matches('/').to_owned());
-    (endpoint, storage.bucket.clone(), storage.root().to_owned())
 }
 
 fn longest_lived(mut all: Vec<Storage>) -> BTreeMap<Place, Storage> {

@@ -29,6 +29,7 @@ pub async fn track(client: Client, stages: Arc<Stages>, queue: Arc<Queue>) {
                 runs.forget(&uid);
             }
             runs.queue.open();
+            runs.stages.workspaces.turns.open();
         }
         Event::Apply(run) => runs.show(&run),
         Event::Delete(run) => runs.forget(run.uid()),
@@ -51,7 +52,8 @@ impl Runs {
         self.seen += 1;
         let handle = RunHandle::new(run, self.seen);
         self.by_uid.insert(run.uid().to_owned(), handle.latest.clone());
-        // Here and not in the task, so that it is counted before the queue opens.
+        // Here and not in the task, so that they are counted in order, and before the queues open.
+        handle.set_turn(self.stages.workspaces.join(run));
         let slot = run.is_bound().then(|| self.queue.occupy(run.lane(), handle.place));
         tokio::spawn(self.stages.clone().work(handle, slot));
     }

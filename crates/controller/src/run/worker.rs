@@ -12,7 +12,7 @@ use super::decide::Step;
 use super::handle::RunHandle;
 use super::monitor::{Ended, Resumed};
 use super::start::Start;
-use super::{Decider, Finisher, Monitor, RunApi, Starter};
+use super::{Decider, Finisher, Monitor, RunApi, Starter, Workspaces};
 use crate::admission::Permit;
 use crate::kube::pause_after;
 use crate::outcome::Outcome;
@@ -23,6 +23,7 @@ pub struct Stages {
     pub starter: Starter,
     pub monitor: Monitor,
     pub finisher: Finisher,
+    pub workspaces: Workspaces,
     pub api: Arc<RunApi>,
     pub load: Arc<Load>,
 }
@@ -40,6 +41,7 @@ impl Stages {
         loop {
             if handle.run().is_finished() {
                 (span, slot) = (Span::none(), None);
+                handle.set_turn(None);
             }
             match AssertUnwindSafe(self.apply_step(&handle, &mut slot)).catch_unwind().instrument(span.clone()).await {
                 Ok(ControlFlow::Continue(())) => {}
@@ -57,10 +59,7 @@ impl Stages {
         let step = self.decider.step(handle).await;
         // Boxed, so that the thousands of runs that only wait take little memory.
         match &step {
-            Step::Wait { note, .. } => {
-                handle.set_note(note.clone());
-                Box::pin(self.while_due(handle, &step, self.api.keep_reporting(handle).map(Ok))).await;
-            }
+            Step::Wait { note, .. } => Box::pin(self.wait(handle, &step, note.as_ref())).await,
             Step::Approve => Box::pin(self.while_due(handle, &step, self.api.record_approval(handle))).await,
             Step::Start(start) => match Box::pin(self.starter.start(handle, &step, start)).await {
                 Start::Bound(bound, fresh, _slot) => {
@@ -79,6 +78,22 @@ impl Stages {
             Step::Forget => return ControlFlow::Break(()),
         }
         ControlFlow::Continue(())
+    }
+
+    async fn wait(&self, handle: &RunHandle, step: &Step, note: Option<&Outcome>) {
+        let report = async {
+            if note.is_some_and(|note| note.reason == Reason::AwaitingApproval) {
+                Box::pin(self.workspaces.pin_for_approval(handle)).await?;
+            }
+            handle.set_note(note.cloned());
+            self.api.keep_reporting(handle).await;
+            Ok(())
+        };
+        tokio::select! {
+            biased;
+            _ = self.decider.step_after(handle, step) => {}
+            Err(outcome) = report => Box::pin(self.finisher.finish_pending(handle, &outcome)).await,
+        }
     }
 
     /// Does the work of a step, and gives it up if another step becomes due while it waits for its turn.

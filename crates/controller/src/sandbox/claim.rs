@@ -10,6 +10,7 @@ use sandboxrun_api::plan::Plan;
 use sandboxrun_api::storage::Storage;
 use sandboxrun_api::{self as api, Control, Kernel, NetworkMode, labels};
 use sandboxrun_protocol::Reach;
+use sandboxrun_storage::snapshot::SnapshotId;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::time::{Instant, timeout};
@@ -34,9 +35,20 @@ pub struct Claim {
     pub plan: Plan,
     /// Whether the run may move files to or from a bucket, a mirror or another run.
     pub transfers: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workspace: Option<ClaimedWorkspace>,
     /// Stored in an annotation of its own, which is all that the proxy reads.
     #[serde(skip)]
     pub pass: Option<Pass>,
+}
+
+/// The workspace that the run found, and the snapshot that it starts from.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ClaimedWorkspace {
+    pub uid: String,
+    /// Who made it through the HTTP service.
+    pub caller: Option<String>,
+    pub snapshot: SnapshotId,
 }
 
 impl Claim {

@@ -41,6 +41,8 @@ pub struct PodRequest<'a> {
     /// After this long the kubelet ends the pod, whatever became of the controller.
     pub lifetime: Duration,
     pub scope: Scope,
+    /// The pod is for a workspace or a notebook cell.
+    pub needs_workspaces: bool,
     pub purpose: Purpose,
     pub progress: &'a (dyn Fn(Progress<'_>) + Sync),
 }
@@ -69,7 +71,9 @@ impl Launcher {
     pub async fn launch(&self, request: &PodRequest<'_>) -> Result<Sandbox, StartError> {
         let began = Instant::now();
         let mut sandbox = self.start(request).await?;
-        if request.scope == Scope::Sockets && !sandbox.queries_dns {
+        if (request.scope == Scope::Sockets && !sandbox.queries_dns)
+            || (request.needs_workspaces && !sandbox.has_workspaces)
+        {
             // The image carries the supervisor of an earlier release, so this release's is copied in over it.
             drop(sandbox);
             let mut shape = request.shape.clone();
@@ -105,6 +109,7 @@ impl Launcher {
             asked,
             network: Proof::default(),
             queries_dns: hello.facts.queries_dns,
+            has_workspaces: hello.facts.has_workspaces,
         })
     }
 

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use sandboxrun_protocol::{Decoder, Frame, FrameError, HEARTBEAT, Hello, MAX_DATA, Reach, Report, Request, VERSION};
+use sandboxrun_storage::snapshot::SnapshotId;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
@@ -36,13 +37,16 @@ pub struct Link {
     decoder: Decoder,
     unsent: Vec<u8>,
     lists_packages: bool,
+    /// The snapshot that was loaded over this stream.
+    pub loaded: Option<SnapshotId>,
 }
 
 impl Link {
     /// The stream can upgrade before the container exists, so only the hello counts as connected.
     pub async fn open(transport: &dyn Transport, pod: &str) -> Result<(Self, Hello), LinkError> {
         let stream = timeout(SILENCE, transport.open(pod)).await.map_err(|_| LinkError::Unreachable)??;
-        let mut link = Self { stream, decoder: Decoder::default(), unsent: Vec::new(), lists_packages: false };
+        let mut link =
+            Self { stream, decoder: Decoder::default(), unsent: Vec::new(), lists_packages: false, loaded: None };
         match link.receive().await? {
             Frame::Message(Report::Hello(hello)) if hello.version == VERSION => {
                 Ok((Self { lists_packages: hello.facts.lists_packages, ..link }, hello))

@@ -17,7 +17,7 @@ mod targets;
 mod transport;
 mod warnings;
 
-pub use claim::Claim;
+pub use claim::{Claim, ClaimedWorkspace};
 pub use diagnose::{End, Shortage, ended};
 pub use error::StartError;
 pub use launch::{Launcher, PodRequest, Progress, Purpose};

@@ -24,6 +24,8 @@ pub struct Sandbox {
     pub(super) network: Proof,
     /// Whether the supervisor is recent enough to probe DNS servers.
     pub(super) queries_dns: bool,
+    /// Whether the supervisor is recent enough for workspaces and notebook cells.
+    pub has_workspaces: bool,
 }
 
 impl Sandbox {

@@ -23,6 +23,11 @@ const MAX_ENTRIES: usize = 20_000;
 /// Limit: How long the search for outputs may take.
 const MAX_TIME: Duration = Duration::from_secs(2);
 
+/// Limit: A file that a run in a workspace returns unasked, if it is no picture.
+const SMALL_FILE: u64 = 256 << 10;
+/// Limit: All such files of one run.
+const SMALL_FILES: u64 = 512 << 10;
+
 const RESULT: &str = "result.json";
 const CACHES: [&str; 2] = ["__pycache__", "node_modules"];
 
@@ -54,10 +59,7 @@ impl<'a> Selection<'a> {
 
     /// No process may be left that could change `folder`.
     pub fn collect(&self, folder: &Path, inputs: &Inputs) -> Collected {
-        let result = self.job.result_bytes.and_then(|mut room| {
-            Some(describe(Path::new(RESULT), &fs::symlink_metadata(folder.join(RESULT)).ok()?, &mut room))
-        });
-        let mut collected = Collected { folder: folder.into(), result, ..Collected::default() };
+        let mut collected = self.with_result(folder);
         let mut room = self.job.files_bytes;
         let mut entries_left = MAX_ENTRIES + inputs.files.len();
         let deadline = Instant::now() + MAX_TIME;
@@ -84,6 +86,33 @@ impl<'a> Selection<'a> {
             }
         }
         collected
+    }
+
+    /// For a run in a workspace, which keeps every file. So those that are left out here are not missed.
+    pub fn collect_among(&self, folder: &Path, inputs: &Inputs, mut written: Vec<PathBuf>) -> Collected {
+        if self.globs.is_some() {
+            return self.collect(folder, inputs);
+        }
+        written.retain(|path| path.ancestors().all(|part| self.may_hold_output(part)));
+        written.sort_by_cached_key(|path| (!preview::is_picture(path), path.components().count(), natural_key(path)));
+        let (mut collected, mut room, mut small_room) = (self.with_result(folder), self.job.files_bytes, SMALL_FILES);
+        for path in written.iter().take(self.job.max_files as usize * 4) {
+            let Ok(metadata) = fs::symlink_metadata(folder.join(path)) else { continue };
+            let size = if preview::is_picture(path) { 0 } else { metadata.len() };
+            let fits = size <= SMALL_FILE.min(small_room) && collected.files.len() < self.job.max_files as usize;
+            if fits && skip_reason(path, &metadata).is_none() && self.wants(path, &metadata, inputs) {
+                small_room -= size;
+                collected.files.push(describe(path, &metadata, &mut room));
+            }
+        }
+        collected
+    }
+
+    fn with_result(&self, folder: &Path) -> Collected {
+        let result = self.job.result_bytes.and_then(|mut room| {
+            Some(describe(Path::new(RESULT), &fs::symlink_metadata(folder.join(RESULT)).ok()?, &mut room))
+        });
+        Collected { folder: folder.into(), result, ..Collected::default() }
     }
 
     fn may_hold_output(&self, path: &Path) -> bool {
@@ -113,22 +142,24 @@ fn compile(patterns: &[String]) -> Result<GlobSet, globset::Error> {
     set.build()
 }
 
-/// At most `most` names, in an order that puts `figure-9.png` before `figure-10.png`.
+/// At most `most` names.
 fn list(folder: &Path, most: usize) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder).into_iter().flatten().take(most).flatten();
     let mut names: Vec<PathBuf> = entries.map(|entry| entry.file_name().into()).collect();
-    names.sort_by_cached_key(|name| {
-        let runs = name.as_os_str().as_encoded_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
-        let mut key = Vec::new();
-        for run in runs {
-            if run[0].is_ascii_digit() {
-                key.extend([b'0', u8::try_from(run.len()).unwrap_or(u8::MAX)]);
-            }
-            key.extend(run);
-        }
-        key
-    });
+    names.sort_by_cached_key(|name| natural_key(name));
     names
+}
+
+/// Puts `figure-9.png` before `figure-10.png`.
+fn natural_key(name: &Path) -> Vec<u8> {
+    let mut key = Vec::new();
+    for run in name.as_os_str().as_encoded_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()) {
+        if run[0].is_ascii_digit() {
+            key.extend([b'0', u8::try_from(run.len()).unwrap_or(u8::MAX)]);
+        }
+        key.extend(run);
+    }
+    key
 }
 
 /// Takes the size of a file that will be sent out of `room`.

@@ -28,7 +28,7 @@ impl Collected {
         let mut originals: Vec<_> = self
             .files
             .iter()
-            .filter(|file| file.skipped == Some(Skip::TooLarge) && is_picture(file))
+            .filter(|file| file.skipped == Some(Skip::TooLarge) && is_picture(Path::new(&file.path)))
             .cloned()
             .collect();
         originals.truncate((job.max_files as usize).saturating_sub(self.files.len()));
@@ -51,7 +51,9 @@ impl Collected {
     /// Gives the room that is left.
     fn make_room(&mut self, room: u64) -> u64 {
         let mut taken: u64 = self.files.iter().filter(|file| file.skipped.is_none()).map(|file| file.size).sum();
-        for file in self.files.iter_mut().rev().filter(|file| file.skipped.is_none() && is_picture(file)) {
+        for file in
+            self.files.iter_mut().rev().filter(|file| file.skipped.is_none() && is_picture(Path::new(&file.path)))
+        {
             if taken > room {
                 (file.skipped, taken) = (Some(Skip::TooLarge), taken - file.size);
             }
@@ -60,8 +62,8 @@ impl Collected {
     }
 }
 
-fn is_picture(file: &OutputFile) -> bool {
-    let extension = Path::new(&file.path).extension().unwrap_or_default();
+pub fn is_picture(path: &Path) -> bool {
+    let extension = path.extension().unwrap_or_default();
     ["png", "jpg", "jpeg"].iter().any(|known| extension.eq_ignore_ascii_case(known))
 }
 

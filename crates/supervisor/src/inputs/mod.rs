@@ -87,7 +87,7 @@ impl Intake {
         (self.job, self.failure.map_or(Ok(self.inputs), Err))
     }
 
-    /// Leaves scratch as if the job had never come.
+    /// Leaves scratch as if the job had never come. A workspace must be loaded again instead.
     pub fn discard(self) {
         let in_work = fs::read_dir(&self.layout.work).into_iter().flatten().flatten().map(|entry| entry.path());
         for path in in_work.chain(self.inputs.script).chain(self.inputs.wheels) {
@@ -101,13 +101,15 @@ impl Intake {
             // Not replaced, since a prepared interpreter has it open.
             Input::Stdin => File::create(self.layout.stdin()),
             Input::Code { extension } => {
-                let script = self.layout.script(file_name(extension)?);
-                let script = if script.exists() { self.layout.aside(&script) } else { script };
+                let script = self.script_path(file_name(extension)?);
                 create_new(self.inputs.script.insert(script), 0o755)
             }
             Input::File { path, executable } => {
                 let path = self.layout.work.join(inside(path)?);
                 self.make_way_for(&path)?;
+                if self.job.workspace.is_some() {
+                    self.replace(&path)?;
+                }
                 create_new(&path, if *executable { 0o755 } else { 0o644 })
             }
             Input::Wheel { filename } => {
@@ -116,6 +118,27 @@ impl Intake {
                 create_new(&path, 0o644)
             }
         }
+    }
+
+    /// A workspace's own programs, such as git, are not to find the script. But Node and C look for the files that a
+    /// script names beside it, so theirs is a hidden file in /work that is not saved.
+    fn script_path(&self, extension: &str) -> PathBuf {
+        let script = self.layout.script(extension);
+        match &self.job.workspace {
+            Some(_) if !self.job.launch.python && extension != "sh" => {
+                self.layout.work.join(format!(".sandboxrun-main.{extension}"))
+            }
+            None if !script.exists() => script,
+            _ => self.layout.aside(&script),
+        }
+    }
+
+    /// Removes the workspace's file at `path`, unless a link of the workspace would lead there.
+    fn replace(&self, path: &Path) -> io::Result<()> {
+        if path.ancestors().skip(1).take_while(|folder| *folder != self.layout.work).any(Path::is_symlink) {
+            return Err(io::Error::other("a folder in its path is a symbolic link in the workspace"));
+        }
+        fs::remove_file(path).or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
     }
 
     fn make_way_for(&mut self, path: &Path) -> io::Result<()> {

@@ -49,7 +49,7 @@ impl<'a> Session<'a> {
         let deadline =
             Deadline::new(bound.since, claim.timeout(), claim.transfer_time(), claim.span(), fresh.is_some());
         let (link, whole) = fresh.map(|fresh| (fresh.link, fresh.whole)).unzip();
-        let collector = Collector::new(&monitor.stored, &claim.plan, run);
+        let collector = Collector::new(&monitor.stored, &monitor.sender.snapshots, claim, run);
         Self { monitor, handle, bound, collector, link, whole, spec: SpecFacts::default(), deadline, published: (0, 0) }
     }
 
@@ -132,7 +132,7 @@ impl<'a> Session<'a> {
                 }
                 frame = link.receive() => frame?,
             };
-            if matches!(frame, Frame::Message(Report::File(_)))
+            if matches!(frame, Frame::Message(Report::File(_) | Report::Saving))
                 && let Some(uploads_end) = self.deadline.outputs_start()
             {
                 self.collector.uploads_end = uploads_end;

@@ -67,6 +67,9 @@ pub fn fit(mut status: RunStatus, collected: &Collected, verdict: &Verdict, room
     // The keys of a result are stored a second time, among the managed fields.
     let fixed = text::stored_json_len(&json!(status)) + status.result.as_ref().map_or(0, text::stored_json_len) * 2;
     let mut left = room.0.saturating_sub(fixed + MARGIN);
+    let displays_are_cut;
+    (status.displays, displays_are_cut) = collected.cell.displays(&status.files, left / 2);
+    left = left.saturating_sub(text::stored_json_len(&json!(status.displays)));
     let wanted = [&collected.stdout, &collected.stderr].map(|capture| stream::show(capture, usize::MAX));
     let [out, err] = wanted.each_ref().map(Shown::stored_len);
     // Files come first, but leave the streams up to half.
@@ -96,8 +99,11 @@ pub fn fit(mut status: RunStatus, collected: &Collected, verdict: &Verdict, room
     {
         status.truncated.push("files".into());
     }
-    let others =
-        [("error", verdict.error_is_cut), ("egress", status.egress.as_ref().is_some_and(|seen| seen.truncated))];
+    let others = [
+        ("displays", displays_are_cut),
+        ("error", verdict.error_is_cut),
+        ("egress", status.egress.as_ref().is_some_and(|seen| seen.truncated)),
+    ];
     status.truncated.extend(others.into_iter().filter(|(_, is_cut)| *is_cut).map(|(name, _)| name.to_owned()));
     status
 }

@@ -9,6 +9,7 @@ mod words;
 use sandboxrun_api::plan::Plan;
 use sandboxrun_api::{NetworkMode, PolicySpec, RunSpec};
 use sandboxrun_protocol::End;
+pub use words::EARLIER_VARIABLES;
 
 use super::Collected;
 
@@ -61,16 +62,26 @@ pub fn hints(
         (!could_not_execute && paths(words::SIGNS_OF_REFUSAL).any(wrote_outside), words::READ_ONLY),
         (could_not_execute, words::NO_EXEC),
         (paths(words::SIGNS_OF_NO_FILE).any(is_elsewhere), words::INPUTS_ARE_IN_WORK),
-        (paths(words::SIGNS_OF_NO_FILE).any(|path| !is_elsewhere(path) && !is_system(path)), words::NOTHING_LASTS),
+        (
+            plan.workspace.is_none()
+                && paths(words::SIGNS_OF_NO_FILE).any(|path| !is_elsewhere(path) && !is_system(path)),
+            words::NOTHING_LASTS,
+        ),
         (
             paths(&["Operation not permitted"]).any(|path| matches!(path, "." | "./" | "./." | "/work")),
             words::WORK_IS_ROOTS,
         ),
-        (says(words::SIGNS_OF_A_CELL) || refused_line(&["%", "!"]), words::NOT_A_CELL),
+        (!plan.notebook && (says(words::SIGNS_OF_A_CELL) || refused_line(&["%", "!"])), words::NOT_A_CELL),
+        (plan.notebook && plan.workspace.is_none() && says(&["\nNameError: "]), words::NO_VARIABLES),
         (refused_line(&["```"]) || says(&["``'"]), words::FENCE),
         (outputs_elsewhere, words::ONLY_WORK_IS_RETURNED),
         (
-            succeeded && is_silent && !outputs_elsewhere && script_ends_in_value && plan.shape.runtime.is_python(),
+            succeeded
+                && is_silent
+                && !outputs_elsewhere
+                && script_ends_in_value
+                && !plan.notebook
+                && plan.shape.runtime.is_python(),
             words::NOTHING_PRINTED,
         ),
     ];

@@ -1,5 +1,6 @@
 //! Turns what a hostile pod sent into a status that is safe to show and sure to fit.
 
+mod cell;
 pub(super) mod files;
 mod fit;
 pub(super) mod hints;
@@ -8,10 +9,13 @@ pub mod schema;
 mod stream;
 mod verdict;
 
+pub(super) use cell::Cell;
 pub(super) use files::{Body, File, Skipped};
 pub(super) use fit::{StatusBudget, fit, live};
 use sandboxrun_protocol::{Capture, Exit, Skip};
 pub(super) use verdict::{Verdict, out_of_memory, timed_out};
+
+use crate::workspace::{NotSaved, Saved};
 
 #[derive(Debug)]
 pub(crate) struct Collected {
@@ -25,6 +29,9 @@ pub(crate) struct Collected {
     pub start_token: Option<String>,
     /// The bytes of /work/result.json.
     pub result: Option<Result<Vec<u8>, Skip>>,
+    /// What became of the changes to the workspace, once all of them have come.
+    pub saved: Option<Result<Saved, NotSaved>>,
+    pub cell: Cell,
     /// The final frame.
     pub exit: Option<Exit>,
 }
@@ -47,6 +54,8 @@ impl Collected {
             failed_transfer: None,
             start_token: None,
             result: None,
+            saved: None,
+            cell: Cell::default(),
             exit: None,
         }
     }

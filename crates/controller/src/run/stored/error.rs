@@ -1,17 +1,6 @@
 //! Why a stored file cannot be read or written. The texts reach a run's status.
 
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum BucketError {
-    #[error(transparent)]
-    Secret(#[from] crate::kube::SecretError),
-    #[error("the controller has no workload identity; set the chart's controller.workloadIdentity, or use a Secret")]
-    NoIdentity,
-    #[error("Secret {0}: {1}")]
-    SecretUnusable(String, sandboxrun_storage::Error),
-    #[error(transparent)]
-    Storage(#[from] sandboxrun_storage::Error),
-}
+use crate::buckets::BucketError;
 
 #[derive(Debug, thiserror::Error)]
 #[error("input {path:?}: {cause}")]

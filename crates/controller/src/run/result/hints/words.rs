@@ -11,16 +11,19 @@ pub const NO_EXEC: &str = "This runtime cannot execute files that the code wrote
 pub const INPUTS_ARE_IN_WORK: &str = "Input files are in /work, which is the working directory, and outputs belong there \
     too. Use a relative path, or one that begins with /work/.";
 pub const NOTHING_LASTS: &str = "A file is missing. /work starts with only this run's input files, and nothing is left from \
-    earlier runs. Pass the file in spec.files, with fromRun if an earlier run made it.";
+    earlier runs. Pass the file in spec.files, with fromRun if an earlier run made it, or use a workspace.";
 pub const WORK_IS_ROOTS: &str = "The time and mode of /work itself cannot be set. Copy into a folder under it, or copy \
     without preserving them.";
 pub const NOT_A_CELL: &str = "This code ran as a script, not as a notebook cell, so it has no display(), top-level await, \
-    %magic or !command. Use print(), asyncio.run() and subprocess.run(), and leave %matplotlib out.";
+    %magic or !command. Set spec.notebook, or use print(), asyncio.run() and subprocess.run().";
+pub const NO_VARIABLES: &str = "Variables last from one cell to the next only in a workspace, and this cell had none.";
+pub const EARLIER_VARIABLES: &str =
+    "This cell's variables were not saved. The next cell finds those of the cell before.";
 pub const FENCE: &str = "The code holds a Markdown fence. Send the code alone, with no backticks or prose around it.";
 pub const ONLY_WORK_IS_RETURNED: &str = "The code left a file in /tmp or $HOME. Only files in /work, the working \
     directory, are returned, so save it there if you want it.";
 pub const NOTHING_PRINTED: &str = "The script printed nothing. Unlike a notebook cell, it does not show the value of its \
-    last line, so use print().";
+    last line, so use print() or set spec.notebook.";
 
 pub const SIGNS_OF_NO_DNS: &[&str] = &[
     "Temporary failure in name resolution",

@@ -1,0 +1,129 @@
+//! A run's use of its workspace: its turn, the snapshot that it starts from, and what becomes of its changes.
+
+use std::sync::Arc;
+
+use sandboxrun_api::plan::Plan;
+use sandboxrun_api::{Reason, RunWorkspace};
+use sandboxrun_storage::snapshot::SnapshotId;
+
+use super::handle::RunHandle;
+use super::object::Run;
+use crate::kube::Tasks;
+use crate::metrics::Metrics;
+use crate::outcome::Outcome;
+use crate::pool::Reconciler;
+use crate::sandbox::{Claim, ClaimedWorkspace};
+use crate::workspace::{NotSaved, Objects, Saved, Settled, Snapshots, Standing, Turn, Turns};
+
+#[derive(Clone)]
+pub struct Workspaces {
+    pub objects: Objects,
+    pub snapshots: Arc<Snapshots>,
+    pub turns: Arc<Turns>,
+    pub pools: Reconciler,
+    pub metrics: Arc<Metrics>,
+    pub tasks: Tasks,
+}
+
+/// What a bound run's status is to say of its workspace.
+pub struct Change {
+    pub status: RunWorkspace,
+    /// Why the workspace is as it was before a run that was to write it.
+    pub not_saved: Option<String>,
+}
+
+impl Workspaces {
+    pub fn join(&self, run: &Run) -> Option<Turn> {
+        let asked = run.spec.workspace.as_ref().filter(|_| !run.is_finished())?;
+        let recorded = run.status.workspace.as_ref().and_then(|workspace| workspace.sequence);
+        let sequence = recorded.or_else(|| run.meta.resource_version.as_ref()?.parse().ok()).unwrap_or(0);
+        let standing = match (asked.read_only, run.is_bound()) {
+            (true, _) => Standing::Aside,
+            (false, true) => Standing::Holding,
+            (false, false) => Standing::Waiting,
+        };
+        let turn = self.turns.join(run.namespace(), &asked.name, sequence, standing);
+        run.snapshot_before().into_iter().for_each(|before| turn.pin(before));
+        Some(turn)
+    }
+
+    /// Chooses the snapshot that the approver is shown. Others go first meanwhile, since an approval can take hours.
+    pub async fn pin_for_approval(&self, handle: &RunHandle) -> Result<(), Outcome> {
+        let (run, Some(turn)) = (handle.run(), handle.turn()) else { return Ok(()) };
+        turn.stand_aside();
+        if turn.pinned().is_none() {
+            turn.pin(self.head(&run).await?.0.snapshot);
+        }
+        Ok(())
+    }
+
+    /// Waits for the run's turn, and finds the snapshot that it starts from.
+    pub async fn attach(&self, handle: &RunHandle, plan: &Plan) -> Result<Option<ClaimedWorkspace>, Outcome> {
+        let (run, Some(turn)) = (handle.run(), handle.turn()) else { return Ok(None) };
+        if plan.writes_workspace() && !turn.try_take() {
+            handle.set_note(Some(Outcome::new(Reason::Queued, "the run waits for earlier runs in its workspace")));
+            turn.take().await;
+        }
+        let (mut workspace, size) = self.head(&run).await?;
+        match run.snapshot_before().filter(|approved| *approved != workspace.snapshot) {
+            Some(_) if plan.writes_workspace() => {
+                let why =
+                    "the workspace has changed since the snapshot that was shown for approval; create the run again";
+                return Err(Outcome::new(Reason::Denied, why));
+            }
+            Some(approved) => workspace.snapshot = approved,
+            None if size > plan.ceilings.memory_bytes / 10 * 9 => {
+                let why = format!(
+                    "the workspace's {size} bytes do not fit in memory, which holds scratch; raise limits.memory"
+                );
+                return Err(Outcome::new(Reason::Denied, why));
+            }
+            None => {}
+        }
+        turn.pin(workspace.snapshot);
+        Ok(Some(workspace))
+    }
+
+    async fn head(&self, run: &Run) -> Result<(ClaimedWorkspace, u64), Outcome> {
+        let name = run.spec.workspace.as_ref().map_or("", |asked| &asked.name);
+        let head = self.objects.head(run.namespace(), name, run.spec.policy(), run.caller()).await;
+        head.map_err(|why| Outcome::new(Reason::Denied, why))
+    }
+
+    /// Moves the workspace on, before the run's status says so. `sent` is `None` if the pod's changes did not all arrive.
+    pub async fn settle(&self, run: &Run, sent: Option<(&Claim, &Result<Saved, NotSaved>)>) -> Option<Change> {
+        let (asked, before) = run.spec.workspace.as_ref().zip(run.snapshot_before())?;
+        let before = Some(before.to_string());
+        let mut status = RunWorkspace { after: before.clone(), before, ..RunWorkspace::default() };
+        let saved = sent.and_then(|(claim, sent)| claim.workspace.as_ref().zip(sent.as_ref().ok()));
+        let settled = if asked.read_only {
+            None
+        } else {
+            Some(self.objects.settle(run.namespace(), &asked.name, [run.name(), run.uid()], saved).await)
+        };
+        if let Some(settled) = &settled {
+            self.metrics.workspace_changed("run", matches!(settled, Settled::Saved(_)));
+        }
+        let cause = match (settled, sent) {
+            (Some(Settled::Saved(status)), _) => return Some(Change { status, not_saved: None }),
+            (Some(Settled::Overtaken), _) => Some("it was deleted or replaced during the run"),
+            (Some(_), Some((_, Err(not_saved)))) => {
+                status.largest.clone_from(&not_saved.largest);
+                Some(&*not_saved.cause)
+            }
+            (Some(_), _) => Some("the run ended before its pod had sent them"),
+            (None, _) => None,
+        };
+        let (objects, namespace, name) = (self.objects.clone(), run.namespace().to_owned(), asked.name.clone());
+        self.tasks.spawn("workspace use", async move { objects.touch(&namespace, &name).await });
+        let not_saved =
+            cause.map(|cause| format!("the run's changes were not saved, and its workspace is as it was: {cause}"));
+        Some(Change { status, not_saved })
+    }
+
+    pub fn preload(&self, claim: &Claim, change: &Change) {
+        if let Some(after) = change.status.after.as_deref().and_then(SnapshotId::parse) {
+            self.pools.preload(claim, after, self.snapshots.clone());
+        }
+    }
+}

@@ -1,0 +1,21 @@
+//! Workspaces: their objects, the order of those who write them, and their snapshots' way into and out of pods.
+//!
+//! A workspace moves on by one write of its status, after the content is stored. Only whoever has its [`Turn`] makes
+//! that write, and the write names the snapshot that it replaces.
+
+mod garbage;
+mod load;
+mod object;
+mod objects;
+mod save;
+mod snapshots;
+mod turns;
+mod worker;
+
+pub use garbage::Collector;
+pub use load::LoadError;
+pub use objects::{Objects, Settled};
+pub use save::{NotSaved, Saved, Saver};
+pub use snapshots::{Location, Snapshots};
+pub use turns::{Standing, Turn, Turns};
+pub use worker::Workers;

@@ -1,0 +1,136 @@
+//! Turns the changes that a hostile pod sends into a stored snapshot.
+//!
+//! The pod never names a place in the bucket. It sends bytes, which are hashed here, or a hash that the run's own
+//! snapshot must have.
+
+use std::sync::Arc;
+
+use sandboxrun_api::text;
+use sandboxrun_api::workspace::LargePath;
+use sandboxrun_protocol::{self as protocol, CHUNK, Change, Excess, NodeKind};
+use sandboxrun_storage::snapshot::{
+    Digest, Draft, Entry, Kind, Limits, Malformed, Snapshot, SnapshotError, SnapshotId, Totals,
+};
+
+use super::snapshots::{Access, AccessError};
+use super::{Location, Snapshots};
+
+#[derive(Debug)]
+pub struct Saved {
+    pub snapshot: SnapshotId,
+    /// `None` if the pod sent no change.
+    pub totals: Option<Totals>,
+    /// Added, changed and removed.
+    pub counts: [u64; 3],
+}
+
+#[derive(Debug)]
+pub struct NotSaved {
+    pub cause: String,
+    pub largest: Vec<LargePath>,
+}
+
+impl<E: std::fmt::Display> From<E> for NotSaved {
+    fn from(cause: E) -> Self {
+        Self { cause: cause.to_string(), largest: Vec::new() }
+    }
+}
+
+pub struct Saver<'a> {
+    snapshots: &'a Snapshots,
+    location: Location,
+    before: SnapshotId,
+    limits: Limits,
+    /// Made at the first change.
+    open: Option<Box<(Access<'a>, Arc<Snapshot>, Draft)>>,
+    /// The file whose chunks are arriving, and how many of its bytes are still owed.
+    file: Option<(Vec<u8>, u64)>,
+}
+
+impl<'a> Saver<'a> {
+    pub fn new(snapshots: &'a Snapshots, location: Location, before: SnapshotId, limits: Limits) -> Self {
+        Self { snapshots, location, before, limits, open: None, file: None }
+    }
+
+    async fn draft(&mut self) -> Result<&mut Draft, AccessError> {
+        let open = if let Some(open) = self.open.take() {
+            open
+        } else {
+            let access = self.snapshots.open(&self.location).await?;
+            let base = access.load(self.before).await?;
+            let draft = Draft::new(access.store.clone(), base.clone(), self.limits);
+            Box::new((access, base, draft))
+        };
+        Ok(&mut self.open.insert(open).2)
+    }
+
+    fn check_no_file_is_open(&self) -> Result<(), SnapshotError> {
+        if self.file.is_some() { Err(Malformed::Chunk.into()) } else { Ok(()) }
+    }
+
+    pub async fn change(&mut self, change: Change) -> Result<(), NotSaved> {
+        self.check_no_file_is_open()?;
+        let (path, node) = match change {
+            Change::Remove(path) => {
+                self.draft().await?.remove(&path.0);
+                return Ok(());
+            }
+            Change::Put(path, node) => (path.0, node),
+        };
+        let kind = match node.kind {
+            NodeKind::Folder => Kind::Folder,
+            NodeKind::Symlink(target) => Kind::Symlink(target.0),
+            NodeKind::File { size, link } => {
+                self.file = (size > 0).then(|| (path.clone(), size));
+                Kind::File { chunks: Vec::new(), link }
+            }
+        };
+        Ok(self.draft().await?.put(path, Entry { mode: node.mode, modified: node.modified, kind })?)
+    }
+
+    pub async fn chunk(&mut self, data: &[u8]) -> Result<(), NotSaved> {
+        let wrong = || SnapshotError::from(Malformed::Chunk);
+        let ((path, owed), (digest, bytes)) = self.file.take().zip(data.split_first_chunk()).ok_or_else(wrong)?;
+        let draft = self.draft().await?;
+        let chunk =
+            if bytes.is_empty() { draft.known_chunk(Digest::from(*digest))? } else { draft.chunk(bytes).await? };
+        if u64::from(chunk.length) != owed.min(CHUNK as u64) {
+            return Err(wrong().into());
+        }
+        if let Some(Entry { kind: Kind::File { chunks, .. }, .. }) = draft.get_mut(&path) {
+            chunks.push(chunk);
+        }
+        self.file = Some((path, owed - u64::from(chunk.length))).filter(|(_, owed)| *owed > 0);
+        Ok(())
+    }
+
+    /// `refusal` is the pod's word that it has not sent everything.
+    pub async fn finish(self, refusal: Option<protocol::NotSaved>) -> Result<Saved, NotSaved> {
+        if let Some(refusal) = refusal {
+            return Err(explain(&refusal, self.limits));
+        }
+        self.check_no_file_is_open()?;
+        let Some(open) = self.open else { return Ok(Saved { snapshot: self.before, totals: None, counts: [0; 3] }) };
+        let (access, base, draft) = *open;
+        let new = draft.finish().await?;
+        access.remember(&new);
+        Ok(Saved { snapshot: new.id, totals: Some(new.totals), counts: base.manifest.count_changes(&new.manifest) })
+    }
+}
+
+fn explain(refusal: &protocol::NotSaved, limits: Limits) -> NotSaved {
+    const NAMED: &str = "status.workspace.largest names the largest";
+    let cause = match refusal.cause {
+        Excess::Bytes => format!("{}, of which {NAMED}", SnapshotError::TooLarge(limits.bytes)),
+        Excess::Entries => format!("{}, of which {NAMED}", SnapshotError::TooMany(limits.entries)),
+        Excess::PathTooLong => "a path has more than 4095 bytes; keep folders less deep".into(),
+        Excess::Unreadable => "the pod could not read a file or a folder; run it again".into(),
+    };
+    let storable = |number: &u64| *number.min(&((1 << 53) - 1));
+    let large = |(path, size, entries): &(String, u64, u64)| LargePath {
+        path: text::excerpt(path, 255),
+        size: storable(size),
+        entries: storable(entries),
+    };
+    NotSaved { cause, largest: refusal.largest.iter().take(8).map(large).collect() }
+}

@@ -1,0 +1,25 @@
+//! Snapshots of workspaces, in format 1. docs/workspaces.md describes the format.
+//!
+//! A snapshot is named by the SHA-256 of its *root*. The root lists the *pages* of the *manifest*, and the manifest
+//! lists each file's *chunks*. Pages and chunks are named by their hashes too, and lie side by side in *packs*.
+//! Everything that is read here is hostile.
+
+mod draft;
+mod edit;
+mod error;
+mod format;
+mod garbage;
+mod manifest;
+mod packer;
+pub mod path;
+mod store;
+#[cfg(test)]
+mod tests;
+
+pub use draft::{Draft, Limits};
+pub use edit::Edit;
+pub use error::{Malformed, SnapshotError};
+pub use format::{CHUNK, Chunk, Digest, Entry, Kind, SnapshotId};
+pub use garbage::{Garbage, Listing, Needs};
+pub use manifest::{Difference, Manifest, Totals};
+pub use store::{Scope, Snapshot, Store};

@@ -1,0 +1,171 @@
+"""The `!commands` and `%magics` of a notebook that models write."""
+
+from __future__ import annotations
+
+import ast
+import importlib.metadata
+import os
+import re
+import shlex
+import subprocess
+import sys
+import time
+import timeit
+from typing import Any
+
+LINE = re.compile(r"(?P<start>\s*(?:[\w.,()\[\] ]+?\s*=\s*)?)(?P<sign>!|%(?=[A-Za-z]))(?P<rest>.*)", re.DOTALL)
+CELL = re.compile(r"(?P<start>\s*)%%(?P<name>\w+)(?P<line>[^\n]*)\n?(?P<body>.*)", re.DOTALL)
+VARIABLE = re.compile(r"\{\{|\}\}|\$\$|(?<!\$)\{([^{}]+)\}|\$([A-Za-z_]\w*)")
+# They set up a front end, of which there is none.
+IGNORED = {"matplotlib", "config", "load_ext", "reload_ext", "autoreload"}
+
+
+class UsageError(Exception):
+    """A magic that does not exist, or that is used wrongly."""
+
+    __module__ = "builtins"
+
+
+class Lines(list[str]):
+    """What `x = !command` gives."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
+
+    @property
+    def n(self) -> str:
+        return "\n".join(self)
+
+    @property
+    def s(self) -> str:
+        return " ".join(self)
+
+
+class Magics:
+    def __init__(self, runner: Any, script: str) -> None:
+        self.runner, self.script = runner, script
+        self.names = vars(sys.modules["__main__"])
+
+    def rewrite(self, source: bytes, number: int) -> bytes | None:
+        """Replaces the magic at this line with a call. None if there is none."""
+        text = source.decode(errors="surrogateescape")
+        lines = text.split("\n")
+        if cell := CELL.fullmatch(text):
+            arguments = cell["name"], cell["line"].strip(), cell["body"], cell["start"].count("\n") + 1
+            return ("\n" * (arguments[3] - 1) + f"__cell__.magics.cell{arguments!a}").encode()
+        if not 0 < number <= len(lines):
+            return None
+        last = number
+        while lines[last - 1].endswith("\\") and last < len(lines):
+            last += 1
+        magic = LINE.fullmatch(" ".join(line.removesuffix("\\") for line in lines[number - 1 : last]))
+        if magic is None:
+            return None
+        if magic["sign"] == "!":
+            call = f"shell({magic['rest']!a}, {'=' in magic['start']})"
+        else:
+            name, _, line = magic["rest"].partition(" ")
+            call = f"line({name!a}, {line.strip()!a}, {number})"
+        lines[number - 1 : last] = [f"{magic['start']}__cell__.magics.{call}"] + [""] * (last - number)
+        return "\n".join(lines).encode(errors="surrogateescape")
+
+    def shell(self, command: str, capture: bool = False) -> Lines | None:
+        command = self.expanded(command, sys._getframe(1).f_locals)
+        if installing := re.fullmatch(r"\s*(?:\S*python3? -m )?pip3? (install .*)", command):
+            self.pip(installing[1])
+            return None
+        output = subprocess.PIPE if capture else None
+        sys.stdout.flush()
+        done = subprocess.run(["bash", "-c", command], stdout=output, stderr=subprocess.STDOUT, check=False)
+        return Lines(done.stdout.decode(errors="replace").splitlines()) if capture else None
+
+    def expanded(self, text: str, own: Any) -> str:
+        """Puts in `{expression}` and `$name`. If one is not Python's, the whole text is the shell's."""
+
+        def value(found: re.Match[str]) -> str:
+            expression = found[1] or found[2]
+            return str(eval(expression, self.names, own)) if expression else found[0][0]
+
+        try:
+            return VARIABLE.sub(value, text)
+        except Exception:
+            return text
+
+    def line(self, name: str, line: str, number: int) -> object:
+        if name in ("time", "timeit"):
+            return self.time(line, number) if name == "time" else self.timeit(line)
+        line = self.expanded(line, self.names)
+        if name == "pip":
+            self.pip(line)
+        elif name == "cd":
+            os.chdir(os.path.expanduser(line.strip("'\"") or "~"))
+            print(os.getcwd())
+        elif name == "pwd":
+            return os.getcwd()
+        elif name == "env":
+            return self.env(line)
+        elif name in ("ls", "cat", "mkdir", "rm", "cp", "mv"):
+            self.shell(f"{name} {line}")
+        elif name not in IGNORED:
+            raise UsageError(f"there is no magic %{name}; there are %time, %timeit, %pip, %cd, %pwd and %env")
+        return None
+
+    def cell(self, name: str, line: str, body: str, number: int) -> object:
+        if name in ("bash", "sh"):
+            sys.stdout.flush()
+            if status := subprocess.run([name, "-s", *shlex.split(line)], input=body.encode(), check=False).returncode:
+                raise subprocess.CalledProcessError(status, name)
+        elif name in ("time", "timeit"):
+            return self.time(body, number + 1) if name == "time" else self.timeit(body)
+        elif name == "writefile":
+            *options, path = shlex.split(line)
+            print("Writing" if not os.path.exists(path) else "Appending to" if options else "Overwriting", path)
+            with open(path, "a" if options else "w") as file:
+                file.write(body if body.endswith("\n") else body + "\n")
+        elif name in ("html", "markdown"):
+            self.runner.displays.display({f"text/{name}": body, "text/plain": body}, raw=True)
+        else:
+            raise UsageError(f"there is no magic %%{name}; there are %%bash, %%time, %%timeit and %%writefile")
+        return None
+
+    def time(self, code: str, number: int) -> object:
+        tree = self.runner.parse(("\n" * (number - 1) + code).encode(), self.script)
+        last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
+        began, before = time.perf_counter(), os.times()
+        exec(compile(tree, self.script, "exec"), self.names)
+        value = last and eval(compile(ast.Expression(last.value), self.script, "eval"), self.names)
+        user, system = os.times().user - before.user, os.times().system - before.system
+        print(f"CPU times: user {spelled(user)}, sys: {spelled(system)}, total: {spelled(user + system)}")
+        print(f"Wall time: {spelled(time.perf_counter() - began)}")
+        return value
+
+    def timeit(self, code: str) -> object:
+        options = re.match(r"(?:-[nr] ?\d+\s*)*", code)
+        loops, seconds = timeit.Timer(code[options.end() if options else 0 :], globals=self.names).autorange()
+        print(f"{spelled(seconds / loops)} per loop (mean of {loops:,} loops)")
+        return None
+
+    def env(self, line: str) -> object:
+        name, sign, value = line.partition("=" if "=" in line else " ")
+        if not sign:
+            return os.environ.get(name) if name else dict(os.environ)
+        os.environ[name.strip()] = value.strip()
+        print(f"env: {name.strip()}={value.strip()}")
+        return None
+
+    def pip(self, line: str) -> None:
+        """With no way out, pip would try for a long time, and then not say what to do."""
+        words = shlex.split(line, comments=True)
+        if words[:1] != ["install"] or "https_proxy" in os.environ or "--no-index" in words or "-r" in words:
+            subprocess.run([sys.executable, "-m", "pip", *words], stderr=subprocess.STDOUT, check=False)
+            return
+        for wanted in re.findall(r"(?:^| )([A-Za-z][\w.-]*)", " ".join(words[1:])):
+            try:
+                print(f"Requirement already satisfied: {wanted} ({importlib.metadata.version(wanted)})")
+            except importlib.metadata.PackageNotFoundError:
+                raise ModuleNotFoundError(f"No module named {wanted!r}, and pip has no network") from None
+
+
+def spelled(seconds: float) -> str:
+    scale, unit = next((pair for pair in [(1, "s"), (1e3, "ms"), (1e6, "μs")] if seconds * pair[0] >= 1), (1e9, "ns"))
+    return f"{seconds * scale:.3g} {unit}"

@@ -1,0 +1,93 @@
+//! Reads the records that the glue's `cell.py` and `variables.py` leave. The code can forge all of them.
+
+use std::fs;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use crate::inputs::Stamp;
+use crate::scratch::{self, Layout};
+
+/// Limit: What is read of a cell's displays.
+const MAX_DISPLAY_BYTES: u64 = 512 << 10;
+/// Even if each byte takes six in JSON, a record fits in a frame.
+const MAX_RECORD_BYTES: usize = 160 << 10;
+const MAX_FIELDS: usize = 1100;
+const MAX_RECORDS: usize = 65;
+
+pub type Record = Vec<(String, String)>;
+
+/// The file whose replacement saves a cell's variables. It begins with a record of their names.
+fn index() -> PathBuf {
+    Path::new(scratch::HOME).join(".sandboxrun/variables/index")
+}
+
+pub fn index_stamp() -> Option<Stamp> {
+    fs::symlink_metadata(index()).ok().map(|found| Stamp::of(&found))
+}
+
+pub fn displays() -> Vec<Record> {
+    parse(&read(&Layout::pod().glue().join("displays"), MAX_DISPLAY_BYTES))
+}
+
+/// `before` is the [`index_stamp`] from before the code ran.
+pub fn variables(before: Option<&Stamp>) -> Record {
+    let state = if index_stamp().as_ref() == before { "earlier" } else { "saved" };
+    let names = parse(&read(&index(), MAX_RECORD_BYTES as u64)).into_iter().next().unwrap_or_default();
+    [("variables".to_owned(), state.to_owned())].into_iter().chain(names).collect()
+}
+
+fn read(path: &Path, most: u64) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    let _ = scratch::open_untrusted(path).and_then(|file| file.take(most).read_to_end(&mut bytes));
+    bytes
+}
+
+/// A NUL ends each name and each value, and the name `end` ends a record. The name `cut` says that some is missing.
+fn parse(bytes: &[u8]) -> Vec<Record> {
+    let cut = || ("cut".to_owned(), String::new());
+    let (mut records, mut record, mut size) = (Vec::new(), Record::new(), 0);
+    let mut parts = bytes.split(|byte| *byte == 0).map(|part| String::from_utf8_lossy(part).into_owned());
+    while let Some((name, value)) = parts.next().zip(parts.next()).filter(|_| records.len() < MAX_RECORDS) {
+        if name == "end" {
+            records.push(std::mem::take(&mut record));
+            size = 0;
+        } else if record.len() < MAX_FIELDS {
+            let fits = size + name.len() + value.len() <= MAX_RECORD_BYTES;
+            size += if fits { name.len() + value.len() } else { 0 };
+            record.push(if fits { (name, value) } else { cut() });
+        }
+    }
+    records.extend((!record.is_empty()).then(|| vec![cut()]));
+    records
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+    use sandboxrun_protocol::{Frame, Report};
+
+    use super::*;
+
+    #[test]
+    fn a_record_that_breaks_off_is_marked_as_cut() {
+        let field = |name: &str, value: &str| vec![(name.to_owned(), value.to_owned())];
+        assert_eq!(parse(b"text\x0042\0end\0\0text\0hal"), [field("text", "42"), field("cut", "")]);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 24, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn every_record_fits_in_a_frame(parts in prop::collection::vec((0..3_u8, 0..100_000_usize), 0..12)) {
+            let part = |(kind, length): &(u8, usize)| match kind {
+                0 => b"end\0\0".to_vec(),
+                1 => [b"text\0", &vec![1; *length][..], b"\0"].concat(),
+                _ => vec![0; *length],
+            };
+            for record in parse(&parts.iter().flat_map(part).collect::<Vec<_>>()) {
+                prop_assert!(Frame::Message(Report::Cell(record)).encode(&mut Vec::new()).is_ok());
+            }
+        }
+    }
+}
