@@ -43,7 +43,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let mut file = BatchFile::open(&args.input)?;
     let mut shared = args.options.draft()?;
     let session = args.target.session().await?;
-    args.options.add_earlier_outputs(&session, &mut shared).await?;
+    args.options.complete(&session, &mut shared).await?;
     let count = file.check(&shared.spec)?;
     session.user().await?;
 

@@ -116,7 +116,7 @@ pub async fn logs(args: Logs) -> Result<ExitCode> {
     let (run, mut progress) = (session.get(&args.name).await?, Progress::live());
     let status = if args.follow {
         let run = session.follow(run, |run| progress.show(run)).await?;
-        outcome::explain(&run, false);
+        outcome::explain(&run, false)?;
         outcome::exit_status(&run)
     } else {
         progress.show(&run);

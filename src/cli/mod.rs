@@ -10,6 +10,7 @@ mod outcome;
 mod progress;
 mod review;
 mod run;
+mod workspace;
 
 use std::io;
 use std::path::Path;
@@ -43,6 +44,8 @@ enum Command {
     Approve(consent::Approve),
     /// Shows a policy's runtimes, packages and limits.
     Runtimes(inspect::Runtimes),
+    /// Makes and manages workspaces, whose files last between runs.
+    Workspace(workspace::Args),
     /// Makes, lists and revokes API keys for the HTTP service.
     Key(key::Args),
     /// Serves the tools that run code to an MCP client on standard input and output.
@@ -96,6 +99,7 @@ async fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Cancel(args) => consent::cancel(args).await?,
         Command::Approve(args) => consent::approve(args).await?,
         Command::Runtimes(args) => inspect::runtimes(args).await?,
+        Command::Workspace(args) => Box::pin(workspace::run(args)).await?,
         Command::Key(args) => key::run(args).await?,
         Command::Mcp(args) => sandboxrun_server::mcp::run(args, crate::interrupt::listen).await?,
         Command::Verify(args) => return Box::pin(crate::verify::run(args)).await,

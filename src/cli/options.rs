@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use sandboxrun_api::{Amount, Limits, Network, NetworkMode, RunSpec, text};
+use sandboxrun_api::{Amount, Limits, Network, NetworkMode, RunSpec, WorkspaceRef, text};
 use sandboxrun_client::{Draft, Session, host_inputs, read_bounded};
 
 #[derive(clap::Args)]
@@ -12,9 +12,18 @@ pub struct RunOptions {
     /// One of the policy's runtimes. Default: the one for the script's extension, or else python.
     #[arg(short, long)]
     pub runtime: Option<String>,
-    /// The SandboxPolicy to run under.
-    #[arg(short, long, default_value = "default")]
-    pub policy: String,
+    /// The SandboxPolicy to run under. Default: the workspace's, or else default.
+    #[arg(short, long)]
+    policy: Option<String>,
+    /// Runs in this workspace, which keeps the files that the code leaves.
+    #[arg(short, long, value_name = "NAME")]
+    workspace: Option<String>,
+    /// Drops the run's changes to its workspace, and waits for no other run.
+    #[arg(long, requires = "workspace")]
+    read_only: bool,
+    /// Runs Python as a notebook cell, and prints what it shows. In a workspace, its variables last.
+    #[arg(long)]
+    notebook: bool,
     /// A file or folder to place in /work under its own name. A folder's hidden entries are left out.
     #[arg(short, long = "file", value_name = "PATH")]
     files: Vec<PathBuf>,
@@ -78,7 +87,9 @@ impl RunOptions {
         let LimitOptions { timeout, cpu, memory, processes, scratch_size, output_size } = &self.limits;
         let spec = RunSpec {
             runtime: self.runtime.clone().unwrap_or_else(|| "python".to_owned()),
-            policy_name: Some(self.policy.clone()),
+            policy_name: Some(self.policy.clone().unwrap_or_else(|| "default".into())),
+            workspace: self.workspace.clone().map(|name| WorkspaceRef { name, read_only: self.read_only }),
+            notebook: self.notebook,
             env: self.env.iter().cloned().collect(),
             packages: self.packages.clone(),
             outputs: (!self.collect.is_empty()).then(|| self.collect.clone()),
@@ -100,7 +111,11 @@ impl RunOptions {
         Ok(Draft { spec, inputs: inputs.concat(), ..Draft::default() })
     }
 
-    pub async fn add_earlier_outputs(&self, session: &Session, draft: &mut Draft) -> Result<()> {
+    /// Adds what only the cluster knows: the workspace's policy, and earlier runs' outputs.
+    pub async fn complete(&self, session: &Session, draft: &mut Draft) -> Result<()> {
+        if let Some(workspace) = self.workspace.as_ref().filter(|_| self.policy.is_none()) {
+            draft.spec.policy_name = session.workspace(workspace).await?.spec.policy_name;
+        }
         for source in &self.from_run {
             let (name, path) =
                 source.split_once('/').map_or((source.as_str(), None), |(name, path)| (name, Some(path)));

@@ -33,9 +33,12 @@ pub fn exit_status(run: &SandboxRun) -> u8 {
     }
 }
 
-/// Says what the output and the exit status do not. A run that simply exited adds nothing to its own stderr.
-pub fn explain(run: &SandboxRun, saving: bool) {
-    let Some(status) = &run.status else { return };
+/// Prints what a cell showed, and says what the output and the exit status do not. A run that simply exited adds nothing to its own stderr.
+pub fn explain(run: &SandboxRun, saving: bool) -> std::io::Result<()> {
+    let Some(status) = &run.status else { return Ok(()) };
+    for display in &status.displays {
+        terminal::pass_on(std::io::stdout(), format!("{}\n", display.text).as_bytes())?;
+    }
     let name = run.name_any();
     if !matches!(status.known_reason(), Some(Reason::Completed | Reason::NonZeroExit)) {
         note(&format!("{}: {}", status.reason, status.message));
@@ -43,6 +46,15 @@ pub fn explain(run: &SandboxRun, saving: bool) {
     let only_in_error = matches!(status.known_reason(), Some(Reason::InvalidResult | Reason::SandboxLost));
     if let Some(error) = status.error.as_ref().filter(|_| only_in_error) {
         note(&terminal::one_line(&error.message));
+    }
+    if let Some(unsaved) = status.failed_transfer().filter(|failed| failed.reason == "WorkspaceNotSaved") {
+        note(&unsaved.message);
+    }
+    for large in status.workspace.iter().flat_map(|workspace| &workspace.largest) {
+        note(&format!("{:?} has {} bytes in {} entries", large.path, large.size, large.entries));
+    }
+    for lost in status.variables.iter().flat_map(|variables| &variables.not_kept) {
+        note(&terminal::one_line(&format!("not kept: {} ({}): {}", lost.name, lost.kind, lost.cause)));
     }
     for hint in &status.hints {
         note(&format!("hint: {hint}"));
@@ -61,9 +73,10 @@ pub fn explain(run: &SandboxRun, saving: bool) {
         }
     }
     let returned = status.files.iter().filter(|file| file.skipped.is_none()).count();
-    if returned > 0 && !saving {
+    if returned > 0 && !saving && run.spec.workspace.is_none() {
         note(&format!("files returned: {returned}; `sandboxrun get {name} --out FOLDER` saves them"));
     }
+    Ok(())
 }
 
 pub fn print_json(value: &impl serde::Serialize) -> Result<()> {

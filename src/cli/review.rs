@@ -2,7 +2,7 @@
 
 mod disguises;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use disguises::{Finding, Role};
 use kube::ResourceExt;
 use sandboxrun_api::plan::{content, script};
@@ -38,6 +38,12 @@ impl Review {
         }
         for file in spec.files.iter().filter(|file| file.sha256.is_some()) {
             lines.extend(wrapped("NOT shown: ", &format!("{}, which is stored elsewhere", title(&file.path))));
+        }
+        if let Some(workspace) = &spec.workspace {
+            let snapshot = run.status.as_ref().and_then(|status| status.workspace.as_ref()?.before.as_deref());
+            let snapshot = snapshot.context("the controller has not pinned the run's snapshot yet; try again")?;
+            let name = &workspace.name;
+            lines.extend(wrapped("NOT shown: ", &format!("the files of workspace {name}, which the code can run. The run starts from no other snapshot than this, which `sandboxrun workspace ls -R {name} --snapshot` lists: {snapshot}")));
         }
         let in_parts = parts.iter().flat_map(|part| {
             disguises::in_part(part.role, &part.bytes).into_iter().map(|finding| (part.title.clone(), finding))

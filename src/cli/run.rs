@@ -53,10 +53,10 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let mut draft = args.draft()?;
     let folder = args.out.as_deref().map(Folder::create).transpose()?;
     let session = args.target.session().await?;
+    args.options.complete(&session, &mut draft).await?;
     if let (None, Some(extension)) = (&args.options.runtime, args.script.as_deref().and_then(Path::extension)) {
-        draft.spec.runtime = runtime_for(&extension.to_string_lossy(), &session, &args.options.policy).await?;
+        draft.spec.runtime = runtime_for(&extension.to_string_lossy(), &session, draft.spec.policy()).await?;
     }
-    args.options.add_earlier_outputs(&session, &mut draft).await?;
     let spec = session.pack(draft).await?;
     session.user().await?;
 
@@ -73,7 +73,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let run = session.finish(run, stop.cancelled(), |run| progress.show(run)).await?;
     match args.output {
         Format::Json => outcome::print_json(&run)?,
-        Format::Text => outcome::explain(&run, folder.is_some()),
+        Format::Text => outcome::explain(&run, folder.is_some())?,
     }
     if let Some(folder) = &folder {
         session.save(&run, folder).await?;
@@ -116,7 +116,7 @@ async fn runtime_for(extension: &str, session: &Session, policy: &str) -> Result
     let extension = extension.to_ascii_lowercase();
     // Node tells a module from a script by its content.
     let family = if matches!(&*extension, "mjs" | "cjs") { "js" } else { &extension };
-    let usual = [("py", "python"), ("sh", "bash"), ("bash", "bash"), ("js", "node"), ("c", "c")];
+    let usual = [("py", "python"), ("sh", "bash"), ("bash", "bash"), ("js", "node"), ("ts", "typescript"), ("c", "c")];
     let usual = usual.into_iter().find(|(known, _)| *known == family).map(|(_, name)| name);
     let offered = match (session.offer(policy).await, usual) {
         (Ok(offer), _) => offer,

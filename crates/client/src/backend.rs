@@ -5,11 +5,12 @@ use async_trait::async_trait;
 use futures::stream::BoxStream;
 use sandboxrun_api::{OutputFile, RunSpec, SandboxRun};
 
+use crate::workspace::Workspaces;
 use crate::{Content, Offer, Source};
 
 /// Each call is safe to repeat. Names have been checked, so they can go in a URL.
 #[async_trait]
-pub trait Backend: Send + Sync {
+pub trait Backend: Workspaces + Send + Sync {
     /// The caller's name, as the API server knows it.
     async fn user(&self) -> Result<&str>;
 

@@ -56,16 +56,24 @@ impl Folder {
         let inside = steps.iter().all(|step| !matches!(*step, "" | "." | ".."));
         ensure!(inside, "{path:?} must stay inside the folder: make it relative, with no empty, . or .. part");
         let name = steps.pop().unwrap_or_default();
-        let mut parent = self.0.try_clone()?;
+        let parent =
+            self.descend(steps.into_iter().map(str::as_bytes), create).with_context(|| format!("in {path:?}"))?;
+        Ok((parent, name))
+    }
+
+    /// No step may be `..`.
+    pub(crate) fn descend<'a>(&self, steps: impl Iterator<Item = &'a [u8]>, create: bool) -> Result<OwnedFd> {
+        let mut folder = self.0.try_clone()?;
         for step in steps {
             if create {
                 // If this fails for any reason but that the folder is there, so does the next line.
-                let _ = mkdirat(&parent, step, Mode::from_raw_mode(0o777));
+                let _ = mkdirat(&folder, step, Mode::from_raw_mode(0o777));
             }
-            parent = openat(&parent, step, DIRECTORY | OFlags::NOFOLLOW, Mode::empty())
-                .with_context(|| format!("{step:?} in {path:?} is missing, not a folder or a symbolic link"))?;
+            folder = openat(&folder, step, DIRECTORY | OFlags::NOFOLLOW, Mode::empty()).with_context(|| {
+                format!("{:?} is missing, not a folder or a symbolic link", String::from_utf8_lossy(step))
+            })?;
         }
-        Ok((parent, name))
+        Ok(folder)
     }
 }
 

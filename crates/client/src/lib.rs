@@ -13,6 +13,7 @@ mod service;
 mod session;
 mod tail;
 mod target;
+pub mod workspace;
 
 use std::time::Duration;
 

@@ -1,7 +1,7 @@
 //! What a policy offers, as an agent needs to know it before it writes code.
 
 use sandboxrun_api::plan::Ceilings;
-use sandboxrun_api::{NetworkMode, PolicySpec};
+use sandboxrun_api::{NetworkMode, PolicySpec, WorkspaceRules};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -23,12 +23,21 @@ pub struct Offer {
     pub large_files: bool,
     /// Whether each run waits for a person's consent.
     pub needs_approval: bool,
+    /// Whether files and variables can last between runs, in a workspace.
+    #[serde(default)]
+    pub workspaces: bool,
+    /// The longest that a workspace is kept unused.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_idle_seconds: Option<u32>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct OfferedRuntime {
     pub name: String,
     pub extension: String,
+    /// Whether it can run a notebook cell.
+    #[serde(default)]
+    pub python: bool,
     /// Libraries that are always there.
     pub installed: Vec<String>,
     /// Packages that a run gets by naming them.
@@ -59,6 +68,7 @@ impl Offer {
             OfferedRuntime {
                 name: runtime.name.clone(),
                 extension: runtime.extension.clone(),
+                python: runtime.is_python(),
                 installed: runtime.installed.clone(),
                 packages: catalogue
                     .filter(|entry| entry.is_for(runtime))
@@ -77,6 +87,8 @@ impl Offer {
             allowed_hosts: allowed_hosts(policy),
             large_files: policy.storage.is_some(),
             needs_approval: policy.approval.required,
+            workspaces: policy.workspaces.is_some() && policy.storage.is_some(),
+            max_idle_seconds: policy.workspaces.as_ref().map(WorkspaceRules::max_idle),
         }
     }
 }

@@ -1,5 +1,7 @@
 //! The HTTP service as a backend, with one URL and one token.
 
+mod workspaces;
+
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};

@@ -2,6 +2,7 @@
 
 mod errors;
 mod watch;
+mod workspaces;
 mod writes;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -27,12 +28,20 @@ pub struct Cluster {
     namespace: String,
     runs: Api<SandboxRun>,
     user: OnceCell<String>,
+    /// What this client proves its grants with.
+    secret: String,
 }
 
 impl Cluster {
     pub fn new(client: Client, namespace: &str) -> Self {
         let runs = Api::namespaced(client.clone(), namespace);
-        Self { client, namespace: namespace.to_owned(), runs, user: OnceCell::new() }
+        Self {
+            client,
+            namespace: namespace.to_owned(),
+            runs,
+            user: OnceCell::new(),
+            secret: hex::encode(rand::random::<[u8; 32]>()),
+        }
     }
 
     pub async fn policy(&self, name: &str) -> Result<SandboxPolicy> {

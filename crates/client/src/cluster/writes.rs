@@ -46,7 +46,7 @@ impl Cluster {
 }
 
 /// Only for a request that does no harm when repeated.
-async fn retried<T, F: Future<Output = kube::Result<T>>>(request: impl Fn() -> F) -> kube::Result<T> {
+pub(super) async fn retried<T, F: Future<Output = kube::Result<T>>>(request: impl Fn() -> F) -> kube::Result<T> {
     let (began, mut pause) = (Instant::now(), Duration::from_millis(50));
     loop {
         match request().await {

@@ -10,9 +10,9 @@ use tokio::time::Instant;
 
 use super::problem::Problem;
 
-/// Limit: The uploads that one caller has under way to one replica of the service.
+/// Limit: The uploads, and requests for workspaces' files, that one caller has under way to one replica of the service.
 const UPLOADS_OF_CALLER: usize = 4;
-/// Limit: The uploads that one replica of the service takes at once. Each holds up to 10 MiB of its memory.
+/// Limit: Those that one replica of the service takes at once. Each holds about 10 MiB of its memory.
 const UPLOADS: usize = 16;
 /// A caller that has been idle may ask for this many seconds' requests at once.
 const BURST: Duration = Duration::from_secs(5);
@@ -76,6 +76,23 @@ impl Limits {
         })
     }
 
+    /// Whether the caller has made a request lately.
+    pub fn knows(&self, caller: &str) -> bool {
+        self.callers.lock().contains_key(caller)
+    }
+
+    pub fn remember(&self, caller: &str) {
+        self.with_use(caller, |_| {});
+    }
+
+    /// For work on a workspace's files. It waits a while, since most such work takes milliseconds.
+    pub async fn admit_transfer(&self, caller: &str) -> Result<[OwnedSemaphorePermit; 2], Problem> {
+        let (own, shared) = (self.with_use(caller, |used| used.uploads.clone()), self.uploads.clone());
+        let both = async { Some([own.acquire_owned().await.ok()?, shared.acquire_owned().await.ok()?]) };
+        let busy = || Problem::too_many("too many transfers of files are under way; try again");
+        tokio::time::timeout(BURST, both).await.ok().flatten().ok_or_else(busy)
+    }
+
     pub fn admit_upload(&self, caller: &str) -> Result<[OwnedSemaphorePermit; 2], Problem> {
         let own = self.with_use(caller, |used| used.uploads.clone().try_acquire_owned()).map_err(|_| {
             Problem::too_many(format!("a caller may have {UPLOADS_OF_CALLER} uploads under way; wait for one to end"))
@@ -88,7 +105,9 @@ impl Limits {
         let mut callers = self.callers.lock();
         // Idle callers are forgotten whenever the table would have to grow.
         if callers.len() == callers.capacity() {
-            callers.retain(|_, used| used.rate.0 > Instant::now() || Arc::strong_count(&used.open) > 1);
+            callers.retain(|_, used| {
+                used.rate.0 > Instant::now() || Arc::strong_count(&used.open) + Arc::strong_count(&used.uploads) > 2
+            });
         }
         change(callers.entry(caller.to_owned()).or_insert_with(|| Use {
             rate: Rate::new(),

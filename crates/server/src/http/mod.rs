@@ -6,12 +6,14 @@ mod auth;
 mod buckets;
 mod caller;
 mod gate;
+mod grant;
 mod limits;
 mod listener;
 mod openapi;
 mod problem;
 mod routes;
 mod watches;
+mod workspace;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;

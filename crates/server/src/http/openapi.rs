@@ -1,7 +1,7 @@
 //! The OpenAPI document. Every schema and parameter in it comes from the type that a route reads or writes.
 
-use sandboxrun_api::{RunSpec, RunStatus};
-use sandboxrun_client::Offer;
+use sandboxrun_api::{RunSpec, RunStatus, WorkspaceSpec};
+use sandboxrun_client::{Offer, workspace};
 use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
@@ -10,10 +10,14 @@ use serde_json::{Value, json};
 use super::problem::{self, Problem};
 use super::routes::files::{StoredFile, UploadParams};
 use super::routes::runs::{CreateParams, ListParams, ReadParams, Run, RunList};
+use super::routes::workspaces::{ForkParams, NameParams, Workspace, WorkspaceList};
 use super::routes::{CallerInfo, PolicyParams};
 
 const EVENTS: &str = "Server-sent events, each with JSON as its data. `stdout` and `stderr` have the new `text`. `state` has \
     the status of a run that goes on, and `end` the finished run. A stream that ends without `end` is to be asked for again.";
+
+/// A method and a path, an id, a summary, the parameters and the answers.
+type Operation = (&'static str, &'static str, &'static str, Vec<Value>, Value);
 
 pub fn openapi() -> Value {
     let mut types = generator();
@@ -22,8 +26,6 @@ pub fn openapi() -> Value {
         "200": {"description": "The finished run, whatever its outcome.", "content": run},
         "202": {"description": "The run, which goes on.", "content": run},
     });
-    let bytes = json!({"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}});
-    let ok = |description: &str, content: Value| json!({"200": {"description": description, "content": content}});
     let text = |place: &str, name: &str, about: &str| json!({"in": place, "name": name, "description": about, "required": place == "path", "schema": {"type": "string", "minLength": 1}});
     let name = || text("path", "name", "The run's name.");
     let key =
@@ -57,7 +59,7 @@ pub fn openapi() -> Value {
             "getFile",
             "Downloads an output.",
             vec![name(), path],
-            ok("Its bytes.", bytes.clone()),
+            ok("Its bytes.", bytes()),
         ),
         ("put /v1/files", "putFile", "Stores an input.", query::<UploadParams>(), stored),
         (
@@ -80,7 +82,7 @@ pub fn openapi() -> Value {
         "content": {problem::MEDIA_TYPE: {"schema": types.subschema_for::<Problem>()}},
     });
     let mut paths = json!({});
-    for (route, id, summary, parameters, mut responses) in operations {
+    for (route, id, summary, parameters, mut responses) in operations.into_iter().chain(of_workspaces(&mut types)) {
         for status in ["4XX", "502", "503"] {
             responses[status] = json!({"$ref": "#/components/responses/Failure"});
         }
@@ -89,7 +91,10 @@ pub fn openapi() -> Value {
             json!({"operationId": id, "summary": summary, "parameters": parameters, "responses": responses});
     }
     paths["/v1/runs"]["post"]["requestBody"] = json!({"required": true, "content": content::<RunSpec>(&mut types)});
-    paths["/v1/files"]["put"]["requestBody"] = json!({"content": bytes});
+    paths["/v1/workspaces"]["post"]["requestBody"] = json!({"content": content::<WorkspaceSpec>(&mut types)});
+    for path in ["/v1/files", "/v1/workspaces/{name}/file", "/v1/workspaces/{name}/archive"] {
+        paths[path]["put"]["requestBody"] = json!({"content": bytes()});
+    }
     json!({
         "openapi": "3.1.0",
         "info": {"title": "sandboxrun", "version": env!("CARGO_PKG_VERSION"), "license": {"name": "Apache-2.0", "identifier": "Apache-2.0"}},
@@ -101,6 +106,87 @@ pub fn openapi() -> Value {
             "securitySchemes": {"bearer": {"type": "http", "scheme": "bearer"}},
         },
     })
+}
+
+fn of_workspaces(types: &mut SchemaGenerator) -> [Operation; 14] {
+    use workspace::{
+        DiffParams, EntriesParams, Found, Listing, PathParams, PushParams, SearchParams, WriteParams, Written,
+    };
+    let name = json!({"in": "path", "name": "name", "description": "The workspace's name.", "required": true, "schema": {"type": "string", "minLength": 1}});
+    let named = |others: Vec<Value>| [vec![name.clone()], others].concat();
+    let (one, all) =
+        (ok("The workspace.", content::<Workspace>(types)), ok("All of them.", content::<WorkspaceList>(types)));
+    let (listing, found) = (ok("What is there.", content::<Listing>(types)), ok("The lines.", content::<Found>(types)));
+    let (raw, read) = (ok("Its bytes.", bytes()), query::<workspace::ReadParams>);
+    let mut written = ok("The change is applied.", content::<Written>(types));
+    written["202"] = json!({"description": "It waits for earlier runs. The workspace's status.writes will have its outcome.", "content": content::<Written>(types)});
+    [
+        ("post /v1/workspaces", "createWorkspace", "Makes a workspace.", query::<NameParams>(), one.clone()),
+        ("get /v1/workspaces", "listWorkspaces", "Lists the caller's workspaces.", Vec::new(), all),
+        ("get /v1/workspaces/{name}", "getWorkspace", "Reads a workspace.", named(Vec::new()), one.clone()),
+        (
+            "delete /v1/workspaces/{name}",
+            "deleteWorkspace",
+            "Deletes a workspace.",
+            named(Vec::new()),
+            json!({"204": {"description": "It is gone."}}),
+        ),
+        (
+            "post /v1/workspaces/{name}/fork",
+            "forkWorkspace",
+            "Makes a workspace from a snapshot.",
+            named(query::<ForkParams>()),
+            one,
+        ),
+        ("get /v1/workspaces/{name}/entries", "listFiles", "Lists a folder.", named(query::<EntriesParams>()), listing),
+        ("get /v1/workspaces/{name}/search", "searchFiles", "Finds lines.", named(query::<SearchParams>()), found),
+        (
+            "get /v1/workspaces/{name}/diff",
+            "diffFiles",
+            "Gives a patch for git apply.",
+            named(query::<DiffParams>()),
+            raw.clone(),
+        ),
+        ("get /v1/workspaces/{name}/file", "readFile", "Downloads a file.", named(read()), raw.clone()),
+        (
+            "put /v1/workspaces/{name}/file",
+            "writeFile",
+            "Writes a file.",
+            named(query::<WriteParams>()),
+            written.clone(),
+        ),
+        (
+            "delete /v1/workspaces/{name}/file",
+            "removeFile",
+            "Removes a file or a folder.",
+            named(query::<PathParams>()),
+            written.clone(),
+        ),
+        (
+            "put /v1/workspaces/{name}/folder",
+            "makeFolder",
+            "Makes a folder.",
+            named(query::<PathParams>()),
+            written.clone(),
+        ),
+        ("get /v1/workspaces/{name}/archive", "pullFiles", "Downloads a folder as a tar file.", named(read()), raw),
+        (
+            "put /v1/workspaces/{name}/archive",
+            "pushFiles",
+            "Unpacks a tar file.",
+            named(query::<PushParams>()),
+            written,
+        ),
+    ]
+}
+
+#[expect(clippy::needless_pass_by_value, reason = "each caller makes the content in place")]
+fn ok(description: &str, content: Value) -> Value {
+    json!({"200": {"description": description, "content": content}})
+}
+
+fn bytes() -> Value {
+    json!({"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}})
 }
 
 fn generator() -> SchemaGenerator {

@@ -4,6 +4,8 @@ use axum::http::header::{CONTENT_TYPE, RETRY_AFTER};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use sandboxrun_api::text::excerpt;
+use sandboxrun_client::workspace::{Code, FileError};
+use sandboxrun_storage::snapshot::SnapshotError;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -21,6 +23,9 @@ pub struct Problem {
     /// The field of the body, the parameter or the header that is at fault, if one is.
     #[serde(skip_serializing_if = "Option::is_none")]
     field: Option<String>,
+    /// What is wrong with a path in a workspace, if that is the cause.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    code: Option<Code>,
     /// Whether the same request may succeed later. The answer then has `Retry-After`.
     #[serde(skip)]
     may_pass: bool,
@@ -30,7 +35,7 @@ impl Problem {
     pub fn new(status: StatusCode, detail: impl AsRef<str>) -> Self {
         let (title, detail) = (status.canonical_reason().unwrap_or_default(), excerpt(detail.as_ref(), 2048));
         let may_pass = matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE);
-        Self { title, status: status.as_u16(), detail, field: None, may_pass }
+        Self { title, status: status.as_u16(), detail, field: None, code: None, may_pass }
     }
 
     pub fn invalid(field: &str, detail: impl AsRef<str>) -> Self {
@@ -96,6 +101,21 @@ impl From<kube::Error> for Problem {
 impl From<sandboxrun_storage::Error> for Problem {
     fn from(error: sandboxrun_storage::Error) -> Self {
         Self::new(StatusCode::BAD_GATEWAY, error.to_string())
+    }
+}
+
+impl From<FileError> for Problem {
+    fn from(error: FileError) -> Self {
+        use SnapshotError::{Bucket, LaterFormat, ManifestTooLarge, Missing, TooLarge, TooMany};
+        let status = match &error {
+            FileError::Path { code: Code::Missing, .. } | FileError::Snapshot(Missing(_)) => StatusCode::NOT_FOUND,
+            FileError::Snapshot(TooLarge(_) | TooMany(_) | ManifestTooLarge) => StatusCode::PAYLOAD_TOO_LARGE,
+            FileError::Snapshot(Bucket(_) | LaterFormat(_)) => StatusCode::BAD_GATEWAY,
+            FileError::Body(_) => StatusCode::BAD_REQUEST,
+            _ => StatusCode::UNPROCESSABLE_ENTITY,
+        };
+        let code = if let FileError::Path { code, .. } = &error { Some(*code) } else { None };
+        Self { code, ..Self::new(status, error.to_string()).at(code.map_or("", |_| "path")) }
     }
 }
 

@@ -17,7 +17,7 @@ pub fn parse<T: DeserializeOwned + JsonSchema>(given: JsonObject) -> Result<T> {
 /// Gives a value the form that the schema asks for, where it can mean only one thing. All else is left to be refused.
 fn conform(value: Value, schema: &Value) -> Value {
     match (schema["type"].as_str().unwrap_or_default(), value) {
-        ("array" | "object" | "integer", Value::String(text)) => match serde_json::from_str(&text) {
+        ("array" | "object" | "integer" | "boolean", Value::String(text)) => match serde_json::from_str(&text) {
             Ok(Value::String(_)) | Err(_) => text.into(),
             Ok(parsed) => conform(parsed, schema),
         },
@@ -40,7 +40,8 @@ fn conform(value: Value, schema: &Value) -> Value {
                 // With both spellings given, the other one stays as it is, and is refused.
                 let known = spelled(name).filter(|(known, _)| *known == name || !fields.contains_key(*known));
                 let (name, schema) = known.unwrap_or((name, &Value::Null));
-                let is_left_out = value.is_null() || (value == "" && !matches!(&**name, "code" | "text" | "base64"));
+                let is_left_out =
+                    value.is_null() || (value == "" && !matches!(&**name, "code" | "text" | "base64" | "newText"));
                 if !is_left_out {
                     conformed.insert(name.clone(), conform(value.clone(), schema));
                 }

@@ -2,18 +2,21 @@
 
 mod arguments;
 mod calls;
+mod files;
 mod listing;
 mod pictures;
 mod reply;
 mod request;
 mod stdio;
 mod tools;
+mod workspace;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use futures::future::BoxFuture;
 use rmcp::model::{
     CacheScope, CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, ErrorData, Implementation,
     ListToolsResult, PaginatedRequestParams, ProgressNotificationParam, ProtocolVersion, ServerCapabilities,
@@ -28,6 +31,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::calls::Calls;
 use self::tools::Tools;
+use self::workspace::Conversation;
 
 /// Limit: The seconds after which an MCP call answers even if its run goes on.
 const ANSWER_WITHIN: u32 = 50;
@@ -44,6 +48,9 @@ pub struct Args {
     /// Saves each run's files in a folder of the run's name under this one.
     #[arg(long, value_name = "FOLDER")]
     out: Option<PathBuf>,
+    /// An existing workspace for the workspace tools. Default: a new one, made at their first use.
+    #[arg(short, long, value_name = "NAME")]
+    workspace: Option<String>,
     /// A call whose run has not ended by then answers with the run's name and state. Hosts give up after 60.
     #[arg(long, value_name = "SECONDS", default_value_t = ANSWER_WITHIN)]
     answer_within: u32,
@@ -62,6 +69,7 @@ pub async fn run(args: Args, interrupted: impl FnOnce() -> std::io::Result<Cance
         root,
         out,
         patience,
+        conversation: Conversation::Lasting(tokio::sync::OnceCell::new_with(args.workspace)),
         calls: Some(Calls::default()),
         closing: CancellationToken::new(),
     });
@@ -79,9 +87,16 @@ pub(crate) struct Server(Arc<Tools>);
 #[cfg(feature = "http")]
 impl Server {
     /// For one request to the HTTP service. It has none of the host's files, and answers at once when it is `closing`.
-    pub fn remote(session: sandboxrun_client::Session, policy: String, closing: CancellationToken) -> Self {
+    pub fn remote(
+        session: sandboxrun_client::Session,
+        policy: String,
+        workspace: Option<String>,
+        closing: CancellationToken,
+    ) -> Self {
         let patience = Duration::from_secs(ANSWER_WITHIN.into());
-        Self(Arc::new(Tools { session, policy, root: None, out: None, patience, calls: None, closing }))
+        let conversation = workspace
+            .map_or(Conversation::Stateless, |name| Conversation::Lasting(tokio::sync::OnceCell::new_with(Some(name))));
+        Self(Arc::new(Tools { session, policy, conversation, root: None, out: None, patience, calls: None, closing }))
     }
 }
 
@@ -98,6 +113,11 @@ impl ServerHandler for Server {
     ) -> Result<ListToolsResult, ErrorData> {
         let offer = timeout(Duration::from_secs(10), self.0.offer()).await.ok().and_then(Result::ok);
         let mut list = ListToolsResult::with_all_items(listing::tools(offer.as_ref(), self.0.calls.is_some()));
+        list.tools.extend(
+            offer
+                .iter()
+                .flat_map(|offer| listing::workspace_tools(offer, &self.0.conversation, self.0.calls.is_some())),
+        );
         if context.protocol_version().is_some_and(|version| version >= ProtocolVersion::V_2026_07_28) {
             (list.ttl_ms, list.cache_scope) = (Some(0), Some(CacheScope::Private));
         }
@@ -109,20 +129,25 @@ impl ServerHandler for Server {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let given = request.arguments.unwrap_or_default();
-        let call = async {
-            Ok(match &*request.name {
-                "run_code" => async { self.0.run_code(arguments::parse(given)?, &context.ct).await }.await,
-                "wait_for_run" => async { self.0.wait_for_run(arguments::parse(given)?, &context.ct).await }.await,
-                "cancel_run" => async { self.0.cancel_run(arguments::parse(given)?, &context.ct).await }.await,
-                "list_runtimes" => {
-                    self.0.offer().await.map(|offer| CallToolResult::structured(serde_json::json!(offer)))
-                }
-                _ => return Err(ErrorData::invalid_params("there is no such tool; tools/list names them", None)),
-            })
+        let (given, tools, stop) = (request.arguments.unwrap_or_default(), &self.0, &context.ct);
+        let call: BoxFuture<'_, Result<CallToolResult>> = match &*request.name {
+            "run_code" => Box::pin(async { tools.run_code(arguments::parse(given)?, stop).await }),
+            "wait_for_run" => Box::pin(async { Box::pin(tools.wait_for_run(arguments::parse(given)?, stop)).await }),
+            "cancel_run" => Box::pin(async { Box::pin(tools.cancel_run(arguments::parse(given)?, stop)).await }),
+            "list_runtimes" => {
+                Box::pin(async { Ok(CallToolResult::structured(serde_json::json!(tools.offer().await?))) })
+            }
+            "run_command" => Box::pin(async { tools.run_command(arguments::parse(given)?, stop).await }),
+            "run_cell" => Box::pin(async { tools.run_cell(arguments::parse(given)?, stop).await }),
+            "read_file" => Box::pin(async { tools.read_file(arguments::parse(given)?).await }),
+            "write_file" => Box::pin(async { tools.write_file(arguments::parse(given)?).await }),
+            "edit_file" => Box::pin(async { tools.edit_file(arguments::parse(given)?).await }),
+            "list_files" => Box::pin(async { tools.list_files(arguments::parse(given)?).await }),
+            "search_files" => Box::pin(async { tools.search_files(arguments::parse(given)?).await }),
+            _ => return Err(ErrorData::invalid_params("there is no such tool; tools/list names them", None)),
         };
         let outcome = tokio::select! {
-            outcome = Box::pin(call) => outcome?,
+            outcome = call => outcome,
             never = report_progress(&context) => match never {},
         };
         // A tool's error, not the protocol's, so that the model reads it and can try again.

@@ -51,6 +51,10 @@ async fn fit(session: &Session, run: &SandboxRun, file: &OutputFile, room: usize
         bytes.extend(chunk);
         ensure!(bytes.len() as u64 <= file.size, "it was changed in the bucket");
     }
+    scale(bytes, room).await
+}
+
+pub async fn scale(bytes: Vec<u8>, room: usize) -> Result<Picture> {
     let permit = DECODING.acquire().await?;
     let scaling = tokio::task::spawn_blocking(move || {
         let _permit = permit;

@@ -19,7 +19,7 @@ pub struct NamedRun {
 #[derive(Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct RunCode {
-    /// The whole script. Print what you want to see.
+    /// The whole script. Python runs as a notebook cell, so its last expression's value is shown too.
     code: String,
     /// A name from list_runtimes. Default: python.
     runtime: Option<String>,
@@ -46,13 +46,15 @@ pub struct RunCode {
     network: Option<NetworkMode>,
     /// A JSON Schema. The script must write result.json to meet it, and that value is returned as result.
     result_schema: Option<serde_json::Map<String, serde_json::Value>>,
+    /// False runs Python as a plain script.
+    notebook: Option<bool>,
 }
 
 /// Give the path and exactly one of the other fields.
 #[derive(Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(inline)]
-struct File {
+pub struct File {
     /// The file's relative path in the working directory.
     path: String,
     /// Its content.
@@ -67,11 +69,6 @@ struct File {
 
 impl RunCode {
     pub(super) async fn draft(self, tools: &Tools) -> Result<Draft> {
-        let amount = |field: &str, text: Option<String>| {
-            text.map(|text| text.parse::<Amount>())
-                .transpose()
-                .map_err(|why| anyhow!("the field {field:?} is wrong: {why}"))
-        };
         let (language, code) = unfenced(&self.code).unwrap_or(("", &self.code));
         let by_language = match &*language.to_ascii_lowercase() {
             "bash" | "sh" | "shell" => "bash",
@@ -84,18 +81,41 @@ impl RunCode {
             policy_name: Some(tools.policy.clone()),
             args: self.args,
             packages: self.packages,
-            limits: Limits {
-                timeout_seconds: self.timeout_seconds,
-                memory: amount("memory", self.memory)?,
-                scratch_size: amount("scratchSize", self.scratch_size)?,
-                ..Limits::default()
-            },
+            limits: limits(self.timeout_seconds, self.memory, self.scratch_size)?,
             network: Network { mode: self.network.unwrap_or_default(), allow: Vec::new() },
             result_schema: self.result_schema.map(|schema| serde_json::Value::from(schema).to_string()),
             ..RunSpec::default()
         };
+        spec.notebook = match self.notebook {
+            Some(asked) => asked,
+            None => may_be_a_cell(code) && tools.is_python(&spec.runtime).await,
+        };
+        let inputs = tools.inputs(self.files, &mut spec).await?;
+        Ok(Draft { spec, code: Some(code.into()), stdin: self.stdin.map(String::into_bytes), inputs })
+    }
+}
+
+pub fn limits(timeout_seconds: Option<u32>, memory: Option<String>, scratch_size: Option<String>) -> Result<Limits> {
+    let amount = |field: &str, text: Option<String>| {
+        text.map(|text| text.parse::<Amount>())
+            .transpose()
+            .map_err(|why| anyhow!("the field {field:?} is wrong: {why}"))
+    };
+    let (memory, scratch_size) = (amount("memory", memory)?, amount("scratchSize", scratch_size)?);
+    Ok(Limits { timeout_seconds, memory, scratch_size, ..Limits::default() })
+}
+
+/// A script that tests whether `display` exists would take another branch as a cell.
+fn may_be_a_cell(code: &str) -> bool {
+    !(code.contains("display")
+        && ["NameError", "ImportError", "ModuleNotFoundError"].iter().any(|error| code.contains(error)))
+}
+
+impl Tools {
+    /// Adds the files that other runs hold to `spec`, and gives the rest.
+    pub(super) async fn inputs(&self, files: Vec<File>, spec: &mut RunSpec) -> Result<Vec<Input>> {
         let mut inputs = Vec::new();
-        for File { path, text, base64, host_path, from_run } in self.files {
+        for File { path, text, base64, host_path, from_run } in files {
             // A model that must fill in every field gives the others as empty text.
             let is_given = |content: &String| !content.is_empty() || (host_path.is_none() && from_run.is_none());
             let base64 = base64.filter(|base64| is_given(base64) && (!base64.is_empty() || text.is_none()));
@@ -111,26 +131,26 @@ impl RunCode {
                     });
                 }
                 (None, None, Some(host_path), None) => {
-                    let root = tools
+                    let root = self
                         .root
                         .as_ref()
                         .context("hostPath needs a server on your machine that was started with --root; use text")?;
                     inputs.push(Input::of_file(path, root.read(host_path.trim_start_matches("./"))?)?);
                 }
-                (None, None, None, Some(run)) => spec.files.extend(tools.session.outputs_of(&run, Some(&path)).await?),
+                (None, None, None, Some(run)) => spec.files.extend(self.session.outputs_of(&run, Some(&path)).await?),
                 _ => bail!("give file {path:?} exactly one of text, base64, hostPath and fromRun"),
             }
         }
-        Ok(Draft { spec, code: Some(code.into()), stdin: self.stdin.map(String::into_bytes), inputs })
+        Ok(inputs)
     }
 }
 
-fn network_mode(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+pub fn network_mode(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
     schemars::json_schema!({"type": "string", "enum": [NetworkMode::None, NetworkMode::Loopback, NetworkMode::Proxy]})
 }
 
 /// The language and the code of text that is one Markdown code block and nothing else.
-fn unfenced(text: &str) -> Option<(&str, &str)> {
+pub fn unfenced(text: &str) -> Option<(&str, &str)> {
     let (first, rest) = text.trim().split_once('\n')?;
     let language = first.trim_start_matches('`');
     let fence = Some(&first[..first.len() - language.len()]).filter(|fence| fence.len() >= 3)?;

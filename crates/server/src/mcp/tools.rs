@@ -5,19 +5,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use futures::future::BoxFuture;
 use kube::ResourceExt;
 use rmcp::model::CallToolResult;
 use sandboxrun_api::{RunStatus, SandboxRun};
-use sandboxrun_client::{Folder, Offer, Session, new_name};
+use sandboxrun_client::{Draft, Folder, Offer, Session, new_name};
 use tokio_util::sync::CancellationToken;
 
 use super::calls::{Calls, Progress, Reporter};
 use super::reply::Reply;
 use super::request::{NamedRun, RunCode};
+use super::workspace::Conversation;
 
 pub struct Tools {
     pub session: Session,
     pub policy: String,
+    pub conversation: Conversation,
     pub root: Option<Folder>,
     pub out: Option<PathBuf>,
     /// How long a call waits for its run.
@@ -32,10 +35,26 @@ impl Tools {
         self.session.offer(&self.policy).await
     }
 
+    /// False if the policy cannot be read, since a script is always allowed.
+    pub async fn is_python(&self, runtime: &str) -> bool {
+        self.offer()
+            .await
+            .is_ok_and(|offer| offer.runtimes.iter().any(|offered| offered.name == runtime && offered.python))
+    }
+
     pub async fn run_code(self: &Arc<Self>, request: RunCode, stop: &CancellationToken) -> Result<CallToolResult> {
+        let tools = self.clone();
+        self.run(Box::pin(async move { request.draft(&tools).await }), stop).await
+    }
+
+    pub async fn run(
+        self: &Arc<Self>,
+        request: BoxFuture<'static, Result<Draft>>,
+        stop: &CancellationToken,
+    ) -> Result<CallToolResult> {
         let (name, tools) = (new_name("mcp"), self.clone());
         let Some(calls) = &self.calls else {
-            return self.wait_within_call(self.submit(&name, request, stop).await?, stop).await;
+            return Box::pin(self.wait_within_call(self.submit(&name, request, stop).await?, stop)).await;
         };
         let own_name = name.clone();
         calls.begin(&name, |reporter| async move {
@@ -68,8 +87,13 @@ impl Tools {
         self.wait_for_run(named, stop).await
     }
 
-    async fn submit(&self, name: &str, request: RunCode, stop: &CancellationToken) -> Result<SandboxRun> {
-        let packed = async { self.session.pack(request.draft(self).await?).await };
+    async fn submit(
+        &self,
+        name: &str,
+        request: BoxFuture<'_, Result<Draft>>,
+        stop: &CancellationToken,
+    ) -> Result<SandboxRun> {
+        let packed = async { self.session.pack(request.await?).await };
         self.session.submit(name, stop.run_until_cancelled(packed).await.context("cancelled")??).await
     }
 

@@ -1,12 +1,13 @@
-//! One caller's runs and files. Every route and every MCP tool goes through here, so this is what keeps callers apart.
+//! One caller's runs, files and workspaces. Every route and every MCP tool goes through here, so this is what keeps callers apart.
 //!
-//! A run's name ends in a tag of its caller's, which is added to any name that lacks it. So callers cannot take or
+//! The name of a run or a workspace ends in a tag of its caller's, which is added to any name that lacks it. So callers cannot take or
 //! probe each other's names, and another's name is simply one that does not exist.
 
 mod backend;
 mod files;
 mod identity;
 mod runs;
+mod workspaces;
 
 use std::sync::Arc;
 

@@ -19,7 +19,7 @@ use crate::http::watches::{Change, Subscription};
 /// The annotation with the hash of the spec as it was asked for, by which a repeated request is known.
 const REQUEST: &str = "sandboxrun.dev/request";
 /// Kubernetes allows 253, and the tag takes 17.
-const MAX_NAME: usize = 236;
+pub(super) const MAX_NAME: usize = 236;
 
 #[derive(Clone, Copy)]
 pub enum Naming<'a> {
@@ -53,6 +53,9 @@ impl Caller {
         spec.policy_name = Some(spec.policy().to_owned());
         for source in spec.files.iter_mut().filter_map(|file| file.from_run.as_mut()) {
             source.name = self.full_name(&source.name);
+        }
+        if let Some(workspace) = &mut spec.workspace {
+            workspace.name = self.full_name(&workspace.name);
         }
         // A chosen name gives the same run whatever its TTL, as it does without the service.
         let ttl = spec.ttl_seconds_after_finished.take_if(|_| matches!(naming, Naming::Chosen(_)));

@@ -11,13 +11,22 @@ use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, Stream
 use sandboxrun_client::Session;
 
 use super::input::{self, MAX_BODY_BYTES, Params};
-use super::{PolicyParams, Who};
+use super::{Who, default_policy};
 use crate::http::problem::Problem;
 use crate::mcp::Server;
 
+#[derive(serde::Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct McpParams {
+    #[serde(default = "default_policy")]
+    policy: String,
+    /// The one workspace of the workspace tools.
+    workspace: Option<String>,
+}
+
 pub async fn serve(
     Extension(caller): Who,
-    Params(params): Params<PolicyParams>,
+    Params(params): Params<McpParams>,
     request: Request,
 ) -> Result<Response, Problem> {
     let (head, body) = request.into_parts();
@@ -28,7 +37,12 @@ pub async fn serve(
         .with_max_request_body_bytes(MAX_BODY_BYTES)
         .disable_allowed_hosts();
     let server = move || {
-        Ok(Server::remote(Session::through(caller.clone()), params.policy.clone(), caller.service.closing.clone()))
+        Ok(Server::remote(
+            Session::through(caller.clone()),
+            params.policy.clone(),
+            params.workspace.clone(),
+            caller.service.closing.clone(),
+        ))
     };
     let service = StreamableHttpService::new(server, Arc::new(NeverSessionManager::default()), config);
     Ok(Box::pin(service.handle(request)).await.map(Body::new))

@@ -5,6 +5,8 @@ pub mod files;
 mod input;
 mod mcp;
 pub mod runs;
+mod workspace_files;
+pub mod workspaces;
 
 use std::sync::Arc;
 
@@ -20,7 +22,7 @@ use serde_json::{Value, json};
 
 use super::caller::Caller;
 use super::problem::Problem;
-use super::{Service, gate, openapi};
+use super::{Service, gate, grant, openapi};
 
 /// RFC 9728's, by which an MCP client finds where to log in.
 pub const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
@@ -35,12 +37,18 @@ pub fn router(service: &Arc<Service>) -> Router {
         .route("/v1/runs/{name}/events", get(events::stream))
         .route("/v1/runs/{name}/files/{*path}", get(files::download))
         .route("/v1/files", put(files::upload))
+        .route("/v1/workspaces", post(workspaces::create).get(workspaces::list))
+        .route("/v1/workspaces/{name}", get(workspaces::read).delete(workspaces::delete))
+        .route("/v1/workspaces/{name}/fork", post(workspaces::fork))
         .route("/v1/runtimes", get(runtimes))
         .route("/v1/caller", get(caller))
         .route("/mcp", any(mcp::serve))
         .route_layer(from_fn_with_state(service.clone(), gate::authenticated));
     let document = openapi().to_string();
     authenticated
+        .merge(
+            workspace_files::routes().route_layer(from_fn_with_state(service.clone(), grant::granted_or_authenticated)),
+        )
         .route("/healthz", get(async || "ok\n"))
         .route("/openapi.json", get(([("content-type", "application/json")], document)))
         .route(METADATA_PATH, get(metadata))

@@ -36,7 +36,7 @@ pub struct Run {
 
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-struct Metadata {
+pub struct Metadata {
     /// It ends in a tag of the caller's. Routes take it with or without that.
     name: String,
     namespace: String,
@@ -44,18 +44,23 @@ struct Metadata {
     creation_timestamp: String,
 }
 
+impl Metadata {
+    pub fn of(object: &impl ResourceExt) -> Self {
+        Self {
+            name: object.name_any(),
+            namespace: object.namespace().unwrap_or_default(),
+            uid: object.uid().unwrap_or_default(),
+            creation_timestamp: object.creation_timestamp().map(|time| time.0).unwrap_or_default().to_string(),
+        }
+    }
+}
+
 impl From<SandboxRun> for Run {
     fn from(run: SandboxRun) -> Self {
-        let metadata = Metadata {
-            name: run.name_any(),
-            namespace: run.namespace().unwrap_or_default(),
-            uid: run.uid().unwrap_or_default(),
-            creation_timestamp: run.creation_timestamp().map(|time| time.0).unwrap_or_default().to_string(),
-        };
         Self {
             api_version: "sandboxrun.dev/v1alpha1",
             kind: "SandboxRun",
-            metadata,
+            metadata: Metadata::of(&run),
             spec: run.spec,
             status: run.status,
         }

@@ -1,0 +1,56 @@
+//! Workspaces, and their files. Reading and writing those starts no pod.
+//!
+//! [`Files`] works on the bucket itself. The HTTP service uses it for its callers, and other clients go through that.
+
+mod archive;
+mod diff;
+mod error;
+mod export;
+mod files;
+mod import;
+mod listing;
+mod objects;
+mod request;
+mod resolve;
+mod search;
+mod session;
+#[cfg(test)]
+mod tests;
+
+use anyhow::Result;
+use async_trait::async_trait;
+pub use error::{Code, FileError};
+pub use export::export;
+pub use files::Files;
+pub use import::LocalTree;
+pub use listing::{FileInfo, FileType, Listing};
+pub use objects::{Objects, outcome};
+pub use request::*;
+use sandboxrun_api::{SandboxWorkspace, WorkspaceSpec};
+pub use search::{Found, Match};
+
+use crate::Content;
+
+/// The header in which a client with a kubeconfig gives the service `NAMESPACE/SECRET`.
+pub const GRANT_HEADER: &str = "sandboxrun-grant";
+
+/// Gives a request's body anew for each try.
+pub type Body<'a> = &'a (dyn Fn() -> Content + Sync);
+
+/// What a session needs of whatever holds its workspaces. Each call is safe to repeat, and names have been checked.
+#[async_trait]
+pub trait Workspaces {
+    /// Returns once the workspace has its first snapshot. If one of that name has this spec, it is that one.
+    async fn create_workspace(&self, name: &str, spec: WorkspaceSpec) -> Result<SandboxWorkspace>;
+
+    async fn workspace(&self, name: &str) -> Result<SandboxWorkspace>;
+
+    async fn workspaces(&self) -> Result<Vec<SandboxWorkspace>>;
+
+    async fn delete_workspace(&self, name: &str) -> Result<()>;
+
+    async fn query(&self, name: &str, query: Query) -> Result<Content>;
+
+    /// Stages the change, and puts it in the workspace's queue.
+    async fn change(&self, name: &str, change: Change, body: Body<'_>) -> Result<Written>;
+}

@@ -1,0 +1,136 @@
+//! What can be asked of a workspace's files. These are the HTTP service's parameters too.
+//!
+//! A path is relative to /work, or absolute and under /work, /tmp or /home/sandbox.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug)]
+pub enum Query {
+    /// Answers with a [`Listing`](super::Listing) as JSON.
+    Entries(EntriesParams),
+    File(ReadParams),
+    /// Answers with a tar archive of a folder's content.
+    Archive(ReadParams),
+    /// Answers with a patch for `git apply`.
+    Diff(DiffParams),
+    /// Answers with [`Found`](super::Found) as JSON.
+    Search(SearchParams),
+}
+
+#[derive(Clone, Debug)]
+pub enum Change {
+    File(WriteParams),
+    Folder(PathParams),
+    Remove(PathParams),
+    /// The body is a tar archive.
+    Push(PushParams),
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct EntriesParams {
+    /// A file or a folder. Default: /work.
+    pub path: String,
+    /// Lists the folder at every depth.
+    pub recursive: bool,
+    /// An earlier snapshot that is still kept. Default: the current one.
+    pub snapshot: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ReadParams {
+    /// Relative to /work, or absolute and under /work, /tmp or /home/sandbox.
+    pub path: String,
+    /// An earlier snapshot that is still kept. Default: the current one.
+    pub snapshot: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct DiffParams {
+    /// The old snapshot. Default: the workspace's status.baseline.
+    pub from: Option<String>,
+    /// The new snapshot. Default: the current one.
+    pub to: Option<String>,
+    /// The folder that the patch's paths are relative to. Default: /work.
+    pub path: String,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct SearchParams {
+    /// A regular expression, to find in each line.
+    pub pattern: String,
+    /// A file or a folder. Default: /work.
+    pub path: String,
+    /// Searches only the files that match, such as *.py.
+    pub glob: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct WriteParams {
+    /// The file. Missing folders above it are made.
+    pub path: String,
+    /// Its permissions, as a number. Default: those that it has, or else 420, which is 644 in octal.
+    #[schemars(range(max = 0o7777))]
+    pub mode: Option<u16>,
+    /// Refuses the write unless the file still has this version, as a listing gave it.
+    pub if_version: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct PathParams {
+    /// Relative to /work, or absolute and under /work, /tmp or /home/sandbox.
+    pub path: String,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct PushParams {
+    /// The folder to unpack in. Default: /work.
+    pub path: String,
+    /// Removes what is in that folder first.
+    pub replace: bool,
+}
+
+/// A change to a workspace's files.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Written {
+    /// What names the change in the workspace's status.writes.
+    pub staged: String,
+    /// The snapshot that it made. Missing while it waits for its turn.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub snapshot: Option<String>,
+}
+
+fn encoded(route: &str, params: &impl Serialize) -> String {
+    format!("{route}?{}", serde_urlencoded::to_string(params).expect("the parameters are flat"))
+}
+
+impl Query {
+    /// What follows the workspace's own URL.
+    pub fn route(&self) -> String {
+        match self {
+            Self::Entries(params) => encoded("entries", params),
+            Self::File(params) => encoded("file", params),
+            Self::Archive(params) => encoded("archive", params),
+            Self::Diff(params) => encoded("diff", params),
+            Self::Search(params) => encoded("search", params),
+        }
+    }
+}
+
+impl Change {
+    pub fn route(&self) -> (http::Method, String) {
+        match self {
+            Self::File(params) => (http::Method::PUT, encoded("file", params)),
+            Self::Folder(params) => (http::Method::PUT, encoded("folder", params)),
+            Self::Remove(params) => (http::Method::DELETE, encoded("file", params)),
+            Self::Push(params) => (http::Method::PUT, encoded("archive", params)),
+        }
+    }
+}

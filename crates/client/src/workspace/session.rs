@@ -1,0 +1,86 @@
+//! What a session does with workspaces.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use sandboxrun_api::{SandboxWorkspace, WorkspaceSpec, is_name};
+use serde::de::DeserializeOwned;
+use tokio::time::{Instant, sleep};
+
+use super::objects::pauses;
+use super::{Body, Change, EntriesParams, Found, Listing, Query, SearchParams, outcome};
+use crate::{Content, Session};
+
+/// Limit: How long a client waits for its write's turn. The write stays in the queue after that.
+const WRITING: Duration = Duration::from_mins(15);
+
+fn checked(name: &str) -> Result<&str> {
+    ensure!(is_name(name), "{name:?} cannot name a workspace; use lower-case letters, digits, - and .");
+    Ok(name)
+}
+
+impl Session {
+    pub async fn create_workspace(&self, name: &str, mut spec: WorkspaceSpec) -> Result<SandboxWorkspace> {
+        spec.policy_name = Some(spec.policy().to_owned());
+        self.backend.create_workspace(checked(name)?, spec).await
+    }
+
+    /// A new workspace that starts as `snapshot`, or as `source` is now. Nothing is copied.
+    pub async fn fork_workspace(&self, source: &str, name: &str, snapshot: Option<String>) -> Result<SandboxWorkspace> {
+        let source = self.workspace(source).await?;
+        let from = snapshot
+            .or(source.status.and_then(|status| status.snapshot))
+            .context("the workspace has no snapshot to fork")?;
+        self.create_workspace(name, WorkspaceSpec { from: Some(from), writes: Vec::new(), ..source.spec }).await
+    }
+
+    pub async fn workspace(&self, name: &str) -> Result<SandboxWorkspace> {
+        self.backend.workspace(checked(name)?).await
+    }
+
+    pub async fn workspaces(&self) -> Result<Vec<SandboxWorkspace>> {
+        self.backend.workspaces().await
+    }
+
+    pub async fn delete_workspace(&self, name: &str) -> Result<()> {
+        self.backend.delete_workspace(checked(name)?).await
+    }
+
+    pub async fn query(&self, name: &str, query: Query) -> Result<Content> {
+        self.backend.query(checked(name)?, query).await
+    }
+
+    pub async fn list_files(&self, name: &str, params: EntriesParams) -> Result<Listing> {
+        json(self.query(name, Query::Entries(params)).await?).await
+    }
+
+    pub async fn search_files(&self, name: &str, params: SearchParams) -> Result<Found> {
+        json(self.query(name, Query::Search(params)).await?).await
+    }
+
+    /// Waits for the runs before it, and gives the new snapshot.
+    pub async fn change(&self, name: &str, change: Change, body: Body<'_>) -> Result<String> {
+        let (written, began) = (self.backend.change(checked(name)?, change, body).await?, Instant::now());
+        if let Some(snapshot) = written.snapshot {
+            return Ok(snapshot);
+        }
+        for pause in pauses().take_while(|_| began.elapsed() < WRITING) {
+            match outcome(&self.workspace(name).await?, &written.staged) {
+                Some(outcome) => return outcome.map_err(anyhow::Error::msg),
+                None => sleep(pause).await,
+            }
+        }
+        bail!("the write still waits for earlier runs in workspace {name:?}, and will be applied after them")
+    }
+
+    pub async fn change_with(&self, name: &str, change: Change, bytes: Bytes) -> Result<String> {
+        self.change(name, change, &|| stream::iter([Ok(bytes.clone())]).boxed()).await
+    }
+}
+
+async fn json<T: DeserializeOwned>(content: Content) -> Result<T> {
+    let chunks: Vec<_> = content.try_collect().await.map_err(anyhow::Error::msg)?;
+    Ok(serde_json::from_slice(&chunks.concat())?)
+}

@@ -1,0 +1,77 @@
+//! `/v1/workspaces/{name}/…`: the files. They are hostile, so they are only ever a download.
+
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::extract::{Path, Request};
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{MethodRouter, get, put};
+use axum::{Json, Router};
+use futures::{StreamExt, TryStreamExt};
+use sandboxrun_client::workspace::{Change, Query, Written};
+
+use super::input::{self, Params};
+use crate::http::Service;
+use crate::http::caller::Caller;
+use crate::http::problem::Problem;
+use crate::http::workspace::Opened;
+
+pub fn routes() -> Router<Arc<Service>> {
+    let routes: [(&str, MethodRouter<Arc<Service>>); 6] = [
+        ("entries", get(|name, Params(params), request| read(name, Query::Entries(params), request))),
+        ("search", get(|name, Params(params), request| read(name, Query::Search(params), request))),
+        ("diff", get(|name, Params(params), request| read(name, Query::Diff(params), request))),
+        ("folder", put(|name, Params(params), request| write(name, Change::Folder(params), request))),
+        (
+            "file",
+            get(|name, Params(params), request| read(name, Query::File(params), request))
+                .put(|name, Params(params), request| write(name, Change::File(params), request))
+                .delete(|name, Params(params), request| write(name, Change::Remove(params), request)),
+        ),
+        (
+            "archive",
+            get(|name, Params(params), request| read(name, Query::Archive(params), request))
+                .put(|name, Params(params), request| write(name, Change::Push(params), request)),
+        ),
+    ];
+    routes
+        .into_iter()
+        .fold(Router::new(), |router, (last, route)| router.route(&format!("/v1/workspaces/{{name}}/{last}"), route))
+}
+
+/// What the gate found.
+enum Asker {
+    Caller(Arc<Caller>),
+    Granted(Opened),
+}
+
+fn asker(request: &Request) -> Asker {
+    let granted =
+        || Asker::Granted(request.extensions().get::<Opened>().expect("the gate lets no one else by").clone());
+    request.extensions().get().cloned().map_or_else(granted, Asker::Caller)
+}
+
+async fn read(Path(name): Path<String>, query: Query, request: Request) -> Result<Response, Problem> {
+    let opened = match asker(&request) {
+        Asker::Caller(caller) => caller.open(&name).await?,
+        Asker::Granted(opened) => opened,
+    };
+    let headers = match query {
+        Query::Entries(_) | Query::Search(_) => {
+            [(header::CONTENT_TYPE, "application/json"), (header::CONTENT_DISPOSITION, "inline")]
+        }
+        _ => [(header::CONTENT_TYPE, "application/octet-stream"), (header::CONTENT_DISPOSITION, "attachment")],
+    };
+    Ok((headers, Body::from_stream(opened.query(query).await?)).into_response())
+}
+
+async fn write(Path(name): Path<String>, change: Change, request: Request) -> Result<Response, Problem> {
+    let (asker, body) =
+        (asker(&request), input::chunks(request.into_body()).map_err(|problem| problem.to_string()).boxed());
+    let written = match asker {
+        Asker::Caller(caller) => Box::pin(caller.write(&name, change, body)).await?,
+        Asker::Granted(opened) => Written { staged: opened.stage(change, body).await?, snapshot: None },
+    };
+    Ok((if written.snapshot.is_some() { StatusCode::OK } else { StatusCode::ACCEPTED }, Json(written)).into_response())
+}

@@ -1,0 +1,87 @@
+//! `/v1/workspaces`: the objects.
+
+use axum::body::Body;
+use axum::extract::Path;
+use axum::http::StatusCode;
+use axum::{Extension, Json};
+use sandboxrun_api::{SandboxWorkspace, WorkspaceSpec, WorkspaceStatus};
+use sandboxrun_client::new_name;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Who;
+use super::input::{self, Params};
+use super::runs::Metadata;
+use crate::http::problem::Problem;
+
+/// A SandboxWorkspace, as Kubernetes holds it.
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Workspace {
+    api_version: &'static str,
+    kind: &'static str,
+    metadata: Metadata,
+    spec: WorkspaceSpec,
+    status: WorkspaceStatus,
+}
+
+impl From<SandboxWorkspace> for Workspace {
+    fn from(workspace: SandboxWorkspace) -> Self {
+        Self {
+            api_version: "sandboxrun.dev/v1alpha1",
+            kind: "SandboxWorkspace",
+            metadata: Metadata::of(&workspace),
+            spec: workspace.spec,
+            status: workspace.status.unwrap_or_default(),
+        }
+    }
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct WorkspaceList {
+    items: Vec<Workspace>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NameParams {
+    /// Names the workspace. While it exists, the same request gives the same one. Default: a random name.
+    name: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ForkParams {
+    /// Names the new workspace. Default: a random name.
+    name: Option<String>,
+    /// An earlier snapshot that is still kept, such as a run's status.workspace.before. Default: the current one.
+    snapshot: Option<String>,
+}
+
+type Answer = Result<Json<Workspace>, Problem>;
+
+pub async fn create(Extension(caller): Who, Params(params): Params<NameParams>, body: Body) -> Answer {
+    let body = input::whole(body).await?;
+    let spec = if body.is_empty() { WorkspaceSpec::default() } else { input::json(&body)? };
+    Ok(Json(caller.make_workspace(&params.name.unwrap_or_else(|| new_name("workspace")), spec).await?.into()))
+}
+
+pub async fn fork(Extension(caller): Who, Path(name): Path<String>, Params(params): Params<ForkParams>) -> Answer {
+    let source = caller.find_workspace(&name).await?;
+    let from = params.snapshot.or(source.status.and_then(|status| status.snapshot));
+    let from = from.ok_or_else(|| Problem::unavailable("the workspace has no snapshot yet; try again"))?;
+    let spec = WorkspaceSpec { from: Some(from), writes: Vec::new(), ..source.spec };
+    Ok(Json(caller.make_workspace(&params.name.unwrap_or_else(|| new_name("workspace")), spec).await?.into()))
+}
+
+pub async fn read(Extension(caller): Who, Path(name): Path<String>) -> Answer {
+    Ok(Json(caller.find_workspace(&name).await?.into()))
+}
+
+pub async fn list(Extension(caller): Who) -> Result<Json<WorkspaceList>, Problem> {
+    Ok(Json(WorkspaceList { items: caller.own_workspaces().await?.into_iter().map(Into::into).collect() }))
+}
+
+pub async fn delete(Extension(caller): Who, Path(name): Path<String>) -> Result<StatusCode, Problem> {
+    caller.remove_workspace(&name).await.map(|()| StatusCode::NO_CONTENT)
+}

@@ -1,0 +1,39 @@
+//! The files of one workspace that a request has been found to have the right to.
+
+use std::sync::Arc;
+
+use futures::StreamExt;
+use sandboxrun_api::{SandboxWorkspace, plan};
+use sandboxrun_client::Content;
+use sandboxrun_client::workspace::{Change, Files, Query};
+
+use super::Service;
+use super::problem::Problem;
+
+#[derive(Clone)]
+pub struct Opened {
+    pub service: Arc<Service>,
+    pub workspace: Arc<SandboxWorkspace>,
+    /// Whose limits the work counts against.
+    pub account: String,
+}
+
+impl Opened {
+    async fn files(&self) -> Result<Files, Problem> {
+        let (buckets, name) = (&self.service.buckets, self.workspace.spec.policy());
+        let policy = buckets.policy(name).await?;
+        let (rules, _) = plan::workspaces(name, &policy).map_err(|why| Problem::invalid("", why.to_string()))?;
+        Ok(Files::new(buckets.open(name, &policy).await?.1, &self.workspace, rules))
+    }
+
+    pub async fn query(&self, query: Query) -> Result<Content, Problem> {
+        let permits = self.service.limits.admit_transfer(&self.account).await?;
+        let content = Box::pin(self.files().await?.query(query)).await?;
+        Ok(content.inspect(move |_| _ = &permits).boxed())
+    }
+
+    pub async fn stage(&self, change: Change, body: Content) -> Result<String, Problem> {
+        let _permits = self.service.limits.admit_transfer(&self.account).await?;
+        Ok(Box::pin(self.files().await?.stage(change, body)).await?.to_string())
+    }
+}
