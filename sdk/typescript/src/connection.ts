@@ -11,11 +11,14 @@ export class SandboxError extends Error {
   readonly status: number | undefined;
   /** The field that is at fault, if one is. */
   readonly field: string | undefined;
+  /** What is wrong with a path in a workspace, such as ENOENT. */
+  readonly code: Problem["code"];
 
   constructor(message: string, problem?: Partial<Problem>, options?: ErrorOptions) {
     super(message, options);
     this.status = problem?.status;
     this.field = problem?.field;
+    this.code = problem?.code;
   }
 }
 

@@ -42,6 +42,26 @@ export class OutputFile {
   }
 }
 
+/** The first rows of a DataFrame. */
+export interface Table {
+  columns: unknown[];
+  index: unknown[];
+  rows: unknown[];
+  totalRows: number;
+}
+
+/** One object that a cell showed. `html` may hold scripts, so never put it in a page unsanitised. */
+export interface Display {
+  text: string;
+  html?: string;
+  markdown?: string;
+  latex?: string;
+  /** Its picture, or a plotly figure's page. */
+  file: OutputFile | undefined;
+  plotly: unknown;
+  table: Table | undefined;
+}
+
 export class Result {
   readonly name: string;
   /** The code exited with 0, and the platform lost none of its outputs. */
@@ -61,6 +81,8 @@ export class Result {
   readonly result: unknown;
   /** By path. A Map, because the code chooses the keys. */
   readonly files: Map<string, OutputFile>;
+  /** What a cell showed, in order: each display(), and its last expression's value. */
+  readonly displays: Display[];
   readonly status: RunStatus;
 
   constructor(connection: Connection, { metadata: { name }, status = {} }: Run) {
@@ -77,6 +99,9 @@ export class Result {
     this.hints = status.hints ?? [];
     this.result = status.result;
     this.files = new Map(status.files?.map((entry) => [entry.path, new OutputFile(connection, name, entry)]));
+    this.displays = (status.displays ?? []).map(({ file = "", plotly, table, ...forms }) => {
+      return { ...forms, file: this.files.get(file), plotly: parsed(plotly), table: tableOf(parsed(table)) };
+    });
     this.status = status;
   }
 
@@ -91,4 +116,19 @@ export class Result {
 
 function exact(text: string | undefined, base64: string | undefined): Uint8Array<ArrayBuffer> {
   return base64 === undefined ? new TextEncoder().encode(text) : Uint8Array.from(atob(base64), (byte) => byte.charCodeAt(0));
+}
+
+/** The code wrote it, so it may be anything. */
+function parsed(text = ""): unknown {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return undefined;
+  }
+}
+
+function tableOf(value: unknown): Table | undefined {
+  const { columns, index, data: rows, totalRows } = (value ?? {}) as Record<string, unknown>;
+  const isTable = Array.isArray(columns) && Array.isArray(index) && Array.isArray(rows) && typeof totalRows === "number";
+  return isTable ? { columns, index, rows, totalRows } : undefined;
 }

@@ -2,7 +2,8 @@ import { Connection, SandboxError } from "./connection.js";
 import { follow } from "./follow.js";
 import { Result } from "./result.js";
 import { build, type Program, type RunOptions } from "./spec.js";
-import type { Offer, Run, StoredFile } from "./types.js";
+import type { Offer, Run, StoredFile, WorkspaceObject } from "./types.js";
+import { randomName, Workspace } from "./workspace.js";
 
 export interface SandboxOptions {
   /** Default: SANDBOXRUN_URL. */
@@ -42,6 +43,22 @@ export class Sandbox {
   /** The policy's runtimes, packages, limits and allowed hosts. */
   runtimes(): Promise<Offer> {
     return this.#connection.json(["runtimes"], { query: { policy: this.#policy } });
+  }
+
+  /** An empty workspace, or the one of that name if there is one. */
+  async createWorkspace({ name = randomName(), idleSeconds }: { name?: string; idleSeconds?: number } = {}): Promise<Workspace> {
+    const body = JSON.stringify({ policyName: this.#policy, ttlSecondsAfterIdle: idleSeconds });
+    const made = await this.#connection.json<WorkspaceObject>(["workspaces"], { method: "POST", query: { name }, body });
+    return this.workspace(made.metadata.name);
+  }
+
+  /** One that exists under this sandbox's policy. This sends no request. */
+  workspace(name: string): Workspace {
+    return new Workspace(this.#connection, this, name);
+  }
+
+  async workspaceNames(): Promise<string[]> {
+    return (await this.#connection.json<{ items: WorkspaceObject[] }>(["workspaces"])).items.map(({ metadata }) => metadata.name);
   }
 
   async #execute(program: Program, options: RunOptions): Promise<Result> {

@@ -7,7 +7,7 @@ import type { InputFile, RunSpec } from "./types.js";
 /** A string is the file's text, never its path. For a large file on disk, give `await fs.openAsBlob(path)`. */
 export type Content = string | Uint8Array | Blob | OutputFile;
 
-type Passed = "args" | "env" | "packages" | "outputs" | "limits" | "network" | "startDeadlineSeconds" | "ttlSecondsAfterFinished";
+type Passed = "args" | "env" | "packages" | "outputs" | "limits" | "network" | "workspace" | "notebook" | "startDeadlineSeconds" | "ttlSecondsAfterFinished";
 
 export interface RunOptions extends Pick<RunSpec, Passed> {
   /** Default: python. */

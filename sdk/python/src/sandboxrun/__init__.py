@@ -1,9 +1,31 @@
 """Runs an AI agent's code once, in a Kubernetes pod of its own."""
 
 from .asynchronous import AsyncSandbox
-from .errors import SandboxError
-from .result import CodeError, OutputFile, Result
+from .command import Completed
+from .errors import NoWorkspace, SandboxError
+from .files import Entry, Files, Match
+from .result import CodeError, Display, OutputFile, Result, Table, Variables
 from .sandbox import Sandbox, run
 from .spec import Content, Options
+from .workspace import Workspace
 
-__all__ = ["AsyncSandbox", "CodeError", "Content", "Options", "OutputFile", "Result", "Sandbox", "SandboxError", "run"]
+__all__ = [
+    "AsyncSandbox",
+    "CodeError",
+    "Completed",
+    "Content",
+    "Display",
+    "Entry",
+    "Files",
+    "Match",
+    "NoWorkspace",
+    "Options",
+    "OutputFile",
+    "Result",
+    "Sandbox",
+    "SandboxError",
+    "Table",
+    "Variables",
+    "Workspace",
+    "run",
+]

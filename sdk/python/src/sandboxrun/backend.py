@@ -1,8 +1,9 @@
 """What a sandbox needs of whatever holds its runs: the API server, or the HTTP service."""
 
+import errno
 import random
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, BinaryIO, Protocol, TypeVar
 
 import httpx2
@@ -60,6 +61,21 @@ class Backend(Protocol):
     def transport(self) -> dict[str, Any]:
         """The options of a client that can send a watch's requests."""
 
+    def create_workspace(self, name: str, spec: Json) -> Json:
+        """Returns once the workspace has its first snapshot."""
+
+    def workspace(self, name: str) -> Json: ...
+
+    def workspaces(self) -> list[Json]: ...
+
+    def delete_workspace(self, name: str) -> None: ...
+
+    def query(self, name: str, route: str, params: Json) -> httpx2.Response:
+        """One of the service's routes that read a workspace's files. The caller closes the answer."""
+
+    def change(self, name: str, method: str, route: str, params: Json, body: BinaryIO) -> Json:
+        """One that writes them. The change is then in the workspace's queue, or applied."""
+
 
 def retried(call: Callable[[], T], patience: float = PATIENCE_SECONDS) -> T:
     began, pause = time.monotonic(), 0.05
@@ -75,3 +91,22 @@ def retried(call: Callable[[], T], patience: float = PATIENCE_SECONDS) -> T:
 
 def is_finished(run: Json) -> bool:
     return run.get("status", {}).get("phase") in ("Succeeded", "Failed")
+
+
+def problem(answer: httpx2.Response) -> Refused | None:
+    """The service's own refusal, which says whether it may pass. A gateway's error has no problem document."""
+    if answer.headers.get("content-type") != "application/problem+json":
+        return None
+    said = answer.json()
+    if "code" in said:
+        raise OSError(getattr(errno, said["code"], errno.EIO), said["detail"])
+    return Refused(said["detail"], answer.status_code, "retry-after" in answer.headers)
+
+
+def pauses(seconds: float) -> Iterator[None]:
+    """Steps that start close together, since the controller mostly answers within milliseconds."""
+    deadline, pause = time.monotonic() + seconds, 0.008
+    while time.monotonic() < deadline:
+        yield
+        time.sleep(pause)
+        pause = min(1.4 * pause, 0.25)

@@ -1,5 +1,7 @@
 """The API server as a backend, with the caller's own kubeconfig and AWS credentials."""
 
+import contextlib
+import io
 import json
 import os
 import secrets
@@ -11,8 +13,9 @@ import httpx2
 import urllib3
 from kubernetes import client
 
+from . import grant
 from . import kubeconfig as config
-from .backend import CANCEL_SECONDS, PATIENCE_SECONDS, TIMEOUT, Json, Refused, is_finished, retried
+from .backend import CANCEL_SECONDS, PATIENCE_SECONDS, TIMEOUT, Json, Refused, is_finished, pauses, problem, retried
 from .errors import SandboxError
 
 if TYPE_CHECKING:
@@ -30,6 +33,8 @@ class Cluster:
         self.client, own, self._source = config.connect(context, kubeconfig)
         self.namespace: str = namespace or own or "default"
         self._runs = (GROUP, VERSION, self.namespace, "sandboxruns")
+        self._workspaces = (GROUP, VERSION, self.namespace, "sandboxworkspaces")
+        self._secret = secrets.token_hex(32)
         # Until then, a server that cannot be reached is more likely a mistake than an outage.
         self._has_answered = False
 
@@ -69,6 +74,80 @@ class Cluster:
     def transport(self) -> dict[str, Any]:
         return config.transport(self.client)
 
+    def create_workspace(self, name: str, spec: Json) -> Json:
+        wanted = {
+            "apiVersion": f"{GROUP}/{VERSION}",
+            "kind": "SandboxWorkspace",
+            "metadata": {"name": name},
+            "spec": spec,
+        }
+        try:
+            made = self._call("create_namespaced_custom_object", *self._workspaces, wanted)
+        except Refused as refusal:
+            # An attempt whose answer was lost may have worked.
+            made = self.workspace(name) if refusal.code == 409 else {}
+            if not made or any(made["spec"].get(field) != spec.get(field) for field in ("policyName", "from")):
+                raise
+        for _ in pauses(45):
+            if "snapshot" in made.get("status", {}):
+                return made
+            if why := made.get("status", {}).get("message"):
+                self.delete_workspace(name)
+                raise SandboxError(why)
+            made = self.workspace(name)
+        raise SandboxError(f"the controller has not made workspace {name!r} yet; see that it and the bucket are up")
+
+    def workspace(self, name: str) -> Json:
+        return self._call("get_namespaced_custom_object", *self._workspaces, name)
+
+    def workspaces(self) -> list[Json]:
+        return list(self._call("list_namespaced_custom_object", *self._workspaces)["items"])
+
+    def delete_workspace(self, name: str) -> None:
+        self._call("delete_namespaced_custom_object", *self._workspaces, name)
+
+    def query(self, name: str, route: str, params: Json) -> httpx2.Response:
+        return self._through_service(name, "GET", route, params, io.BytesIO())
+
+    def change(self, name: str, method: str, route: str, params: Json, body: BinaryIO) -> Json:
+        with contextlib.closing(self._through_service(name, method, route, params, body)) as answer:
+            written = dict(json.loads(answer.read()))
+        add = [{"op": "add", "path": "/spec/writes/-", "value": {"staged": written["staged"], "requester": self.user}}]
+        self._call(
+            "patch_namespaced_custom_object", *self._workspaces, name, add, _content_type="application/json-patch+json"
+        )
+        return written
+
+    def _through_service(self, name: str, method: str, route: str, params: Json, body: BinaryIO) -> httpx2.Response:
+        """By way of the API server's proxy. The service believes whoever knows a grant's secret."""
+        workspace = self.workspace(name)
+        if not (service := workspace.get("status", {}).get("servicePath")):
+            raise SandboxError("a workspace's files need the HTTP service; set the chart's server.enabled")
+        if notes := grant.renewal(workspace, self._secret):
+            self._call("patch_namespaced_custom_object", *self._workspaces, name, {"metadata": {"annotations": notes}})
+
+        def once() -> httpx2.Response:
+            body.seek(0)
+            api = self.client
+            url = f"{api.configuration.host}{service}/v1/workspaces/{name}/{route}"
+            headers = [*config.headers(api), (grant.HEADER.encode(), f"{self.namespace}/{self._secret}".encode())]
+            extensions = {"timeout": TIMEOUT.as_dict(), "sni_hostname": api.configuration.tls_server_name}
+            request = httpx2.Request(method, url, params=params, headers=headers, content=body, extensions=extensions)
+            try:
+                answer = self._http.send(request, stream=True)
+                if answer.is_success:
+                    return answer
+                answer.read()
+            except httpx2.TransportError as error:
+                raise Refused(f"the cluster cannot be reached ({error}); check the network", 0, True) from error
+            raise problem(answer) or _refusal(answer.status_code, answer.content)
+
+        return retried(once)
+
+    @cached_property
+    def _http(self) -> httpx2.Client:
+        return httpx2.Client(**self.transport())
+
     def log_in_again(self) -> None:
         """A token file may have been rotated before its next reading is due."""
         self.client = config.connect(*self._source)[0]
@@ -81,9 +160,9 @@ class Cluster:
 
         return Bucket(found["spec"]["storage"], self.namespace)
 
-    def _call(self, method: str, *args: object, patience: float = PATIENCE_SECONDS) -> Json:
+    def _call(self, method: str, *args: object, patience: float = PATIENCE_SECONDS, **options: str) -> Json:
         def once() -> Json:
-            return self._send(getattr(client.CustomObjectsApi(self.client), method), *args)
+            return self._send(getattr(client.CustomObjectsApi(self.client), method), *args, **options)
 
         try:
             return retried(once, patience)
@@ -93,9 +172,9 @@ class Cluster:
         self.log_in_again()
         return retried(once, patience)
 
-    def _send(self, call: Callable[..., Any], *args: object) -> Json:
+    def _send(self, call: Callable[..., Any], *args: object, **options: str) -> Json:
         try:
-            response = call(*args, _preload_content=False, _request_timeout=(10, 30))
+            response = call(*args, **options, _preload_content=False, _request_timeout=(10, 30))
             code, body = response.status, response.data
         except client.ApiException as error:
             code, body = error.status or 0, error.body or error.reason or ""
@@ -169,6 +248,5 @@ def _refusal(code: int, body: bytes | str) -> Refused:
     if UNCOUNTED in message:
         message += "; Kubernetes takes up to five minutes after the first install to start counting runs"
     # A 409 that is not AlreadyExists is contention, as on a quota.
-    return Refused(
-        message, code, code == 429 or code >= 500 or status.get("reason") == "Conflict" or UNCOUNTED in message
-    )
+    is_busy = code == 429 or code >= 500 or status.get("reason") == "Conflict" or "spec.writes: Too many" in message
+    return Refused(message, code, is_busy or UNCOUNTED in message)

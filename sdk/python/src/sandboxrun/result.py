@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import json
 import os
 import secrets
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -60,6 +61,40 @@ class OutputFile:
 
 
 @dataclass(frozen=True)
+class Table:
+    """The first rows of a DataFrame."""
+
+    columns: list[Any]
+    index: list[Any]
+    rows: list[list[Any]]
+    total_rows: int
+
+
+@dataclass(frozen=True)
+class Display:
+    """One object that a cell showed. `html` may hold scripts, so never put it in a page unsanitised."""
+
+    text: str
+    html: str | None
+    markdown: str | None
+    latex: str | None
+    # Its picture, or a plotly figure's page.
+    file: OutputFile | None
+    plotly: Any
+    table: Table | None
+
+
+@dataclass(frozen=True)
+class Variables:
+    """The names that the next cell finds, and the type of each that it does not."""
+
+    kept: tuple[str, ...]
+    not_kept: Mapping[str, str]
+    # This cell's were not saved, as after a timeout.
+    from_earlier_cell: bool
+
+
+@dataclass(frozen=True)
 class Result:
     """`stdout` and `stderr` are safe to print; `stdout_bytes` and `stderr_bytes` are exact."""
 
@@ -81,6 +116,32 @@ class Result:
         """The code exited with 0, and the platform lost none of its outputs."""
         conditions = {condition["type"]: condition["status"] for condition in self.status.get("conditions", ())}
         return self.reason == "Completed" and conditions.get("FilesTransferred") != "False"
+
+    @property
+    def displays(self) -> tuple[Display, ...]:
+        """What a cell showed, in order: each display(), and its last expression's value."""
+        return tuple(_display(shown, self.files) for shown in self.status.get("displays", ()))
+
+    @property
+    def variables(self) -> Variables | None:
+        if (found := self.status.get("variables")) is None:
+            return None
+        not_kept = {lost["name"]: lost["type"] for lost in found.get("notKept", ())}
+        return Variables(tuple(found.get("kept", ())), not_kept, found.get("fromEarlierCell", False))
+
+    @property
+    def snapshot_before(self) -> str | None:
+        return dict(self.status.get("workspace", {})).get("before")
+
+    @property
+    def snapshot_after(self) -> str | None:
+        return dict(self.status.get("workspace", {})).get("after")
+
+    @property
+    def not_saved(self) -> str | None:
+        """Why the run's changes to its workspace were lost, if they were."""
+        conditions = self.status.get("conditions", ())
+        return next((each["message"] for each in conditions if each["reason"] == "WorkspaceNotSaved"), None)
 
     @property
     def stdout_bytes(self) -> bytes:
@@ -121,3 +182,19 @@ def parse(run: Mapping[str, Any], download: Callable[[dict[str, Any]], Iterable[
 
 def exact(fields: Mapping[str, Any], as_text: str, as_base64: str) -> bytes:
     return base64.b64decode(fields[as_base64]) if as_base64 in fields else str(fields.get(as_text, "")).encode()
+
+
+def _display(shown: Mapping[str, str], files: Mapping[str, OutputFile]) -> Display:
+    def parsed(key: str) -> Any:
+        # The code wrote it, so it may be anything.
+        try:
+            return json.loads(shown.get(key, "null"))
+        except (ValueError, RecursionError):
+            return None
+
+    table = None
+    match parsed("table"):
+        case {"columns": list(columns), "index": list(index), "data": list(rows), "totalRows": int(total)}:
+            table = Table(columns, index, rows, total)
+    html, markdown, latex = (shown.get(key) for key in ("html", "markdown", "latex"))
+    return Display(shown["text"], html, markdown, latex, files.get(shown.get("file", "")), parsed("plotly"), table)

@@ -1,5 +1,6 @@
 """The blocking interface."""
 
+import asyncio
 import contextlib
 import os
 from typing import Unpack
@@ -9,6 +10,7 @@ from .backend import Backend, Json
 from .errors import SandboxError
 from .follow import Follower
 from .live import Tail
+from .workspace import Workspace, create
 
 
 class Sandbox:
@@ -52,6 +54,34 @@ class Sandbox:
             return self._result(self._follower(run, options).wait())
         except BaseException:
             self._abandon(run)
+            raise
+
+    def create_workspace(
+        self, name: str | None = None, *, idle_seconds: int | None = None, **defaults: Unpack[spec.Options]
+    ) -> Workspace:
+        """An empty workspace, or the one of that name if there is one. `defaults` are options for each of its runs."""
+        idle = {} if idle_seconds is None else {"ttlSecondsAfterIdle": idle_seconds}
+        return create(self, name, {"policyName": self._policy} | idle, defaults)
+
+    def workspace(self, name: str, **defaults: Unpack[spec.Options]) -> Workspace:
+        """One that exists under this sandbox's policy. This sends no request."""
+        return Workspace(self, name, defaults)
+
+    def workspace_names(self) -> list[str]:
+        return [found["metadata"]["name"] for found in self._backend.workspaces()]
+
+    async def _run_async(self, code: str | bytes | None, options: spec.Options) -> result.Result:
+        built = await asyncio.to_thread(self._spec, code, options)
+        submitted = asyncio.ensure_future(asyncio.to_thread(self._backend.submit, built))
+        try:
+            return self._result(await self._follower(await asyncio.shield(submitted), options).wait_async())
+        except BaseException:
+            # A request that is on its way cannot be called back, so its run is cancelled once it exists.
+            async def abandon() -> None:
+                with contextlib.suppress(SandboxError):
+                    await asyncio.to_thread(self._abandon, await submitted)
+
+            await asyncio.shield(abandon())
             raise
 
     def _spec(self, code: str | bytes | None, options: spec.Options) -> Json:

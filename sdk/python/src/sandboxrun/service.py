@@ -12,8 +12,11 @@ from urllib.parse import quote
 
 import httpx2
 
-from .backend import CANCEL_SECONDS, PATIENCE_SECONDS, TIMEOUT, Json, Refused, retried
+from .backend import CANCEL_SECONDS, PATIENCE_SECONDS, TIMEOUT, Json, Refused, problem, retried
 from .errors import SandboxError
+
+# The service waits this long for a write's turn before it answers, and a little more.
+WRITING = httpx2.Timeout(120, connect=10)
 
 
 class Service:
@@ -59,6 +62,30 @@ class Service:
 
     def transport(self) -> dict[str, Any]:
         return {"verify": self._tls}
+
+    def create_workspace(self, name: str, spec: Json) -> Json:
+        return self._call("POST", "workspaces", params={"name": name}, json=spec)
+
+    def workspace(self, name: str) -> Json:
+        return self._call("GET", "workspaces", name)
+
+    def workspaces(self) -> list[Json]:
+        return list(self._call("GET", "workspaces")["items"])
+
+    def delete_workspace(self, name: str) -> None:
+        self._call("DELETE", "workspaces", name)
+
+    def query(self, name: str, route: str, params: Json) -> httpx2.Response:
+        return retried(lambda: self._send(self.request("GET", "workspaces", name, route, params=params), stream=True))
+
+    def change(self, name: str, method: str, route: str, params: Json, body: BinaryIO) -> Json:
+        def once() -> Json:
+            body.seek(0)
+            return self._call(
+                method, "workspaces", name, route, params=params, content=body, patience=0, timeout=WRITING
+            )
+
+        return retried(once)
 
     def request(self, method: str, *path: str, **options: Any) -> httpx2.Request:
         url = "/".join([self._url, "v1", *(quote(part, safe="") for part in path)])
@@ -108,8 +135,6 @@ class ServiceWatch:
 
 
 def _refusal(answer: httpx2.Response) -> Refused:
-    """The service says itself whether a failure may pass. A gateway's error has no problem document."""
     code = answer.status_code
-    if answer.headers.get("content-type") == "application/problem+json":
-        return Refused(answer.json()["detail"], code, "retry-after" in answer.headers)
-    return Refused(f"the answer was {code}, and not the service's; check its URL", code, code == 429 or code >= 500)
+    other = f"the answer was {code}, and not the service's; check its URL"
+    return problem(answer) or Refused(other, code, code == 429 or code >= 500)

@@ -33,6 +33,9 @@ class Options(TypedDict, total=False):
     env: Mapping[str, str]
     packages: Sequence[str]
     outputs: Sequence[str]
+    workspace: str
+    read_only: bool
+    notebook: bool
     network: Literal["None", "Loopback", "Proxy"]
     allow: Sequence[str]
     result_schema: Mapping[str, Any]
@@ -66,11 +69,13 @@ def build(code: str | bytes | None, policy: str, options: Options, upload: Calla
         return {field: given[name] for field, name in fields.items() if name in given}
 
     spec = {"runtime": given.get("runtime", "python"), "policyName": policy, "env": dict(given.get("env", {}))}
-    spec |= pick(command="command", args="args", packages="packages", outputs="outputs")
+    spec |= pick(command="command", args="args", packages="packages", outputs="outputs", notebook="notebook")
     spec |= pick(startDeadlineSeconds="start_deadline", ttlSecondsAfterFinished="ttl")
     spec["network"] = pick(mode="network", allow="allow")
     spec["limits"] = pick(timeoutSeconds="timeout", cpu="cpu", memory="memory", processes="processes")
     spec["limits"] |= pick(scratchSize="scratch_size", outputSize="output_size")
+    if workspace := pick(name="workspace", readOnly="read_only"):
+        spec["workspace"] = workspace
     if code is not None:
         spec |= encode(_bytes(code), "code", "codeBase64")
     if "stdin" in given:

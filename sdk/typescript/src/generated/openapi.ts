@@ -141,6 +141,164 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/workspaces": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Lists the caller's workspaces. */
+        get: operations["listWorkspaces"];
+        put?: never;
+        /** Makes a workspace. */
+        post: operations["createWorkspace"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/workspaces/{name}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Reads a workspace. */
+        get: operations["getWorkspace"];
+        put?: never;
+        post?: never;
+        /** Deletes a workspace. */
+        delete: operations["deleteWorkspace"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/workspaces/{name}/archive": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Downloads a folder as a tar file. */
+        get: operations["pullFiles"];
+        /** Unpacks a tar file. */
+        put: operations["pushFiles"];
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/workspaces/{name}/diff": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Gives a patch for git apply. */
+        get: operations["diffFiles"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/workspaces/{name}/entries": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Lists a folder. */
+        get: operations["listFiles"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/workspaces/{name}/file": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Downloads a file. */
+        get: operations["readFile"];
+        /** Writes a file. */
+        put: operations["writeFile"];
+        post?: never;
+        /** Removes a file or a folder. */
+        delete: operations["removeFile"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/workspaces/{name}/folder": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        /** Makes a folder. */
+        put: operations["makeFolder"];
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/workspaces/{name}/fork": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Makes a workspace from a snapshot. */
+        post: operations["forkWorkspace"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/workspaces/{name}/search": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Finds lines. */
+        get: operations["searchFiles"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
 }
 export type webhooks = Record<string, never>;
 export interface components {
@@ -153,6 +311,11 @@ export interface components {
             /** @description The Kubernetes user that its runs are made as. */
             user: string;
         };
+        /**
+         * @description What is wrong with a path, by the name that POSIX has for it.
+         * @enum {string}
+         */
+        Code: "ENOENT" | "EISDIR" | "ENOTDIR" | "EEXIST" | "EACCES" | "ELOOP";
         CodeError: {
             /** @description The script's last line in the traceback. */
             line?: number;
@@ -209,6 +372,23 @@ export interface components {
              */
             sentBytes?: number;
         };
+        /** @description One object that the cell showed. Each key but text is there only if the object has such a form, and it fits. */
+        Display: {
+            /** @description The path of its picture or page in status.files. */
+            file?: string;
+            /** @description As HTML, which may hold scripts. Never put it in a page unsanitised. */
+            html?: string;
+            /** @description As LaTeX. */
+            latex?: string;
+            /** @description As Markdown. */
+            markdown?: string;
+            /** @description A plotly figure, as JSON text. */
+            plotly?: string;
+            /** @description The first rows of a DataFrame, as JSON text with the keys columns, index, data and totalRows. */
+            table?: string;
+            /** @description As plain text. An ellipsis ends one that was cut. */
+            text: string;
+        };
         EgressSummary: {
             /**
              * @description How many of them were denied, or cut at a limit.
@@ -237,6 +417,31 @@ export interface components {
             /** @description Some entries were left out. The totals still count them. */
             truncated?: boolean;
         };
+        FileInfo: {
+            /** @description Whether it is a folder, or a link that leads to one. */
+            isFolder: boolean;
+            /** @description The permissions, as a number. */
+            mode: number;
+            /** @description When it was last written, in RFC 3339. */
+            modified: string;
+            /** @description Absolute. Bytes that are not UTF-8 are shown as U+FFFD. */
+            path: string;
+            /** @description In bytes. */
+            size: number;
+            /** @description Where a link points. */
+            target?: string;
+            type: components["schemas"]["FileType"];
+            /** @description Stands for a file's content. */
+            version?: string;
+        };
+        /** @enum {string} */
+        FileType: "file" | "folder" | "symlink";
+        /** @description The lines that match. Code may have written all of them. */
+        Found: {
+            matches: components["schemas"]["Match"][];
+            /** @description There are more. */
+            truncated: boolean;
+        };
         FromRun: {
             /** @description The run's name. */
             name: string;
@@ -260,6 +465,14 @@ export interface components {
         };
         /** @enum {string} */
         Kernel: "Separate" | "Shared";
+        LargePath: {
+            /** @description The files, links and folders in it. */
+            entries: number;
+            /** @description A file or a folder. */
+            path: string;
+            /** @description The bytes in it. */
+            size: number;
+        };
         Limits: {
             /** @description CPU cores, such as 1 or 500m. At least 10m. */
             cpu?: components["schemas"]["Amount"];
@@ -273,6 +486,22 @@ export interface components {
             scratchSize?: components["schemas"]["Amount"];
             /** @description How long the code may run. */
             timeoutSeconds?: number;
+        };
+        /** @description A file or a folder of a workspace. Code may have chosen every name in it. */
+        Listing: {
+            /** @description What is in it, if it is a folder. */
+            entries: components["schemas"]["FileInfo"][];
+            /** @description What the path leads to, through any links. */
+            entry: components["schemas"]["FileInfo"];
+            /** @description The snapshot that was read. */
+            snapshot: string;
+        };
+        Match: {
+            /** @description From 1. */
+            line: number;
+            path: string;
+            /** @description Up to 300 bytes of the line. */
+            text: string;
         };
         Metadata: {
             creationTimestamp: string;
@@ -292,6 +521,14 @@ export interface components {
         };
         /** @enum {string} */
         NetworkMode: "None" | "Loopback" | "Proxy";
+        NotKept: {
+            /** @description The error that saving or loading it gave. */
+            cause: string;
+            /** @description The variable. */
+            name: string;
+            /** @description Its class, such as sqlite3.Connection. */
+            type: string;
+        };
         Offer: {
             /** @description The hosts that a run in network mode Proxy may reach. */
             allowedHosts: string[];
@@ -299,6 +536,8 @@ export interface components {
             defaultLimits: components["schemas"]["OfferedLimits"];
             /** @description Whether files that are too large for a run object can go through a bucket. */
             largeFiles: boolean;
+            /** @description The longest that a workspace is kept unused. */
+            maxIdleSeconds?: number;
             /** @description The most that a run may ask for. */
             maxLimits: components["schemas"]["OfferedLimits"];
             /** @description The least memory that a run may ask for. */
@@ -307,6 +546,11 @@ export interface components {
             needsApproval: boolean;
             networkModes: components["schemas"]["NetworkMode"][];
             runtimes: components["schemas"]["OfferedRuntime"][];
+            /**
+             * @description Whether files and variables can last between runs, in a workspace.
+             * @default false
+             */
+            workspaces?: boolean;
         };
         OfferedLimits: {
             cpu: string;
@@ -327,6 +571,11 @@ export interface components {
             name: string;
             /** @description Packages that a run gets by naming them. */
             packages: components["schemas"]["OfferedPackage"][];
+            /**
+             * @description Whether it can run a notebook cell.
+             * @default false
+             */
+            python?: boolean;
         };
         /** @description One output file. Its content is in text, in base64 or under key, unless it was skipped. */
         OutputFile: {
@@ -353,6 +602,8 @@ export interface components {
         Phase: "Pending" | "Running" | "Succeeded" | "Failed";
         /** @description Why a request failed. */
         Problem: {
+            /** @description What is wrong with a path in a workspace, if that is the cause. */
+            code?: components["schemas"]["Code"];
             /** @description The cause and the remedy. */
             detail: string;
             /** @description The field of the body, the parameter or the header that is at fault, if one is. */
@@ -409,7 +660,12 @@ export interface components {
             limits?: components["schemas"]["Limits"];
             /** @description What network the code gets. By default, none. */
             network?: components["schemas"]["Network"];
-            /** @description Globs for the files under /work to return. Default: every new or changed file, hidden ones and caches aside. */
+            /** @description Runs Python code as a notebook cell, which fills status.displays. In a workspace, its variables last. */
+            notebook?: boolean;
+            /**
+             * @description Globs for the files under /work to return. Default: every new or changed file, hidden ones and caches aside;
+             *     in a workspace, only the pictures and small files among them.
+             */
             outputs?: string[];
             /** @description Entries of the policy's package catalogue to install before the code starts. */
             packages?: string[];
@@ -441,6 +697,8 @@ export interface components {
              *     maximum. Default: the policy's.
              */
             ttlSecondsAfterFinished?: number;
+            /** @description The workspace whose files the run starts with and, unless it is read-only, leaves changed. */
+            workspace?: components["schemas"]["WorkspaceRef"];
         };
         /** @description What became of the run. A finished status never changes. All that the code wrote is untrusted data. */
         RunStatus: {
@@ -448,9 +706,12 @@ export interface components {
             approvedAt?: components["schemas"]["io.k8s.apimachinery.pkg.apis.meta.v1.Time"];
             /**
              * @description Finished is True once the run has ended, whatever the outcome. FilesTransferred is there, as False, when inputs
-             *     or outputs passed their deadline (TransferTimedOut) or the bucket did not take an output (TransferFailed).
+             *     or outputs passed their deadline (TransferTimedOut) or the bucket did not take an output (TransferFailed), or
+             *     when the run's changes to its workspace were not saved (WorkspaceNotSaved).
              */
             conditions?: components["schemas"]["Condition"][];
+            /** @description What a notebook cell showed, in order: each display(), and its last expression's value. */
+            displays?: components["schemas"]["Display"][];
             /** @description What the code asked of the egress proxy, denials included. */
             egress?: components["schemas"]["EgressSummary"];
             /** @description The uncaught Python exception that ended the code, or what is wrong with its result.json. */
@@ -493,12 +754,42 @@ export interface components {
             /** @description How many bytes the code has written to standard output, kept or not. */
             stdoutBytes?: number;
             /**
-             * @description Which of stdout, stderr, files, error and egress are incomplete. A cut stream keeps its start and its end, with the line
+             * @description Which of stdout, stderr, files, displays, error and egress are incomplete. A cut stream keeps its start and its end, with the line
              *     `[... N bytes left out ...]` between them.
              */
             truncated?: string[];
             /** @description What the run used. */
             usage?: components["schemas"]["Usage"];
+            /** @description The variables that a notebook cell left in its workspace. */
+            variables?: components["schemas"]["Variables"];
+            /** @description The run's snapshots of its workspace. */
+            workspace?: components["schemas"]["RunWorkspace"];
+        };
+        /** @description What a run did to its workspace. */
+        RunWorkspace: {
+            /**
+             * @description How many files and links are new.
+             * @default 0
+             */
+            added?: number;
+            /** @description The snapshot that the run left. It equals before if nothing was changed or saved. */
+            after?: string;
+            /** @description The snapshot that the run starts from. For a run that awaits approval, the only one that it may start from. */
+            before?: string;
+            /**
+             * @description How many have other content, another mode or another time.
+             * @default 0
+             */
+            changed?: number;
+            /** @description What takes the most, if the files were past the policy's limits and so were not saved. The code chose these paths. */
+            largest?: components["schemas"]["LargePath"][];
+            /**
+             * @description How many are gone.
+             * @default 0
+             */
+            removed?: number;
+            /** @description Orders the runs that wait for one workspace, also for the next leader. */
+            sequence?: number;
         };
         Sandbox: {
             /** @description The controls that were seen to hold before the code was sent. */
@@ -541,6 +832,106 @@ export interface components {
             queuedMillis?: number;
             /** @description From the binding to the end, by the controller's clock. */
             wallMillis?: number;
+        };
+        /** @description The names that the workspace's next cell finds. */
+        Variables: {
+            /** @description This cell's variables were not saved, as after a timeout, so the next cell finds those of the cell before. */
+            fromEarlierCell?: boolean;
+            /** @description Those that were saved. */
+            kept?: string[];
+            /** @description Those that cannot be saved, or that no longer load. */
+            notKept?: components["schemas"]["NotKept"][];
+        };
+        /** @description A SandboxWorkspace, as Kubernetes holds it. */
+        Workspace: {
+            apiVersion: string;
+            kind: string;
+            metadata: components["schemas"]["Metadata"];
+            spec: components["schemas"]["WorkspaceSpec"];
+            status: components["schemas"]["WorkspaceStatus"];
+        };
+        WorkspaceList: {
+            items: components["schemas"]["Workspace"][];
+        };
+        /** @description The workspace that a run asks for. */
+        WorkspaceRef: {
+            /** @description A SandboxWorkspace of the run's namespace and policy. */
+            name: string;
+            /** @description Drops the run's changes. Such runs wait for no other; the rest go one at a time, in order of creation. */
+            readOnly?: boolean;
+        };
+        /** @description The policy and the first snapshot, which cannot change. */
+        WorkspaceSpec: {
+            /** @description The snapshot to start as. It must be of this namespace and policy, and still be kept. Default: no files. */
+            from?: string;
+            /**
+             * @description The SandboxPolicy of its runs, which must have workspaces and storage. The creator needs the verb `use` on it.
+             * @default default
+             */
+            policyName?: string;
+            /**
+             * @description The workspace is deleted once no run or write has used it for this long. Default and maximum: the policy's
+             *     maxIdleSeconds.
+             */
+            ttlSecondsAfterIdle?: number;
+            /**
+             * @description Changes that clients have put in the bucket. The controller applies each once, in turn with the runs, and then
+             *     takes it off this list.
+             * @default []
+             */
+            writes?: components["schemas"]["Write"][];
+        };
+        /** @description What the workspace holds now. */
+        WorkspaceStatus: {
+            /** @description What a diff starts from by default: the snapshot after the last push, or else the first one. */
+            baseline?: string;
+            /**
+             * @description Its files and links.
+             * @default 0
+             */
+            files?: number;
+            /** @description What that run changed. */
+            lastChange?: components["schemas"]["RunWorkspace"];
+            /** @description The last run whose files were saved. */
+            lastRun?: string;
+            /** @description That run's UID. */
+            lastRunUID?: string;
+            /** @description When a run or a write last used it. */
+            lastUsedAt?: components["schemas"]["io.k8s.apimachinery.pkg.apis.meta.v1.Time"];
+            /** @description Why the workspace could not be made, and the remedy. */
+            message?: string;
+            /** @description The path on the API server that leads to the HTTP service, through which clients with a kubeconfig move files. */
+            servicePath?: string;
+            /**
+             * @description The bytes of its files.
+             * @default 0
+             */
+            size?: number;
+            /** @description The current snapshot. Missing if the workspace could not be made. */
+            snapshot?: string;
+            /** @description The outcomes of the latest entries of spec.writes. */
+            writes?: components["schemas"]["WriteOutcome"][];
+        };
+        Write: {
+            /** @description The Kubernetes user name of whoever adds the entry; any other is refused. */
+            requester: string;
+            /** @description The change, by its hash. */
+            staged: string;
+        };
+        WriteOutcome: {
+            /** @description Why it was refused, and the remedy. */
+            message?: string;
+            /** @description The snapshot that it made. Missing if it was refused. */
+            snapshot?: string;
+            /** @description The change, by its hash. */
+            staged: string;
+        };
+        /** @description A change to a workspace's files. */
+        Written: {
+            /** @description The snapshot that it made. Missing while it waits for its turn. */
+            snapshot?: string;
+            /** @description What names the change in the workspace's status.writes. */
+            staged: string;
         };
         /**
          * Format: date-time
@@ -849,6 +1240,467 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["Offer"];
+                };
+            };
+            502: components["responses"]["Failure"];
+            503: components["responses"]["Failure"];
+            "4XX": components["responses"]["Failure"];
+        };
+    };
+    listWorkspaces: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description All of them. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["WorkspaceList"];
+                };
+            };
+            502: components["responses"]["Failure"];
+            503: components["responses"]["Failure"];
+            "4XX": components["responses"]["Failure"];
+        };
+    };
+    createWorkspace: {
+        parameters: {
+            query?: {
+                /** @description Names the workspace. While it exists, the same request gives the same one. Default: a random name. */
+                name?: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: {
+            content: {
+                "application/json": components["schemas"]["WorkspaceSpec"];
+            };
+        };
+        responses: {
+            /** @description The workspace. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Workspace"];
+                };
+            };
+            502: components["responses"]["Failure"];
+            503: components["responses"]["Failure"];
+            "4XX": components["responses"]["Failure"];
+        };
+    };
+    getWorkspace: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                /** @description The workspace's name. */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description The workspace. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Workspace"];
+                };
+            };
+            502: components["responses"]["Failure"];
+            503: components["responses"]["Failure"];
+            "4XX": components["responses"]["Failure"];
+        };
+    };
+    deleteWorkspace: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                /** @description The workspace's name. */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description It is gone. */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            502: components["responses"]["Failure"];
+            503: components["responses"]["Failure"];
+            "4XX": components["responses"]["Failure"];
+        };
+    };
+    pullFiles: {
+        parameters: {
+            query?: {
+                /** @description Relative to /work, or absolute and under /work, /tmp or /home/sandbox. */
+                path?: string;
+                /** @description An earlier snapshot that is still kept. Default: the current one. */
+                snapshot?: string;
+            };
+            header?: never;
+            path: {
+                /** @description The workspace's name. */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Its bytes. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/octet-stream": string;
+                };
+            };
+            502: components["responses"]["Failure"];
+            503: components["responses"]["Failure"];
+            "4XX": components["responses"]["Failure"];
+        };
+    };
+    pushFiles: {
+        parameters: {
+            query?: {
+                /** @description The folder to unpack in. Default: /work. */
+                path?: string;
+                /** @description Removes what is in that folder first. */
+                replace?: boolean;
+            };
+            header?: never;
+            path: {
+                /** @description The workspace's name. */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: {
+            content: {
+                "application/octet-stream": string;
+            };
+        };
+        responses: {
+            /** @description The change is applied. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Written"];
+                };
+            };
+            /** @description It waits for earlier runs. The workspace's status.writes will have its outcome. */
+            202: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Written"];
+                };
+            };
+            502: components["responses"]["Failure"];
+            503: components["responses"]["Failure"];
+            "4XX": components["responses"]["Failure"];
+        };
+    };
+    diffFiles: {
+        parameters: {
+            query?: {
+                /** @description The old snapshot. Default: the workspace's status.baseline. */
+                from?: string;
+                /** @description The folder that the patch's paths are relative to. Default: /work. */
+                path?: string;
+                /** @description The new snapshot. Default: the current one. */
+                to?: string;
+            };
+            header?: never;
+            path: {
+                /** @description The workspace's name. */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Its bytes. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/octet-stream": string;
+                };
+            };
+            502: components["responses"]["Failure"];
+            503: components["responses"]["Failure"];
+            "4XX": components["responses"]["Failure"];
+        };
+    };
+    listFiles: {
+        parameters: {
+            query?: {
+                /** @description A file or a folder. Default: /work. */
+                path?: string;
+                /** @description Lists the folder at every depth. */
+                recursive?: boolean;
+                /** @description An earlier snapshot that is still kept. Default: the current one. */
+                snapshot?: string;
+            };
+            header?: never;
+            path: {
+                /** @description The workspace's name. */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description What is there. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Listing"];
+                };
+            };
+            502: components["responses"]["Failure"];
+            503: components["responses"]["Failure"];
+            "4XX": components["responses"]["Failure"];
+        };
+    };
+    readFile: {
+        parameters: {
+            query?: {
+                /** @description Relative to /work, or absolute and under /work, /tmp or /home/sandbox. */
+                path?: string;
+                /** @description An earlier snapshot that is still kept. Default: the current one. */
+                snapshot?: string;
+            };
+            header?: never;
+            path: {
+                /** @description The workspace's name. */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Its bytes. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/octet-stream": string;
+                };
+            };
+            502: components["responses"]["Failure"];
+            503: components["responses"]["Failure"];
+            "4XX": components["responses"]["Failure"];
+        };
+    };
+    writeFile: {
+        parameters: {
+            query?: {
+                /** @description Refuses the write unless the file still has this version, as a listing gave it. */
+                ifVersion?: string;
+                /** @description Its permissions, as a number. Default: those that it has, or else 420, which is 644 in octal. */
+                mode?: number;
+                /** @description The file. Missing folders above it are made. */
+                path?: string;
+            };
+            header?: never;
+            path: {
+                /** @description The workspace's name. */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: {
+            content: {
+                "application/octet-stream": string;
+            };
+        };
+        responses: {
+            /** @description The change is applied. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Written"];
+                };
+            };
+            /** @description It waits for earlier runs. The workspace's status.writes will have its outcome. */
+            202: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Written"];
+                };
+            };
+            502: components["responses"]["Failure"];
+            503: components["responses"]["Failure"];
+            "4XX": components["responses"]["Failure"];
+        };
+    };
+    removeFile: {
+        parameters: {
+            query?: {
+                /** @description Relative to /work, or absolute and under /work, /tmp or /home/sandbox. */
+                path?: string;
+            };
+            header?: never;
+            path: {
+                /** @description The workspace's name. */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description The change is applied. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Written"];
+                };
+            };
+            /** @description It waits for earlier runs. The workspace's status.writes will have its outcome. */
+            202: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Written"];
+                };
+            };
+            502: components["responses"]["Failure"];
+            503: components["responses"]["Failure"];
+            "4XX": components["responses"]["Failure"];
+        };
+    };
+    makeFolder: {
+        parameters: {
+            query?: {
+                /** @description Relative to /work, or absolute and under /work, /tmp or /home/sandbox. */
+                path?: string;
+            };
+            header?: never;
+            path: {
+                /** @description The workspace's name. */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description The change is applied. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Written"];
+                };
+            };
+            /** @description It waits for earlier runs. The workspace's status.writes will have its outcome. */
+            202: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Written"];
+                };
+            };
+            502: components["responses"]["Failure"];
+            503: components["responses"]["Failure"];
+            "4XX": components["responses"]["Failure"];
+        };
+    };
+    forkWorkspace: {
+        parameters: {
+            query?: {
+                /** @description Names the new workspace. Default: a random name. */
+                name?: string;
+                /** @description An earlier snapshot that is still kept, such as a run's status.workspace.before. Default: the current one. */
+                snapshot?: string;
+            };
+            header?: never;
+            path: {
+                /** @description The workspace's name. */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description The workspace. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Workspace"];
+                };
+            };
+            502: components["responses"]["Failure"];
+            503: components["responses"]["Failure"];
+            "4XX": components["responses"]["Failure"];
+        };
+    };
+    searchFiles: {
+        parameters: {
+            query?: {
+                /** @description Searches only the files that match, such as *.py. */
+                glob?: string;
+                /** @description A file or a folder. Default: /work. */
+                path?: string;
+                /** @description A regular expression, to find in each line. */
+                pattern?: string;
+            };
+            header?: never;
+            path: {
+                /** @description The workspace's name. */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description The lines. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Found"];
                 };
             };
             502: components["responses"]["Failure"];

@@ -1,0 +1,147 @@
+"""A sandbox client for the OpenAI Agents SDK: `SandboxRunConfig(client=SandboxrunClient())`.
+
+The SDK works in /workspace, which in the image `dev` is a link to /work.
+"""
+
+import asyncio
+import io
+import uuid
+from pathlib import Path
+from typing import Literal, Unpack
+
+from agents.sandbox.errors import (
+    ExecTimeoutError,
+    WorkspaceArchiveReadError,
+    WorkspaceArchiveWriteError,
+    WorkspaceReadNotFoundError,
+)
+from agents.sandbox.manifest import Manifest
+from agents.sandbox.session import SandboxSession, SandboxSessionState
+from agents.sandbox.session.base_sandbox_session import BaseSandboxSession
+from agents.sandbox.session.sandbox_client import BaseSandboxClient
+from agents.sandbox.snapshot import SnapshotBase, SnapshotSpec, resolve_snapshot
+from agents.sandbox.types import ExecResult, User
+
+from ..errors import NoWorkspace, SandboxError
+from ..sandbox import Sandbox
+from ..spec import Options
+from ..workspace import Workspace
+
+
+class State(SandboxSessionState):
+    type: Literal["sandboxrun"] = "sandboxrun"
+    workspace: str
+
+
+class Session(BaseSandboxSession):
+    state: State
+
+    def __init__(self, state: State, workspace: Workspace) -> None:
+        self.state, self.workspace = state, workspace
+
+    async def _prepare_backend_workspace(self) -> None:
+        await asyncio.to_thread(self.workspace.files.make_folder, self.state.manifest.root)
+
+    async def _exec_internal(self, *command: str | Path, timeout: float | None = None) -> ExecResult:
+        done = await self.workspace.aexec(list(map(str, command)), cwd=self.state.manifest.root, timeout=timeout)
+        if done.timed_out:
+            raise ExecTimeoutError(command=command, timeout_s=timeout)
+        return ExecResult(stdout=done.stdout, stderr=done.stderr, exit_code=done.exit_code)
+
+    async def read(self, path: Path, *, user: str | User | None = None) -> io.IOBase:
+        _check(user)
+        try:
+            return io.BytesIO(await asyncio.to_thread(self.workspace.files.read, str(self.normalize_path(path))))
+        except FileNotFoundError as error:
+            raise WorkspaceReadNotFoundError(path=path, cause=error) from error
+        except OSError as error:
+            raise WorkspaceArchiveReadError(path=path, cause=error) from error
+
+    async def write(self, path: Path, data: io.IOBase, *, user: str | User | None = None) -> None:
+        _check(user)
+        try:
+            await asyncio.to_thread(
+                self.workspace.files.write, str(self.normalize_path(path, for_write=True)), data.read()
+            )
+        except OSError as error:
+            raise WorkspaceArchiveWriteError(path=path, cause=error) from error
+
+    async def running(self) -> bool:
+        return await asyncio.to_thread(_exists, self.workspace)
+
+    async def persist_workspace(self) -> io.IOBase:
+        def packed() -> io.BytesIO:
+            archive, root = io.BytesIO(), self.state.manifest.root
+            # What the manifest calls ephemeral, such as credentials, must not be in the archive.
+            with self.workspace.fork() as copy:
+                kept = {entry.path for entry in copy.files.list(root, recursive=True)}
+                real_root = copy.files.stat(root).path
+                for path in sorted(
+                    kept & {f"{real_root}/{path}" for path in self._persist_workspace_skip_relpaths()}, reverse=True
+                ):
+                    copy.files.remove(path)
+                copy.files.pull(archive, root)
+            archive.seek(0)
+            return archive
+
+        return await asyncio.to_thread(packed)
+
+    async def hydrate_workspace(self, data: io.IOBase) -> None:
+        await asyncio.to_thread(self.workspace.files.push, io.BytesIO(data.read()), self.state.manifest.root)
+
+
+class SandboxrunClient(BaseSandboxClient[None]):
+    """`defaults` are options for each run."""
+
+    backend_id = "sandboxrun"
+    supports_default_options = True
+
+    def __init__(self, sandbox: Sandbox | None = None, **defaults: Unpack[Options]) -> None:
+        self._sandbox, self._defaults = sandbox or Sandbox(), defaults
+
+    async def create(
+        self,
+        *,
+        snapshot: SnapshotSpec | SnapshotBase | None = None,
+        manifest: Manifest | None = None,
+        options: None = None,
+    ) -> SandboxSession:
+        manifest, session_id = self._validate_manifest_for_create(manifest or Manifest()), uuid.uuid4()
+        workspace = await asyncio.to_thread(self._sandbox.create_workspace, **self._defaults)
+        state = State(
+            session_id=session_id,
+            manifest=manifest,
+            snapshot=resolve_snapshot(snapshot, str(session_id)),
+            workspace=workspace.name,
+        )
+        return self._wrap_session(Session(state, workspace))
+
+    async def delete(self, session: SandboxSession) -> SandboxSession:
+        await asyncio.to_thread(self._sandbox.workspace(State.model_validate(session.state).workspace).delete)
+        return session
+
+    async def resume(self, state: SandboxSessionState) -> SandboxSession:
+        state = State.model_validate(state)
+        workspace = self._sandbox.workspace(state.workspace, **self._defaults)
+        is_there = await asyncio.to_thread(_exists, workspace)
+        if not is_there:
+            workspace = await asyncio.to_thread(self._sandbox.create_workspace, **self._defaults)
+            state.workspace, state.workspace_root_ready = workspace.name, False
+        session = Session(state, workspace)
+        session._set_start_state_preserved(is_there)
+        return self._wrap_session(session)
+
+    def deserialize_session_state(self, payload: dict[str, object]) -> SandboxSessionState:
+        return self._deserialize_session_state_payload(payload, State)
+
+
+def _exists(workspace: Workspace) -> bool:
+    try:
+        return "snapshot" in workspace.status
+    except NoWorkspace:
+        return False
+
+
+def _check(user: str | User | None) -> None:
+    if (user.name if isinstance(user, User) else user) not in (None, "sandbox"):
+        raise SandboxError("files belong only to the user sandbox; name no other")

@@ -1,0 +1,112 @@
+"""Workspaces: files and variables that last, while each run still gets a pod of its own."""
+
+import asyncio
+import contextlib
+import secrets
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self, Unpack
+
+from .backend import Json
+from .command import Command, Completed
+from .errors import NoWorkspace
+from .files import Files, existing
+from .result import Result
+from .spec import Options
+
+if TYPE_CHECKING:
+    from .sandbox import Sandbox
+
+
+class Workspace:
+    """Made by `Sandbox.create_workspace` or `Sandbox.workspace`. As a context manager, it is deleted at the end.
+
+    The methods whose names begin with `a` are for asyncio, where cancelling the task cancels the run.
+    """
+
+    def __init__(self, sandbox: "Sandbox", name: str, defaults: Options) -> None:
+        self.name, self.files = name, Files(sandbox._backend, name)
+        self._sandbox, self._defaults = sandbox, defaults
+
+    @property
+    def status(self) -> Mapping[str, Any]:
+        """Read anew each time."""
+        return dict(self._object()["status"])
+
+    def run(self, code: str | bytes | None = None, **options: Unpack[Options]) -> Result:
+        """Like `Sandbox.run`, in this workspace."""
+        return self._sandbox.run(code, **self._options(options))
+
+    async def arun(self, code: str | bytes | None = None, **options: Unpack[Options]) -> Result:
+        return await self._sandbox._run_async(code, self._options(options))
+
+    def cell(self, code: str, **options: Unpack[Options]) -> Result:
+        """Runs Python as the next cell of a notebook, which finds the last one's variables."""
+        options["notebook"] = True
+        return self.run(code, **options)
+
+    async def acell(self, code: str, **options: Unpack[Options]) -> Result:
+        options["notebook"] = True
+        return await self.arun(code, **options)
+
+    def exec(
+        self,
+        command: str | Sequence[str],
+        *,
+        stdin: str | bytes | None = None,
+        cwd: str | None = None,
+        env: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+        merge_stderr: bool = False,
+    ) -> Completed:
+        """Runs a line of bash, or a program and its arguments, with input and output as large as a file.
+
+        The runtime must be one of bash. It is `dev`, unless the workspace's defaults name another.
+        """
+        prepared = Command(command, stdin, cwd, env, timeout, merge_stderr)
+        code, options = prepared.prepare(self.files)
+        return prepared.finish(self.files, self.run(code, **self._shell(options)))
+
+    async def aexec(
+        self,
+        command: str | Sequence[str],
+        *,
+        stdin: str | bytes | None = None,
+        cwd: str | None = None,
+        env: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+        merge_stderr: bool = False,
+    ) -> Completed:
+        prepared = Command(command, stdin, cwd, env, timeout, merge_stderr)
+        code, options = await asyncio.to_thread(prepared.prepare, self.files)
+        return await asyncio.to_thread(prepared.finish, self.files, await self.arun(code, **self._shell(options)))
+
+    def fork(self, name: str | None = None, *, snapshot: str | None = None) -> "Workspace":
+        """A workspace that starts as this one is now, or as it was: a result's `snapshot_before` undoes its run."""
+        source = self._object()
+        spec = source["spec"] | {"from": snapshot or source["status"]["snapshot"], "writes": []}
+        return create(self._sandbox, name, spec, self._defaults)
+
+    def delete(self) -> None:
+        with contextlib.suppress(NoWorkspace), existing(self.name):
+            self._sandbox._backend.delete_workspace(self.name)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_error: object) -> None:
+        self.delete()
+
+    def _object(self) -> Json:
+        with existing(self.name):
+            return self._sandbox._backend.workspace(self.name)
+
+    def _options(self, options: Options) -> Options:
+        return {**self._defaults, **options, "workspace": self.name}
+
+    def _shell(self, options: Options) -> Options:
+        return {"runtime": self._defaults.get("runtime", "dev"), **options}
+
+
+def create(sandbox: "Sandbox", name: str | None, spec: Json, defaults: Options) -> Workspace:
+    made = sandbox._backend.create_workspace(name or f"sdk-{secrets.token_hex(6)}", spec)
+    return Workspace(sandbox, made["metadata"]["name"], defaults)
