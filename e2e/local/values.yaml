@@ -16,13 +16,16 @@ defaultPolicy:
         command: [python3, -u]
         extension: py
         warmPods: 1
-        preload: [numpy, pandas, matplotlib.pyplot]
+        preload: [numpy, pandas, matplotlib.pyplot, cloudpickle]
         installed: &data [numpy, pandas, matplotlib, seaborn, plotly, pillow, scipy, openpyxl, pyarrow, requests, pytest]
       - &node {name: node, image: node, command: [node], extension: js}
       - &c {name: c, image: c, command: [run-c], extension: c, execFromScratch: true}
+      - &dev {name: dev, image: dev, command: [bash], extension: sh, execFromScratch: true, installed: [git, make, gcc, ripgrep, python3, node]}
+      - &typescript {name: typescript, image: dev, command: [node], extension: ts, execFromScratch: true}
     limits: &limits
       max: {timeoutSeconds: 600, cpu: "2", memory: 2Gi, processes: 512, scratchSize: 1Gi, outputSize: 512Ki}
     networkModes: [None, Loopback]
+    workspaces: {maxSize: 1Gi}
 
 policies:
   gvisor:
@@ -33,6 +36,10 @@ policies:
       - {name: python-data, image: python-data, command: [python3, -u], extension: py, installed: *data}
       - *node
       - *c
+      - *dev
+      - *typescript
+    storage: {bucket: runs, endpoint: "http://sandboxrun-store.sandboxrun-system.svc:8333", secretName: sandboxrun-store}
+    workspaces: {maxSize: 1Gi}
     limits: *limits
     networkModes: [None, Loopback]
 
@@ -52,7 +59,7 @@ proxy:
   secrets: [route-test]
 
 agents:
-  - {namespace: agents, serviceAccounts: [agent, second], policies: [default, gvisor], maxRuns: 5000}
+  - {namespace: agents, serviceAccounts: [agent, second], policies: [default, gvisor], maxRuns: 5000, maxWorkspaces: 2000}
 
 server:
   enabled: true

@@ -1,5 +1,6 @@
 """Fixtures for the tests of the HTTP service that the local cluster runs: `e2e/cluster exec pytest e2e/service`."""
 
+import contextlib
 import json
 import os
 import secrets
@@ -8,6 +9,7 @@ import time
 
 import httpx2
 import pytest
+from sandboxrun import Sandbox
 
 
 class Cluster:
@@ -37,6 +39,24 @@ class Cluster:
             time.sleep(0.2)
         return value
 
+    @contextlib.contextmanager
+    def policy_like(self, base, warm, **change):
+        """Both agents may use it and approve under it. `warm` gives the size of each runtime's pool."""
+        name = f"test-{secrets.token_hex(4)}"
+        spec = self.get(f"sandboxpolicy {base}")["spec"] | change
+        spec["runtimes"] = [runtime | {"warmPods": warm.get(runtime["name"], 0)} for runtime in spec["runtimes"]]
+        policy = {"apiVersion": "sandboxrun.dev/v1alpha1", "kind": "SandboxPolicy", "metadata": {"name": name}}
+        rule = {"apiGroups": ["sandboxrun.dev"], "resources": ["sandboxpolicies"], "resourceNames": [name]}
+        role = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": {"name": name}}
+        self.kubectl("create -f -", policy | {"spec": spec})
+        self.kubectl("create -n agents -f -", role | {"rules": [rule | {"verbs": ["use", "approve"]}]})
+        accounts = "--serviceaccount=agents:agent --serviceaccount=agents:second"
+        self.kubectl(f"create rolebinding {name} -n agents --role={name} {accounts}")
+        try:
+            yield name
+        finally:
+            self.kubectl(f"delete -n agents sandboxpolicy/{name} role/{name} rolebinding/{name}")
+
     def audit(self):
         log = self.kubectl("logs -n sandboxrun-system -l app.kubernetes.io/component=controller --tail=-1").stdout
         return [json.loads(line) for line in log.splitlines() if '"audit":' in line]
@@ -51,7 +71,8 @@ def cluster():
 def url(cluster):
     address = cluster.get("service -n sandboxrun-system sandboxrun-server")["spec"]["clusterIP"]
     # After a first install, the quota refuses runs until Kubernetes has begun to count them.
-    cluster.eventually(lambda: cluster.get("quota -n agents sandboxrun-runs").get("status", {}).get("used"), 330)
+    quotas = "quota -n agents"
+    cluster.eventually(lambda: all(each.get("status", {}).get("used") for each in cluster.get(quotas)["items"]), 330)
     return f"http://{address}:8080"
 
 
@@ -88,21 +109,37 @@ def env(url, token):
 
 @pytest.fixture(scope="session")
 def approval_policy(cluster):
-    """A policy whose runs wait, and so cost no pod. Both agents may use it and approve under it."""
-    name = f"approval-{secrets.token_hex(4)}"
-    spec = cluster.get("sandboxpolicy default")["spec"] | {"approval": {"required": True}, "storage": None}
-    spec["runtimes"] = [runtime | {"warmPods": 0} for runtime in spec["runtimes"]]
-    policy = {
-        "apiVersion": "sandboxrun.dev/v1alpha1",
-        "kind": "SandboxPolicy",
-        "metadata": {"name": name},
-        "spec": spec,
-    }
-    rule = {"apiGroups": ["sandboxrun.dev"], "resources": ["sandboxpolicies"], "resourceNames": [name]}
-    role = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": {"name": name}}
-    cluster.kubectl("create -f -", policy)
-    cluster.kubectl("create -n agents -f -", role | {"rules": [rule | {"verbs": ["use", "approve"]}]})
-    accounts = "--serviceaccount=agents:agent --serviceaccount=agents:second"
-    cluster.kubectl(f"create rolebinding {name} -n agents --role={name} {accounts}")
-    yield name
-    cluster.kubectl(f"delete -n agents sandboxpolicy/{name} role/{name} rolebinding/{name}")
+    """A policy whose runs wait, and so cost no pod."""
+    with cluster.policy_like("default", {}, approval={"required": True}, storage=None) as name:
+        yield name
+
+
+@pytest.fixture
+def make_policy(cluster):
+    with contextlib.ExitStack() as made:
+        yield lambda base="default", warm=(), **change: made.enter_context(
+            cluster.policy_like(base, dict(warm), **change)
+        )
+
+
+@pytest.fixture(scope="session")
+def kubeconfig(cluster, url, tmp_path_factory):
+    """That of the account `agent`, which has no keys to any bucket."""
+    config = json.loads(cluster.kubectl("config view --flatten --minify -o json").stdout)
+    config["users"][0]["user"] = {"token": cluster.kubectl("create token agent -n agents --duration=4h").stdout.strip()}
+    config["contexts"][0]["context"]["namespace"] = "agents"
+    path = tmp_path_factory.mktemp("agent") / "kubeconfig"
+    path.write_text(json.dumps(config))
+    return path
+
+
+@pytest.fixture
+def make_workspace(url, token, kubeconfig):
+    """By the service's URL, or else by the kubeconfig."""
+
+    def make(policy="default", by_url=True, **defaults):
+        way = {"url": url, "token": token} if by_url else {"kubeconfig": kubeconfig}
+        return made.enter_context(Sandbox(policy=policy, **way).create_workspace(**defaults))
+
+    with contextlib.ExitStack() as made:
+        yield make

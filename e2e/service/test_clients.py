@@ -113,6 +113,18 @@ def test_typescript(cluster, env, project, script):
     assert cluster.sh("node", f"tests/{script}", cwd=project, env=env).stdout == "passed\n"
 
 
+def test_the_typescript_sdk_works_in_a_workspace(cluster, env, project):
+    assert json.loads(cluster.sh("node", "tests/workspace.mjs", cwd=project, env=env).stdout) == {
+        "rows": [[1], [2]],
+        "sum": "3",
+        "missing": "ENOENT",
+        "listed": ["copy", "copy/a.csv", "empty"],
+        "found": [{"path": "sum", "line": 1, "text": "3"}],
+        "patched": True,
+        "count": 2,
+    }
+
+
 @pytest.fixture
 async def alternating(replicas):
     """A URL at which each new connection goes to the other replica."""
@@ -137,7 +149,7 @@ async def test_the_python_mcp_client_works_across_replicas(alternating, token, m
     http = httpx2.AsyncClient(headers={"authorization": f"Bearer {token}", "connection": "close"}, timeout=120)
     async with http, Client(streamable_http_client(alternating, http_client=http), mode=mode) as client:
         tools = {tool.name: tool for tool in (await client.list_tools()).tools}
-        assert sorted(tools) == ["cancel_run", "list_runtimes", "run_code", "wait_for_run"]
+        assert set(tools) >= {"cancel_run", "list_runtimes", "run_code", "wait_for_run"}
         assert "hostPath" not in json.dumps(tools["run_code"].input_schema)
         files = [{"path": "in", "text": "a" * 900_000}]
         first = await client.call_tool(

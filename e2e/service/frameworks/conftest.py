@@ -1,0 +1,29 @@
+"""Each suite runs under runc by a kubeconfig, and under gVisor by the service's URL."""
+
+import pytest
+from sandboxrun import Sandbox
+
+
+@pytest.fixture(scope="session", params=["default", "gvisor"], ids=["runc", "gvisor"])
+def policy(request, cluster, url, kubeconfig):
+    limits = cluster.get(f"sandboxpolicy {request.param}")["spec"]["limits"]
+    limits["default"] = limits.get("default", {}) | {"memory": "1Gi", "scratchSize": "512Mi", "timeoutSeconds": 120}
+    with pytest.MonkeyPatch.context() as patch, cluster.policy_like(request.param, {}, limits=limits) as name:
+        if request.param == "gvisor":
+            patch.setenv("SANDBOXRUN_URL", url)
+            patch.setenv("SANDBOXRUN_TOKEN", cluster.key())
+        else:
+            patch.setenv("KUBECONFIG", str(kubeconfig))
+        yield name
+
+
+@pytest.fixture(scope="session")
+def client(policy):
+    return Sandbox(policy=policy)
+
+
+def pytest_collection_modifyitems(items):
+    """A suite's KNOWN_FAILURES must fail, and docs/frameworks.md says why they do."""
+    for item in items:
+        if reason := getattr(item.module, "KNOWN_FAILURES", {}).get(item.originalname):
+            item.add_marker(pytest.mark.xfail(reason=reason, strict=True))

@@ -1,0 +1,107 @@
+"""Notebook cells and their variables. `e2e/frameworks jupyter` compares many more cells with a real kernel's."""
+
+import pytest
+
+DEFINITIONS = """
+import collections, dataclasses, os, random, sqlite3, xml.etree.ElementTree
+import numpy as np, pandas as pd
+from scipy import stats
+rate = 2
+def scaled(x): return x * rate
+def counter():
+    count = 0
+    def step():
+        nonlocal count
+        count += 1
+        return count
+    return step
+@dataclasses.dataclass
+class Point:
+    x: int
+    def far(self): return scaled(self.x)
+step, point, model = counter(), Point(3), stats.gaussian_kde([1, 2, 4])
+step()
+items = [point]; alias = items; holder = {"items": items}
+frame = pd.DataFrame({"n": np.arange(300_000)})
+rng = np.random.default_rng(1); random.seed(1); np.random.seed(1)
+rng.random(), random.random(), np.random.rand()
+conn, numbers = sqlite3.connect(":memory:"), (n for n in range(3))
+os.mkdir("inner"); os.chdir("inner")
+def fail(): raise ValueError("from the first cell")
+"""
+CHECKS = """
+rate = 10
+assert scaled(2) == 20 and point.far() == 30 and isinstance(point, Point) and step() == 2
+alias.append(1)
+assert holder["items"] is items and items == [point, 1] and items[0] is point
+assert model(2)[0] > 0 and xml.etree.ElementTree.fromstring("<a/>").tag == "a" and os.getcwd() == "/work/inner"
+assert rng.random() == np.random.default_rng(1).random(2)[1] and np.random.rand() == np.random.RandomState(1).rand(2)[1]
+twin = random.Random(1); twin.random(); assert random.random() == twin.random()
+frame.loc[0, "n"] = 7
+assigned = 1
+fail()
+"""
+
+
+@pytest.mark.parametrize("kernel", ["default", "gvisor"])
+def test_the_next_cell_finds_the_last_ones_names_in_a_new_pod(make_workspace, kernel):
+    workspace = make_workspace(kernel, runtime="python-data", timeout=120)
+    first = workspace.cell(DEFINITIONS)
+    assert first.variables.not_kept == {"conn": "sqlite3.Connection", "numbers": "generator"}, first.status
+    second = workspace.cell(CHECKS)
+    assert (second.error.message, second.error.line) == ("from the first cell", 11), second.stderr
+    assert 'def fail(): raise ValueError("from the first cell")' in second.stderr and "glue" not in second.stderr
+    third = workspace.cell("display(assigned, frame.head(1))\nconn.close()")
+    assert (third.displays[0].text, third.displays[1].table.rows) == ("1", [[7]])
+    assert third.error.type == "NameError" and "'conn' (sqlite3.Connection) was not kept" in third.error.message
+    assert len({result.status["sandbox"]["podUID"] for result in (first, second, third)}) == 3
+
+
+def test_after_a_timeout_or_a_lack_of_memory_the_variables_are_those_of_the_cell_before(make_workspace):
+    workspace = make_workspace()
+    workspace.cell("x = 1")
+    for code, options, reason in [
+        ("while True: pass", {"timeout": 2}, "TimedOut"),
+        ("b'x' * (1 << 30)", {"memory": "128Mi"}, "OutOfMemory"),
+    ]:
+        ended = workspace.cell(f"x = 2; display('seen')\n{code}", **options)
+        assert (ended.reason, ended.variables.from_earlier_cell) == (reason, True), ended.status
+        assert "those of the cell before" in ended.hints[-1]
+    assert workspace.cell("x = 3", read_only=True).ok
+    assert [display.text for display in workspace.cell("x").displays] == ["1"]
+
+
+def test_what_no_longer_loads_in_another_image_is_named_and_comes_back_with_the_first(make_workspace):
+    workspace = make_workspace()
+    workspace.cell("import numpy as np\narray, plain = np.ones(2), [1]", runtime="python-data")
+    other = workspace.cell("plain", runtime="python")
+    assert (other.displays[0].text, other.variables.not_kept) == ("[1]", {"np": "module", "array": "numpy.ndarray"}), (
+        other.status
+    )
+    assert workspace.cell("array.sum()", runtime="python-data").displays[0].text == "np.float64(2.0)"
+
+
+def test_a_cell_without_a_workspace_shows_each_form_within_bounds(api):
+    def run(code, **spec):
+        return api.post(
+            "/v1/runs?wait=110", json={"runtime": "python-data", "notebook": True, "code": code} | spec
+        ).json()["status"]
+
+    shown = run("""%matplotlib inline
+import asyncio, matplotlib.pyplot as plt, pandas, plotly.graph_objects as go
+from IPython.display import Markdown, display
+!echo shell
+%pip install pandas
+await asyncio.sleep(0)
+display(Markdown("**\\x1b**"), pandas.DataFrame({"a": [1]}))
+plt.plot([1]); plt.show()
+go.Figure(go.Bar(y=[1]))""")
+    markdown, table, picture, figure = shown["displays"]
+    assert shown["stdout"].startswith("shell\nRequirement already satisfied: pandas"), shown
+    assert (markdown["markdown"], "<table" in table["html"], picture["file"]) == ("**\ufffd**", True, "figure-1.png")
+    assert '"type":"bar"' in figure["plotly"] and figure["file"] == shown["files"][-1]["path"]
+    flood = run("for _ in range(500): display('<' * 100_000)")
+    assert flood["reason"] == "Completed" and "displays" in flood["truncated"] and flood["displays"]
+    absent = run("x = 1\n%pip install absent-package")
+    assert (absent["error"]["line"], "module" in absent["hints"][0]) == (2, True), absent
+    assert "is not Python" in run("1", runtime="bash")["message"]
