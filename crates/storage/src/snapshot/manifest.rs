@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, HashMap};
 
 use sandboxrun_api::workspace::MAX_ENTRIES;
 
-use super::format::{CHUNK, Entry, Kind};
+use super::format::{CHUNK, Digest, Entry, Kind};
 use super::{Malformed, SnapshotError, path};
 
 /// A page ends after about one path in this many. The path decides, so a change leaves the other pages as they were.
-const ENTRIES_IN_PAGE: u64 = 128;
+const ENTRIES_IN_PAGE: u8 = 128;
 const PAGE_BYTES: usize = 48 << 10;
 
 /// By path. A folder comes before what is in it.
@@ -53,7 +53,7 @@ impl Manifest {
         let (mut pages, mut page) = (Vec::new(), Vec::new());
         for (path, entry) in &self.0 {
             page = postcard::to_extend(&(path, entry), page).expect("a Vec takes any write");
-            if fnv(path).is_multiple_of(ENTRIES_IN_PAGE) || page.len() >= PAGE_BYTES {
+            if Digest::of(path).0[0].is_multiple_of(ENTRIES_IN_PAGE) || page.len() >= PAGE_BYTES {
                 pages.push(std::mem::take(&mut page));
             }
         }
@@ -139,10 +139,4 @@ fn check_entry(path: &[u8], entry: &Entry) -> Result<(), Malformed> {
         (1..=CHUNK).contains(&(last.length as usize)) && others.iter().all(|chunk| chunk.length as usize == CHUNK)
     });
     if is_cut_right { Ok(()) } else { Err(Malformed::Chunk) }
-}
-
-/// The upper half of FNV-1a, whose lower bits follow the input too closely.
-fn fnv(bytes: &[u8]) -> u64 {
-    bytes.iter().fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3))
-        >> 32
 }

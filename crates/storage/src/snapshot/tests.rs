@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures::TryStreamExt;
 use object_store::{ObjectStore, ObjectStoreExt};
 use proptest::prelude::*;
-use rand::{RngCore, SeedableRng};
+use rand::{Rng, SeedableRng};
 
 use super::format::{Id, Root};
 use super::*;
@@ -83,7 +83,11 @@ async fn the_fixtures_of_format_1_open_whole() {
         let key = format!("sandboxrun/agents/workspaces/default/shared/{name}");
         store.put(key, std::fs::read(&path).unwrap()).await.unwrap();
     }
-    let [whole, staged] = ["WHOLE", "STAGED"].map(|id| SnapshotId(Digest::parse(id).unwrap()));
+    let [whole, staged] = [
+        "debd4b69779722a8a0a68bff0ae11998ad7c0e4acaf35bd6a652a3d8f0491a5b",
+        "8eebd5098bdc6f289b1d3502d291e8b0ee7f181cf7a4eebeb87d4dd57b178b6c",
+    ]
+    .map(|id| SnapshotId(Digest::parse(id).unwrap()));
     let snapshot = Arc::new(store.load(whole).await.unwrap());
     let shown = |(path, entry): (&Vec<u8>, &Entry)| {
         let target = if let Kind::Symlink(target) = &entry.kind { &target[..] } else { b"" };
@@ -284,33 +288,4 @@ proptest! {
             }
         }
     }
-}
-
-#[tokio::test]
-async fn make_fixture() {
-    let store = store();
-    let mut draft = Draft::new(store.clone(), empty(), ROOMY);
-    put(&mut draft, b"/home/sandbox/.profile", b"").await.unwrap();
-    put(&mut draft, b"/work/caf\xe9", &vec![b'x'; CHUNK + 3]).await.unwrap();
-    draft.put(b"/work/empty".to_vec(), Entry { mode: 0o2750, modified: (-1, 5), kind: Kind::Folder }).unwrap();
-    let chunks = vec![draft.chunk(b"linked\n").await.unwrap()];
-    let linked = Entry { mode: 0o755, ..entry(Kind::File { chunks, link: Some(9) }) };
-    draft.put(b"/work/first".to_vec(), linked.clone()).unwrap();
-    draft.put(b"/work/second".to_vec(), linked).unwrap();
-    draft.put(b"/work/link".to_vec(), entry(Kind::Symlink(b"/etc/passwd".to_vec()))).unwrap();
-    let whole = draft.finish().await.unwrap();
-    let mut draft = Draft::staging(store.clone(), whole.clone(), ROOMY);
-    put(&mut draft, b"/work/new/file", b"staged\n").await.unwrap();
-    let expect = Some((b"/work/first".to_vec(), whole.manifest.0[&b"/work/first"[..]].version()));
-    let staged = draft.stage(Edit { remove: Some(b"/work/empty".to_vec()), expect, is_push: true }).await.unwrap();
-    for object in store.bucket.store.list(None).try_collect::<Vec<_>>().await.unwrap() {
-        let bytes = store.bucket.store.get(&object.location).await.unwrap().bytes().await.unwrap();
-        let to = Path::new(env!("CARGO_MANIFEST_DIR"))
-            .join("fixtures/format-1")
-            .join(object.location.as_ref().split("/shared/").nth(1).unwrap());
-        std::fs::create_dir_all(to.parent().unwrap()).unwrap();
-        std::fs::write(to, bytes).unwrap();
-        println!("KEY {}", object.location);
-    }
-    std::fs::write("/tmp/w/ids", format!("{} {}\n", whole.id.0, staged.0)).unwrap();
 }
