@@ -1,5 +1,6 @@
 //! Folders as tar archives, with PAX records for long names and for times to the nanosecond.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::io::{self, Read};
 use std::sync::Arc;
@@ -18,7 +19,7 @@ use super::FileError;
 
 const BLOCK: usize = 512;
 pub const END: [u8; 2 * BLOCK] = [0; 2 * BLOCK];
-/// The tar crate holds all of an entry's headers in memory.
+/// All of an entry's headers are held in memory.
 const MAX_HEADERS: u64 = 256 << 10;
 
 /// One entry of an archive.
@@ -71,23 +72,40 @@ impl Member {
         [builder.get_ref(), &header.as_bytes()[..]].concat()
     }
 
-    /// `None` for what a workspace does not keep, such as a FIFO.
-    fn of(entry: &mut tar::Entry<'_, impl Read>) -> io::Result<Option<Self>> {
-        let target = entry.link_name_bytes().unwrap_or_default().into_owned();
-        let kind = match entry.header().entry_type() {
+    /// `None` for what a workspace does not keep, such as a FIFO. `records` are those of the headers before it.
+    fn of(header: &Header, records: &Records) -> io::Result<Option<Self>> {
+        let record = |key: &str| records.get(key.as_bytes()).map(|value| Cow::from(&value[..]));
+        if header.entry_type().is_gnu_sparse() || records.keys().any(|key| key.starts_with(b"GNU.sparse")) {
+            return Err(io::Error::other("it was made with --sparse"));
+        }
+        let target = record("linkpath").or(header.link_name_bytes()).unwrap_or_default().into_owned();
+        let kind = match header.entry_type() {
             EntryType::Directory => MemberKind::Folder,
-            EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => MemberKind::File(entry.size()),
+            EntryType::Regular | EntryType::Continuous => MemberKind::File(header.size()?),
             EntryType::Symlink => MemberKind::Symlink(target),
             EntryType::Link => MemberKind::HardLink(inside(&target)?),
             _ => return Ok(None),
         };
-        let mut records = entry.pax_extensions()?.into_iter().flatten().flatten();
-        let exact =
-            records.find(|record| record.key_bytes() == b"mtime").and_then(|record| parse_time(record.value().ok()?));
-        let whole = (entry.header().mtime()?.try_into().unwrap_or_default(), 0);
-        let mode = u16::try_from(entry.header().mode()? & 0o7777).unwrap_or_default();
-        Ok(Some(Self { path: inside(&entry.path_bytes())?, mode, modified: exact.unwrap_or(whole), kind }))
+        let exact = record("mtime").and_then(|time| parse_time(str::from_utf8(&time).ok()?));
+        let whole = (header.mtime()?.try_into().unwrap_or_default(), 0);
+        let mode = u16::try_from(header.mode()? & 0o7777).unwrap_or_default();
+        let path = inside(&record("path").unwrap_or(header.path_bytes()))?;
+        Ok(Some(Self { path, mode, modified: exact.unwrap_or(whole), kind }))
     }
+}
+
+type Records = HashMap<Vec<u8>, Vec<u8>>;
+
+/// Each is `LENGTH KEY=VALUE` and a line break. The tar crate's own parser drops one whose value has a line break too.
+fn parse_records(mut bytes: &[u8], records: &mut Records) -> Option<()> {
+    while !bytes.is_empty() {
+        let space = bytes.iter().position(|byte| *byte == b' ')?;
+        let (record, rest) = bytes.split_at_checked(str::from_utf8(&bytes[..space]).ok()?.parse().ok()?)?;
+        let mut parts = record.get(space + 1..)?.strip_suffix(b"\n")?.splitn(2, |byte| *byte == b'=');
+        records.insert(parts.next()?.to_vec(), parts.next()?.to_vec());
+        bytes = rest;
+    }
+    Some(())
 }
 
 pub fn padding(size: u64) -> &'static [u8] {
@@ -130,9 +148,23 @@ pub fn each_member(
 ) -> io::Result<()> {
     let left = Arc::new(AtomicU64::new(MAX_HEADERS));
     let mut archive = tar::Archive::new(Allowance(archive, left.clone()));
-    for entry in archive.entries()? {
+    let mut records = Records::new();
+    for entry in archive.entries()?.raw(true) {
         let mut entry = entry?;
-        if let Some(member) = Member::of(&mut entry)?.filter(|member| !member.path.is_empty()) {
+        let kind = entry.header().entry_type();
+        if matches!(kind, EntryType::XHeader | EntryType::GNULongName | EntryType::GNULongLink) {
+            let mut bytes = Vec::new();
+            entry.read_to_end(&mut bytes)?;
+            if kind == EntryType::XHeader {
+                parse_records(&bytes, &mut records).ok_or_else(|| io::Error::other("a pax header is damaged"))?;
+            } else {
+                bytes.pop_if(|last| *last == 0);
+                records.insert(if kind.is_gnu_longname() { "path" } else { "linkpath" }.into(), bytes);
+            }
+            continue;
+        }
+        let member = Member::of(entry.header(), &std::mem::take(&mut records))?;
+        if let Some(member) = member.filter(|member| !member.path.is_empty()) {
             let size = if let MemberKind::File(size) = member.kind { size } else { 0 };
             left.store(size.saturating_add(MAX_HEADERS), Ordering::Relaxed);
             let mut content = (&mut entry).take(size);
