@@ -37,15 +37,15 @@ class Displays:
             elif show := method(thing, "_ipython_display_"):
                 show()
             else:
-                self.add_bundle(bundle_of(thing), self.text_of(thing), table=table_of(thing))
+                self.add_object(thing)
 
-    def text_of(self, thing: "Any") -> str:
+    def add_object(self, thing: "Any") -> None:
         # In a terminal pandas fits the columns to the width, and in a notebook it shows twenty.
         pandas = sys.modules.get("pandas") if is_a(thing, "pandas", "DataFrame") else None
         if pandas is not None and pandas.get_option("display.max_columns") == 0:
             with pandas.option_context("display.max_columns", 20):
-                return repr(thing)
-        return str(self.pretty(thing))
+                return self.add_object(thing)
+        self.add_bundle(bundle_of(thing), self.pretty(thing), table=table_of(thing))
 
     def add_bundle(self, bundle: "dict[str, Any]", text: str, **forms: "str | None") -> None:
         forms |= {key: bundle.get(kind) for kind, key in TEXTS.items()}
@@ -64,7 +64,7 @@ class Displays:
         if path not in self.files:
             self.files.add(path)
             is_plotly = is_a(thing, "plotly.basedatatypes", "BaseFigure")
-            text = f"<plotly Figure with {len(thing.data)} traces>" if is_plotly else self.text_of(thing)
+            text = f"<plotly Figure with {len(thing.data)} traces>" if is_plotly else self.pretty(thing)
             self.write(
                 text, {"file": os.path.relpath(path, self.work), "plotly": thing.to_json() if is_plotly else None}
             )

@@ -23,13 +23,13 @@ FORMAT = 1
 # The supervisor reads no more names than this of each kind.
 LISTED = 256
 PYTHON = "{}.{}".format(*sys.version_info)
-# By the module that a cell imports: where the generator is, and how its state is read and set.
-GENERATORS = {"random": ("random", "getstate", "setstate"), "numpy": ("numpy.random", "get_state", "set_state")}
+# The name under which the libraries' own state is pickled.
+LIBRARIES = "__libraries__"
 
 
 class Variables:
     def __init__(self, names: dict[str, Any], load: Callable[[str], dict[str, Any]]) -> None:
-        self.names, self.load = names, load
+        self.names, self.load, self.libraries = names, load, load("library_state")
         self.index: dict[str, Any] = {"format": FORMAT, "cells": 0, "groups": [], "imports": [], "lost": {}, "env": {}}
         with contextlib.suppress(FileNotFoundError), open(f"{FOLDER}/index", "rb") as file:
             self.index = json.loads(file.read().rpartition(b"\0")[2])
@@ -63,11 +63,11 @@ class Variables:
         for module in self.index["imports"]:
             with contextlib.suppress(Exception):
                 importlib.import_module(module)
-        self.index["imports"] = sorted({*self.index["imports"], *imports_of(cell)})
+        self.index["imports"] = sorted({*self.index["imports"], *imports_of(cell, self.libraries["PACKAGES"])})
         for group in self.index["groups"]:
             self.restore_group(group)
-        for module, state in self.names.pop("__generators__", {}).items():
-            getattr(importlib.import_module(GENERATORS[module][0]), GENERATORS[module][2])(state)
+        self.libraries["restore"](self.names.pop(LIBRARIES, {}))
+        self.lost.pop(LIBRARIES, None)
 
     def restore_group(self, group: dict[str, Any]) -> None:
         pending = dict(group["types"])
@@ -107,13 +107,8 @@ class Variables:
                 os.remove(os.path.join(folder, name))
 
     def stored(self, values: dict[str, Any]) -> list[dict[str, Any]]:
-        used = {module.partition(".")[0] for module in self.index["imports"]}
-        states = {
-            name: getattr(sys.modules[module], read)()
-            for name, (module, read, _) in GENERATORS.items()
-            if name in used and hasattr(sys.modules.get(module), read)
-        }
-        values = values | ({"__generators__": states} if states else {})
+        states = self.libraries["read"]({module.partition(".")[0] for module in self.index["imports"]})
+        values = values | ({LIBRARIES: states} if states else {})
         try:
             dumped, failures = self.pickling()["dump"](values) if values else ([], {})
         except ImportError as error:
@@ -131,7 +126,7 @@ class Variables:
             types = {name: type_of(values[name]) for name in names}
             groups.append({"types": types, "files": files, "sources": sorted(pickler.sources), "python": PYTHON})
         self.lost |= {name: [type_of(values[name]), cause_of(error)] for name, error in failures.items()}
-        self.lost.pop("__generators__", None)
+        self.lost.pop(LIBRARIES, None)
         return groups
 
     def replace_index(self, groups: list[dict[str, Any]], values: dict[str, Any]) -> None:
@@ -155,16 +150,16 @@ class Variables:
         os.replace(f"{FOLDER}/index.new", f"{FOLDER}/index")
 
 
-def imports_of(block: Any) -> list[str]:
-    """The modules that a block imports by their full names, outside its functions."""
-    found = []
+def imports_of(block: Any, packages: set[str]) -> list[str]:
+    """The modules that a block imports by their full names, and those of `packages` that it imports from."""
+    found: list[str] = []
     for statement in getattr(block, "body", []):
         if isinstance(statement, _ast.Import):
             found += [alias.name for alias in statement.names]
         elif isinstance(statement, _ast.ImportFrom):
-            found += [root for root in GENERATORS if (statement.module or "").partition(".")[0] == root]
+            found += packages & {(statement.module or "").partition(".")[0]}
         elif isinstance(statement, (_ast.If, _ast.Try, _ast.With)):
-            found += imports_of(statement)
+            found += imports_of(statement, packages)
     return found
 
 

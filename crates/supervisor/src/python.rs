@@ -16,7 +16,7 @@ use crate::launch::{Failure, Invocation, Process};
 use crate::scratch::{self, Layout};
 use crate::workspace::Loaded;
 
-const GLUE: [(&str, &str); 10] = [
+const GLUE: [(&str, &str); 11] = [
     ("sitecustomize.py", include_str!("../python/startup.py")),
     ("preload.py", include_str!("../python/preload.py")),
     ("adapters.py", include_str!("../python/adapters.py")),
@@ -25,6 +25,7 @@ const GLUE: [(&str, &str); 10] = [
     ("displays.py", include_str!("../python/displays.py")),
     ("pretty.py", include_str!("../python/pretty.py")),
     ("magics.py", include_str!("../python/magics.py")),
+    ("library_state.py", include_str!("../python/library_state.py")),
     ("pickles.py", include_str!("../python/pickles.py")),
     ("variables.py", include_str!("../python/variables.py")),
 ];
