@@ -732,6 +732,15 @@ spec:
                         type: string
                       maxItems: 256
                       type: array
+                    maxWarmPods:
+                      description: |-
+                        Lets the runtime's warm pods follow demand, for each size and network mode that runs ask for, up to this many in
+                        all. warmPods and warmProxyPods are then the minimum.
+                      format: uint32
+                      maximum: 5000.0
+                      minimum: 1.0
+                      nullable: true
+                      type: integer
                     name:
                       description: What a run calls this runtime.
                       maxLength: 63
@@ -745,6 +754,13 @@ spec:
                         type: string
                       maxItems: 32
                       type: array
+                    warmIdleSeconds:
+                      description: "How long the warm pods above the minimum stay after the demand that called for them. Default: 120."
+                      format: uint32
+                      maximum: 86400.0
+                      minimum: 1.0
+                      nullable: true
+                      type: integer
                     warmPods:
                       description: >-
                         How many proven, never-used pods to keep ready for runs in the modes None and
@@ -766,6 +782,8 @@ spec:
                   - name
                   type: object
                   x-kubernetes-validations:
+                  - message: maxWarmPods must be at least warmPods and warmProxyPods together
+                    rule: "!has(self.maxWarmPods) || self.maxWarmPods >= self.?warmPods.orValue(0) + self.?warmProxyPods.orValue(0)"
                   - message: preload needs a command that is a Python interpreter
                     rule: >-
                       size(self.?preload.orValue([])) == 0 ||
@@ -1045,8 +1063,12 @@ spec:
                       description: The runtime's name.
                       maxLength: 63
                       type: string
+                    size:
+                      description: The pods' CPU, memory and scratch size.
+                      maxLength: 128
+                      type: string
                     wanted:
-                      description: How many pods the policy asks for.
+                      description: How many pods the policy and the demand ask for.
                       format: uint32
                       minimum: 0.0
                       type: integer

@@ -65,7 +65,7 @@ impl TestNamespace {
         let mut spec = Api::<SandboxPolicy>::all(self.client.clone()).get(policy).await.unwrap().spec;
         spec.storage = None;
         for runtime in &mut spec.runtimes {
-            (runtime.warm_pods, runtime.warm_proxy_pods) = (0, 0);
+            *runtime = runtime.without_pools();
         }
         json!(spec)
     }

@@ -60,7 +60,7 @@ fn copy_for(policy: &SandboxPolicy, node: &Node) -> SandboxPolicy {
     let spec = &policy.spec;
     let mut scheduling = spec.scheduling.clone();
     scheduling.node_selector.extend(node.labels().get(HOSTNAME).map(|name| (HOSTNAME.to_owned(), name.clone())));
-    let cold = |runtime: &Runtime| Runtime { warm_pods: 0, warm_proxy_pods: 0, ..runtime.clone() };
+    let cold = Runtime::without_pools;
     let copy = PolicySpec {
         isolation: spec.isolation.clone(),
         runtimes: spec.runtimes.iter().take(1).map(cold).collect(),

@@ -144,6 +144,15 @@ pub struct Runtime {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(range(max = 1000))]
     pub warm_proxy_pods: u32,
+    /// Lets the runtime's warm pods follow demand, for each size and network mode that runs ask for, up to this many in
+    /// all. warmPods and warmProxyPods are then the minimum.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 5000))]
+    pub max_warm_pods: Option<u32>,
+    /// How long the warm pods above the minimum stay after the demand that called for them. Default: 120.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 86400))]
+    pub warm_idle_seconds: Option<u32>,
     /// Python modules that a warm pod imports before its job arrives.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32), inner(length(max = 128), pattern(r"^[A-Za-z_][A-Za-z0-9_.]*$")))]
@@ -158,6 +167,16 @@ pub struct Runtime {
 }
 
 impl Runtime {
+    pub fn warm_idle(&self) -> std::time::Duration {
+        std::time::Duration::from_secs(self.warm_idle_seconds.unwrap_or(120).into())
+    }
+
+    /// The same runtime with no warm pods.
+    #[must_use]
+    pub fn without_pools(&self) -> Self {
+        Self { warm_pods: 0, warm_proxy_pods: 0, max_warm_pods: None, warm_idle_seconds: None, ..self.clone() }
+    }
+
     /// Whether the command is a Python interpreter and its flags.
     pub fn is_python(&self) -> bool {
         self.command.split_first().is_some_and(|(program, flags)| {
@@ -262,7 +281,11 @@ pub struct PoolStatus {
     /// Whether these are the pods for mode Proxy.
     #[serde(default, skip_serializing_if = "is_default")]
     pub proxy: bool,
-    /// How many pods the policy asks for.
+    /// The pods' CPU, memory and scratch size.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 128))]
+    pub size: String,
+    /// How many pods the policy and the demand ask for.
     pub wanted: u32,
     /// How many are proven and waiting.
     pub ready: u32,

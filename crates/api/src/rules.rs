@@ -65,7 +65,7 @@ pub const RUN: &[Rule] = &[
     ),
     (
         "status",
-        "!oldSelf.?workspace.?before.hasValue() || (self.?workspace.?before.hasValue() && self.workspace.before == oldSelf.workspace.before)",
+        "!oldSelf.?workspace.?before.hasValue() || (has(self.workspace) && has(self.workspace.before) && self.workspace.before == oldSelf.workspace.before)",
         "the snapshot that a run starts from cannot change",
     ),
 ];
@@ -95,6 +95,11 @@ pub const POLICY: &[Rule] = &[
         "spec",
         "self.runtimes.all(r, !has(r.warmProxyPods) || r.warmProxyPods == 0) || (has(self.networkModes) && 'Proxy' in self.networkModes)",
         "warmProxyPods needs Proxy in networkModes",
+    ),
+    (
+        "spec.runtimes.*",
+        "!has(self.maxWarmPods) || self.maxWarmPods >= self.?warmPods.orValue(0) + self.?warmProxyPods.orValue(0)",
+        "maxWarmPods must be at least warmPods and warmProxyPods together",
     ),
     (
         "spec",

@@ -35,6 +35,7 @@ mod http;
 mod leader;
 
 pub use config::Config;
+pub use kube::connect;
 pub use leader::run;
 pub use run::result::schema;
 pub use run::{egress, stored, wheels};

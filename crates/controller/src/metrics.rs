@@ -145,8 +145,8 @@ impl Metrics {
         self.pool_wanted.reset();
         for (origin, pool) in now.pools {
             let labels = [origin.name.as_str(), &pool.runtime, if pool.proxy { "proxy" } else { "closed" }];
-            self.pool_ready.with_label_values(&labels).set(pool.ready.into());
-            self.pool_wanted.with_label_values(&labels).set(pool.wanted.into());
+            self.pool_ready.with_label_values(&labels).add(pool.ready.into());
+            self.pool_wanted.with_label_values(&labels).add(pool.wanted.into());
         }
         TextEncoder.encode_to_string(&self.registry.gather()).expect("a String takes any write")
     }
@@ -161,6 +161,8 @@ mod tests {
         let metrics = Metrics::default();
         metrics.stage("run", Duration::ZERO);
         metrics.bound("default", true);
+        metrics.workspace_changed("run", true);
+        metrics.workspace_loads.with_label_values(&["all"]).inc();
         metrics.ended("default", Reason::Completed, Some(Money(500_000_000)));
         let text = metrics.encode(Snapshot { pools: vec![Default::default()], ..Snapshot::default() });
         assert_eq!(text.matches("# TYPE sandboxrun_").count(), ALL.len());

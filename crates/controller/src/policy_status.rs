@@ -19,6 +19,9 @@ use crate::outcome::Outcome;
 use crate::pool::Pools;
 use crate::state::{Admission, ClusterState, Load, Policy, StateWatch};
 
+/// What the CRD has room for.
+const MAX_POOLS: usize = 64;
+
 pub struct Publisher {
     pub client: Client,
     pub state: StateWatch,
@@ -37,8 +40,12 @@ impl Publisher {
             for policy in state.policies.values().filter(|_| state.admission != Admission::Unknown) {
                 let stored = || policy.read.as_ref().ok().and_then(|policy| policy.status.clone()).unwrap_or_default();
                 let last = written.entry(policy.origin.uid.clone()).or_insert_with(stored);
-                let pools =
-                    pools.iter().filter(|(origin, _)| *origin == policy.origin).map(|(_, pool)| pool.clone()).collect();
+                let pools = pools
+                    .iter()
+                    .filter(|(origin, _)| *origin == policy.origin)
+                    .map(|(_, pool)| pool.clone())
+                    .take(MAX_POOLS)
+                    .collect();
                 let obstacle = obstacle(policy, &state)
                     .or_else(|| Some(("IsolationFailed", self.pools.unproven(&policy.origin)?)));
                 let status = status(policy, obstacle, pools, last);

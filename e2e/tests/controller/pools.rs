@@ -89,3 +89,24 @@ async fn while_pod_updates_are_refused_a_run_keeps_trying_one_warm_pod() {
     assert!(status.reason == "Completed" && warm.contains(&used));
     assert!(warm.iter().all(|pod| kept.contains(pod) || *pod == used), "{warm:?} {kept:?}");
 }
+
+#[tokio::test]
+async fn a_pool_grows_for_a_size_that_is_asked_for_within_its_maximum_and_shrinks_when_idle() {
+    let test = Fixture::start(&[]).await;
+    let runtime = test.ns.runtime("bash", json!({"maxWarmPods": 3, "warmIdleSeconds": 10})).await;
+    let policy = test.ns.policy(json!({"runtimes": [runtime]})).await;
+    let is_warm = async |memory: &str| {
+        test.ns.run(bash(&policy, "", json!({"limits": {"memory": memory}}))).await.sandbox.unwrap().warm
+    };
+    assert!(!is_warm("200Mi").await);
+    test.ns.warmed(&policy).await;
+    assert!(is_warm("200Mi").await);
+    assert!(!is_warm("199Mi").await, "a warm pod never gives a run more than its limits");
+    let policies = Api::<SandboxPolicy>::all(test.ns.client.clone());
+    let pools = eventually("both sizes have a pool", async || {
+        Some(policies.get(&policy).await.ok()?.status?.pools).filter(|pools| pools.len() == 2)
+    })
+    .await;
+    assert_eq!(pools.iter().map(|pool| pool.wanted).sum::<u32>(), 3, "{pools:?}");
+    eventually("no pod is left", async || test.pods(&policy).await.is_empty().then_some(())).await;
+}

@@ -54,11 +54,12 @@ impl Shape {
     pub fn is_same_pod(&self, other: &Self) -> bool {
         let pod_alone = |shape: &Self| {
             let mut shape = shape.clone();
-            (shape.origin.generation, shape.runtime.warm_pods, shape.runtime.warm_proxy_pods) = (0, 0, 0);
+            (shape.origin.generation, shape.runtime) = (0, shape.runtime.without_pools());
             shape
         };
         self.origin.uid == other.origin.uid
             && self.runtime.name == other.runtime.name
+            && (self.cpu_millis, self.memory_bytes, self.proxy) == (other.cpu_millis, other.memory_bytes, other.proxy)
             && pod_alone(self) == pod_alone(other)
     }
 

@@ -1,5 +1,6 @@
 //! Warm pools: proven, never-used pods with their streams open.
 
+mod demand;
 mod loaded;
 mod reconcile;
 mod room;
@@ -39,6 +40,7 @@ pub struct Pools {
 #[derive(Default)]
 struct State {
     pools: Vec<Pool>,
+    demand: demand::Demand,
     gave_way_at: Option<Instant>,
     /// By node, when its warm pods were last retired without being sure to make room.
     unsure_at: HashMap<String, Instant>,
@@ -95,6 +97,11 @@ struct Failure {
 impl Pools {
     pub fn new(nodes: Arc<Nodes>, pods: Arc<Pods>) -> Self {
         Self { nodes, pods, state: Mutex::default(), changed: Notify::new(), arrived: Notify::new() }
+    }
+
+    /// A run needs a pod of this shape, whether or not one is warm.
+    pub fn record_demand(&self, shape: &Shape) {
+        self.state.lock().demand.record_run(shape, Instant::now());
     }
 
     /// The oldest warm pod of this shape that will last `span`, on a node that has not failed if there is one.
@@ -167,12 +174,14 @@ impl Pools {
         let state = self.state.lock();
         let count = |pods: usize| u32::try_from(pods).unwrap_or(u32::MAX);
         let status = |pool: &Pool| {
+            let shape = &pool.shape;
             let unschedulable = pool.busy.iter().find_map(|busy| busy.unschedulable.as_deref());
             let failure = pool.failure.as_ref().map(|failure| failure.message.as_str());
             let paused = state.paused.filter(|_| pool.idle.len() + pool.busy.len() < pool.wanted);
             PoolStatus {
                 runtime: pool.shape.runtime.name.clone(),
                 proxy: pool.shape.proxy,
+                size: format!("{}m, {}Mi, {}Mi", shape.cpu_millis, shape.memory_bytes >> 20, shape.scratch_bytes >> 20),
                 wanted: count(pool.wanted),
                 ready: count(pool.idle.len()),
                 message: unschedulable.or(failure).or(paused).unwrap_or_default().to_owned(),

@@ -10,14 +10,16 @@ use sandboxrun_protocol::{Report, Request};
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::{Busy, Failure, Pool, Pools, ROOM_KEPT_FOR};
+use super::{Busy, Failure, Pool, Pools, ROOM_KEPT_FOR, State};
 use crate::kube::Tasks;
 use crate::outcome::Outcome;
 use crate::sandbox::{Claim, Launcher, PodRequest, Progress, Purpose, Sandbox, Scope, StartError, interpreter};
 use crate::state::Load;
 
-/// Limit: The warm pods that are starting at once. More only slow each other, and the runs beside them.
-const AT_ONCE: usize = 4;
+/// Limit: The warm pods that are starting at once, for each node. More only slow each other, and the runs beside them.
+const AT_ONCE_ON_A_NODE: usize = 4;
+/// Limit: The same in the whole cluster.
+const AT_ONCE: usize = 256;
 /// Limit: How long a warm pod may take to start.
 pub const START_PATIENCE: Duration = Duration::from_mins(10);
 /// Limit: How long a runtime's `preload` may take.
@@ -40,7 +42,7 @@ impl Reconciler {
         let mut state = self.launcher.state.changes();
         loop {
             self.follow_policies();
-            self.load.quiet(Duration::from_secs(2)).await;
+            self.load.quiet_or_steady(Duration::from_secs(2)).await;
             self.retire_and_reprove();
             self.refill();
             tokio::select! {
@@ -54,7 +56,8 @@ impl Reconciler {
     /// An edit that changes what the pods are made from drops the pool with its pods. Any other keeps or resizes it.
     fn follow_policies(&self) {
         let cluster = self.launcher.state.current().clone();
-        let pools = &mut self.pools.state.lock().pools;
+        let State { pools, demand, .. } = &mut *self.pools.state.lock();
+        demand.expire(Instant::now());
         let mut old = std::mem::take(pools);
         // A proof shows nothing once a NetworkPolicy has opened the namespace.
         for policy in cluster
@@ -64,7 +67,7 @@ impl Reconciler {
             let longest_timeout = Duration::from_secs(Ceilings::highest(&policy.spec.limits).timeout_seconds);
             let longest_span = Claim::longest_span(longest_timeout, policy.spec.storage.as_ref());
             pools.extend(old.extract_if(.., |pool| pool.is_still_reserved(policy)));
-            for (shape, wanted) in Shape::pools(policy) {
+            for (shape, wanted) in demand.pools(policy) {
                 let kept = old.iter().position(|pool| pool.serves(None, &shape)).map(|at| old.swap_remove(at));
                 let (idle, busy, failure) =
                     kept.map_or((VecDeque::new(), Vec::new(), None), |pool| (pool.idle, pool.busy, pool.failure));
@@ -112,6 +115,7 @@ impl Reconciler {
     }
 
     fn refill(&self) {
+        let at_once = (AT_ONCE_ON_A_NODE * self.pools.nodes.available().len()).clamp(AT_ONCE_ON_A_NODE, AT_ONCE);
         let (paused, mut state) = (self.pause(), self.pools.state.lock());
         state.paused = paused;
         if state.paused.is_some() {
@@ -126,7 +130,7 @@ impl Reconciler {
                 && pool.failure.as_ref().is_none_or(|failure| failure.at.elapsed() > failure.pause)
         };
         let size = |pool: &Pool| pool.idle.len() + pool.busy.len();
-        for _ in starting..AT_ONCE {
+        for _ in starting..at_once {
             let short = state.pools.iter_mut().filter(|pool| size(pool) < pool.wanted && may_try(pool));
             let Some(pool) = short.min_by_key(|pool| size(pool)) else { return };
             let id = rand::random();
@@ -187,7 +191,7 @@ impl Reconciler {
         longest_span: Duration,
         needs_workspaces: bool,
     ) -> Result<Sandbox, StartError> {
-        let waits_for = parking_lot::Mutex::new(String::new());
+        let (waits_for, began) = (parking_lot::Mutex::new(String::new()), Instant::now());
         let progress = |progress: Progress<'_>| {
             let unschedulable =
                 if let Progress::Unschedulable { why, .. } = &progress { Some(Outcome::fit(why)) } else { None };
@@ -216,6 +220,7 @@ impl Reconciler {
         if shape.runtime.is_python() && !shape.proxy {
             prepare(&mut sandbox, &shape).await?;
         }
+        self.pools.state.lock().demand.record_start(&shape, began.elapsed());
         Ok(sandbox)
     }
 }

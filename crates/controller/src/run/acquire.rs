@@ -51,6 +51,7 @@ impl Acquirer {
 
     /// May be dropped at any point: the pod goes with it.
     pub async fn acquire(&self, handle: &RunHandle, step: &StartStep, claim: &Claim) -> Result<Claimed, AcquireError> {
+        self.pools.record_demand(&claim.plan.shape);
         let mut broken = 0;
         loop {
             let attempt =

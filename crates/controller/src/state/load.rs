@@ -12,23 +12,31 @@ const QUIET: Duration = Duration::from_millis(400);
 
 #[derive(Default)]
 pub struct Load {
-    active_at: Mutex<Option<Instant>>,
+    /// The first and the last activity since the last quiet moment.
+    active: Mutex<Option<(Instant, Instant)>>,
     quota_is_full: AtomicBool,
 }
 
 impl Load {
     /// A run has begun or ended.
     pub fn record_activity(&self) {
-        *self.active_at.lock() = Some(Instant::now());
+        let (mut active, now) = (self.active.lock(), Instant::now());
+        *active = Some((active.filter(|(_, last)| now - *last < QUIET).map_or(now, |(first, _)| first), now));
     }
 
     /// Waits until no run has begun or ended for a moment, but no longer than `most`.
     pub async fn quiet(&self, most: Duration) {
         let latest = Instant::now() + most;
-        let next = || self.active_at.lock().map(|at| (at + QUIET).min(latest)).filter(|at| *at > Instant::now());
+        let next = || self.active.lock().map(|(_, at)| (at + QUIET).min(latest)).filter(|at| *at > Instant::now());
         while let Some(at) = next() {
             sleep_until(at).await;
         }
+    }
+
+    /// The same, but `most` counts from the first of the runs, so steady traffic holds nothing back.
+    pub async fn quiet_or_steady(&self, most: Duration) {
+        let busy_for = self.active.lock().map_or(Duration::ZERO, |(first, _)| first.elapsed());
+        self.quiet(most.saturating_sub(busy_for)).await;
     }
 
     /// Whether runs wait for room in the ResourceQuota. Used pods are then deleted at once, and no pool is refilled.

@@ -1,0 +1,142 @@
+//! How many warm pods each size needs, judged by the runs that have asked for it. No I/O.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use sandboxrun_api::SandboxPolicy;
+use sandboxrun_api::plan::{Ceilings, Shape};
+use tokio::time::Instant;
+
+/// Limit: The sizes of one runtime that get warm pods on demand. Those that were asked for last do.
+const MAX_SIZES: usize = 8;
+/// Limit: The longest start of a pod that a pool makes up for.
+const LONGEST_LEAD: Duration = Duration::from_mins(1);
+/// Beyond a pod's start: the pause that a refill waits for.
+const REFILL_DELAY: Duration = Duration::from_secs(2);
+
+/// The least recently asked for comes first.
+#[derive(Default)]
+pub struct Demand(Vec<Asked>);
+
+struct Asked {
+    shape: Shape,
+    /// A moving average of the time that such a pod takes to start.
+    start: Duration,
+    /// The runs that came within the time that it takes to replace a pod.
+    recent: VecDeque<Instant>,
+    /// Counts of `recent`, each lower and later than the one before.
+    peaks: VecDeque<(Instant, usize)>,
+}
+
+/// The same pool under any version of its policy.
+fn is_same_pool(a: &Shape, b: &Shape) -> bool {
+    let size = |shape: &Shape| (shape.cpu_millis, shape.memory_bytes, shape.scratch_bytes, shape.proxy);
+    is_same_runtime(a, b) && size(a) == size(b)
+}
+
+fn is_same_runtime(a: &Shape, b: &Shape) -> bool {
+    a.origin.uid == b.origin.uid && a.runtime.name == b.runtime.name
+}
+
+impl Demand {
+    pub fn record_run(&mut self, shape: &Shape, now: Instant) {
+        let Some(most) = shape.runtime.max_warm_pods else { return };
+        let known = self.0.iter().position(|asked| is_same_pool(&asked.shape, shape)).map(|at| self.0.remove(at));
+        let mut asked = known.unwrap_or_else(|| Asked {
+            shape: shape.clone(),
+            start: Duration::from_secs(2),
+            recent: VecDeque::new(),
+            peaks: VecDeque::new(),
+        });
+        asked.recent.retain(|at| now - *at < asked.start + REFILL_DELAY);
+        asked.recent.push_back(now);
+        asked.recent.drain(..asked.recent.len().saturating_sub(most as usize));
+        asked.peaks.retain(|(_, peak)| *peak > asked.recent.len());
+        asked.peaks.push_back((now, asked.recent.len()));
+        let is_sibling = |other: &Asked| is_same_runtime(&other.shape, shape);
+        if self.0.iter().filter(|other| is_sibling(other)).count() == MAX_SIZES {
+            self.0.extract_if(.., |other| is_sibling(other)).next();
+        }
+        self.0.push(asked);
+    }
+
+    pub fn record_start(&mut self, shape: &Shape, took: Duration) {
+        if let Some(asked) = self.0.iter_mut().find(|asked| is_same_pool(&asked.shape, shape)) {
+            asked.start = (asked.start * 3 + took.min(LONGEST_LEAD)) / 4;
+        }
+    }
+
+    /// Forgets the peaks that are older than their runtime's `warmIdleSeconds`.
+    pub fn expire(&mut self, now: Instant) {
+        self.0.retain_mut(|asked| {
+            asked.peaks.retain(|(at, _)| now - *at < asked.shape.runtime.warm_idle());
+            !asked.peaks.is_empty()
+        });
+    }
+
+    /// The shape and the size of each pool of the policy.
+    pub fn pools(&self, policy: &SandboxPolicy) -> Vec<(Shape, u32)> {
+        let mut pools = Shape::pools(policy);
+        for runtime in policy.spec.runtimes.iter().filter(|_| !policy.spec.suspend) {
+            let defaults = Shape::new(policy, runtime, &Ceilings::defaults(&policy.spec.limits), false);
+            // Each pool's place, and how many it needs.
+            let mut needs = Vec::new();
+            for asked in self.0.iter().rev().filter(|asked| is_same_runtime(&asked.shape, &defaults)) {
+                let at = pools.iter().position(|(shape, _)| is_same_pool(shape, &asked.shape)).unwrap_or_else(|| {
+                    let Shape { cpu_millis, memory_bytes, scratch_bytes, proxy, .. } = asked.shape;
+                    pools.push((Shape { cpu_millis, memory_bytes, scratch_bytes, proxy, ..defaults.clone() }, 0));
+                    pools.len() - 1
+                });
+                // Arrivals vary by about their square root.
+                needs.extend(asked.peaks.front().map(|(_, peak)| (at, peak + peak.isqrt())));
+            }
+            for _ in runtime.warm_pods + runtime.warm_proxy_pods..runtime.max_warm_pods.unwrap_or(0) {
+                let short = needs.iter().filter(|(at, needed)| (pools[*at].1 as usize) < *needed);
+                let Some((at, _)) = short.min_by_key(|(at, _)| pools[*at].1) else { break };
+                pools[*at].1 += 1;
+            }
+        }
+        pools.retain(|(_, size)| *size > 0);
+        pools
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use sandboxrun_api::plan::plan;
+    use sandboxrun_fixtures::{policy, run};
+    use serde_json::json;
+
+    use super::*;
+
+    /// Each pool's MiB and size, `later` seconds after runs that each asked for some MiB at some second.
+    fn pools(most: Option<u32>, runs: &[(u64, u64)], later: u64) -> Vec<(u64, u32)> {
+        let mut policy: SandboxPolicy = policy(&json!({"limits": {"default": {"memory": "512Mi"}}}));
+        (policy.spec.runtimes[0].warm_pods, policy.spec.runtimes[0].max_warm_pods) = (1, most);
+        let (mut demand, began) = (Demand::default(), Instant::now());
+        for (mib, second) in runs {
+            let shape = plan(&run(&json!({"limits": {"memory": format!("{mib}Mi")}})), &policy).unwrap().shape;
+            demand.record_run(&shape, began + Duration::from_secs(*second));
+        }
+        demand.expire(began + Duration::from_secs(later));
+        demand.pools(&policy).iter().map(|(shape, size)| (shape.memory_bytes >> 20, *size)).collect()
+    }
+
+    #[test]
+    fn a_pool_follows_its_peak_and_shrinks_to_its_minimum() {
+        let runs = [[(512, 0); 9].as_slice(), &[(512, 100), (512, 110), (256, 110)]].concat();
+        assert_eq!(pools(Some(99), &runs, 110), [(512, 12), (256, 2)]);
+        assert_eq!(pools(Some(99), &runs, 121), [(512, 2), (256, 2)]);
+        assert_eq!(pools(Some(99), &runs, 230), [(512, 1)]);
+        assert_eq!(pools(None, &runs, 110), [(512, 1)]);
+    }
+
+    #[test]
+    fn the_sizes_share_the_maximum_evenly_and_only_the_latest_count() {
+        let runs = [[(512, 0); 9], [(256, 0); 9]].concat();
+        assert_eq!(pools(Some(6), &runs, 0), [(512, 3), (256, 3)]);
+        let many: Vec<_> = (200..300).map(|mib| (mib, 0)).collect();
+        let sizes: Vec<_> = pools(Some(99), &many, 0).iter().map(|(mib, _)| *mib).collect();
+        assert_eq!(sizes, [512, 299, 298, 297, 296, 295, 294, 293, 292]);
+    }
+}
