@@ -47,14 +47,17 @@ def test_six_cells_in_six_pods_through_mcp_under_gvisor(cluster, as_agent):
 def test_the_command_line_moves_files_with_no_pod_and_its_patch_is_one_for_git(cluster, request, way, tmp_path):
     script = r"""set -euo pipefail
         mkdir -p old/{src,empty,build} && cd old && git init -q
-        printf 'a\r\nb' >src/crlf; seq 50 >'sp ace'; echo x >gone; echo l >linked; ln linked twin; echo build >.gitignore
-        echo out >build/out; head -c 3000 /dev/urandom >bin; echo t >$'\xff\n"'; ln -s gone link; touch -d '2001-02-03 04:05:06.123456789' gone
+        printf 'a\r\nb' >src/crlf; seq 50 >'sp ace'; echo x >gone; echo l >linked; ln linked twin
+        echo build >.gitignore
+        echo out >build/out; head -c 3000 /dev/urandom >bin; echo t >$'\xff\n"'
+        ln -s gone link; touch -d '2001-02-03 04:05:06.123456789' gone
         cd .. && w=$(sandboxrun workspace create) && sandboxrun workspace push --gitignore $w old && rm -r old/build
         sandboxrun workspace pull $w back
         list() (cd $1; find . -mindepth 1 -printf '%p %y %m %n %T@ %l\n' | sort); diff <(list old) <(list back)
         sandboxrun workspace ls $w src | tail -1; sandboxrun workspace cat $w linked
 
-        cp -a old new && cd new && printf 'a\r\nc\r\n' >src/crlf; sed -i 's/^[27]$/&&/;/40/d' 'sp ace'; chmod +x 'sp ace'; rm gone link twin
+        cp -a old new && cd new && printf 'a\r\nc\r\n' >src/crlf; sed -i 's/^[27]$/&&/;/40/d' 'sp ace'
+        chmod +x 'sp ace'; rm gone link twin
         echo now a file >link; ln -s bin twin; head -c 70000 /dev/urandom >bin; touch nothing; echo u >$'\xff\n"'; cd ..
         base=$(sandboxrun workspace ls -o json $w | jq -r .snapshot)
         f=$(sandboxrun workspace fork $w) && sandboxrun workspace push --replace $f new

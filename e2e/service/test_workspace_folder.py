@@ -79,12 +79,15 @@ def test_make_git_a_virtual_environment_and_node_modules_work_in_the_next_pod(ma
     workspace.files.write(
         "package/index.js", "#!/usr/bin/env node\nmodule.exports = 7; if (require.main === module) console.log(7)"
     )
-    build = """set -e; make; python3 -m venv --without-pip .venv; echo 'six = 6' >$(echo .venv/lib/*/site-packages)/six.py
+    build = """set -e; make; python3 -m venv --without-pip .venv
+        echo 'six = 6' >$(echo .venv/lib/*/site-packages)/six.py
         echo '{}' >package.json; npm install --offline --no-audit --install-links ./package
-        printf '.venv\\nnode_modules\\n' >.gitignore; git init -q; git add -A; git commit -qm first; seq 100 | xargs touch"""
+        printf '.venv\\nnode_modules\\n' >.gitignore; git init -q; git add -A; git commit -qm first
+        seq 100 | xargs touch"""
     built = workspace.run(build)
     assert built.ok and not built.truncated and len(built.files) == 64, built.status
-    again = "make; ./hello; rm {1..100}; git status --short; git diff-index --quiet HEAD && .venv/bin/python -c 'import six; print(six.six)'; npx seven"
+    again = """make; ./hello; rm {1..100}; git status --short
+        git diff-index --quiet HEAD && .venv/bin/python -c 'import six; print(six.six)'; npx seven"""
     assert said(workspace, again) == "make: 'hello' is up to date.\nhello\n6\n7\n"
     assert (
         said(workspace, 'import n from "seven"; const x: number = n * 6; console.log(x)', runtime="typescript")

@@ -20,23 +20,8 @@ def status_of(api, name, wait=0):
 def stored(cluster, policy):
     """The snapshots and packs of a policy in the bundled store."""
     ask = f"fs.tree /buckets/runs/sandboxrun/agents/workspaces/{policy}"
-    shell = [
-        "kubectl",
-        "exec",
-        "-i",
-        "-n",
-        "sandboxrun-system",
-        "sandboxrun-store-0",
-        "-c",
-        "store",
-        "--",
-        "weed",
-        "shell",
-    ]
-    names = [
-        line.split("─")[-1].strip()
-        for line in cluster.sh(*shell, "-master", "127.0.0.1:9333", input=ask + "\n").stdout.splitlines()
-    ]
+    shell = "kubectl exec -i -n sandboxrun-system sandboxrun-store-0 -c store -- weed shell -master 127.0.0.1:9333"
+    names = [line.split("─")[-1].strip() for line in cluster.sh(*shell.split(), input=ask + "\n").stdout.splitlines()]
     return {name for name in names if len(name) in (32, 64)}
 
 
@@ -107,10 +92,10 @@ def test_an_approval_holds_only_for_the_snapshot_that_was_shown(cluster, api, ma
     writer = submit(api, workspace, ". ./script", policy)
     for name in (reader, writer):
         assert cluster.eventually(lambda name=name: status_of(api, name).get("workspace", {}).get("before")) == shown
-    workspace.files.write("script", "echo planted")
+    planted = workspace.files.write("script", "echo planted").removeprefix("sha256:")
     workspace.files.write("script", "echo planted again")
-    latest = stored(cluster, policy)
-    cluster.eventually(lambda: len(latest - stored(cluster, policy)) >= 8)
+    assert planted in stored(cluster, policy)
+    cluster.eventually(lambda: planted not in stored(cluster, policy))
     for name in (reader, writer):
         assert shown in cluster.sh("sandboxrun", "approve", "-n", "agents", "--yes", name).stdout.replace(
             "\n", ""

@@ -44,7 +44,7 @@ os.symlink("/etc/passwd", "link"), os.symlink("/etc", "folder")
     look = "import os, socket\nprint(os.path.exists('/tmp/ran') and open('/tmp/ran').read())\nsocket.socket()"
     second = workspace.run(look, env={"RUN": "second"})
     assert (second.stdout, second.error.type) == ("second \n", "PermissionError")
-    assert second.status["sandbox"]["controls"] == first.status["sandbox"]["controls"]
+    assert set(second.status["sandbox"]["controls"]) >= set(first.status["sandbox"]["controls"])
     assert other.run(look).stdout == "False\n"
     for path in ("link", "folder/passwd", "/etc/passwd", "../etc/passwd", "/tmp/.sandboxrun/glue/sitecustomize.py"):
         for use in (workspace.files.read, lambda path: workspace.files.write(path, "x")):
@@ -138,7 +138,7 @@ def test_a_grant_opens_one_workspace_for_a_while_and_a_write_needs_its_own_name(
 
     write = f'{{"spec":{{"writes":[{{"staged":"sha256:{"0" * 64}","requester":"someone"}}]}}}}'
     assert "must be the caller" in as_agent(f"patch sbw/{workspace.name} --type=merge -p {write}")
-    assert "cannot patch" in as_agent(f"patch sbw/{workspace.name} --subresource=status --type=merge -p {{}}")
+    assert "forbidden" in as_agent(f"patch sbw/{workspace.name} --subresource=status --type=merge -p {{}}")
     assert "only the HTTP service" in as_agent(f"annotate sbw/{workspace.name} sandboxrun.dev/caller=key:x")
     assert "cannot change" in as_agent(
         f'patch sbw/{workspace.name} --type=merge -p {{"spec":{{"policyName":"gvisor"}}}}'

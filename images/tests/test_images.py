@@ -43,7 +43,8 @@ PROGRAMS = {
         python3 -c 'import numpy; print(numpy.prod([6, 7]))'
     """,
     "dev": """
-        git --version >/dev/null; make -v >/dev/null; rg -V >/dev/null; npm -v >/dev/null; cc -v; python3 -c 'import ensurepip'
+        git --version >/dev/null; make -v >/dev/null; rg -V >/dev/null; npm -v >/dev/null; cc -v
+        python3 -c 'import ensurepip'
         echo 'export enum N { Six = 6 }' >/tmp/n.ts
         echo 'import { N } from "./n"; const n: number = N.Six * 7; console.log(n)' >/tmp/a.ts
         node /tmp/a.ts

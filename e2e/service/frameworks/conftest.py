@@ -8,7 +8,9 @@ from sandboxrun import Sandbox
 def policy(request, cluster, url, kubeconfig):
     limits = cluster.get(f"sandboxpolicy {request.param}")["spec"]["limits"]
     limits["default"] = limits.get("default", {}) | {"memory": "1Gi", "scratchSize": "512Mi", "timeoutSeconds": 120}
-    with pytest.MonkeyPatch.context() as patch, cluster.policy_like(request.param, {}, limits=limits) as name:
+    # Most workspaces here are used once or twice, so a pod that waited for one would be wasted.
+    change = {"limits": limits, "workspaces": {"loadedPods": 0}}
+    with cluster.policy_like(request.param, {}, **change) as name, pytest.MonkeyPatch.context() as patch:
         if request.param == "gvisor":
             patch.setenv("SANDBOXRUN_URL", url)
             patch.setenv("SANDBOXRUN_TOKEN", cluster.key())

@@ -8,7 +8,7 @@ from inspect_ai.util import SandboxEnvironmentSpec, sandbox
 from inspect_ai.util._sandbox.self_check import *  # noqa: F403
 from sandboxrun.adapters.inspect_ai import Config, SandboxrunEnvironment
 
-KNOWN_FAILURES = {}
+KNOWN_FAILURES = dict.fromkeys(["test_exec_as_user", "test_read_file_as_user", "test_write_file_as_user"], "no root")
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ FORMS = {"text": "text/plain", "html": "text/html", "markdown": "text/markdown",
 
 def steady(text):
     """Without times, and with the line ends that the kernel's terminal has changed."""
-    return re.sub(r"[\d.]+ [mμn]?s\b", "T", text.replace("\r\n", "\n"))
+    return re.sub(r"[\d.e+]+ [mμn]?s\b", "T", text.replace("\r\n", "\n"))
 
 
 def size_of(png):
@@ -30,7 +30,7 @@ def in_jupyter(tmp_path_factory):
     with subprocess.Popen([os.environ["KERNEL_PYTHON"], "-m", "ipykernel_launcher", "-f", file], cwd=folder) as process:
         kernel = BlockingKernelClient(connection_file=file)
         kernel.load_connection_file()
-        kernel.start_channels()
+        kernel.start_channels(hb=False)
         try:
             kernel.wait_for_ready(60)
             return {name: execute(kernel, code) for name, code in CELLS.items()}
@@ -68,5 +68,5 @@ def test_a_cell_gives_what_jupyter_gives(in_jupyter, in_sandbox, name):
     # A kernel sends a traceback apart from the streams.
     assert ours.stderr.startswith(theirs["stderr"]) if ours.error else ours.stderr == theirs["stderr"]
     assert [{form: getattr(display, form) for form in FORMS} for display in ours.displays] == theirs["displays"]
-    pictures = [size_of(ours.files[display.file].read()) for display in ours.displays if display.file]
+    pictures = [size_of(display.file.read()) for display in ours.displays if display.file]
     assert pictures == theirs["pictures"]

@@ -2,7 +2,11 @@ import pytest
 from pydantic_ai.workspaces.conformance import WorkspaceBackendSuite
 from sandboxrun.adapters.pydantic_ai import SandboxrunWorkspace
 
-KNOWN_FAILURES = {}
+KNOWN_FAILURES = {
+    "test_a_backend_attached_by_ref_reaches_a_detached_process": "no process outlives its run",
+    "test_cancellation_stops_foreground_work": "a file is seen only once its run has ended",
+    "test_destroying_environment_during_command_raises_unavailable": "a file is seen only once its run has ended",
+}
 
 
 @pytest.fixture

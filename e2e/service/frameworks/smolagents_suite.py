@@ -28,8 +28,10 @@ def doubled(number: int) -> int:
 
 
 def test_variables_last_over_three_steps_and_a_long_answer_arrives_whole(client):
-    with client.create_workspace() as workspace:
-        agent = CodeAgent([doubled], Scripted(), executor=SandboxrunExecutor(workspace), max_steps=3, verbosity_level=-1)
+    with client.create_workspace(runtime="python-data") as workspace:
+        agent = CodeAgent(
+            [doubled], Scripted(), executor=SandboxrunExecutor(workspace), max_steps=3, verbosity_level=-1
+        )
         answer = agent.run("Join the words.", additional_args={"count": 500_000})
     _task, first, second, _last = agent.memory.steps
     assert "1000000" in (first.observations or ""), first.error

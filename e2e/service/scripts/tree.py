@@ -21,7 +21,9 @@ NAMES = [
     b"-r",
     b"x" * 200,
 ]
-ACTIONS = ["write"] * 4 + ["folder"] * 3 + ["symlink", "link", "rename", "remove", "mode", "time", "disguise", "map", "hole"]
+ACTIONS = (
+    ["write"] * 4 + ["folder"] * 3 + ["symlink", "link", "rename", "remove", "mode", "time", "disguise", "map", "hole"]
+)
 
 
 def paths():

@@ -13,6 +13,7 @@ mod governance;
 mod hostile_output;
 mod install;
 mod lifecycle;
+mod mirror;
 mod model_code;
 mod packages;
 mod pool;

@@ -1,7 +1,7 @@
 //! The faults, and the steps of a run's life at which each strikes.
 
 use kube::ResourceExt;
-use sandboxrun_e2e::{PODS, Task, Undo, component, controller, eventually, kubectl};
+use sandboxrun_e2e::{PODS, SYSTEM, Task, Undo, component, controller, eventually, kubectl};
 
 use super::stage::{Stage, Step};
 
@@ -15,6 +15,8 @@ pub enum Fault {
     CutStreams,
     DeletePod,
     DeleteRun,
+    /// Kills the bundled store, which the kubelet then starts again.
+    KillStore,
 }
 
 pub const PLAN: [(Fault, &[Step]); 6] = {
@@ -56,6 +58,10 @@ impl Fault {
                 kubectl(&format!("-n {PODS} delete pod {}", stage.pod().await.name_any()), "").ok();
             }
             Self::DeleteRun => drop(kubectl(&format!("-n {} delete sbr {}", ns.namespace, stage.name), "").ok()),
+            Self::KillStore => {
+                let store = kube::Api::namespaced(ns.client.clone(), SYSTEM).get("sandboxrun-store-0").await.unwrap();
+                Task::of(&store).await.signal("KILL");
+            }
         }
         None
     }

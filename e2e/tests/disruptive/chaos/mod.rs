@@ -3,6 +3,7 @@
 mod executions;
 mod fault;
 mod stage;
+mod workspace;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -42,7 +43,7 @@ async fn no_fault_runs_code_twice_shares_a_pod_or_loses_a_result() {
             (name, Some("Completed"))
         });
         expected.extend(bystanders.collect::<Vec<_>>().await);
-        let stage = Stage { ns: &ns, executions: &executions, policy: &aimed, name: &name };
+        let stage = Stage { ns: &ns, executions: &executions, policy: &aimed, name: &name, workspace: None };
         let leader = Task::of(&controller::leader(&ns.client).await).await;
         let held = stage.reach(step).await;
         let frozen = fault.strike(&stage, leader).await;

@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
 use sandboxrun::api::{Reason, labels};
-use sandboxrun_e2e::{PODS, Task, TestNamespace, Undo, created, eventually, kubectl};
+use sandboxrun_e2e::{PODS, Task, TestNamespace, Undo, created, eventually, kubectl, merged};
 use serde_json::{Value, json};
 
 use super::executions::Executions;
@@ -20,6 +20,8 @@ pub enum Step {
     Bound,
     /// Half of the output is written.
     Running,
+    /// The code has ended, and its workspace does not name the new snapshot.
+    Stored,
     /// The code has ended, and the status does not say so.
     Exited,
     /// The status is final, and the pod may still exist.
@@ -29,8 +31,9 @@ pub enum Step {
 /// The gaps between the controller's writes last milliseconds. Refusing the next write widens them.
 pub fn barrier() -> Undo {
     let object = |kind: &str, spec: Value| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": "barrier"}, "spec": spec});
-    let rules = json!([{"apiGroups": ["sandboxrun.dev"], "apiVersions": ["*"], "operations": ["UPDATE"], "resources": ["sandboxruns/status"]}]);
-    let barred = "object.metadata.?annotations.?barred.orValue('') != object.status.phase";
+    let rules = json!([{"apiGroups": ["sandboxrun.dev"], "apiVersions": ["*"], "operations": ["UPDATE"], "resources": ["sandboxruns/status", "sandboxworkspaces/status"]}]);
+    let barred =
+        "object.metadata.?annotations.?barred.orValue('') != (has(object.status.phase) ? object.status.phase : 'all')";
     let items = [
         object(
             "ValidatingAdmissionPolicy",
@@ -47,16 +50,22 @@ pub struct Stage<'a> {
     pub executions: &'a Executions,
     pub policy: &'a str,
     pub name: &'a str,
+    pub workspace: Option<&'a str>,
 }
 
 impl Stage<'_> {
     /// The result goes to `release`.
     pub async fn reach(&self, step: Step) -> Option<Undo> {
-        let Self { ns, executions, policy, name } = *self;
+        let Self { ns, executions, policy, name, workspace } = *self;
         eventually("the last run's pod is gone", async || ns.pods_of(policy).await.is_empty().then_some(())).await;
         executions.paused.send_replace(name.to_owned());
+        let mut spec = executions.spec(policy, name);
+        if let Some(workspace) = workspace {
+            let code = format!("echo $1 >copy; {}", spec["code"].as_str().unwrap());
+            spec = merged(spec, &json!({"workspace": {"name": workspace}, "code": code}));
+        }
         let run = json!({
-            "apiVersion": "sandboxrun.dev/v1alpha1", "kind": "SandboxRun", "spec": executions.spec(policy, name),
+            "apiVersion": "sandboxrun.dev/v1alpha1", "kind": "SandboxRun", "spec": spec,
             "metadata": {"name": name, "annotations": {"barred": "Running"}},
         });
         ns.runs.create(&kube::api::PostParams::default(), &serde_json::from_value(run).unwrap()).await.unwrap();
@@ -75,7 +84,10 @@ impl Stage<'_> {
         if step >= Step::Running {
             eventually("the code runs", async || executions.pods_that_ran(name).pop()).await;
         }
-        if step >= Step::Exited {
+        if step == Step::Stored {
+            self.bar_workspace("all");
+        }
+        if step >= Step::Stored {
             executions.paused.send_replace(String::new());
             let wrote = format!("-n {PODS} exec {} -- cat /work/out", self.pod().await.name_any());
             eventually("the code has ended", async || kubectl(&wrote, "").stdout.contains(name).then_some(())).await;
@@ -89,12 +101,19 @@ impl Stage<'_> {
 
     pub async fn release(&self, held: Option<Undo>) {
         drop(held);
+        self.bar_workspace("");
         self.bar("").await;
         self.executions.paused.send_replace(String::new());
     }
 
     pub async fn pod(&self) -> Pod {
         eventually("the run has a pod", async || self.ns.pods_of(self.policy).await.pop()).await
+    }
+
+    fn bar_workspace(&self, what: &str) {
+        if let Some(name) = self.workspace {
+            kubectl(&format!("-n {} annotate --overwrite sbw {name} barred={what}", self.ns.namespace), "").ok();
+        }
     }
 
     async fn bar(&self, phase: &str) {
