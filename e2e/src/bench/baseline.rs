@@ -1,5 +1,6 @@
 //! What people do without sandboxrun: exec into a pod that they reuse, or run a Job and read its log.
 
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use k8s_openapi::api::batch::v1::Job;
@@ -9,7 +10,7 @@ use kube::runtime::wait::{await_condition, conditions};
 use kube::{Api, ResourceExt};
 use sandboxrun_e2e::PATIENCE;
 use serde_json::{Value, json};
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::timer::{ANSWER, Ends, Timer};
 
@@ -35,7 +36,10 @@ pub struct Reused(Api<Pod>);
 
 impl Reused {
     pub async fn start(timer: &Timer, image: &str) -> Self {
-        let pod = json!({"metadata": {"name": "reused"}, "spec": pod_spec(timer, image, &["sleep", "7200"])});
+        let mut spec = pod_spec(timer, image, &["sleep", "7200"]);
+        spec["volumes"] = json!([{"name": "scratch", "emptyDir": {"medium": "Memory"}}]);
+        spec["containers"][0]["volumeMounts"] = json!([{"name": "scratch", "mountPath": "/scratch"}]);
+        let pod = json!({"metadata": {"name": "reused"}, "spec": spec});
         pods(timer).create(&PostParams::default(), &serde_json::from_value(pod).unwrap()).await.unwrap();
         let running = await_condition(pods(timer), "reused", conditions::is_pod_running());
         tokio::time::timeout(PATIENCE, running).await.unwrap().unwrap();
@@ -48,6 +52,17 @@ impl Reused {
         let mut output = String::new();
         process.stdout().unwrap().read_to_string(&mut output).await.unwrap();
         output
+    }
+
+    /// Into /scratch/files, which is in memory as a sandbox's scratch is.
+    pub async fn unpack(&self, archive: &Path) {
+        let (bytes, streams) = (std::fs::read(archive).unwrap(), AttachParams::default().stdin(true).stderr(false));
+        let command = ["sh", "-c", "mkdir /scratch/files && tar x -C /scratch/files && echo done"];
+        let mut process = self.0.exec("reused", command, &streams.max_stdin_buf_size(1 << 20)).await.unwrap();
+        let (mut stdin, mut output) = (process.stdin().unwrap(), [0; 4]);
+        stdin.write_all(&bytes).await.unwrap();
+        process.stdout().unwrap().read_exact(&mut output).await.unwrap();
+        assert_eq!(&output, b"done");
     }
 
     /// The time of a new exec that must print 42.

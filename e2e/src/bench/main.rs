@@ -14,6 +14,7 @@ mod service;
 mod throughput;
 mod timer;
 mod transfer;
+mod workspaces;
 mod writes;
 
 use clap::{Parser, ValueEnum};
@@ -38,6 +39,8 @@ enum Part {
     Pandas,
     Cold,
     Burst,
+    Workspace,
+    Cells,
     Sustained,
     Egress,
     Storage,
@@ -66,6 +69,8 @@ async fn main() {
             Part::Cold => latency::cold(&timer, samples(15)).await,
             Part::Burst => throughput::burst(&timer, samples(40)).await,
             Part::Sustained => throughput::sustained(&timer, samples(200)).await,
+            Part::Workspace => Box::pin(workspaces::workspace(&timer, samples(20))).await,
+            Part::Cells => Box::pin(workspaces::cells(&timer, samples(20))).await,
             Part::Egress => transfer::egress(&timer).await,
             Part::Storage => transfer::storage(&timer).await,
             Part::Reaction => reaction::reaction(&timer).await,

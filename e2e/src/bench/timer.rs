@@ -11,7 +11,8 @@ use kube::api::ListParams;
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, Resource, ResourceExt};
 use sandboxrun::api::{RunStatus, SandboxRun};
-use sandboxrun_e2e::{TestNamespace, eventually, merged};
+use sandboxrun_controller::connect;
+use sandboxrun_e2e::{TestNamespace, eventually, kubectl, merged};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
@@ -68,8 +69,14 @@ pub struct Timer {
 
 impl Timer {
     pub async fn new(gvisor: bool) -> Self {
-        let ns = TestNamespace::new().await;
-        let (_, agent) = ns.account("agent", "use", &["*"]).await;
+        let (mut ns, mut config) = (TestNamespace::new().await, sandboxrun_e2e::config().await);
+        // Both sides get the controller's own client, which has Nagle's algorithm off.
+        ns.client = connect(&config).unwrap();
+        ns.runs = Api::namespaced(ns.client.clone(), &ns.namespace);
+        ns.account("agent", "use", &["*"]).await;
+        let token = kubectl(&format!("-n {} create token agent --duration 4h", ns.namespace), "").ok();
+        config.auth_info = serde_json::from_value(json!({"token": token.trim()})).unwrap();
+        let agent = connect(&config).unwrap();
         let finished = |run: &SandboxRun| run.status.as_ref().is_some_and(|status| status.phase.is_finished());
         Self { ends: Ends::watch(ns.runs.clone(), finished), ns, gvisor, agent }
     }
