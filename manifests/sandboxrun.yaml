@@ -2068,7 +2068,7 @@ spec:
             - message: a run never gets a second pod
               rule: "!has(oldSelf.sandbox) || (has(self.sandbox) && self.sandbox.podUID == oldSelf.sandbox.podUID)"
             - message: the snapshot that a run starts from cannot change
-              rule: "!oldSelf.?workspace.?before.hasValue() || (self.?workspace.?before.hasValue() && self.workspace.before == oldSelf.workspace.before)"
+              rule: "!oldSelf.?workspace.?before.hasValue() || (has(self.workspace) && has(self.workspace.before) && self.workspace.before == oldSelf.workspace.before)"
         required:
         - spec
         title: SandboxRun

@@ -74,7 +74,8 @@ async fn readyz(State(health): State<Arc<Health>>) -> (StatusCode, &'static str)
 }
 
 async fn metrics(State(health): State<Arc<Health>>) -> impl IntoResponse {
-    let mut now = Snapshot { leader: health.lease.is_held(), ..Snapshot::default() };
+    let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
+    let mut now = Snapshot { leader: health.lease.is_held(), tasks, ..Snapshot::default() };
     if let Some(Observed { state, pools, queue }) = health.observed.get() {
         (now.queued, now.active) = queue.counts();
         now.blocked = state.current().dispatch_blocked().is_some();

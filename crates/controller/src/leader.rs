@@ -10,15 +10,17 @@ use crate::admission::{Ledgers, Queue};
 use crate::buckets::Buckets;
 use crate::config::Config;
 use crate::http::{self, Health, Observed};
-use crate::kube::{Clients, Events, Lease, Secrets, Tasks, Throttle};
+use crate::kube::{Clients, Events, Exec, Lease, Secrets, Tasks, Throttle};
 use crate::metrics::Metrics;
 use crate::policy_status::Publisher;
 use crate::pool::{Pools, Reconciler};
 use crate::run::result::schema::Validator;
 use crate::run::stored::Stored;
 use crate::run::wheels::Wheels;
-use crate::run::{Acquirer, Decider, Finisher, Monitor, RunApi, Sender, Stages, Starter, Sweeper, Vetter, Workspaces};
-use crate::sandbox::{Exec, Launcher, Pods, Prover, Transport, Warnings};
+use crate::run::{
+    Acquirer, Decider, Expiry, Finisher, Monitor, RunApi, Sender, Stages, Starter, Sweeper, Vetter, Workspaces,
+};
+use crate::sandbox::{Launcher, Pods, Prover, Transport, Warnings};
 use crate::state::{Load, Nodes, Services, StateWatch};
 use crate::workspace::{Collector, Objects, Snapshots, Turns, Workers};
 
@@ -83,6 +85,7 @@ async fn start(
         nodes: nodes.clone(),
         state: state.clone(),
         metrics: metrics.clone(),
+        owner: parking_lot::Mutex::default(),
     });
 
     let pools = Arc::new(Pools::new(nodes.clone(), pods.clone()));
@@ -138,11 +141,13 @@ async fn start(
         api,
         load: load.clone(),
     };
-    tasks.spawn_endless("runs", crate::run::track(clients.streams.clone(), Arc::new(stages), queue.clone()));
+    let expiry = Arc::new(Expiry::new(clients.cleanup.clone(), state.clone()));
+    tasks.spawn_endless("run expiry", expiry.clone().delete_when_due(tasks.clone()));
+    tasks.spawn_endless("runs", crate::run::track(clients.streams.clone(), Arc::new(stages), queue.clone(), expiry));
     tasks.spawn_endless("sweep", Sweeper { pods, client: clients.cleanup.clone() }.sweep());
     let policies = state.clone();
     let buckets = move || policies.current().policies().filter_map(|policy| policy.spec.storage.clone()).collect();
-    tasks.spawn_endless("expiry", Stored::new(clients.cleanup.clone(), namespace).expire(buckets));
+    tasks.spawn_endless("file expiry", Stored::new(clients.cleanup.clone(), namespace).expire(buckets));
 
     let publisher =
         Publisher { client: clients.waiting.clone(), state: state.clone(), pools: pools.clone(), load, events };

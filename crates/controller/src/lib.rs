@@ -35,8 +35,8 @@ mod http;
 mod leader;
 
 pub use config::Config;
-pub use kube::connect;
+pub use kube::{Exec, Stream, connect};
 pub use leader::run;
 pub use run::result::schema;
 pub use run::{egress, stored, wheels};
-pub use sandbox::{LinkError, Stream, Transport};
+pub use sandbox::{LinkError, Transport};

@@ -23,6 +23,7 @@ pub struct Metrics {
     workspace_changes: IntCounterVec,
     pub(crate) workspace_loads: IntCounterVec,
     loaded_pods: IntGauge,
+    tasks: IntGauge,
     queued: IntGauge,
     active: IntGauge,
     leader: IntGauge,
@@ -37,6 +38,7 @@ pub(crate) struct Snapshot {
     pub queued: usize,
     pub active: usize,
     pub loaded_pods: usize,
+    pub tasks: usize,
     pub leader: bool,
     pub blocked: bool,
     pub pools: Vec<(Origin, PoolStatus)>,
@@ -61,6 +63,7 @@ pub const ALL: &[(&str, &str)] = &[
     ("workspace_changes", "Changes to workspaces, by source (run or write) and by whether they were saved"),
     ("workspace_loads", "Runs in workspaces, by what was left to load into their pod: nothing, changes or all"),
     ("loaded_pods", "Never-used pods that wait with a workspace loaded"),
+    ("tasks", "Tasks in the controller's process. With no run under way, their number should not grow"),
 ];
 
 fn options(name: &str) -> Opts {
@@ -98,6 +101,7 @@ impl Default for Metrics {
             ),
             workspace_loads: register(&registry, IntCounterVec::new(options("workspace_loads_total"), &["left"])),
             loaded_pods: gauge("loaded_pods"),
+            tasks: gauge("tasks"),
             queued: gauge("queued_runs"),
             active: gauge("active_runs"),
             leader: gauge("leader"),
@@ -138,6 +142,7 @@ impl Metrics {
     pub(crate) fn encode(&self, now: Snapshot) -> String {
         self.queued.set(now.queued.try_into().unwrap_or(i64::MAX));
         self.active.set(now.active.try_into().unwrap_or(i64::MAX));
+        self.tasks.set(now.tasks.try_into().unwrap_or(i64::MAX));
         self.loaded_pods.set(now.loaded_pods.try_into().unwrap_or(i64::MAX));
         self.leader.set(now.leader.into());
         self.blocked.set(now.blocked.into());

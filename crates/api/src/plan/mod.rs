@@ -166,8 +166,13 @@ fn check_ttl(run: &RunSpec, rules: &PolicySpec) -> Result<(), Denial> {
 /// How long a finished run is kept; `None` is for ever. The run's TTL can be raised after it was planned, so the
 /// maximum is applied here too.
 pub fn ttl_seconds(run: &RunSpec, rules: Option<&PolicySpec>) -> Option<u32> {
+    granted_ttl(run.ttl_seconds_after_finished, rules)
+}
+
+/// The same, from a run's `ttlSecondsAfterFinished` alone.
+pub fn granted_ttl(asked: Option<i32>, rules: Option<&PolicySpec>) -> Option<u32> {
     let ttl = rules.map(|rules| rules.ttl.clone()).unwrap_or_default();
-    let asked = match run.ttl_seconds_after_finished {
+    let asked = match asked {
         Some(seconds) => u32::try_from(seconds).ok(),
         None => Some(ttl.default_seconds.unwrap_or(DEFAULT_TTL_SECONDS)),
     };

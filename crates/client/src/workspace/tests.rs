@@ -109,7 +109,9 @@ fn trees() -> impl Strategy<Value = Tree> {
 
 fn folder_of(tree: &Tree) -> tempfile::TempDir {
     let folder = tempfile::tempdir().unwrap();
-    tree.iter().for_each(|(name, bytes)| fs::write(folder.path().join(name), bytes).unwrap());
+    for (name, bytes) in tree {
+        fs::write(folder.path().join(name), bytes).unwrap();
+    }
     folder
 }
 

@@ -23,9 +23,10 @@ const SHARED: usize = MAX_REQUESTS - 4;
 /// Work that nobody is blocked on gets little, since each request also takes the API server's CPU from a run.
 const BACKGROUND: Class = Class { most: 4, most_per_flow: 2, most_in_all: SHARED };
 /// In the order of the fields of [`Clients`].
-const CLASSES: [Class; 5] = [
+const CLASSES: [Class; 6] = [
     Class::sharing(MAX_REQUESTS, MAX_REQUESTS),
     Class { most: 24, most_per_flow: 16, most_in_all: SHARED },
+    Class { most: 6, most_per_flow: 6, most_in_all: SHARED },
     Class { most: 20, most_per_flow: 12, most_in_all: SHARED },
     BACKGROUND,
     BACKGROUND,
@@ -40,11 +41,13 @@ pub struct Clients {
     pub revocation: Client,
     /// Serves runs that have a pod, and writes their results.
     pub result: Client,
+    /// Deletes used pods. Were that to wait for starts, steady traffic would fill the nodes with them.
+    pub used_pods: Client,
     /// Gets runs their pods.
     pub start: Client,
     /// Writes to runs that have no pod, and to policies.
     pub waiting: Client,
-    /// Deletes what is finished, and publishes Events.
+    /// Deletes finished runs and their files, and publishes Events.
     pub cleanup: Client,
     /// For watches and exec streams, which last. The number of kinds and of pods bounds them.
     pub streams: Client,
@@ -63,9 +66,9 @@ impl Clients {
         });
         let streams = Client::new(checked, &config.default_namespace);
         let limiter = Arc::new(Limiter::new(&CLASSES));
-        let [revocation, result, start, waiting, cleanup] =
+        let [revocation, result, used_pods, start, waiting, cleanup] =
             std::array::from_fn(|class| limited(&streams, &limiter, class));
-        Ok(Self { revocation, result, start, waiting, cleanup, streams })
+        Ok(Self { revocation, result, used_pods, start, waiting, cleanup, streams })
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod client;
 mod events;
+mod exec;
 mod keyed;
 mod lease;
 mod limiter;
@@ -14,6 +15,7 @@ pub mod watch;
 
 pub use client::{Clients, connect, pause_after};
 pub use events::Events;
+pub use exec::{Exec, Stream};
 pub use keyed::{Keyed, SingleFlight};
 pub use lease::Lease;
 pub use limiter::{Class, Limiter, Permit};

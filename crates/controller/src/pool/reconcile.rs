@@ -42,7 +42,7 @@ impl Reconciler {
         let mut state = self.launcher.state.changes();
         loop {
             self.follow_policies();
-            self.load.quiet_or_steady(Duration::from_secs(2)).await;
+            self.load.quiet(Duration::from_secs(2)).await;
             self.retire_and_reprove();
             self.refill();
             tokio::select! {

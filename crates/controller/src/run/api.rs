@@ -1,15 +1,16 @@
 //! Reads and writes a run's object. Each write names the resourceVersion that it was decided on.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
+use kube::api::{Patch, PatchParams};
 use kube::runtime::events::EventType;
 use kube::{Api, Client, Resource};
 use sandboxrun_api::{Reason, RunStatus, text};
 use serde_json::json;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until};
 
 use super::handle::RunHandle;
 use super::object::Run;
@@ -20,6 +21,8 @@ use crate::outcome::Outcome;
 
 /// About the most that a status takes before it has any output.
 pub const SMALL_STATUS: usize = 2048;
+/// A run that gets its pod within this time is spared the write that says `Starting`.
+const USUAL_START: Duration = Duration::from_secs(2);
 
 pub struct RunApi {
     pub clients: Clients,
@@ -34,7 +37,6 @@ pub enum Priority {
     Result,
     Start,
     Waiting,
-    Cleanup,
 }
 
 impl RunApi {
@@ -43,7 +45,6 @@ impl RunApi {
             Priority::Result => &self.clients.result,
             Priority::Start => &self.clients.start,
             Priority::Waiting => &self.clients.waiting,
-            Priority::Cleanup => &self.clients.cleanup,
         }
     }
 
@@ -115,6 +116,11 @@ impl RunApi {
     }
 
     async fn report(&self, handle: &RunHandle) {
+        if unreported_note(handle)
+            .is_some_and(|(run, note)| note.reason == Reason::Starting && run.status.reason.is_empty())
+        {
+            sleep_until(handle.seen_at + USUAL_START).await;
+        }
         self.admit(handle, Urgency::Background, SMALL_STATUS).await;
         while let Some((run, note)) = unreported_note(handle) {
             let status = restate(&run, &note, Timestamp::now());
@@ -137,22 +143,6 @@ impl RunApi {
         if run.status.phase == approved.reason.phase() && !run.gone {
             let status = RunStatus { approved_at: Some(Time(now)), ..restate(&run, &approved, now) };
             self.write(handle, &run, &status, Priority::Start).await?;
-        }
-        Ok(())
-    }
-
-    /// Deletes this version of the run, and no later one.
-    pub async fn delete(&self, handle: &RunHandle, run: &Run) -> kube::Result<()> {
-        let unchanged =
-            Preconditions { uid: run.meta.uid.clone(), resource_version: run.meta.resource_version.clone() };
-        match self
-            .api(run, Priority::Cleanup)
-            .delete(run.name(), &DeleteParams::default().preconditions(unchanged))
-            .await
-        {
-            Ok(_) => handle.latest.mark_gone(),
-            Err(error) if is_outdated(&error) => drop(self.read(handle, Priority::Cleanup).await?),
-            Err(error) => return Err(error),
         }
         Ok(())
     }

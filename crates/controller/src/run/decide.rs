@@ -1,7 +1,7 @@
 //! What a run needs next. Pure, given the time.
 
 #[cfg(test)]
-mod tests;
+pub mod tests;
 
 use jiff::{SignedDuration, Timestamp};
 use sandboxrun_api::plan::{self, Plan};
@@ -18,10 +18,7 @@ const DEFAULT_APPROVAL_SECONDS: u32 = 3600;
 #[derive(Debug, PartialEq)]
 pub enum Step {
     /// Nothing to do until something changes. The status is to say `note`.
-    Wait {
-        note: Option<Outcome>,
-        until: Option<Timestamp>,
-    },
+    Wait { note: Outcome, until: Timestamp },
     /// Record the time of the approval, from which the start deadline counts.
     Approve,
     /// Get a slot and a pod, bind the run to it, and send the code.
@@ -30,8 +27,7 @@ pub enum Step {
     Monitor(Option<Outcome>),
     /// End a run that has no pod.
     Finish(Outcome),
-    /// The TTL is over.
-    Expire,
+    /// The run has finished, and only `expiry.rs` has more to do with it.
     Forget,
 }
 
@@ -46,7 +42,7 @@ impl Step {
     /// When the step would change by time alone.
     pub fn until(&self) -> Option<Timestamp> {
         match self {
-            Self::Wait { until, .. } => *until,
+            Self::Wait { until, .. } => Some(*until),
             Self::Start(start) => Some(start.deadline),
             _ => None,
         }
@@ -62,25 +58,11 @@ impl Step {
 /// `note` is what the run was last found to wait for, which its status may not say yet.
 pub fn decide(run: &Run, note: Option<&Outcome>, state: &ClusterState, now: Timestamp) -> Step {
     if run.is_finished() {
-        finished(run, state, now)
+        Step::Forget
     } else if run.is_bound() {
         Step::Monitor(cancellation(run).or_else(|| revocation(run, state)))
     } else {
         pending(run, note, state, now).unwrap_or_else(Step::Finish)
-    }
-}
-
-fn finished(run: &Run, state: &ClusterState, now: Timestamp) -> Step {
-    if run.gone || run.meta.deletion_timestamp.is_some() {
-        return Step::Forget;
-    }
-    let policy = state.policy(run.spec.policy()).ok();
-    let finished_at = run.status.finished_at.as_ref().map_or(run.created_at(), |time| time.0);
-    // With no TTL to go by, a malformed run that a later release can read must not be lost.
-    let ttl = plan::ttl_seconds(&run.spec, policy.map(|policy| &policy.spec)).filter(|_| run.malformed.is_none());
-    match ttl.map(|ttl| after(finished_at, ttl)) {
-        Some(expiry) if now >= expiry => Step::Expire,
-        until => Step::Wait { note: None, until },
     }
 }
 
@@ -130,7 +112,7 @@ fn pending(run: &Run, note: Option<&Outcome>, state: &ClusterState, now: Timesta
     }
     if state.admission == Admission::Unknown {
         let note = Outcome::new(Reason::Queued, "the controller has not yet seen admission refuse a forged run");
-        return Ok(Step::Wait { note: Some(note), until: Some(deadline) });
+        return Ok(Step::Wait { note, until: deadline });
     }
     Ok(Step::Start(Box::new(StartStep { caps: caps(&plan, policy), plan, deadline })))
 }
@@ -163,10 +145,10 @@ fn approval(run: &Run, policy: &SandboxPolicy, now: Timestamp) -> Result<Step, O
         run.namespace(),
         run.name()
     );
-    Ok(Step::Wait { note: Some(Outcome::new(Reason::AwaitingApproval, how)), until: Some(until) })
+    Ok(Step::Wait { note: Outcome::new(Reason::AwaitingApproval, how), until })
 }
 
 /// Stored times are cut to the second, so one is added: nothing expires early.
-fn after(stored: Timestamp, seconds: u32) -> Timestamp {
+pub fn after(stored: Timestamp, seconds: u32) -> Timestamp {
     stored.checked_add(SignedDuration::from_secs(i64::from(seconds) + 1)).unwrap_or(Timestamp::MAX)
 }

@@ -49,26 +49,25 @@ pub struct RunHandle {
     /// Its place in the queue.
     pub place: Place,
     pub seen_at: Instant,
-    /// `None` for a run that had finished before this process saw it.
-    subject: Option<Box<Subject>>,
+    subject: Subject,
     /// What a pending run waits for. Its status says so later, when the write has had its turn.
     note: Mutex<Option<Arc<Outcome>>>,
     note_changed: Notify,
-    /// Its place among the users of its workspace, until it has finished.
-    turn: Mutex<Option<Arc<Turn>>>,
+    /// Its place among the users of its workspace.
+    turn: Option<Turn>,
 }
 
 impl RunHandle {
     /// `run` must have its payload. `serial` orders the runs that were created within one second.
-    pub fn new(run: &Run, serial: u64) -> Self {
+    pub fn new(run: &Run, serial: u64, turn: Option<Turn>) -> Self {
         Self {
             latest: Latest(watch::Sender::new(Arc::new(run.without_payload()))),
             place: (run.created_at().as_second(), serial),
             seen_at: Instant::now(),
-            subject: (!run.is_finished()).then(|| Box::new(Subject::of(&run.meta, &run.spec))),
+            subject: Subject::of(&run.meta, &run.spec),
             note: Mutex::default(),
             note_changed: Notify::new(),
-            turn: Mutex::default(),
+            turn,
         }
     }
 
@@ -77,15 +76,11 @@ impl RunHandle {
     }
 
     pub fn subject(&self) -> &Subject {
-        self.subject.as_deref().expect("a finished run never becomes unfinished")
+        &self.subject
     }
 
-    pub fn turn(&self) -> Option<Arc<Turn>> {
-        self.turn.lock().clone()
-    }
-
-    pub fn set_turn(&self, turn: Option<Turn>) {
-        *self.turn.lock() = turn.map(Arc::new);
+    pub fn turn(&self) -> Option<&Turn> {
+        self.turn.as_ref()
     }
 
     /// `status` with the run's place in its workspace's queue and, if that is now `fixed`, the snapshot it starts from.
@@ -126,7 +121,7 @@ mod tests {
 
     #[test]
     fn an_older_version_and_one_that_follows_the_deletion_are_ignored() {
-        let handle = RunHandle::new(&version(9), 0);
+        let handle = RunHandle::new(&version(9), 0, None);
         let known = || handle.run().meta.resource_version.clone().unwrap();
         handle.latest.offer(&version(10));
         handle.latest.offer(&version(8));

@@ -5,6 +5,7 @@ mod api;
 mod collect;
 mod decide;
 pub mod egress;
+mod expiry;
 mod finish;
 mod handle;
 mod monitor;
@@ -24,6 +25,7 @@ mod workspace;
 
 pub use acquire::Acquirer;
 pub use api::RunApi;
+pub use expiry::Expiry;
 pub use finish::Finisher;
 pub use monitor::Monitor;
 pub use observe::Decider;

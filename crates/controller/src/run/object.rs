@@ -120,20 +120,11 @@ impl Run {
     /// stays as an empty one.
     pub fn without_payload(&self) -> Self {
         let (spec, status) = (&self.spec, &self.status);
-        let mut slim = Self {
+        Self {
             meta: self.meta.clone(),
             spec: RunSpec {
                 policy_name: spec.policy_name.clone(),
                 ttl_seconds_after_finished: spec.ttl_seconds_after_finished,
-                ..RunSpec::default()
-            },
-            status: RunStatus { phase: status.phase, finished_at: status.finished_at.clone(), ..RunStatus::default() },
-            malformed: self.malformed.clone(),
-            ..*self
-        };
-        slim.meta.annotations.take_if(|_| status.phase.is_finished());
-        if !status.phase.is_finished() {
-            slim.spec = RunSpec {
                 runtime: spec.runtime.clone(),
                 files: spec.files.iter().filter(|file| file.sha256.is_some()).cloned().collect(),
                 packages: spec.packages.clone(),
@@ -146,9 +137,10 @@ impl Run {
                 cancel: spec.cancel,
                 requester: spec.requester.clone(),
                 approved_by: spec.approved_by.clone(),
-                ..slim.spec
-            };
-            slim.status = RunStatus {
+                ..RunSpec::default()
+            },
+            status: RunStatus {
+                phase: status.phase,
                 reason: status.reason.clone(),
                 message: status.message.clone(),
                 sandbox: status.sandbox.clone(),
@@ -157,10 +149,11 @@ impl Run {
                 approved_at: status.approved_at.clone(),
                 started_at: status.started_at.clone(),
                 conditions: status.conditions.clone(),
-                ..slim.status
-            };
+                ..RunStatus::default()
+            },
+            malformed: self.malformed.clone(),
+            ..*self
         }
-        slim
     }
 }
 

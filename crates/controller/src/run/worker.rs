@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use sandboxrun_api::Reason;
-use tracing::{Instrument, Span};
+use tracing::Instrument;
 
 use super::decide::Step;
 use super::handle::RunHandle;
@@ -29,20 +29,16 @@ pub struct Stages {
 }
 
 impl Stages {
-    /// Lasts until the run is deleted. `slot` is for a run that a former leader bound.
+    /// Lasts until the run has finished. `slot` is for a run that a former leader bound.
     ///
     /// A panic ends the run and not the process: input that causes one would bring down every next leader too.
     pub(super) async fn work(self: Arc<Self>, handle: RunHandle, mut slot: Option<Permit>) {
-        let mut span = {
+        let span = {
             let run = handle.run();
             tracing::info_span!("run", uid = run.uid(), namespace = run.namespace(), run = run.name())
         };
         let mut has_panicked = false;
         loop {
-            if handle.run().is_finished() {
-                (span, slot) = (Span::none(), None);
-                handle.set_turn(None);
-            }
             match AssertUnwindSafe(self.apply_step(&handle, &mut slot)).catch_unwind().instrument(span.clone()).await {
                 Ok(ControlFlow::Continue(())) => {}
                 Ok(ControlFlow::Break(())) => return,
@@ -59,7 +55,7 @@ impl Stages {
         let step = self.decider.step(handle).await;
         // Boxed, so that the thousands of runs that only wait take little memory.
         match &step {
-            Step::Wait { note, .. } => Box::pin(self.wait(handle, &step, note.as_ref())).await,
+            Step::Wait { note, .. } => Box::pin(self.wait(handle, &step, note)).await,
             Step::Approve => Box::pin(self.while_due(handle, &step, self.api.record_approval(handle))).await,
             Step::Start(start) => match Box::pin(self.starter.start(handle, &step, start)).await {
                 Start::Bound(bound, fresh, _slot) => {
@@ -74,18 +70,17 @@ impl Stages {
                 Box::pin(self.resume(handle, stop.clone())).await;
             }
             Step::Finish(outcome) => Box::pin(self.finisher.finish_pending(handle, outcome)).await,
-            Step::Expire => Box::pin(self.while_due(handle, &step, self.expire(handle))).await,
             Step::Forget => return ControlFlow::Break(()),
         }
         ControlFlow::Continue(())
     }
 
-    async fn wait(&self, handle: &RunHandle, step: &Step, note: Option<&Outcome>) {
+    async fn wait(&self, handle: &RunHandle, step: &Step, note: &Outcome) {
         let report = async {
-            if note.is_some_and(|note| note.reason == Reason::AwaitingApproval) {
+            if note.reason == Reason::AwaitingApproval {
                 Box::pin(self.workspaces.pin_for_approval(handle)).await?;
             }
-            handle.set_note(note.cloned());
+            handle.set_note(Some(note.clone()));
             self.api.keep_reporting(handle).await;
             Ok(())
         };
@@ -124,16 +119,6 @@ impl Stages {
             self.finisher.finish_bound(handle, &ended).await;
             self.load.record_activity();
             ended.bound.pod.urgent = ended.may_still_act();
-        }
-    }
-
-    /// Decided again on the very version that is deleted, so a run whose TTL was just raised is spared.
-    async fn expire(&self, handle: &RunHandle) -> kube::Result<()> {
-        let run = handle.run();
-        if self.decider.cached_step(handle, &run) == Step::Expire {
-            self.api.delete(handle, &run).await
-        } else {
-            Ok(())
         }
     }
 

@@ -34,7 +34,7 @@ pub struct Change {
 
 impl Workspaces {
     pub fn join(&self, run: &Run) -> Option<Turn> {
-        let asked = run.spec.workspace.as_ref().filter(|_| !run.is_finished())?;
+        let asked = run.spec.workspace.as_ref()?;
         let recorded = run.status.workspace.as_ref().and_then(|workspace| workspace.sequence);
         let sequence = recorded.or_else(|| run.meta.resource_version.as_ref()?.parse().ok()).unwrap_or(0);
         let standing = match (asked.read_only, run.is_bound()) {

@@ -33,6 +33,8 @@ pub struct Launcher {
     pub nodes: Arc<Nodes>,
     pub state: StateWatch,
     pub metrics: Arc<Metrics>,
+    /// The UID of the pods' owner, and when it was read.
+    pub owner: parking_lot::Mutex<Option<(String, Instant)>>,
 }
 
 #[derive(Clone, Copy)]

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use sandboxrun_protocol::{Decoder, Frame, FrameError, HEARTBEAT, Hello, MAX_DATA, Reach, Report, Request, VERSION};
 use sandboxrun_storage::snapshot::SnapshotId;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
-use super::{Stream, Transport};
+use super::Transport;
+use crate::kube::Stream;
 
 const SILENCE: Duration = HEARTBEAT.saturating_mul(3);
 
@@ -69,10 +70,11 @@ impl Link {
 
     async fn flush(&mut self) -> Result<(), LinkError> {
         let unsent = std::mem::take(&mut self.unsent);
-        timeout(SILENCE, self.stream.input.write_all(&unsent))
-            .await
-            .map_err(|_| LinkError::Silent)?
-            .map_err(|_| LinkError::Closed)
+        let write = async {
+            self.stream.input.write_all(&unsent).await?;
+            self.stream.input.flush().await
+        };
+        timeout(SILENCE, write).await.map_err(|_| LinkError::Silent)?.map_err(|_| LinkError::Closed)
     }
 
     /// The next frame that is no heartbeat. Cancelling it loses nothing.
@@ -83,14 +85,16 @@ impl Link {
             match self.decoder.next_frame()? {
                 Some(Frame::Message(Report::Heartbeat)) => {}
                 Some(frame) => return Ok(frame),
-                None => {
-                    let mut bytes = Vec::with_capacity(16 << 10);
-                    match timeout(SILENCE, self.stream.output.read_buf(&mut bytes)).await {
-                        Err(_) => return Err(LinkError::Silent),
-                        Ok(Ok(0) | Err(_)) => return Err(LinkError::Closed),
-                        Ok(Ok(_)) => self.decoder.feed(&bytes),
+                // Into the stream's own buffer, so that thousands of waiting links hold no second one.
+                None => match timeout(SILENCE, self.stream.output.fill_buf()).await {
+                    Err(_) => return Err(LinkError::Silent),
+                    Ok(Ok([]) | Err(_)) => return Err(LinkError::Closed),
+                    Ok(Ok(bytes)) => {
+                        let length = bytes.len();
+                        self.decoder.feed(bytes);
+                        self.stream.output.consume(length);
                     }
-                }
+                },
             }
         }
     }

@@ -27,5 +27,5 @@ pub use pods::{PodGuard, Pods};
 pub use proof::{Prover, Scope};
 pub use quota::QuotaRefusal;
 pub use ready::Sandbox;
-pub use transport::{Exec, Stream, Transport};
+pub use transport::Transport;
 pub use warnings::Warnings;

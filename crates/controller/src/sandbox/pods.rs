@@ -57,7 +57,7 @@ impl Pods {
             guarded,
             for_stopping: api(&clients.revocation),
             for_reading: api(&clients.result),
-            for_cleanup: api(&clients.cleanup),
+            for_cleanup: api(&clients.used_pods),
             load,
             tasks: tasks.clone(),
         })

@@ -24,19 +24,14 @@ impl Load {
         *active = Some((active.filter(|(_, last)| now - *last < QUIET).map_or(now, |(first, _)| first), now));
     }
 
-    /// Waits until no run has begun or ended for a moment, but no longer than `most`.
+    /// Waits until no run has begun or ended for a moment, but no longer than `most` from the first of those runs, so
+    /// steady traffic holds nothing back.
     pub async fn quiet(&self, most: Duration) {
-        let latest = Instant::now() + most;
-        let next = || self.active.lock().map(|(_, at)| (at + QUIET).min(latest)).filter(|at| *at > Instant::now());
-        while let Some(at) = next() {
+        let Some((first, _)) = *self.active.lock() else { return };
+        let next = || self.active.lock().map(|(_, last)| (last + QUIET).min(first + most));
+        while let Some(at) = next().filter(|at| *at > Instant::now()) {
             sleep_until(at).await;
         }
-    }
-
-    /// The same, but `most` counts from the first of the runs, so steady traffic holds nothing back.
-    pub async fn quiet_or_steady(&self, most: Duration) {
-        let busy_for = self.active.lock().map_or(Duration::ZERO, |(first, _)| first.elapsed());
-        self.quiet(most.saturating_sub(busy_for)).await;
     }
 
     /// Whether runs wait for room in the ResourceQuota. Used pods are then deleted at once, and no pool is refilled.

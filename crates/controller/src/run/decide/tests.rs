@@ -7,16 +7,16 @@ use serde_json::{Value, json};
 use super::*;
 use crate::state::{NetworkPolicyError, Policy};
 
-const EPOCH: &str = "1970-01-01T00:00:00Z";
+pub const EPOCH: &str = "1970-01-01T00:00:00Z";
 
-fn run(extra: &Value, status: &Value) -> Run {
+pub fn run(extra: &Value, status: &Value) -> Run {
     serde_json::from_value(
         json!({"metadata": {"creationTimestamp": EPOCH}, "spec": spec::<Value>(extra), "status": status}),
     )
     .unwrap()
 }
 
-fn state(rules: &Value) -> ClusterState {
+pub fn state(rules: &Value) -> ClusterState {
     let policy = Policy { origin: Origin::default(), read: Ok(Arc::new(policy(rules))) };
     ClusterState {
         policies: [("default".into(), policy)].into(),
@@ -28,8 +28,7 @@ fn state(rules: &Value) -> ClusterState {
 
 fn step(run: &Run, state: &ClusterState, second: i64) -> String {
     match decide(run, None, state, Timestamp::from_second(second).unwrap()) {
-        Step::Wait { note: Some(note), .. } => format!("wait {}", note.reason),
-        Step::Wait { until, .. } => format!("keep {:?}", until.map(Timestamp::as_second)),
+        Step::Wait { note, .. } => format!("wait {}", note.reason),
         Step::Start(start) => format!("start by {}", start.deadline.as_second()),
         Step::Monitor(Some(outcome)) => format!("stop {}", outcome.reason),
         Step::Finish(outcome) => format!("finish {}", outcome.reason),
@@ -64,9 +63,7 @@ fn the_life_of_a_run() {
         (&json!({"policyName": "deleted"}), &running, &none, 0, "stop Revoked"),
         (&asked, &running, &json!({"revoked": ["a"]}), 0, "stop Revoked"),
         (&asked, &running, &json!({"revoked": ["b"]}), 0, "Monitor(None)"),
-        (&json!({"cancel": true}), &done, &json!({"suspend": true}), 600, "keep Some(601)"),
-        (&none, &done, &none, 601, "Expire"),
-        (&json!({"ttlSecondsAfterFinished": -1}), &done, &none, 9999, "keep None"),
+        (&json!({"cancel": true}), &done, &json!({"suspend": true}), 0, "Forget"),
     ];
     for (spec, status, rules, second, expected) in table {
         assert_eq!(step(&run(spec, status), &state(rules), second), expected, "{spec} {status} {rules}");

@@ -1,25 +1,24 @@
 //! Asks the API server for a pod, and checks what it made of the request.
 
+use std::time::Duration;
+
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use kube::Api;
 use kube::api::PostParams;
 use sandboxrun_api::runtime_class;
+use tokio::time::Instant;
 
 use super::{Launcher, PodRequest, Purpose};
 use crate::sandbox::{PodGuard, QuotaRefusal, StartError, admitted, manifest};
+
+/// A pod whose owner has gone meanwhile is deleted by Kubernetes, like all the others.
+const OWNER_TRUSTED_FOR: Duration = Duration::from_secs(2);
 
 impl Launcher {
     /// The pod, and the manifest that it was asked for with.
     pub(super) async fn create(&self, request: &PodRequest<'_>) -> Result<(PodGuard, Pod), StartError> {
         let namespace = &self.config.sandbox_namespace;
-        let owner =
-            Api::<ConfigMap>::namespaced(self.client.clone(), namespace).get_metadata_opt(manifest::OWNER).await?;
-        let owner = owner.and_then(|owner| owner.metadata.uid).ok_or_else(|| {
-            StartError::start_failed(format!(
-                "the ConfigMap {namespace}/{} is missing; upgrade the chart to restore it",
-                manifest::OWNER
-            ))
-        })?;
+        let owner = self.owner_uid().await?;
         let mut pod = self.pods.guard(manifest::name(request.shape), None);
         // A run goes where the scheduler says, so that a faulty node is reported and not only passed over.
         let avoided = if request.purpose == Purpose::Run { Vec::new() } else { self.nodes.avoided() };
@@ -30,6 +29,23 @@ impl Launcher {
         admitted::compare(&asked, &created).map_err(StartError::isolation_failed)?;
         pod.update(created);
         Ok((pod, asked))
+    }
+
+    async fn owner_uid(&self) -> Result<String, StartError> {
+        if let Some((uid, _)) = self.owner.lock().clone().filter(|(_, read_at)| read_at.elapsed() < OWNER_TRUSTED_FOR) {
+            return Ok(uid);
+        }
+        let namespace = &self.config.sandbox_namespace;
+        let owner =
+            Api::<ConfigMap>::namespaced(self.client.clone(), namespace).get_metadata_opt(manifest::OWNER).await?;
+        let uid = owner.and_then(|owner| owner.metadata.uid).ok_or_else(|| {
+            StartError::start_failed(format!(
+                "the ConfigMap {namespace}/{} is missing; upgrade the chart to restore it",
+                manifest::OWNER
+            ))
+        })?;
+        *self.owner.lock() = Some((uid.clone(), Instant::now()));
+        Ok(uid)
     }
 
     fn refusal(&self, error: kube::Error, request: &PodRequest<'_>) -> StartError {
