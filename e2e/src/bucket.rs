@@ -1,5 +1,6 @@
 //! A real S3 server inside the local cluster's network, for as long as this value lives.
 
+use std::io::Write;
 use std::process::{Child, Command, Stdio};
 
 use serde_json::Value;
@@ -19,11 +20,18 @@ impl BucketServer {
 
     /// `arguments` are those of `e2e/local/bucket`.
     pub fn start_with(arguments: &[&str]) -> Self {
-        crate::local_state();
+        if std::env::var_os("SANDBOXRUN_CONTROL_PLANE").is_none() {
+            crate::local_state();
+        }
         let mut command = Command::new(crate::root().join("e2e/local/bucket"));
         let mut server = command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let ready = serde_json::from_str(&CliFixture::read_until(&mut server, "storage")).unwrap();
         Self { server, ready }
+    }
+
+    /// Kills the server, and starts it again on the same data.
+    pub fn kill(&mut self) {
+        writeln!(self.server.stdin.as_ref().unwrap()).unwrap();
     }
 
     /// For a policy's `storage`.

@@ -22,7 +22,7 @@ impl Process {
     }
 
     /// Its connections and listeners.
-    fn sockets(&self) -> usize {
+    pub fn sockets(&self) -> usize {
         let files = std::fs::read_dir(self.0.join("fd")).expect("the process still runs").flatten();
         files
             .filter(|file| std::fs::read_link(file.path()).is_ok_and(|to| to.to_string_lossy().starts_with("socket:")))

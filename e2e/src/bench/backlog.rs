@@ -8,8 +8,8 @@ use sandboxrun_e2e::{TestNamespace, controller, merged, sleeper};
 use serde_json::json;
 
 use crate::reaction::hand_over;
-use crate::report::{Target, figure, ratio};
 use crate::timer::{ANSWER, Timer};
+use sandboxrun_e2e::report::{Target, figure, ratio};
 
 /// Adds `count` queued runs and `count` finished ones, each of the latter with 50 KB of code. They finish by a denial,
 /// since thousands of pods would take an hour.

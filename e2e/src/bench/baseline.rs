@@ -8,11 +8,12 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::{AttachParams, DeleteParams, ListParams, LogParams, PostParams};
 use kube::runtime::wait::{await_condition, conditions};
 use kube::{Api, ResourceExt};
-use sandboxrun_e2e::PATIENCE;
+use sandboxrun_controller::{Exec, Stream};
+use sandboxrun_e2e::{Ends, PATIENCE};
 use serde_json::{Value, json};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt};
 
-use crate::timer::{ANSWER, Ends, Timer};
+use crate::timer::{ANSWER, Timer};
 
 fn pods(timer: &Timer) -> Api<Pod> {
     Api::namespaced(timer.ns.client.clone(), &timer.ns.namespace)
@@ -32,7 +33,8 @@ fn pod_spec(timer: &Timer, image: &str, command: &[&str]) -> Value {
     })
 }
 
-pub struct Reused(Api<Pod>);
+/// Reached with the controller's own exec client.
+pub struct Reused(Exec);
 
 impl Reused {
     pub async fn start(timer: &Timer, image: &str) -> Self {
@@ -43,26 +45,30 @@ impl Reused {
         pods(timer).create(&PostParams::default(), &serde_json::from_value(pod).unwrap()).await.unwrap();
         let running = await_condition(pods(timer), "reused", conditions::is_pod_running());
         tokio::time::timeout(PATIENCE, running).await.unwrap().unwrap();
-        Self(pods(timer))
+        Self(Exec::new(timer.ns.client.clone(), &timer.ns.namespace))
     }
 
+    /// The first line. The end of the stream, which comes later, is not waited for.
     pub async fn output(&self, code: &str) -> String {
         let streams = AttachParams::default().stderr(false);
-        let mut process = self.0.exec("reused", ["python3", "-c", code], &streams).await.unwrap();
-        let mut output = String::new();
-        process.stdout().unwrap().read_to_string(&mut output).await.unwrap();
-        output
+        let (mut stream, mut line) =
+            (self.0.start("reused", &["python3", "-c", code], &streams).await.unwrap(), String::new());
+        stream.output.read_line(&mut line).await.unwrap();
+        line
     }
 
     /// Into /scratch/files, which is in memory as a sandbox's scratch is.
     pub async fn unpack(&self, archive: &Path) {
         let (bytes, streams) = (std::fs::read(archive).unwrap(), AttachParams::default().stdin(true).stderr(false));
         let command = ["sh", "-c", "mkdir /scratch/files && tar x -C /scratch/files && echo done"];
-        let mut process = self.0.exec("reused", command, &streams.max_stdin_buf_size(1 << 20)).await.unwrap();
-        let (mut stdin, mut output) = (process.stdin().unwrap(), [0; 4]);
-        stdin.write_all(&bytes).await.unwrap();
-        process.stdout().unwrap().read_exact(&mut output).await.unwrap();
-        assert_eq!(&output, b"done");
+        let (Stream { mut input, mut output }, mut line) =
+            (self.0.start("reused", &command, &streams).await.unwrap(), String::new());
+        for piece in bytes.chunks(64 << 10) {
+            input.write_all(piece).await.unwrap();
+        }
+        input.flush().await.unwrap();
+        output.read_line(&mut line).await.unwrap();
+        assert_eq!(line, "done\n");
     }
 
     /// The time of a new exec that must print 42.

@@ -3,8 +3,8 @@
 use sandboxrun_e2e::{CliFixture, Process};
 use serde_json::json;
 
-use crate::report::{Target, ratio};
 use crate::timer::{ANSWER, Timer};
+use sandboxrun_e2e::report::{Target, ratio};
 
 pub async fn batch(timer: &Timer) {
     let (cli, policy) = (CliFixture::of_administrator(&timer.ns), timer.policy("python", json!({})).await);

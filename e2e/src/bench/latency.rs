@@ -5,9 +5,9 @@ use std::time::Duration;
 use serde_json::json;
 
 use crate::baseline::{Jobs, Reused};
-use crate::report::{Target, percentile, times};
 use crate::timer::{ANSWER, Timer};
-use crate::writes::Writes;
+use sandboxrun_e2e::report::{Target, figure, percentile, times};
+use sandboxrun_e2e::{Process, Writes, controller};
 
 const GROUP_BY: &str = "import pandas as pd
 rows = pd.DataFrame({'key': [n % 42 for n in range(1000)], 'value': range(1000)})
@@ -43,11 +43,14 @@ pub async fn warm(timer: &Timer, samples: usize) {
     let (policy, reused) =
         (timer.policy("python", json!({"warmPods": 10})).await, Reused::start(timer, "python").await);
     timer.rested(&policy).await;
-    let before = Writes::so_far();
+    let leader = Process::of(&controller::leader(&timer.ns.client).await).await;
+    let (before, cpu_before) = (Writes::so_far(), leader.cpu_millis());
     let both = rounds(timer, &policy, &reused, ANSWER, 10, samples).await;
     let count = both[0].len();
-    times(&format!("Warm, p50 of {count}; exec"), at(50, &both), Target::AtMost(0.5));
-    times(&format!("Warm, p99 of {count}; exec"), at(99, &both), Target::AtMost(1.0));
+    times(&format!("Warm, p50 of {count}; exec"), at(50, &both), Target::AtMost(0.4));
+    times(&format!("Warm, p99 of {count}; exec"), at(99, &both), Target::AtMost(0.7));
+    let cpu = (leader.cpu_millis() - cpu_before) / count as f64;
+    figure("Controller's CPU for each of them, its pod's start included", cpu, "ms", Target::AtMost(5.0));
     before.report_since(count);
 
     let mut both = [Vec::new(), Vec::new()];
@@ -67,7 +70,7 @@ pub async fn pandas(timer: &Timer, samples: usize) {
     let reused = Reused::start(timer, "python-data").await;
     timer.rested(&policy).await;
     let both = rounds(timer, &policy, &reused, GROUP_BY, 4, samples).await;
-    times(&format!("Warm pandas group-by, p50 of {}; exec", both[0].len()), at(50, &both), Target::AtMost(0.15));
+    times(&format!("Warm pandas group-by, p50 of {}; exec", both[0].len()), at(50, &both), Target::AtMost(0.08));
 }
 
 pub async fn cold(timer: &Timer, samples: usize) {

@@ -6,16 +6,15 @@
 mod backlog;
 mod baseline;
 mod batch;
+mod demand;
 mod latency;
 mod overload;
 mod reaction;
-mod report;
 mod service;
 mod throughput;
 mod timer;
 mod transfer;
 mod workspaces;
-mod writes;
 
 use clap::{Parser, ValueEnum};
 
@@ -42,6 +41,7 @@ enum Part {
     Workspace,
     Cells,
     Sustained,
+    Demand,
     Egress,
     Storage,
     Reaction,
@@ -60,7 +60,7 @@ async fn main() {
         parts.extend(Part::value_variants().iter().filter(|part| !gvisor || **part <= Part::Sustained));
     }
     let samples = |full: usize| full / usize::from(shorten);
-    report::header();
+    sandboxrun_e2e::report::header();
     for part in parts {
         let timer = timer::Timer::new(gvisor).await;
         match part {
@@ -71,6 +71,7 @@ async fn main() {
             Part::Sustained => throughput::sustained(&timer, samples(200)).await,
             Part::Workspace => Box::pin(workspaces::workspace(&timer, samples(20))).await,
             Part::Cells => Box::pin(workspaces::cells(&timer, samples(20))).await,
+            Part::Demand => Box::pin(demand::demand(&timer)).await,
             Part::Egress => transfer::egress(&timer).await,
             Part::Storage => transfer::storage(&timer).await,
             Part::Reaction => reaction::reaction(&timer).await,

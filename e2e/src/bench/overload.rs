@@ -13,8 +13,8 @@ use sandboxrun_e2e::{BucketServer, Decoy, Process, TestNamespace, controller, he
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use crate::report::{Target, figure, times};
 use crate::timer::{ANSWER, Timer};
+use sandboxrun_e2e::report::{Target, figure, times};
 
 const PATIENCE: Duration = Duration::from_mins(15);
 

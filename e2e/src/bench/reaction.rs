@@ -9,8 +9,8 @@ use sandboxrun::api::Reason;
 use sandboxrun_e2e::{SYSTEM, controller, eventually, sleeper};
 use serde_json::json;
 
-use crate::report::{Target, figure};
 use crate::timer::Timer;
+use sandboxrun_e2e::report::{Target, figure};
 
 /// Deletes the leader's pod, and gives the time until the lease names another.
 pub async fn hand_over(client: &Client) -> Duration {

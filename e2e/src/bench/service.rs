@@ -13,8 +13,8 @@ use sandboxrun_server::key::{self, Key};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use crate::report::{Target, figure, percentile, ratio, times};
 use crate::timer::{ANSWER, Timer};
+use sandboxrun_e2e::report::{Target, figure, percentile, ratio, times};
 
 struct Replica {
     http: reqwest::Client,

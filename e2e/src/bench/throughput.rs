@@ -6,8 +6,8 @@ use futures::{StreamExt, stream};
 use serde_json::json;
 
 use crate::baseline::Jobs;
-use crate::report::{Target, ratio, times};
 use crate::timer::{ANSWER, Timer};
+use sandboxrun_e2e::report::{Target, ratio, times};
 
 /// The time until the last of `count` is done, with at most `at_once` in flight.
 async fn until_the_last(count: usize, at_once: usize, one: impl AsyncFn() -> Duration) -> Duration {

@@ -10,8 +10,8 @@ use sandboxrun_e2e::{BucketServer, CliFixture, Internet, SYSTEM, controller, mer
 use serde_json::json;
 
 use crate::baseline::Reused;
-use crate::report::{Target, figure, percentile, ratio, times};
 use crate::timer::Timer;
+use sandboxrun_e2e::report::{Target, figure, percentile, ratio, times};
 
 /// Prints the seconds that each of three downloads took. With a proxy it is a tunnel, as any `https` request would be.
 fn download(options: &str) -> String {

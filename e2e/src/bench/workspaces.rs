@@ -8,8 +8,8 @@ use sandboxrun_e2e::{CliFixture, Process, SYSTEM, controller, kubectl, merged, s
 use serde_json::{Value, json};
 
 use crate::baseline::Reused;
-use crate::report::{Target, figure, percentile, times};
 use crate::timer::{ANSWER, Timer};
+use sandboxrun_e2e::report::{Target, figure, percentile, times};
 
 const FRAME: &str = "import numpy as np, pandas as pd
 rng = np.random.default_rng(1)

@@ -7,7 +7,7 @@ use sandboxrun::api::Reason;
 use sandboxrun_e2e::{eventually, sleeper};
 use serde_json::json;
 
-use crate::fixture::{Fixture, bash};
+use sandboxrun_e2e::control_plane::{Fixture, bash};
 
 #[tokio::test]
 async fn wherever_the_stream_is_cut_the_code_runs_once_in_one_pod() {
@@ -104,5 +104,5 @@ async fn a_panic_in_any_other_task_gives_up_the_lease_and_ends_the_process() {
     test.ns.policy(test.warm_pods(1).await).await;
     let status = eventually("the controller exits", async || test.exit_status()).await;
     assert_eq!(status.code(), Some(1));
-    assert_ne!(sandboxrun_e2e::controller::holder(&test.ns.client).await.as_deref(), Some("test"));
+    assert_ne!(sandboxrun_e2e::controller::holder(&test.ns.client).await.as_deref(), Some("test-0"));
 }

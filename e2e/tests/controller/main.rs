@@ -4,8 +4,6 @@
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a failure is a panic")]
 
 mod faults;
-mod fixture;
-mod kubelet;
 mod overload;
 mod pools;
 mod transfers;

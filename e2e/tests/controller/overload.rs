@@ -5,7 +5,7 @@ use sandboxrun_e2e::{SYSTEM, created, eventually, sleeper};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use crate::fixture::{Fixture, bash};
+use sandboxrun_e2e::control_plane::{Fixture, bash};
 
 #[tokio::test]
 async fn a_suspension_stops_running_code_first_and_neither_it_nor_a_lower_ttl_floods_the_api_server() {

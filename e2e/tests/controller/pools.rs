@@ -6,7 +6,7 @@ use sandboxrun::api::SandboxPolicy;
 use sandboxrun_e2e::{PODS, created, eventually};
 use serde_json::json;
 
-use crate::fixture::{Fixture, bash};
+use sandboxrun_e2e::control_plane::{Fixture, bash};
 
 #[tokio::test]
 async fn a_run_that_no_node_fits_says_so_and_costs_no_warm_pod() {

@@ -1,4 +1,5 @@
-//! The real controller, but for its way to pods: a Unix socket for each pod, in the working folder.
+//! The real controller, but for its way to pods: the Unix socket `kubelet` in the working folder, on which it first
+//! names the pod.
 //!
 //! A file there injects a fault: `panic` into opening a stream, and `no-validator` into starting the validator.
 
@@ -8,6 +9,7 @@ use std::sync::Arc;
 use clap::Parser;
 use futures::future::BoxFuture;
 use sandboxrun_controller::{Config, LinkError, Stream, Transport};
+use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, UnixStream};
 
 #[derive(Parser)]
@@ -22,8 +24,9 @@ impl Transport for Sockets {
     fn open<'a>(&'a self, pod: &'a str) -> BoxFuture<'a, Result<Stream, LinkError>> {
         Box::pin(async move {
             assert!(!Path::new("panic").exists(), "an injected fault");
-            let (output, input) = UnixStream::connect(pod).await.map_err(|_| LinkError::Closed)?.into_split();
-            Ok(Stream { input: Box::new(input), output: Box::new(output), guard: Box::new(()) })
+            let (output, mut input) = UnixStream::connect("kubelet").await.map_err(|_| LinkError::Closed)?.into_split();
+            input.write_all(format!("{pod}\n").as_bytes()).await.map_err(|_| LinkError::Closed)?;
+            Ok(Stream { input: Box::new(input), output: Box::new(BufReader::new(output)) })
         })
     }
 }

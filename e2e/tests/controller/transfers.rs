@@ -5,7 +5,7 @@ use sandboxrun_e2e::{SYSTEM, Undo, created};
 use serde_json::json;
 use tokio::net::TcpListener;
 
-use crate::fixture::{Fixture, bash};
+use sandboxrun_e2e::control_plane::{Fixture, bash};
 
 const WRITE: &str = "mkdir -p out; head -c 2000000 /dev/zero >out/large; echo small >out/small; exit $1";
 

@@ -4,23 +4,22 @@ use std::fs::{self, File};
 use std::process::{Child, Command, ExitStatus};
 use std::sync::Arc;
 
+use crate::{SYSTEM, TestNamespace, controller, eventually, merged, shell};
 use futures::{StreamExt, stream};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{DeleteParams, ListParams, PostParams};
 use kube::{Api, ResourceExt};
 use sandboxrun::api::{RunStatus, SandboxPolicy, SandboxRun};
-use sandboxrun_e2e::{SYSTEM, TestNamespace, controller, eventually, kubectl, merged};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::UnixListener;
 use tokio::sync::{Mutex, MutexGuard};
 use tokio::task::JoinHandle;
 
-use crate::kubelet::{self, Streams};
-
-pub const CONTROLLER: &str = env!("CARGO_BIN_EXE_sandboxrun-test-controller");
-const LISTEN: &str = "127.0.0.1:8080";
+use super::kubelet::{self, Streams};
+use super::{built, state, write_kubeconfig};
 
 static TURN: Mutex<()> = Mutex::const_new(());
 
@@ -30,6 +29,8 @@ pub struct Fixture {
     pub bystander: TestNamespace,
     pub streams: Arc<Streams>,
     process: Child,
+    /// How many controllers came before this one.
+    generation: u16,
     flags: Vec<String>,
     kubelet: JoinHandle<()>,
     folder: TempDir,
@@ -45,34 +46,61 @@ pub fn bash(policy: &str, code: &str, change: Value) -> Value {
 impl Fixture {
     /// The node has 4 GiB, and a pod takes 256 MiB unless its run asks for more.
     pub async fn start(flags: &[&str]) -> Self {
-        let state =
-            std::env::var("SANDBOXRUN_CONTROL_PLANE").expect("this needs a control plane: run e2e/control-plane");
+        Self::with_kubelet(flags, |ns, listener, streams| tokio::spawn(kubelet::serve(ns.pod_api(), listener, streams)))
+            .await
+    }
+
+    /// `serve` takes the controller's streams from the listener.
+    pub async fn with_kubelet(
+        flags: &[&str],
+        serve: impl FnOnce(&TestNamespace, UnixListener, Arc<Streams>) -> JoinHandle<()>,
+    ) -> Self {
+        state();
         let turn = TURN.lock().await;
         let (ns, bystander) = tokio::join!(TestNamespace::new(), TestNamespace::new());
         reset(&ns).await;
         let folder = tempfile::tempdir().unwrap();
-        let token = kubectl(&format!("-n {SYSTEM} create token sandboxrun-controller"), "").ok();
-        let kubeconfig = json!({
-            "clusters": [{"name": "c", "cluster": {"server": "https://127.0.0.1:6443", "certificate-authority": format!("{state}/ca.crt")}}],
-            "users": [{"name": "u", "user": {"token": token.trim()}}],
-            "contexts": [{"name": "x", "context": {"cluster": "c", "user": "u"}}], "current-context": "x",
-        });
-        fs::write(folder.path().join("kubeconfig"), kubeconfig.to_string()).unwrap();
+        write_kubeconfig("sandboxrun-controller", &folder.path().join("kubeconfig"));
         let (streams, flags) = (Arc::<Streams>::default(), flags.iter().map(ToString::to_string).collect::<Vec<_>>());
-        let kubelet = tokio::spawn(kubelet::serve(ns.pod_api(), folder.path().into(), streams.clone()));
-        let process = spawn(&folder, &flags);
+        let kubelet = serve(&ns, UnixListener::bind(folder.path().join("kubelet")).unwrap(), streams.clone());
+        let process = spawn(&folder, &flags, 0);
         ns.policy_is("default", "Ready").await;
-        Self { ns, bystander, streams, process, flags, kubelet, folder, _turn: turn }
+        Self { ns, bystander, streams, process, generation: 0, flags, kubelet, folder, _turn: turn }
     }
 
     /// Kills the controller, and starts another.
     pub async fn fail_over(&mut self) {
         let _ = (self.process.kill(), self.process.wait());
         remove_lease(&self.ns).await;
-        self.process = spawn(&self.folder, &self.flags);
+        let _ = self.start_next().wait();
     }
 
-    /// Turns a fault of `process.rs` on or off.
+    /// Freezes the controller until another has taken the lease, and sees that it exits when it wakes.
+    pub async fn freeze_leader(&mut self) {
+        self.leads().await;
+        let pid = self.process.id().to_string();
+        shell(&["kill", "-STOP", &pid], "").ok();
+        let mut frozen = self.start_next();
+        self.leads().await;
+        shell(&["kill", "-CONT", &pid], "").ok();
+        assert_eq!(eventually("the former leader exits", async || frozen.try_wait().unwrap()).await.code(), Some(1));
+    }
+
+    pub async fn leads(&self) {
+        let name = format!("test-{}", self.generation);
+        eventually("the controller leads", async || {
+            controller::holder(&self.ns.client).await.filter(|holder| *holder == name)
+        })
+        .await;
+    }
+
+    /// Gives the former controller.
+    fn start_next(&mut self) -> Child {
+        self.generation += 1;
+        std::mem::replace(&mut self.process, spawn(&self.folder, &self.flags, self.generation))
+    }
+
+    /// Turns a fault of `tests/controller/process.rs` on or off.
     pub fn set_fault(&self, name: &str, on: bool) {
         let path = self.folder.path().join(name);
         if on { fs::write(path, "") } else { fs::remove_file(path) }.unwrap();
@@ -82,8 +110,8 @@ impl Fixture {
         self.process.try_wait().unwrap()
     }
 
-    pub fn process(&self) -> sandboxrun_e2e::Process {
-        sandboxrun_e2e::Process::local(self.process.id())
+    pub fn process(&self) -> crate::Process {
+        crate::Process::local(self.process.id())
     }
 
     /// `name` is `audit` or `log`.
@@ -106,7 +134,7 @@ impl Fixture {
     }
 
     pub async fn metric(&self, name: &str) -> f64 {
-        let mut stream = tokio::net::TcpStream::connect(LISTEN).await.unwrap();
+        let mut stream = tokio::net::TcpStream::connect(address(self.generation)).await.unwrap();
         stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").await.unwrap();
         let mut text = String::new();
         stream.read_to_string(&mut text).await.unwrap();
@@ -146,10 +174,17 @@ impl Fixture {
     }
 }
 
-fn spawn(folder: &TempDir, flags: &[String]) -> Child {
+fn address(generation: u16) -> String {
+    format!("127.0.0.1:{}", 8080 + generation)
+}
+
+fn spawn(folder: &TempDir, flags: &[String], generation: u16) -> Child {
     let append = |name| File::options().create(true).append(true).open(folder.path().join(name)).unwrap();
-    let mut command = Command::new(CONTROLLER);
-    command.args(["controller", "--identity=test", "--supervisor-image=stand-in", "--listen", LISTEN]).args(flags);
+    let mut command = Command::new(built("sandboxrun-test-controller"));
+    command.args(["controller", "--supervisor-image=stand-in", "--listen", &address(generation)]).args(flags);
+    command.arg(format!("--identity=test-{generation}"));
+    // As the chart sets them.
+    command.envs([("TOKIO_WORKER_THREADS", "4"), ("MALLOC_ARENA_MAX", "1"), ("MALLOC_MMAP_THRESHOLD_", "131072")]);
     command.current_dir(folder).env("KUBECONFIG", folder.path().join("kubeconfig"));
     command.stdout(append("audit")).stderr(append("log")).spawn().unwrap()
 }

@@ -2,10 +2,10 @@
 //! machine's /usr. It enforces no limit and no deadline.
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Pod;
@@ -17,7 +17,10 @@ use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::process::Command;
+use tokio::sync::{Notify, mpsc};
 use tokio::task::JoinSet;
+
+use super::built;
 
 const BOOT: &str = r#"
     read -r pid _ </proc/self/stat
@@ -42,6 +45,8 @@ pub struct Streams {
     /// How many more times a stream is cut, once it has carried [`Streams::cut_at`] in either direction.
     pub cuts_left: AtomicUsize,
     pub cut_at: Mutex<&'static str>,
+    /// Notifying its waiters cuts every stream.
+    pub cut_all: Notify,
 }
 
 impl Streams {
@@ -78,38 +83,73 @@ fn contains(bytes: &[u8], text: &str) -> bool {
     String::from_utf8_lossy(bytes).contains(text)
 }
 
-/// Runs the pods of the node until it is dropped. Each pod's socket is in `folder`.
-pub async fn serve(pods: Api<Pod>, folder: PathBuf, streams: Arc<Streams>) {
-    let mut events = watcher::watcher(pods.clone(), watcher::Config::default().fields("spec.nodeName=node"))
-        .default_backoff()
-        .boxed();
-    let (mut tasks, mut running) = (JoinSet::new(), HashMap::new());
-    while let Some(event) = events.next().await {
-        match event {
-            Ok(Event::Apply(pod) | Event::InitApply(pod)) if pod.metadata.deletion_timestamp.is_none() => {
-                let start = || tasks.spawn(run_pod(pods.clone(), pod.name_any(), folder.clone(), streams.clone()));
-                running.entry(pod.name_any()).or_insert_with(start);
-            }
-            Ok(Event::Apply(pod) | Event::InitApply(pod) | Event::Delete(pod)) => {
-                running.remove(&pod.name_any()).inspect(tokio::task::AbortHandle::abort);
-                let _ = pods.delete(&pod.name_any(), &DeleteParams::default().grace_period(0)).await;
-            }
-            _ => {}
+/// The controller's next stream, and the pod that it is for.
+pub async fn accept(listener: &UnixListener) -> (String, BufReader<UnixStream>) {
+    let (mut stream, mut pod) = (BufReader::new(listener.accept().await.unwrap().0), String::new());
+    let _ = stream.read_line(&mut pod).await;
+    (pod.trim_end().to_owned(), stream)
+}
+
+/// Runs the pods of the node until it is dropped.
+pub async fn serve(pods: Api<Pod>, listener: UnixListener, streams: Arc<Streams>) {
+    let running = Mutex::new(HashMap::<String, mpsc::UnboundedSender<_>>::new());
+    let pass_streams_on = async {
+        loop {
+            let (pod, stream) = accept(&listener).await;
+            running.lock().unwrap().get(&pod).map(|pod| pod.send(stream));
         }
+    };
+    let follow_pods = async {
+        let on_node = watcher::Config::default().fields("spec.nodeName=node");
+        let (mut events, mut tasks) =
+            (watcher::watcher(pods.clone(), on_node).default_backoff().boxed(), JoinSet::new());
+        while let Some(event) = events.next().await {
+            while tasks.try_join_next().is_some() {}
+            match event {
+                Ok(Event::Apply(pod) | Event::InitApply(pod)) if pod.metadata.deletion_timestamp.is_none() => {
+                    running.lock().unwrap().entry(pod.name_any()).or_insert_with(|| {
+                        let (sender, incoming) = mpsc::unbounded_channel();
+                        tasks.spawn(run_pod(pods.clone(), pod.name_any(), incoming, streams.clone()));
+                        sender
+                    });
+                }
+                Ok(Event::Apply(pod) | Event::InitApply(pod)) => {
+                    running.lock().unwrap().remove(&pod.name_any());
+                    let (pods, now) = (pods.clone(), DeleteParams::default().grace_period(0));
+                    tasks.spawn(async move {
+                        while is_to_be_repeated(pods.delete(&pod.name_any(), &now).await.err()).await {}
+                    });
+                }
+                Ok(Event::Delete(pod)) => drop(running.lock().unwrap().remove(&pod.name_any())),
+                _ => {}
+            }
+        }
+    };
+    tokio::join!(pass_streams_on, follow_pods);
+}
+
+/// Pauses first, if it is.
+async fn is_to_be_repeated(error: Option<kube::Error>) -> bool {
+    let failed = error.is_some_and(|error| !matches!(error, kube::Error::Api(status) if status.is_not_found()));
+    if failed {
+        tokio::time::sleep(Duration::from_millis(500)).await;
     }
+    failed
 }
 
-fn supervisor() -> PathBuf {
-    Path::new(crate::fixture::CONTROLLER).with_file_name("sandboxrun-supervisor")
-}
-
-async fn run_pod(pods: Api<Pod>, name: String, folder: PathBuf, streams: Arc<Streams>) {
+/// Lasts for as long as streams can come.
+async fn run_pod(
+    pods: Api<Pod>,
+    name: String,
+    mut incoming: mpsc::UnboundedReceiver<BufReader<UnixStream>>,
+    streams: Arc<Streams>,
+) {
     let root = tempfile::tempdir().unwrap();
     let mut command = Command::new("unshare");
     command
         .args(["--pid", "--kill-child", "--mount", "--net", "sh", "-ec", BOOT, "boot"])
         .arg(root.path())
-        .arg(supervisor());
+        .arg(built("sandboxrun-supervisor"));
     let mut process = command.stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
     let pid = BufReader::new(process.stdout.take().unwrap())
         .lines()
@@ -117,25 +157,25 @@ async fn run_pod(pods: Api<Pod>, name: String, folder: PathBuf, streams: Arc<Str
         .await
         .unwrap()
         .expect("namespaces for the pod");
-    let listener = UnixListener::bind(folder.join(&name)).unwrap();
     let container = json!({
         "name": "sandbox", "image": "stand-in", "imageID": "stand-in", "ready": true, "restartCount": 0, "state": {"running": {}},
     });
-    let status = json!({"status": {"phase": "Running", "containerStatuses": [container]}});
-    let _ = pods.patch_status(&name, &PatchParams::default(), &Patch::Merge(status)).await;
+    let status = Patch::Merge(json!({"status": {"phase": "Running", "containerStatuses": [container]}}));
+    while is_to_be_repeated(pods.patch_status(&name, &PatchParams::default(), &status).await.err()).await {}
     let mut relays = JoinSet::new();
-    while let Ok((stream, _)) = listener.accept().await {
+    while let Some(stream) = incoming.recv().await {
         relays.spawn(relay(stream, name.clone(), pid.clone(), streams.clone()));
     }
 }
 
 /// What `pods/exec` does on a cluster.
-async fn relay(mut stream: UnixStream, pod: String, pid: String, streams: Arc<Streams>) {
+async fn relay(stream: BufReader<UnixStream>, pod: String, pid: String, streams: Arc<Streams>) {
     let mut command = Command::new("nsenter");
-    command.args(["--target", &pid, "--net", "--pid"]).arg(supervisor()).arg("relay");
+    command.args(["--target", &pid, "--net", "--pid"]).arg(built("sandboxrun-supervisor")).arg("relay");
     let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
-    let (from_controller, to_controller) = stream.split();
+    let (from_controller, to_controller) = tokio::io::split(stream);
     tokio::select! {
+        () = streams.cut_all.notified() => {}
         _ = streams.carry(from_controller, process.stdin.take().unwrap(), Some(&pod)) => {}
         _ = streams.carry(process.stdout.take().unwrap(), to_controller, None) => {}
     }

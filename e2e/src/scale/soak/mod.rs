@@ -1,0 +1,157 @@
+//! Thousands of runs through the HTTP service, with the real supervisor and a real bucket, under faults.
+
+mod evidence;
+mod faults;
+mod service;
+
+use std::collections::HashSet;
+use std::ops::Range;
+use std::time::Instant;
+
+use evidence::Ended;
+use faults::{Fault, Faults};
+use futures::{StreamExt, stream};
+use kube::api::ListParams;
+use rand::rngs::StdRng;
+use rand::seq::SliceRandom;
+use rand::{RngExt, SeedableRng};
+use reqwest::Method;
+use sandboxrun::api::RunStatus;
+use sandboxrun_e2e::control_plane::{Fixture, bash};
+use sandboxrun_e2e::report::{Target, figure, ratio};
+use sandboxrun_e2e::{BucketServer, eventually, kubectl};
+use serde_json::{Value, json};
+use service::Service;
+use tokio::sync::watch;
+
+/// In each run's code, before its number.
+const MARK: &str = "# SOAK ";
+const WORKSPACES: usize = 16;
+const AT_ONCE: usize = 24;
+const ROUNDS: usize = 10;
+/// The idle connections that a process may keep, each with a task, beyond those that it had after the first round.
+const IDLE_CONNECTIONS: f64 = 32.0;
+
+/// A fifth of the runs add a line to a workspace, and a tenth take long enough for a fault to find them running.
+async fn run(service: &Service, number: usize, draw: usize) -> Ended {
+    let workspace = (draw % 10 < 2).then_some(draw / 10 % WORKSPACES);
+    let (kind, work, change) = match workspace {
+        Some(workspace) => {
+            ("kept", format!("echo {number} >>lines"), json!({"workspace": {"name": format!("files-{workspace}")}}))
+        }
+        None if draw % 10 == 2 => ("slow", "sleep 2".into(), json!({})),
+        None => ("quick", String::new(), json!({})),
+    };
+    let spec = bash("default", &format!("{MARK}{number}.\n{work}\necho {number}"), change);
+    // A run that is repeated after its deletion would be a new one, so the wait is a request of its own.
+    let made = service.call(Method::POST, &format!("runs?name={kind}-{number}&wait=0"), Some(&spec)).await.unwrap();
+    let name = serde_json::from_str::<Value>(&made).unwrap()["metadata"]["name"].as_str().unwrap().to_owned();
+    for _ in 0..10 {
+        let read = service.call(Method::GET, &format!("runs/{name}?wait=30"), None).await;
+        let status = read.map(|read| {
+            serde_json::from_value::<RunStatus>(serde_json::from_str::<Value>(&read).unwrap()["status"].take())
+                .unwrap_or_default()
+        });
+        if status.as_ref().is_none_or(|status| status.phase.is_finished()) {
+            return Ended { number, name, workspace, status };
+        }
+    }
+    panic!("{name} did not end");
+}
+
+/// The faults strike one at a time, each once some of the runs have ended.
+async fn round(
+    service: &Service,
+    faults: &mut Faults,
+    numbers: Range<usize>,
+    mut plan: Vec<Fault>,
+    random: &mut StdRng,
+) -> Vec<Ended> {
+    plan.shuffle(random);
+    let mut moments: Vec<_> = plan.iter().map(|_| random.random_range(0..numbers.len() * 2 / 3)).collect();
+    moments.sort_unstable();
+    let (draws, (done, mut progress)): (Vec<_>, _) =
+        (numbers.map(|number| (number, random.random_range(0..1600))).collect(), watch::channel(0));
+    let runs = stream::iter(draws).map(|(number, draw)| run(service, number, draw)).buffer_unordered(AT_ONCE);
+    let strike = async {
+        for (fault, moment) in plan.into_iter().zip(moments) {
+            progress.wait_for(|done| *done >= moment).await.unwrap();
+            Box::pin(faults.strike(fault)).await;
+        }
+    };
+    let runs = tokio::join!(runs.inspect(|_| done.send_modify(|done| *done += 1)).collect(), strike).0;
+    assert_eq!(faults.test.exit_status(), None, "the leader has exited");
+    runs
+}
+
+/// Waits until no pod is left. Gives the controller's tasks and sockets, and the service's sockets.
+async fn at_rest(test: &Fixture, service: &Service) -> [f64; 3] {
+    let has_no_pod =
+        async || test.ns.pod_api().list_metadata(&ListParams::default()).await.ok()?.items.is_empty().then_some(());
+    eventually("no pod is left", has_no_pod).await;
+    [test.metric("tasks").await, test.process().sockets() as f64, service.process().sockets() as f64]
+}
+
+pub async fn soak(count: usize, seed: u64) {
+    use Fault::{
+        Backlog, CutStreams, DeletePod, DeleteRun, FreezeLeader, HugePod, KillApiServer, KillLeader, KillStore,
+        StalledBucket,
+    };
+    let (test, bucket) = (Fixture::start(&["--lease-seconds=25"]).await, BucketServer::start("127.0.0.1"));
+    kubectl(
+        "patch node node --subresource status --patch-file /dev/stdin",
+        r#"{"status": {"allocatable": {"memory": "32Gi"}}}"#,
+    )
+    .ok();
+    let rules = json!({
+        "storage": bucket.storage(), "workspaces": {"loadedPods": 4}, "ttl": {"defaultSeconds": 120},
+        "limits": {"default": {"timeoutSeconds": 120}},
+    });
+    test.ns.edit_policy("default", sandboxrun_e2e::merged(rules, &test.warm_pods(8).await)).await;
+    let (service, mut random, began) = (Service::start(), StdRng::seed_from_u64(seed), Instant::now());
+    for workspace in 0..WORKSPACES {
+        service.call(Method::POST, &format!("workspaces?name=files-{workspace}"), None).await.unwrap();
+    }
+    let mut faults = Faults { test, bucket, deleted_pods: HashSet::new(), deleted_runs: HashSet::new() };
+
+    // A new process would hide a leak, so the leader is replaced only during some runs that go before the others.
+    let size = count / ROUNDS;
+    let mut runs =
+        round(&service, &mut faults, count..count + size / 2, vec![KillLeader, KillLeader, FreezeLeader], &mut random)
+            .await;
+    let (mut peaks, mut left) = (Vec::new(), Vec::new());
+    for number in 0..ROUNDS {
+        let mut plan =
+            vec![CutStreams, CutStreams, DeletePod, DeletePod, DeleteRun, DeleteRun, Backlog, HugePod, StalledBucket];
+        plan.extend([KillApiServer, KillStore].into_iter().filter(|_| number % 4 == 0));
+        let processes = [faults.test.process(), service.process()];
+        processes.iter().for_each(sandboxrun_e2e::Process::reset_peak);
+        runs.extend(round(&service, &mut faults, number * size..(number + 1) * size, plan, &mut random).await);
+        peaks.push(processes.map(|process| process.peak_mib()));
+        eprintln!("{} runs after {:.0?}, with peaks of {:.0?} MiB", runs.len(), began.elapsed(), peaks[number]);
+        if number == 0 || number == ROUNDS - 1 {
+            // Warm and loaded pods go with their policy's suspension.
+            faults.test.ns.edit_policy("default", json!({"suspend": true})).await;
+            left.push(at_rest(&faults.test, &service).await);
+            faults.test.ns.edit_policy("default", json!({"suspend": false})).await;
+            faults.test.ns.policy_is("default", "Ready").await;
+        }
+    }
+
+    evidence::check_runs(&runs, &faults);
+    evidence::check_workspaces(&runs, &service).await;
+    for (at, what) in ["Controller's tasks", "Controller's sockets", "Service's sockets"].into_iter().enumerate() {
+        ratio(
+            &format!("{what} after the last {size} runs; after the first"),
+            [left[1][at], left[0][at]],
+            "",
+            Target::None,
+        );
+        assert!(left[1][at] <= left[0][at] + IDLE_CONNECTIONS, "{what} have grown");
+    }
+    for (at, whose) in ["Controller's", "Service's"].into_iter().enumerate() {
+        let work = format!("{whose} peak memory in the last {size} runs; in the first");
+        ratio(&work, [peaks[ROUNDS - 1][at], peaks[0][at]], "MiB", Target::AtMost(1.2));
+    }
+    figure("The soak took", began.elapsed().as_secs_f64() / 60.0, "minutes", Target::None);
+}
