@@ -62,7 +62,7 @@ open_set! {
         Queued,
         /// Waits for someone to set `spec.approvedBy`.
         AwaitingApproval,
-        /// Its pod is being started and proven.
+        /// Its pod is being started and proven. It shows once that has taken 2 s.
         Starting,
         /// The code was sent to its pod.
         Running,

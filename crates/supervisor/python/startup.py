@@ -12,7 +12,7 @@ import sys
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
-    from types import ModuleType
+    from types import CodeType, ModuleType
     from typing import Any
 
 FOLDER = os.path.dirname(__file__)
@@ -20,6 +20,7 @@ SCRIPT = sys.argv[0]
 WORK = os.getcwd()
 MAIN_PID = os.getpid()
 EXCEPTION_SIZE = 4096
+COMPILED: "dict[str, CodeType]" = {}
 
 
 def leave_search_path() -> None:
@@ -49,12 +50,18 @@ def run_own_sitecustomize() -> bool:
     return True
 
 
+def compiled(name: str) -> "CodeType":
+    if name not in COMPILED:
+        path = os.path.join(FOLDER, name + ".py")
+        with open(path, "rb") as source:
+            COMPILED[name] = compile(source.read(), path, "exec")
+    return COMPILED[name]
+
+
 def load(name: str) -> "dict[str, Any]":
     """Runs another file of the glue, without making a module of it."""
-    path = os.path.join(FOLDER, name + ".py")
     names: dict[str, Any] = {"__name__": name}
-    with open(path, "rb") as source:
-        exec(compile(source.read(), path, "exec"), names)
+    exec(compiled(name), names)
     return names
 
 
@@ -134,6 +141,8 @@ def start() -> None:
     # An interpreter that waits has time to get ready for a cell.
     runner = load("cell")["Runner"](FOLDER, WORK, load, watcher.adapters()) if preload or mode != "script" else None
     if preload is not None:
+        for name in ("variables", "pickles", "library_state"):
+            compiled(name)
         mode, script = preload["wait_for_job"](order, teardown)
     if runner is not None and (mode != "script" or script != SCRIPT):
         runner.take_over(script, mode)

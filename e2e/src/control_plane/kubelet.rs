@@ -47,6 +47,8 @@ pub struct Streams {
     pub cut_at: Mutex<&'static str>,
     /// Notifying its waiters cuts every stream.
     pub cut_all: Notify,
+    /// A text that pods send, and one of the same length that the controller gets in its place.
+    pub forgery: Mutex<Option<[&'static str; 2]>>,
 }
 
 impl Streams {
@@ -66,9 +68,13 @@ impl Streams {
         let mut buffer = vec![0; 64 << 10];
         loop {
             let size = from.read(&mut buffer).await.ok().filter(|size| *size > 0)?;
-            let bytes = &buffer[..size];
+            let bytes = &mut buffer[..size];
             if let Some(pod) = to_pod {
-                self.received.lock().unwrap().entry(pod.to_owned()).or_default().extend(bytes);
+                self.received.lock().unwrap().entry(pod.to_owned()).or_default().extend(&*bytes);
+            } else if let Some([sent, forged]) = *self.forgery.lock().unwrap()
+                && let Some(at) = bytes.windows(sent.len()).position(|part| part == sent.as_bytes())
+            {
+                bytes[at..at + sent.len()].copy_from_slice(forged.as_bytes());
             }
             if self.cuts_left.load(Ordering::SeqCst) > 0 && contains(bytes, &self.cut_at.lock().unwrap()) {
                 self.cuts_left.fetch_sub(1, Ordering::SeqCst);

@@ -7,3 +7,4 @@ mod faults;
 mod overload;
 mod pools;
 mod transfers;
+mod workspaces;
