@@ -1,5 +1,8 @@
 """Notebook cells and their variables. `e2e/frameworks jupyter` compares many more cells with a real kernel's."""
 
+import random
+from pathlib import Path
+
 import pytest
 
 DEFINITIONS = """
@@ -79,6 +82,15 @@ def test_what_no_longer_loads_in_another_image_is_named_and_comes_back_with_the_
         other.status
     )
     assert workspace.cell("array.sum()", runtime="python-data").displays[0].text == "np.float64(2.0)"
+
+
+def test_variables_of_format_1_open_whole(make_workspace):
+    workspace = make_workspace()
+    workspace.files.push(Path(__file__).parent / "fixtures/variables-1", "/home/sandbox/.sandboxrun/variables")
+    code = "print(holder['items'] is items, items, os.getcwd(), os.environ['KEPT'], random.random())\nnumbers"
+    cell = workspace.cell(code)
+    assert cell.stdout == f"True [1] /tmp yes {random.Random(1).random()}\n", cell.status
+    assert "'numbers' (generator) was not kept" in cell.error.message
 
 
 def test_a_cell_without_a_workspace_shows_each_form_within_bounds(api):
