@@ -46,7 +46,7 @@ fail()
 """
 
 
-@pytest.mark.parametrize("kernel", ["default", "gvisor"])
+@pytest.mark.parametrize("kernel", ["default", pytest.param("gvisor", marks=pytest.mark.long)])
 def test_the_next_cell_finds_the_last_ones_names_in_a_new_pod(make_workspace, kernel):
     workspace = make_workspace(kernel, runtime="python-data", timeout=120)
     first = workspace.cell(DEFINITIONS)

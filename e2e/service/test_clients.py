@@ -118,8 +118,8 @@ def test_the_typescript_sdk_works_in_a_workspace(cluster, env, project):
         "rows": [[1], [2]],
         "sum": "3",
         "missing": "ENOENT",
-        "listed": ["copy", "copy/a.csv", "empty"],
-        "found": [{"path": "sum", "line": 1, "text": "3"}],
+        "listed": ["/work/copy", "/work/copy/a.csv", "/work/empty"],
+        "found": [{"path": "/work/sum", "line": 1, "text": "3"}],
         "patched": True,
         "count": 2,
     }

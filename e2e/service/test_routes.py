@@ -62,7 +62,7 @@ def test_files_go_through_the_store_and_a_hostile_one_is_only_a_download(api):
     )
 
 
-def test_bad_input_gets_a_problem_document_that_names_the_field(api):
+def test_bad_input_gets_a_problem_document_that_names_the_field(api, approval_policy):
     def post(query="", **change):
         return api.post(f"/v1/runs{query}", json=ANSWER | change)
 
@@ -77,7 +77,7 @@ def test_bad_input_gets_a_problem_document_that_names_the_field(api):
         (post(code="#" * 5_000_000), 413, None, "PUT /v1/files"),
         (api.post("/v1/runs", content="[" * 100_000), 400, None, "recursion limit"),
         (api.put("/v1/files?check=9999999999"), 413, None, "scratchSize"),
-        (api.put("/v1/files?policy=gvisor", content=b"a"), 422, "policy", "no bucket"),
+        (api.put(f"/v1/files?policy={approval_policy}", content=b"a"), 422, "policy", "no bucket"),
         (api.get("/v1/runtimes?policy=absent"), 404, "policy", "no SandboxPolicy"),
         (api.get("/v1/runs?continue=x"), 422, "continue", "list again"),
         (api.get("/v1/nothing"), 404, None, "/openapi.json"),

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 TREE = Path(__file__).with_name("scripts") / "tree.py"
-KERNELS = pytest.mark.parametrize("kernel", ["default", "gvisor"])
+KERNELS = pytest.mark.parametrize("kernel", ["default", pytest.param("gvisor", marks=pytest.mark.long)])
 
 
 def without_times(listing):

@@ -92,6 +92,8 @@ def test_an_approval_holds_only_for_the_snapshot_that_was_shown(cluster, api, ma
     writer = submit(api, workspace, ". ./script", policy)
     for name in (reader, writer):
         assert cluster.eventually(lambda name=name: status_of(api, name).get("workspace", {}).get("before")) == shown
+    # This one stays, since it could be the result of a run that starts from `shown`.
+    workspace.files.write("script", "echo next")
     planted = workspace.files.write("script", "echo planted").removeprefix("sha256:")
     workspace.files.write("script", "echo planted again")
     assert planted in stored(cluster, policy)

@@ -51,7 +51,7 @@ impl Bucket {
         Ok(Self { store: Arc::new(store), storage: storage.clone() })
     }
 
-    /// A stand-in that keeps its objects in memory, for tests and the fuzzer.
+    /// A stand-in that keeps its objects in memory, for tests.
     #[doc(hidden)]
     pub fn in_memory() -> Self {
         Self { store: Arc::new(object_store::memory::InMemory::new()), storage: Storage::default() }
