@@ -13,10 +13,10 @@ fn pod_of(status: &RunStatus) -> &str {
 async fn the_time_limit_holds_with_no_controller_even_if_the_supervisor_is_stopped() {
     let ns = TestNamespace::new().await;
     let spec = |policy: &str| json!({"policyName": policy, "runtime": "bash", "code": "echo started; kill -STOP 1; exec sleep 600", "limits": {"timeoutSeconds": 20}});
-    // With a bucket, as `default` has, the pod's deadline would allow for transfers too.
-    let runc = ns.policy(json!({})).await;
+    // With a bucket, as the cluster's own policies have, the pod's deadline would allow for transfers too.
+    let (runc, gvisor) = (ns.policy(json!({})).await, ns.policy_like("gvisor", json!({})).await);
     // One of each kernel is left alone. The code cannot stop its supervisor, so the test stops the other's.
-    let names = join_all([&runc, "gvisor", &runc, "gvisor"].map(|policy| ns.submit(spec(policy)))).await;
+    let names = join_all([&runc, &gvisor, &runc, &gvisor].map(|policy| ns.submit(spec(policy)))).await;
     let running = join_all(names.iter().map(|name| ns.reaches(name, Reason::Running))).await;
     let processes = |status| kubectl(&format!("-n {PODS} exec {} -- ps -eo stat,comm", pod_of(status)), "").stdout;
     for status in &running {
