@@ -1,5 +1,6 @@
 """Nothing is lost: the order of runs and writes, forks, approvals, and what is deleted when."""
 
+import re
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -99,9 +100,8 @@ def test_an_approval_holds_only_for_the_snapshot_that_was_shown(cluster, api, ma
     assert planted in stored(cluster, policy)
     cluster.eventually(lambda: planted not in stored(cluster, policy))
     for name in (reader, writer):
-        assert shown in cluster.sh("sandboxrun", "approve", "-n", "agents", "--yes", name).stdout.replace(
-            "\n", ""
-        ).replace(" ", "").replace("|", "")
+        review = cluster.sh("sandboxrun", "approve", "-n", "agents", "--yes", name).stdout
+        assert shown in re.sub(r"\n +\+ ", "", review)
     assert status_of(api, reader, 100)["stdout"] == "shown\n"
     assert "has changed since the snapshot" in status_of(api, writer, 100)["message"]
 
