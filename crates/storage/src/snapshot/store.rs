@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use futures::stream::{self, StreamExt, TryStreamExt};
-use object_store::{GetOptions, ObjectStore, ObjectStoreExt};
+use object_store::{Attribute, Attributes, GetOptions, ObjectStore};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::format::{Chunk, Digest, MAX_ROOT, PACK, PackId, Root, SnapshotId};
@@ -14,6 +14,8 @@ use crate::{Bucket, Content};
 
 /// Chunks this close to each other in a pack are read with one request.
 const GAP: u64 = 128 << 10;
+/// Given no type, the bundled store compresses a pack that begins with text, and then inflates all of it for each range that is read.
+const MEDIA_TYPE: &str = "application/vnd.sandboxrun.snapshot";
 
 /// The snapshots that may share content. No key, and so no look-up of a hash, leads from one scope to another.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -165,12 +167,8 @@ impl Store {
     }
 
     pub(super) async fn put(&self, key: String, bytes: Vec<u8>) -> Result<(), SnapshotError> {
-        Ok(self
-            .bucket
-            .store
-            .put(&key.into(), bytes.into())
-            .await
-            .map(drop)
-            .map_err(|error| self.bucket.explain(&error))?)
+        let options = Attributes::from_iter([(Attribute::ContentType, MEDIA_TYPE)]).into();
+        let stored = self.bucket.store.put_opts(&key.into(), bytes.into(), options).await;
+        Ok(stored.map(drop).map_err(|error| self.bucket.explain(&error))?)
     }
 }
