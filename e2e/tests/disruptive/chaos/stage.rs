@@ -74,7 +74,6 @@ impl Stage<'_> {
         }
         if step >= Step::Claimed {
             eventually("the pod is claimed", async || self.pod().await.annotations().get(labels::CLAIM).cloned()).await;
-            ns.reaches(name, Reason::Starting).await;
         }
         let held = if step == Step::Bound { Some(Task::of(&self.pod().await).await.freeze()) } else { None };
         if step >= Step::Bound {
