@@ -75,6 +75,14 @@ mod tests {
         assert_eq!(parse(b"text\x0042\0end\0\0text\0hal"), [field("text", "42"), field("cut", "")]);
     }
 
+    #[test]
+    fn a_field_that_would_overfill_a_frame_is_cut() {
+        let field = [b"text\0", &vec![1; 100_000][..], b"\0"].concat();
+        let record = parse(&[&field[..], &field, b"end\0\0"].concat()).remove(0);
+        assert_eq!(record.iter().map(|(name, _)| name).collect::<Vec<_>>(), ["text", "cut"]);
+        assert!(Frame::Message(Report::Cell(record)).encode(&mut Vec::new()).is_ok());
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { cases: 24, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
