@@ -87,8 +87,8 @@ impl Demand {
                     pools.push((Shape { cpu_millis, memory_bytes, scratch_bytes, proxy, ..defaults.clone() }, 0));
                     pools.len() - 1
                 });
-                // Arrivals vary by about their square root.
-                needs.extend(asked.peaks.front().map(|(_, peak)| (at, peak + peak.isqrt())));
+                // Two standard deviations above, for arrivals that come independently.
+                needs.extend(asked.peaks.front().map(|(_, peak)| (at, peak + (4 * peak).isqrt())));
             }
             for _ in runtime.warm_pods + runtime.warm_proxy_pods..runtime.max_warm_pods.unwrap_or(0) {
                 let short = needs.iter().filter(|(at, needed)| (pools[*at].1 as usize) < *needed);
@@ -125,8 +125,8 @@ mod tests {
     #[test]
     fn a_pool_follows_its_peak_and_shrinks_to_its_minimum() {
         let runs = [[(512, 0); 9].as_slice(), &[(512, 100), (512, 110), (256, 110)]].concat();
-        assert_eq!(pools(Some(99), &runs, 110), [(512, 12), (256, 2)]);
-        assert_eq!(pools(Some(99), &runs, 121), [(512, 2), (256, 2)]);
+        assert_eq!(pools(Some(99), &runs, 110), [(512, 15), (256, 3)]);
+        assert_eq!(pools(Some(99), &runs, 121), [(512, 3), (256, 3)]);
         assert_eq!(pools(Some(99), &runs, 230), [(512, 1)]);
         assert_eq!(pools(None, &runs, 110), [(512, 1)]);
     }
