@@ -26,6 +26,9 @@ sandbox:
     cpu: 100m
     # Below the limit, sandboxes that all use their memory can push a node into evictions.
     memory: ""
+  # On a shared kernel, mounts the supervisor into images that lack it, which is faster than copying it. Every sandbox node
+  # needs image volumes.
+  imageVolumes: false
   # The ResourceQuota of the sandbox namespace. Warm pods and a RuntimeClass's overhead count too; control pods do not.
   quota:
     pods: "64"

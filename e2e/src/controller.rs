@@ -28,6 +28,15 @@ pub async fn leader(client: &Client) -> Pod {
     .await
 }
 
+/// Waits until the leader has this flag, or no longer has it.
+pub async fn leads_with(client: &Client, flag: &str, wanted: bool) {
+    eventually("a controller with the new values leads", async || {
+        let args = leader(client).await.spec?.containers.remove(0).args?;
+        (args.iter().any(|arg| arg == flag) == wanted).then_some(())
+    })
+    .await;
+}
+
 async fn scrape(client: &Client, pod: &Pod) -> Option<String> {
     let path = format!("/api/v1/namespaces/{SYSTEM}/pods/{}:8080/proxy/metrics", pod.name_any());
     let request = kube::core::Request::new(&path).list(&ListParams::default()).ok()?;

@@ -47,6 +47,8 @@ metadata:
 rules:
   # Makes, claims and destroys sandboxes.
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, patch, delete]}
+  # Raises a warm pod's CPU and memory to a run's.
+  - {apiGroups: [""], resources: [pods/resize], verbs: [patch]}
   # Sends code and takes results. A WebSocket exec needs both verbs.
   - {apiGroups: [""], resources: [pods/exec], verbs: [get, create]}
   # Sees that the deny-all stands, and that nothing opens it.

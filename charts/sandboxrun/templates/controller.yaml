@@ -38,6 +38,9 @@ spec:
             {{- with .Values.sandbox.requests.memory }}
             - --memory-request={{ kindIs "string" . | ternary . (int64 .) }}
             {{- end }}
+            {{- if .Values.sandbox.imageVolumes }}
+            - --image-volumes
+            {{- end }}
             - --node-port={{ .Values.proof.nodePort }}
             {{- range .Values.proof.dnsServers }}
             - {{ printf "--dns-server=%s" . | quote }}

@@ -21,6 +21,9 @@ pub struct Config {
     /// The image from which the supervisor is copied into images that lack it.
     #[arg(long, env = "SUPERVISOR_IMAGE")]
     pub supervisor_image: String,
+    /// On a shared kernel, mounts the supervisor as an image volume instead of copying it with an init container.
+    #[arg(long)]
+    pub image_volumes: bool,
     /// The pull policy of sandbox pods.
     #[arg(long, default_value = "IfNotPresent")]
     pub image_pull_policy: String,

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use futures::future::join_all;
 use kube::{Api, ResourceExt};
-use sandboxrun::api::{Reason, RunStatus, SandboxPolicy};
+use sandboxrun::api::{Kernel, Reason, RunStatus, SandboxPolicy};
 use sandboxrun_e2e::{TestNamespace, eventually, sleeper};
 use serde_json::json;
 
@@ -102,4 +102,17 @@ async fn behind_a_batch_of_1000_another_namespaces_run_takes_the_next_free_slot(
     single.until(&name, |status| status.stdout == "started\n").await;
     // While that run holds the slot, so that no pod is started for each run that is about to go.
     batch.runs.delete_collection(&kube::api::DeleteParams::default(), &kube::api::ListParams::default()).await.unwrap();
+}
+
+#[tokio::test]
+async fn on_a_shared_kernel_a_warm_pod_grows_to_a_runs_limits_and_no_further() {
+    let ns = TestNamespace::new().await;
+    let runtime = ns.runtime("python", json!({"warmPods": 2, "maxWarmPods": 2})).await;
+    let limits = json!({"default": {"cpu": "500m", "memory": "128Mi", "scratchSize": "64Mi"}});
+    let policy = ns.policy(json!({"runtimes": [runtime], "limits": limits})).await;
+    ns.warmed(&policy).await;
+    let code = "kept = b'x' * (180 << 20)\nprint('fits')\nmore = b'x' * (100 << 20)";
+    let status = ns.run(json!({"policyName": policy, "code": code, "limits": {"cpu": "1", "memory": "256Mi"}})).await;
+    assert_eq!((&*status.reason, &*status.stdout), ("OutOfMemory", "fits\n"), "{status:#?}");
+    assert_eq!(warm(&status), status.sandbox.as_ref().unwrap().kernel == Kernel::Shared, "{status:#?}");
 }

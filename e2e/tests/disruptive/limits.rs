@@ -5,21 +5,13 @@ use sandboxrun::api::Reason;
 use sandboxrun_e2e::{TestNamespace, Undo, controller, eventually, helm, sleeper};
 use serde_json::json;
 
-async fn leader_has_small_limits(ns: &TestNamespace, wanted: bool) {
-    eventually("a controller with the new values leads", async || {
-        let args = json!(controller::leader(&ns.client).await)["spec"]["containers"][0]["args"].take();
-        (args.as_array()?.contains(&json!("--max-queued=3")) == wanted).then_some(())
-    })
-    .await;
-}
-
 #[tokio::test]
 async fn a_full_queue_refuses_with_the_value_to_raise_and_an_old_warm_pod_is_replaced() {
     let (ns, other) = (TestNamespace::new().await, TestNamespace::new().await);
     let values = "controller.maxQueued=3,controller.maxQueuedPerNamespace=2,controller.warmMaxAgeSeconds=20";
     helm(&format!("upgrade sandboxrun charts/sandboxrun --reuse-values --force-conflicts --wait --set {values}")).ok();
     let restore = Undo::new(|| drop(helm("rollback sandboxrun --force-conflicts --wait").ok()));
-    leader_has_small_limits(&ns, true).await;
+    controller::leads_with(&ns.client, "--max-queued=3", true).await;
 
     let pooled = ns.policy(json!({"runtimes": [ns.runtime("bash", json!({"warmPods": 1})).await]})).await;
     ns.warmed(&pooled).await;
@@ -42,5 +34,5 @@ async fn a_full_queue_refuses_with_the_value_to_raise_and_an_old_warm_pod_is_rep
     .await;
 
     drop(restore);
-    leader_has_small_limits(&ns, false).await;
+    controller::leads_with(&ns.client, "--max-queued=3", false).await;
 }

@@ -6,6 +6,7 @@ mod admission;
 mod chaos;
 mod company;
 mod doctor;
+mod image_volumes;
 mod kata;
 mod limits;
 mod outage;

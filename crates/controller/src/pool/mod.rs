@@ -18,7 +18,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 use tokio_util::sync::DropGuard;
 
-use crate::sandbox::{Pods, QuotaRefusal, Sandbox, Scope, Shortage};
+use crate::sandbox::{Pods, QuotaRefusal, Sandbox, Scope, Shortage, can_resize};
 use crate::state::Nodes;
 
 /// How long the room that warm pods gave up is left to the run: for their deletion, and the scheduler's next try.
@@ -107,6 +107,15 @@ impl Pools {
     /// The oldest warm pod of this shape that will last `span`, on a node that has not failed if there is one.
     pub fn take(&self, need: &Need) -> Option<Sandbox> {
         self.take_from(None, need)
+    }
+
+    /// A warm pod that can be resized to this shape, if its runtime's pools follow demand. No pool gives up its last.
+    pub fn take_smaller(&self, need: &Need) -> Option<Sandbox> {
+        need.shape.runtime.max_warm_pods?;
+        let has_one =
+            |pool: &&Pool| pool.workspace.is_none() && pool.idle.len() > 1 && can_resize(&pool.shape, need.shape);
+        let shape = self.state.lock().pools.iter().filter(has_one).max_by_key(|pool| pool.idle.len())?.shape.clone();
+        self.take(&Need { shape: &shape, ..*need })
     }
 
     fn take_from(&self, workspace: Option<&str>, need: &Need) -> Option<Sandbox> {

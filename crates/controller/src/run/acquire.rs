@@ -88,6 +88,15 @@ impl Acquirer {
             self.queue.quota_admitted();
             return Ok(warm);
         }
+        if let Some(mut smaller) = self.pools.take_smaller(&need) {
+            match self.launcher.resize(&mut smaller, shape).await {
+                Ok(()) => {
+                    self.queue.quota_admitted();
+                    return Ok(smaller);
+                }
+                Err(error) => tracing::warn!(%error, "cannot resize a warm pod; starting a new one"),
+            }
+        }
         let gave_way_at = Mutex::new(None::<Instant>);
         let progress = |progress: Progress<'_>| match progress {
             Progress::Created => self.queue.quota_admitted(),

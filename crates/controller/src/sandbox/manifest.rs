@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{
-    Affinity, Capabilities, Container, EmptyDirVolumeSource, LocalObjectReference, NodeAffinity,
+    Affinity, Capabilities, Container, EmptyDirVolumeSource, ImageVolumeSource, LocalObjectReference, NodeAffinity,
     NodeSelectorRequirement, NodeSelectorTerm, Pod, PodDNSConfig, PodSecurityContext, PodSpec, PreferredSchedulingTerm,
     ResourceRequirements, SeccompProfile, SecurityContext, Toleration, Volume, VolumeMount,
 };
@@ -73,8 +73,10 @@ pub fn manifest(
         volumes: Some(vec![in_memory("scratch", shape.scratch_bytes.to_string())]),
         ..Default::default()
     };
-    if !shape.runtime.has_supervisor {
-        copy_supervisor(&mut spec, shape, config);
+    match (shape.runtime.has_supervisor, config.image_volumes && spec.runtime_class_name.is_none()) {
+        (true, _) => {}
+        (false, true) => mount_supervisor(&mut spec, config),
+        (false, false) => copy_supervisor(&mut spec, shape, config),
     }
     Pod { metadata: metadata(name, shape, owner_uid), spec: Some(spec), status: None }
 }
@@ -92,6 +94,21 @@ pub fn interpreter(shape: &Shape, mode: NetworkMode) -> Launch {
         ipv4: mode != NetworkMode::None,
         exec_from_scratch: shape.runtime.exec_from_scratch,
     }
+}
+
+/// The image's root has the supervisor and the termination log's folder.
+fn mount_supervisor(spec: &mut PodSpec, config: &Config) {
+    let image = ImageVolumeSource {
+        reference: Some(config.supervisor_image.clone()),
+        pull_policy: Some(config.image_pull_policy.clone()),
+    };
+    spec.volumes.get_or_insert_default().push(Volume {
+        name: "supervisor".into(),
+        image: Some(image),
+        ..Default::default()
+    });
+    let folder = VolumeMount { read_only: Some(true), ..mount("supervisor", None, "/sandboxrun") };
+    spec.containers[0].volume_mounts.get_or_insert_default().push(folder);
 }
 
 /// Kata cannot mount a file directly inside a read-only mount, so the termination log's folder is a mount of its own.
@@ -161,8 +178,7 @@ fn sandbox(shape: &Shape, config: &Config) -> Container {
     }
 }
 
-/// What both containers have in common.
-fn restricted(user: i64, shape: &Shape, config: &Config) -> Container {
+pub fn resources(shape: &Shape, config: &Config) -> ResourceRequirements {
     let amounts = |cpu_millis: u64, memory_bytes: u64| {
         Some(
             [("cpu".into(), Quantity(format!("{cpu_millis}m"))), ("memory".into(), Quantity(memory_bytes.to_string()))]
@@ -171,14 +187,19 @@ fn restricted(user: i64, shape: &Shape, config: &Config) -> Container {
     };
     let cpu = config.cpu_request.as_ref().map_or(u64::MAX, Amount::millis).min(shape.cpu_millis);
     let memory = config.memory_request.as_ref().map_or(u64::MAX, Amount::units).min(shape.memory_bytes);
+    ResourceRequirements {
+        requests: amounts(cpu, memory),
+        limits: amounts(shape.cpu_millis, shape.memory_bytes),
+        claims: None,
+    }
+}
+
+/// What both containers have in common.
+fn restricted(user: i64, shape: &Shape, config: &Config) -> Container {
     Container {
         image_pull_policy: Some(config.image_pull_policy.clone()),
         command: Some(vec![SUPERVISOR_PATH.into()]),
-        resources: Some(ResourceRequirements {
-            requests: amounts(cpu, memory),
-            limits: amounts(shape.cpu_millis, shape.memory_bytes),
-            claims: None,
-        }),
+        resources: Some(resources(shape, config)),
         security_context: Some(SecurityContext {
             // Not for the whole pod, or its pause process would count against the code's process limit.
             run_as_user: Some(user),
