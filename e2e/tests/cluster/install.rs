@@ -45,7 +45,9 @@ async fn an_idle_pod_can_be_drained_and_a_claimed_one_asks_autoscalers_to_leave_
     assert!(kubectl(&drain, "").ok().contains(&format!("evicting pod {PODS}/{}", idle.name_any())));
 
     let claimed = ns.reaches(&ns.submit(sleeper(&policy)).await, Reason::Running).await.sandbox.unwrap();
-    assert_eq!(marks(&ns.pod_api().get(&claimed.pod).await.unwrap()), ["false", "true"]);
+    let claimed = ns.pod_api().get(&claimed.pod).await.unwrap();
+    assert_eq!(marks(&claimed), ["false", "true"]);
+    assert_eq!(claimed.metadata.managed_fields, None, "tracking them would slow every later write");
 }
 
 #[tokio::test]

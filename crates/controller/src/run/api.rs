@@ -22,7 +22,7 @@ use crate::outcome::Outcome;
 /// About the most that a status takes before it has any output.
 pub const SMALL_STATUS: usize = 2048;
 /// A run that gets its pod within this time is spared the write that says `Starting`.
-const USUAL_START: Duration = Duration::from_secs(2);
+const USUAL_START: Duration = Duration::from_secs(5);
 
 pub struct RunApi {
     pub clients: Clients,

@@ -127,7 +127,12 @@ impl Launcher {
             // It counts from the pod's start, and can only be lowered.
             let deadline = (scheduled_at.elapsed() + claim.span()).as_secs().min(standing.unwrap_or(u64::MAX));
             let patch = json!({
-                "metadata": {"resourceVersion": seen.metadata.resource_version, "annotations": annotations},
+                "metadata": {
+                    "resourceVersion": seen.metadata.resource_version,
+                    "annotations": annotations,
+                    // Clears them, and the API server then tracks none in this write or any later one.
+                    "managedFields": [{}],
+                },
                 "spec": {"activeDeadlineSeconds": deadline},
             });
             match api.patch(&pod.name, &PatchParams::default(), &Patch::Merge(&patch)).await {
