@@ -11,6 +11,7 @@ mod interrupt;
 mod operator;
 mod released;
 mod terminal;
+pub mod tls;
 mod verify;
 
 #[cfg(feature = "operator")]

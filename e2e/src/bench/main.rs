@@ -53,8 +53,7 @@ enum Part {
 
 #[tokio::main]
 async fn main() {
-    #[allow(deprecated, reason = "the provider that the product installs")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    sandboxrun::tls::install_provider();
     let Options { gvisor, shorten, mut parts } = Options::parse();
     if parts.is_empty() {
         parts.extend(Part::value_variants().iter().filter(|part| !gvisor || **part <= Part::Sustained));

@@ -35,8 +35,7 @@ enum Part {
 
 #[tokio::main]
 async fn main() {
-    #[allow(deprecated, reason = "the provider that the product installs")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    sandboxrun::tls::install_provider();
     let part = Part::parse();
     sandboxrun_e2e::report::header();
     match part {

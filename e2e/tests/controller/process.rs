@@ -32,9 +32,8 @@ impl Transport for Sockets {
 }
 
 #[tokio::main]
-#[expect(deprecated, reason = "the provider that the product installs")]
 async fn main() -> anyhow::Result<()> {
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    sandboxrun::tls::install_provider();
     match Command::parse() {
         Command::Controller(config) => {
             let listener = TcpListener::bind(config.listen).await?;
