@@ -6,7 +6,7 @@ use futures::future::join_all;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use sandboxrun_e2e::controller;
-use sandboxrun_e2e::report::{Target, figure, ratio};
+use sandboxrun_e2e::report::{Target, figure, percentile, ratio};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -18,9 +18,8 @@ const TURN: f64 = 60.0;
 /// Runs a second, which is about half of what the local node can start.
 const PEAK: f64 = 0.8;
 const BURST: usize = 4;
+const MOST: usize = 30;
 const IDLE_SECONDS: u32 = 20;
-/// From a warm pod's claim until the next is ready, on the local node.
-const REFILL_SECONDS: f64 = 2.5;
 
 /// Each run's second and the index of its size, in order.
 fn trace() -> Vec<(f64, usize)> {
@@ -35,23 +34,21 @@ fn trace() -> Vec<(f64, usize)> {
     runs
 }
 
-/// How many of the runs would find a pod in fixed pools of this size.
-fn warm_in_fixed_pools(runs: &[(f64, usize)], pods: usize) -> usize {
-    let mut ready_at = vec![vec![0.0; pods]; SIZES.len()];
-    let mut takes = |&&(at, size): &&(f64, usize)| {
-        ready_at[size].iter_mut().find(|ready| **ready <= at).map(|ready| *ready = at + REFILL_SECONDS).is_some()
-    };
-    runs.iter().filter(|run| takes(run)).count()
+/// What one play of the trace gives.
+struct Played {
+    warm: usize,
+    /// The seconds that ready pods waited.
+    idle: f64,
 }
 
-/// The runs that started warm, and the seconds that ready pods waited. `specs` are by size.
-async fn play(timer: &Timer, runs: &[(f64, usize)], specs: &[Value]) -> (usize, f64) {
+/// `specs` are by size.
+async fn play(timer: &Timer, pools: &str, runs: &[(f64, usize)], specs: &[Value], target: Target) -> Played {
     let began = Instant::now();
     let one = async |&(at, size): &(f64, usize)| {
         sleep_until(began + Duration::from_secs_f64(at)).await;
-        let status = timer.run(specs[size].clone()).await.1;
+        let (time, status) = timer.run(specs[size].clone()).await;
         assert_eq!(status.stdout, "42\n");
-        usize::from(status.sandbox.unwrap().warm)
+        (time, usize::from(status.sandbox.unwrap().warm))
     };
     let count_idle = async {
         let (mut idle, mut last) = (0.0, began);
@@ -63,31 +60,72 @@ async fn play(timer: &Timer, runs: &[(f64, usize)], specs: &[Value]) -> (usize, 
         }
         idle
     };
-    let (warm, idle) = tokio::join!(join_all(runs.iter().map(one)), count_idle);
-    (warm.iter().sum(), idle)
+    let (ends, idle) = tokio::join!(join_all(runs.iter().map(one)), count_idle);
+    let (times, warm): (Vec<_>, Vec<usize>) = ends.into_iter().unzip();
+    let warm = warm.iter().sum();
+    figure(&format!("Of {} runs, warm in {pools}", runs.len()), 100.0 * warm as f64 / runs.len() as f64, "%", target);
+    // A resized pod counts as warm, and is slower.
+    figure("Their time, p90", percentile(&times, 90).as_secs_f64() * 1000.0, "ms", Target::None);
+    figure("Idle time of the pods", idle, "pod-seconds", Target::None);
+    Played { warm, idle }
+}
+
+/// A policy whose default is this size, once its pool is full. Scratch fits the smallest size, so pods can be resized.
+async fn policy(timer: &Timer, memory: &str, pool: Value) -> String {
+    let has_pods = pool["warmPods"] != 0;
+    let (policy, runtime) = (timer.policy("python", json!({})).await, timer.ns.runtime("python", pool).await);
+    let limits = json!({"default": {"memory": memory, "scratchSize": "64Mi"}});
+    timer.ns.edit_policy(&policy, json!({"runtimes": [runtime], "limits": limits})).await;
+    if has_pods {
+        timer.ns.warmed(&policy).await;
+    }
+    timer.quiet().await;
+    policy
+}
+
+async fn on_demand(timer: &Timer, runs: &[(f64, usize)], least: usize, target: Target) -> Played {
+    let pool = json!({"warmPods": least, "maxWarmPods": MOST, "warmIdleSeconds": IDLE_SECONDS});
+    let policy = policy(timer, SIZES[0], pool).await;
+    let specs = SIZES.map(|memory| json!({"policyName": policy, "code": ANSWER, "limits": {"memory": memory}}));
+    let played = play(timer, &format!("pools on demand with a minimum of {least}"), runs, &specs, target).await;
+    timer.ns.edit_policy(&policy, json!({"suspend": true})).await;
+    played
+}
+
+async fn fixed(timer: &Timer, runs: &[(f64, usize)], pods: usize) -> Played {
+    let mut policies = Vec::new();
+    for memory in SIZES {
+        policies.push(policy(timer, memory, json!({"warmPods": pods})).await);
+    }
+    let specs: Vec<_> = policies.iter().map(|policy| json!({"policyName": policy, "code": ANSWER})).collect();
+    let played = play(timer, &format!("fixed pools of {pods}"), runs, &specs, Target::None).await;
+    for policy in &policies {
+        timer.ns.edit_policy(policy, json!({"suspend": true})).await;
+    }
+    played
+}
+
+/// The smallest fixed pools in which this many runs start warm. Each size that is tried takes a whole play.
+async fn smallest_fixed(timer: &Timer, runs: &[(f64, usize)], warm: usize) -> Played {
+    let (mut pods, mut enough, mut found_too_few) = (2 * BURST - 1, None, false);
+    loop {
+        assert!((1..=MOST).contains(&pods), "no fixed pools compare");
+        let played = fixed(timer, runs, pods).await;
+        if played.warm >= warm {
+            (pods, enough) = (pods - 1, Some(played));
+        } else {
+            (pods, found_too_few) = (pods + 1, true);
+        }
+        if let Some(enough) = enough.take_if(|_| found_too_few) {
+            return enough;
+        }
+    }
 }
 
 pub async fn demand(timer: &Timer) {
     let runs = trace();
-    let policy = timer.policy("python", json!({"maxWarmPods": 30, "warmIdleSeconds": IDLE_SECONDS})).await;
-    timer.quiet().await;
-    let specs = SIZES.map(|memory| json!({"policyName": policy, "code": ANSWER, "limits": {"memory": memory}}));
-    let (warm, idle) = play(timer, &runs, &specs).await;
-    timer.ns.edit_policy(&policy, json!({"suspend": true})).await;
-
-    let (pods, mut specs) =
-        ((1..=runs.len()).find(|pods| warm_in_fixed_pools(&runs, *pods) >= warm).unwrap(), Vec::new());
-    for memory in SIZES {
-        let policy = timer.policy("python", json!({})).await;
-        let runtime = timer.ns.runtime("python", json!({"warmPods": pods})).await;
-        timer.ns.edit_policy(&policy, json!({"runtimes": [runtime], "limits": {"default": {"memory": memory}}})).await;
-        timer.rested(&policy).await;
-        specs.push(json!({"policyName": policy, "code": ANSWER}));
-    }
-    let (fixed_warm, fixed_idle) = play(timer, &runs, &specs).await;
-
-    let percent = |warm: usize| 100.0 * warm as f64 / runs.len() as f64;
-    figure(&format!("Of {} runs, warm in pools on demand", runs.len()), percent(warm), "%", Target::AtLeast(95.0));
-    figure(&format!("The same in fixed pools of {pods}"), percent(fixed_warm), "%", Target::None);
-    ratio("Idle time of warm pods; the fixed pools", [idle, fixed_idle], "pod-seconds", Target::AtMost(0.5));
+    on_demand(timer, &runs, 0, Target::None).await;
+    let ours = on_demand(timer, &runs, BURST, Target::AtLeast(95.0)).await;
+    let idle = [ours.idle, smallest_fixed(timer, &runs, ours.warm).await.idle];
+    ratio("Idle time with that minimum; the smallest fixed pools as warm", idle, "pod-seconds", Target::AtMost(0.5));
 }

@@ -133,6 +133,16 @@ impl Pools {
         idle.remove(at)
     }
 
+    /// Waits until a pool that follows demand has half of its pods or fewer.
+    async fn running_low(&self) {
+        let is_low = |pool: &Pool| {
+            pool.shape.runtime.max_warm_pods.is_some() && pool.wanted > 0 && pool.idle.len() * 2 <= pool.wanted
+        };
+        while !self.state.lock().pools.iter().any(is_low) {
+            self.changed.notified().await;
+        }
+    }
+
     fn is_usable(&self, sandbox: &Sandbox, span: Duration) -> bool {
         sandbox.is_alive() && !self.nodes.is_unavailable(&sandbox.node) && sandbox.time_left() >= span
     }

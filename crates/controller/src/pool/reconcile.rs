@@ -42,7 +42,12 @@ impl Reconciler {
         let mut state = self.launcher.state.changes();
         loop {
             self.follow_policies();
-            self.load.quiet(Duration::from_secs(2)).await;
+            tokio::select! {
+                () = self.load.quiet(Duration::from_secs(2)) => {}
+                () = self.pools.running_low() => {}
+            }
+            // For the demand of the runs that came meanwhile.
+            self.follow_policies();
             self.retire_and_reprove();
             self.refill();
             tokio::select! {
