@@ -29,6 +29,8 @@ sandbox:
   # On a shared kernel, mounts the supervisor into images that lack it, which is faster than copying it. Every sandbox node
   # needs image volumes.
   imageVolumes: false
+  # The RuntimeClasses under which the same is done. Name only those whose runtime you have seen mount an image volume.
+  imageVolumeClasses: []
   # The ResourceQuota of the sandbox namespace. Warm pods and a RuntimeClass's overhead count too; control pods do not.
   quota:
     pods: "64"

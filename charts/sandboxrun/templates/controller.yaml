@@ -41,6 +41,9 @@ spec:
             {{- if .Values.sandbox.imageVolumes }}
             - --image-volumes
             {{- end }}
+            {{- range .Values.sandbox.imageVolumeClasses }}
+            - {{ printf "--image-volume-class=%s" . | quote }}
+            {{- end }}
             - --node-port={{ .Values.proof.nodePort }}
             {{- range .Values.proof.dnsServers }}
             - {{ printf "--dns-server=%s" . | quote }}

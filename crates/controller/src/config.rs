@@ -24,6 +24,9 @@ pub struct Config {
     /// On a shared kernel, mounts the supervisor as an image volume instead of copying it with an init container.
     #[arg(long)]
     pub image_volumes: bool,
+    /// A RuntimeClass under which the supervisor is mounted in that way. May be repeated.
+    #[arg(long, value_name = "NAME")]
+    pub image_volume_class: Vec<String>,
     /// The pull policy of sandbox pods.
     #[arg(long, default_value = "IfNotPresent")]
     pub image_pull_policy: String,

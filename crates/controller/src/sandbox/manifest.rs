@@ -73,7 +73,11 @@ pub fn manifest(
         volumes: Some(vec![in_memory("scratch", shape.scratch_bytes.to_string())]),
         ..Default::default()
     };
-    match (shape.runtime.has_supervisor, config.image_volumes && spec.runtime_class_name.is_none()) {
+    let has_image_volumes = spec
+        .runtime_class_name
+        .as_ref()
+        .map_or(config.image_volumes, |class| config.image_volume_class.contains(class));
+    match (shape.runtime.has_supervisor, has_image_volumes) {
         (true, _) => {}
         (false, true) => mount_supervisor(&mut spec, config),
         (false, false) => copy_supervisor(&mut spec, shape, config),
@@ -259,10 +263,10 @@ mod tests {
 
     use super::*;
 
-    fn spec(has_supervisor: bool) -> PodSpec {
+    fn spec(has_supervisor: bool, class: Option<&str>, flags: &[&str]) -> PodSpec {
         let mut shape = sandboxrun_api::plan::plan(&run(&json!({})), &policy(&json!({}))).unwrap().shape;
-        shape.runtime.has_supervisor = has_supervisor;
-        let flags = ["controller", "--identity=test", "--supervisor-image=operator"];
+        (shape.runtime.has_supervisor, shape.isolation.runtime_class_name) = (has_supervisor, class.map(String::from));
+        let flags = [&["controller", "--identity=test", "--supervisor-image=operator"], flags].concat();
         let matches = Config::augment_args(clap::Command::new("controller")).get_matches_from(flags);
         let pod = manifest("pod", &shape, Duration::ZERO, "uid", &[], &Config::from_arg_matches(&matches).unwrap());
         pod.spec.unwrap()
@@ -270,7 +274,7 @@ mod tests {
 
     #[test]
     fn the_termination_log_is_never_directly_inside_a_read_only_mount_which_kata_cannot_start() {
-        for spec in [spec(true), spec(false)] {
+        for spec in [true, false].map(|has_supervisor| spec(has_supervisor, Some("kata"), &[])) {
             let sandbox = &spec.containers[0];
             let log = Path::new(sandbox.termination_message_path.as_ref().unwrap());
             let around = sandbox.volume_mounts.iter().flatten().filter(|mount| log.starts_with(&mount.mount_path));
@@ -280,8 +284,18 @@ mod tests {
     }
 
     #[test]
+    fn an_image_volume_is_used_only_where_it_was_asked_for() {
+        let is_mounted = |flags: &[&str]| {
+            [None, Some("gvisor"), Some("kata")].map(|class| spec(false, class, flags).init_containers.is_none())
+        };
+        assert_eq!(is_mounted(&[]), [false; 3]);
+        assert_eq!(is_mounted(&["--image-volumes"]), [true, false, false]);
+        assert_eq!(is_mounted(&["--image-volume-class=gvisor"]), [false, true, false]);
+    }
+
+    #[test]
     fn the_logs_folder_is_another_users_and_no_volume_is_mounted_both_whole_and_in_part() {
-        let spec = spec(false);
+        let spec = spec(false, Some("kata"), &[]);
         let containers = [&spec.init_containers.as_ref().unwrap()[0], &spec.containers[0]];
         let [installer, code] = containers.map(|container| container.security_context.as_ref().unwrap().run_as_user);
         assert_ne!(installer, code);
