@@ -29,7 +29,7 @@ pub use namespace::{TestNamespace, merged, sleeper};
 pub use process::Process;
 pub use shell::{Output, helm, kubectl, shell, upgrade_line};
 pub use task::Task;
-pub use wait::{PATIENCE, eventually};
+pub use wait::{PATIENCE, delete_runs, eventually};
 pub use writes::Writes;
 
 pub const SYSTEM: &str = "sandboxrun-system";

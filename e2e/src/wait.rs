@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+use kube::Api;
+use kube::api::{DeleteParams, ListParams};
+use sandboxrun::api::SandboxRun;
 use tokio::time::{Instant, sleep};
 
 /// Generous, since two cores run the cluster and the tests. No test passes by waiting this long.
@@ -19,4 +22,10 @@ pub async fn eventually<T>(what: &str, mut check: impl AsyncFnMut() -> Option<T>
         sleep(pause).await;
         pause = pause.mul_f32(1.3).min(Duration::from_millis(250));
     }
+}
+
+/// The API server gives up on a request after a minute, which a busy machine can need for a thousand runs.
+pub async fn delete_runs(runs: &Api<SandboxRun>, which: &ListParams) {
+    eventually("the runs are deleted", async || runs.delete_collection(&DeleteParams::default(), which).await.ok())
+        .await;
 }

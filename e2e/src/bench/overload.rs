@@ -9,7 +9,9 @@ use futures::{StreamExt, stream};
 use kube::ResourceExt;
 use kube::api::{DeleteParams, ListParams};
 use sandboxrun::api::Reason;
-use sandboxrun_e2e::{BucketServer, Decoy, Process, TestNamespace, controller, helm, merged, sleeper, upgrade_line};
+use sandboxrun_e2e::{
+    BucketServer, Decoy, Process, TestNamespace, controller, delete_runs, helm, merged, sleeper, upgrade_line,
+};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
@@ -170,7 +172,7 @@ async fn full_share(bystander: &Bystander<'_>, policy: &str) {
     bystander
         .measure("A namespace submits 20 long runs to a policy of 4 slots, of which it may have 3", Box::pin(act))
         .await;
-    ns.runs.delete_collection(&DeleteParams::default(), &ListParams::default()).await.unwrap();
+    delete_runs(&ns.runs, &ListParams::default()).await;
 }
 
 /// The slow bucket is a stand-in: a port that takes connections and never answers.

@@ -7,8 +7,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use kube::Api;
 use kube::api::{DeleteParams, ListParams, PostParams};
 use reqwest::{Body, Method, RequestBuilder};
-use sandboxrun::api::SandboxRun;
-use sandboxrun_e2e::{Process, SYSTEM, Undo, controller, created, kubectl};
+use sandboxrun_e2e::{Process, SYSTEM, Undo, controller, created, delete_runs, kubectl};
 use sandboxrun_server::key::{self, Key};
 use serde_json::{Value, json};
 use tokio::time::sleep;
@@ -72,7 +71,7 @@ pub async fn service(timer: &Timer, samples: impl Fn(usize) -> usize) {
     transfer(&replica).await;
     waiting(timer, &replica, samples(1000)).await;
     let (now, all) = (DeleteParams::default(), ListParams::default());
-    Api::<SandboxRun>::namespaced(client.clone(), "agents").delete_collection(&now, &all).await.unwrap();
+    delete_runs(&Api::namespaced(client.clone(), "agents"), &all).await;
     replica.keys.delete_collection(&now, &all.labels(key::LABEL)).await.unwrap();
 }
 

@@ -202,7 +202,7 @@ async fn reset(ns: &TestNamespace) {
     ns.pod_api().delete_collection(&now, &all).await.unwrap();
     let runs = Api::<SandboxRun>::all(ns.client.clone()).list_metadata(&all).await.unwrap();
     for namespace in runs.iter().filter_map(ResourceExt::namespace).collect::<std::collections::BTreeSet<_>>() {
-        Api::<SandboxRun>::namespaced(ns.client.clone(), &namespace).delete_collection(&now, &all).await.unwrap();
+        crate::delete_runs(&Api::namespaced(ns.client.clone(), &namespace), &all).await;
     }
     let forget = kube::api::Patch::Merge(json!({"status": null}));
     Api::<SandboxPolicy>::all(ns.client.clone())

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use futures::future::join_all;
 use kube::{Api, ResourceExt};
 use sandboxrun::api::{Kernel, Reason, RunStatus, SandboxPolicy};
-use sandboxrun_e2e::{TestNamespace, eventually, sleeper};
+use sandboxrun_e2e::{TestNamespace, delete_runs, eventually, sleeper};
 use serde_json::json;
 
 fn warm(status: &RunStatus) -> bool {
@@ -101,7 +101,7 @@ async fn behind_a_batch_of_1000_another_namespaces_run_takes_the_next_free_slot(
     // Any run of the batch would keep the only slot for ten minutes.
     single.until(&name, |status| status.stdout == "started\n").await;
     // While that run holds the slot, so that no pod is started for each run that is about to go.
-    batch.runs.delete_collection(&kube::api::DeleteParams::default(), &kube::api::ListParams::default()).await.unwrap();
+    delete_runs(&batch.runs, &kube::api::ListParams::default()).await;
 }
 
 #[tokio::test]
