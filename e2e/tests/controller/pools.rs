@@ -111,19 +111,26 @@ async fn a_pool_grows_for_a_size_that_is_asked_for_within_its_maximum_and_shrink
     eventually("no pod is left", async || test.pods(&policy).await.is_empty().then_some(())).await;
 }
 
-/// The stand-in for the kubelet resizes nothing.
+/// The stand-in for the kubelet resizes nothing. The API server refuses the request too, unless the pod reports resources.
 #[tokio::test]
 async fn a_run_whose_warm_pod_is_not_resized_gets_a_new_one() {
     let test = Fixture::start(&[]).await;
     let runtime = test.ns.runtime("bash", json!({"warmPods": 2, "maxWarmPods": 2})).await;
     let limits = json!({"default": {"memory": "128Mi", "scratchSize": "64Mi"}});
-    let policy = test.ns.policy(json!({"runtimes": [runtime], "limits": limits})).await;
-    test.ns.warmed(&policy).await;
-    let warm = test.pods(&policy).await;
-    let status = test.ns.run(bash(&policy, "", json!({"limits": {"memory": "256Mi"}}))).await;
-    assert_eq!(status.reason, "Completed", "{status:#?}");
-    let sandbox = status.sandbox.unwrap();
-    assert!(!sandbox.warm && !warm.contains(&sandbox.pod), "{sandbox:#?}");
-    let one_is_left = async || (test.pods(&policy).await.intersection(&warm).count() == 1).then_some(());
-    eventually("the pod that was to be resized is gone", one_is_left).await;
+    for reported in [json!(null), json!({"limits": {"memory": "128Mi"}})] {
+        let policy = test.ns.policy(json!({"runtimes": [runtime], "limits": limits})).await;
+        test.ns.warmed(&policy).await;
+        let warm = test.pods(&policy).await;
+        let report = json!([{"op": "add", "path": "/status/containerStatuses/0/resources", "value": reported}]);
+        let report = Patch::<()>::Json(serde_json::from_value(report).unwrap());
+        for pod in &warm {
+            test.ns.pod_api().patch_status(pod, &PatchParams::default(), &report).await.unwrap();
+        }
+        let status = test.ns.run(bash(&policy, "", json!({"limits": {"memory": "256Mi"}}))).await;
+        assert_eq!(status.reason, "Completed", "{status:#?}");
+        let sandbox = status.sandbox.unwrap();
+        assert!(!sandbox.warm && !warm.contains(&sandbox.pod), "{sandbox:#?}");
+        let one_is_left = async || (test.pods(&policy).await.intersection(&warm).count() == 1).then_some(());
+        eventually("the pod that was to be resized is gone", one_is_left).await;
+    }
 }
