@@ -1,10 +1,10 @@
 //! The controller's memory and CPU time behind many finished and queued runs.
 
 use futures::{StreamExt, stream};
-use kube::api::{DeleteParams, ListParams};
+use kube::api::ListParams;
 use sandboxrun::api::Reason;
 use sandboxrun_e2e::Process;
-use sandboxrun_e2e::{TestNamespace, controller, merged, sleeper};
+use sandboxrun_e2e::{TestNamespace, controller, delete_runs, merged, sleeper};
 use serde_json::json;
 
 use crate::reaction::hand_over;
@@ -51,11 +51,5 @@ pub async fn backlog(timer: &Timer, count: usize) {
     ratio("Controller's CPU for each run; at a tenth of that backlog", [large, small], "ms", Target::AtMost(1.5));
 
     // Before the policy goes, or each queued run would first be denied.
-    ns.runs
-        .delete_collection(
-            &DeleteParams::default(),
-            &ListParams::default().fields(&format!("metadata.name!={blocker}")),
-        )
-        .await
-        .ok();
+    delete_runs(&ns.runs, &ListParams::default().fields(&format!("metadata.name!={blocker}"))).await;
 }
