@@ -134,3 +134,26 @@ async fn a_run_whose_warm_pod_is_not_resized_gets_a_new_one() {
         eventually("the pod that was to be resized is gone", one_is_left).await;
     }
 }
+
+/// The added nodes have no kubelet, so every pod that is started there stays starting.
+#[tokio::test]
+async fn each_node_lets_four_more_warm_pods_start_at_once() {
+    let test = Fixture::start(&[]).await;
+    let node = |name: &str| {
+        let room = json!({"cpu": "64", "memory": "256Gi", "pods": "110"});
+        let status =
+            json!({"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]});
+        let metadata = json!({"name": name, "labels": {"kubelet": "none"}});
+        created(&json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": status}))
+    };
+    let _second = node("second");
+    let there = json!({"scheduling": {"nodeSelector": {"kubelet": "none"}}});
+    let policy = test.ns.policy(sandboxrun_e2e::merged(test.warm_pods(20).await, &there)).await;
+    let start = async |count| {
+        eventually(&format!("{count} pods start"), async || (test.pods(&policy).await.len() == count).then_some(()))
+            .await;
+    };
+    start(8).await;
+    let _third = node("third");
+    start(12).await;
+}

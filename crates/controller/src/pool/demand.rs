@@ -11,7 +11,7 @@ use tokio::time::Instant;
 const MAX_SIZES: usize = 8;
 /// Limit: The longest start of a pod that a pool makes up for.
 const LONGEST_LEAD: Duration = Duration::from_mins(1);
-/// Beyond a pod's start: the pause that a refill waits for.
+/// Beyond a pod's start: the longest pause that a refill waits for.
 const REFILL_DELAY: Duration = Duration::from_secs(2);
 
 /// The least recently asked for comes first.
@@ -129,6 +129,16 @@ mod tests {
         assert_eq!(pools(Some(99), &runs, 121), [(512, 3), (256, 3)]);
         assert_eq!(pools(Some(99), &runs, 230), [(512, 1)]);
         assert_eq!(pools(None, &runs, 110), [(512, 1)]);
+    }
+
+    #[test]
+    fn each_network_profile_that_is_asked_for_has_its_own_pool() {
+        let mut policy: SandboxPolicy = policy(&json!({}));
+        (policy.spec.runtimes[0].warm_pods, policy.spec.runtimes[0].max_warm_pods) = (1, Some(99));
+        let (mut demand, closed) = (Demand::default(), plan(&run(&json!({})), &policy).unwrap().shape);
+        demand.record_run(&Shape { proxy: true, ..closed }, Instant::now());
+        let pools: Vec<_> = demand.pools(&policy).iter().map(|(shape, size)| (shape.proxy, *size)).collect();
+        assert_eq!(pools, [(false, 1), (true, 3)]);
     }
 
     #[test]
