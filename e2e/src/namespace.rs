@@ -8,7 +8,7 @@ use kube::api::{DynamicObject, ListParams, ObjectMeta, Patch, PatchParams, PostP
 use kube::core::ApiResource;
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, ResourceExt};
-use sandboxrun::api::{Reason, RunStatus, SandboxPolicy, SandboxRun, labels};
+use sandboxrun_api::{Reason, RunStatus, SandboxPolicy, SandboxRun, labels};
 use serde_json::{Value, json};
 
 use crate::{PATIENCE, PODS, SYSTEM, eventually, kubectl};

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use kube::Api;
 use kube::api::{DeleteParams, ListParams};
-use sandboxrun::api::SandboxRun;
+use sandboxrun_api::SandboxRun;
 use tokio::time::{Instant, sleep};
 
 /// Generous, since two cores run the cluster and the tests. No test passes by waiting this long.

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use kube::ResourceExt;
 use sandboxrun_api::SandboxRun;
-use sandboxrun_client::{Folder, OfferedLimits, Target};
+use sandboxrun_client::{Folder, LimitsSummary, Target};
 
 use super::options::Format;
 use super::outcome::{self, print_json};
@@ -152,7 +152,7 @@ pub async fn runtimes(args: Runtimes) -> Result<()> {
     });
     print(&table(["RUNTIME", "EXTENSION", "INSTALLED", "WITH --package"], runtimes))?;
     let limits = [("default", offer.default_limits), ("max", offer.max_limits)].map(|(which, limits)| {
-        let OfferedLimits { timeout_seconds, cpu, memory, processes, scratch_size, output_size } = limits;
+        let LimitsSummary { timeout_seconds, cpu, memory, processes, scratch_size, output_size } = limits;
         [which.to_owned(), format!("{timeout_seconds}s"), cpu, memory, processes.to_string(), scratch_size, output_size]
     });
     print(&format!("\n{}", table(["LIMITS", "TIMEOUT", "CPU", "MEMORY", "PROCESSES", "SCRATCH", "OUTPUT"], limits)))?;

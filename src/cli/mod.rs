@@ -49,7 +49,7 @@ enum Command {
     /// Makes, lists and revokes API keys for the HTTP service.
     Key(key::Args),
     /// Serves the tools that run code to an MCP client on standard input and output.
-    Mcp(sandboxrun_server::mcp::Args),
+    Mcp(sandboxrun_mcp::Args),
     /// Tests a policy's containment with runs that act as hostile code would.
     Verify(crate::verify::Args),
     /// Says whether the cluster is ready, and how to mend what is not.
@@ -101,7 +101,7 @@ async fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Runtimes(args) => inspect::runtimes(args).await?,
         Command::Workspace(args) => Box::pin(workspace::run(args)).await?,
         Command::Key(args) => key::run(args).await?,
-        Command::Mcp(args) => sandboxrun_server::mcp::run(args, crate::interrupt::listen).await?,
+        Command::Mcp(args) => sandboxrun_mcp::run(args, crate::interrupt::listen).await?,
         Command::Verify(args) => return Box::pin(crate::verify::run(args)).await,
         Command::Doctor(args) => return Box::pin(crate::doctor::run(args)).await,
         Command::Completions { shell } => {

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use sandboxrun_api::{Amount, Limits, Network, NetworkMode, RunSpec, WorkspaceRef, text};
+use sandboxrun_api::{Limits, Network, NetworkMode, Quantity, RunSpec, WorkspaceRef, text};
 use sandboxrun_client::{Draft, Session, host_inputs, read_bounded};
 
 #[derive(clap::Args)]
@@ -69,19 +69,19 @@ struct LimitOptions {
     timeout: Option<u32>,
     /// CPU cores, such as 2 or 500m.
     #[arg(long, value_name = "CORES")]
-    cpu: Option<Amount>,
+    cpu: Option<Quantity>,
     /// Memory, such as 512Mi. Scratch files count against it too.
     #[arg(long, value_name = "SIZE")]
-    memory: Option<Amount>,
+    memory: Option<Quantity>,
     /// Processes and threads at once.
     #[arg(long, value_name = "COUNT")]
     processes: Option<u32>,
     /// The room for files, inputs included.
     #[arg(long, value_name = "SIZE")]
-    scratch_size: Option<Amount>,
+    scratch_size: Option<Quantity>,
     /// How much is kept of each of stdout and stderr.
     #[arg(long, value_name = "SIZE")]
-    output_size: Option<Amount>,
+    output_size: Option<Quantity>,
 }
 
 impl RunOptions {

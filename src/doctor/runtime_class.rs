@@ -2,8 +2,8 @@
 
 use k8s_openapi::api::node::v1::RuntimeClass;
 use kube::ResourceExt;
-use sandboxrun_api::plan::Ceilings;
-use sandboxrun_api::{Amount, SandboxPolicy, runtime_class};
+use sandboxrun_api::plan::ResolvedLimits;
+use sandboxrun_api::{Quantity, SandboxPolicy, runtime_class};
 
 use crate::checklist::Check;
 
@@ -36,7 +36,7 @@ pub fn checks(policy: &SandboxPolicy, classes: &[RuntimeClass]) -> Vec<Check> {
     }
     let mut checks = vec![Check::pass(&name, format!("{wanted}, with the handler {handler}"))];
     let overhead = class.overhead.iter().flat_map(|overhead| &overhead.pod_fixed).find_map(|fixed| fixed.get("memory"));
-    let overhead_mib = overhead.and_then(|memory| memory.0.parse::<Amount>().ok()).map(|memory| memory.units() >> 20);
+    let overhead_mib = overhead.and_then(|memory| memory.0.parse::<Quantity>().ok()).map(|memory| memory.units() >> 20);
     // A class with a memory overhead is taken for a virtual machine, whatever its name.
     if overhead_mib.is_some() || wanted.contains("kata") || handler.contains("kata") {
         checks.extend([least_memory(policy), scratch_room(policy, overhead_mib.unwrap_or(0))]);
@@ -59,7 +59,7 @@ fn least_memory(policy: &SandboxPolicy) -> Check {
 
 fn scratch_room(policy: &SandboxPolicy, overhead_mib: u64) -> Check {
     let name = format!("{}: room for scratch", policy.name_any());
-    let scratch_mib = Ceilings::highest(&policy.spec.limits).scratch_bytes.div_ceil(1 << 20);
+    let scratch_mib = ResolvedLimits::highest(&policy.spec.limits).scratch_bytes.div_ceil(1 << 20);
     let taken_mib = KATA_GUEST_EXTRA_MIB + HYPERVISOR_MIB;
     let room_mib = overhead_mib.saturating_sub(taken_mib);
     if scratch_mib <= room_mib {

@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use k8s_openapi::api::node::v1::RuntimeClass;
-use sandboxrun_api::plan::Ceilings;
-use sandboxrun_api::{Amount, PolicySpec, Reason, RunSpec, RunStatus};
+use sandboxrun_api::plan::ResolvedLimits;
+use sandboxrun_api::{PolicySpec, Quantity, Reason, RunSpec, RunStatus};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -23,11 +23,11 @@ struct Pressed {
 
 pub async fn all(prober: &Prober<'_>, rules: &PolicySpec, checks: &mut Vec<Check>) -> Result<()> {
     let policy = &rules.limits;
-    let (usual, most) = (Ceilings::defaults(policy), Ceilings::highest(policy));
-    let brief = Ceilings { timeout_seconds: most.timeout_seconds.min(2), ..usual };
-    let least = policy.min.memory.as_ref().map_or(0, Amount::units);
-    let small = Ceilings { memory_bytes: most.memory_bytes.min(SMALL_MEMORY.max(least)), ..usual };
-    let tight = Ceilings {
+    let (usual, most) = (ResolvedLimits::defaults(policy), ResolvedLimits::highest(policy));
+    let brief = ResolvedLimits { timeout_seconds: most.timeout_seconds.min(2), ..usual };
+    let least = policy.min.memory.as_ref().map_or(0, Quantity::units);
+    let small = ResolvedLimits { memory_bytes: most.memory_bytes.min(SMALL_MEMORY.max(least)), ..usual };
+    let tight = ResolvedLimits {
         timeout_seconds: most.timeout_seconds.min(60),
         cpu_millis: most.cpu_millis.min(250),
         processes: most.processes.min(8),
@@ -54,13 +54,13 @@ async fn cpu_overhead(prober: &Prober<'_>, rules: &PolicySpec) -> u64 {
     let read = async {
         let classes = kube::Api::<RuntimeClass>::all(prober.session.client());
         let class = classes.get(rules.isolation.runtime_class_name.as_ref()?).await.ok()?;
-        class.overhead?.pod_fixed?.get("cpu")?.0.parse::<Amount>().ok()
+        class.overhead?.pod_fixed?.get("cpu")?.0.parse::<Quantity>().ok()
     };
     read.await.map_or(0, |cpu| cpu.millis())
 }
 
-async fn press(prober: &Prober<'_>, which: &str, ceilings: Ceilings) -> Result<RunStatus> {
-    let limits = serde_json::from_value(json!(sandboxrun_client::OfferedLimits::from(ceilings)))?;
+async fn press(prober: &Prober<'_>, which: &str, ceilings: ResolvedLimits) -> Result<RunStatus> {
+    let limits = serde_json::from_value(json!(sandboxrun_client::LimitsSummary::from(ceilings)))?;
     let (code, args) = (Some(include_str!("press.py").to_owned()), vec![which.to_owned(), json!(ceilings).to_string()]);
     prober.probe(RunSpec { code, args, limits, ..RunSpec::default() }).await
 }
@@ -87,7 +87,7 @@ fn stopped_in_time(status: &RunStatus, limit: u64) -> Check {
     }
 }
 
-fn judge(got: &Pressed, status: &RunStatus, limits: Ceilings, cpu_overhead: u64) -> [Check; 4] {
+fn judge(got: &Pressed, status: &RunStatus, limits: ResolvedLimits, cpu_overhead: u64) -> [Check; 4] {
     let check = |name: &str, held: bool, seen: String| {
         let name = format!("ceiling: {name}");
         if held { Check::pass(&name, seen) } else { Check::fail(&name, format!("{seen}; {REMEDY}")) }
@@ -130,11 +130,11 @@ mod tests {
 
     #[test]
     fn a_ceiling_that_gave_way_is_reported() {
-        let limits = Ceilings {
+        let limits = ResolvedLimits {
             cpu_millis: 250,
             processes: 8,
             scratch_bytes: 8,
-            ..Ceilings::defaults(&PolicyLimits::default())
+            ..ResolvedLimits::defaults(&PolicyLimits::default())
         };
         let status = RunStatus { reason: "Completed".to_owned(), ..RunStatus::default() };
         let checks = judge(&Pressed { cpu: 320, processes: 16, scratch: 16 }, &status, limits, 0);

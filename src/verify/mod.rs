@@ -10,7 +10,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use sandboxrun_api::{Reason, RunSpec, RunStatus};
-use sandboxrun_client::{Offer, Session, Target, new_name};
+use sandboxrun_client::{PolicySummary, Session, Target, new_name};
 use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
 
@@ -55,7 +55,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 
     let mut checks = Vec::new();
     let everything = async {
-        survey::all(&prober, &Offer::of(&policy).network_modes, &mut checks).await?;
+        survey::all(&prober, &PolicySummary::of(&policy).network_modes, &mut checks).await?;
         ceilings::all(&prober, &policy, &mut checks).await
     };
     match everything.await {

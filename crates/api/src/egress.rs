@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Amount, is_default};
+use super::{Quantity, is_default};
 
 /// The port that sandboxes use.
 pub const PROXY_PORT: u16 = 3128;
@@ -133,7 +133,7 @@ pub struct EgressLimits {
     #[schemars(extend("x-kubernetes-validations" = [
         {"rule": "!quantity(string(self)).isLessThan(quantity('1Ki'))", "message": "transferSize must be at least 1Ki; check its unit"},
     ]))]
-    pub transfer_size: Option<Amount>,
+    pub transfer_size: Option<Quantity>,
     /// Requests and tunnels open at once. Default: 64.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 1024))]
@@ -150,7 +150,7 @@ pub struct EgressLimits {
 
 impl EgressLimits {
     pub fn transfer_bytes(&self) -> u64 {
-        self.transfer_size.as_ref().map_or(1 << 30, Amount::units)
+        self.transfer_size.as_ref().map_or(1 << 30, Quantity::units)
     }
 
     pub fn connections(&self) -> u32 {

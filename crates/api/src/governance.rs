@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Amount, is_default};
+use super::{Quantity, is_default};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -22,13 +22,13 @@ pub struct Approval {
 pub struct Prices {
     /// For each run that gets a pod.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub per_run: Option<Amount>,
+    pub per_run: Option<Quantity>,
     /// For one core of limits.cpu, for an hour of the run's wall time.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub per_cpu_hour: Option<Amount>,
+    pub per_cpu_hour: Option<Quantity>,
     /// For one GiB of limits.memory, for an hour of the run's wall time.
     #[serde(rename = "perGiBHour", skip_serializing_if = "Option::is_none")]
-    pub per_gib_hour: Option<Amount>,
+    pub per_gib_hour: Option<Quantity>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -40,15 +40,15 @@ pub struct Budget {
     pub window_seconds: Option<u32>,
     /// For each spec.requester.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub per_requester: Ceilings,
+    pub per_requester: BudgetLimits,
     /// For all of the policy's runs together.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub total: Ceilings,
+    pub total: BudgetLimits,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Ceilings {
+pub struct BudgetLimits {
     /// Runs at once. More are Queued.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 10000))]
@@ -59,7 +59,7 @@ pub struct Ceilings {
     pub max_runs: Option<u32>,
     /// Cost in the window. A run is Denied unless the cost of its whole timeout still fits.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub max_cost: Option<Amount>,
+    pub max_cost: Option<Quantity>,
 }
 
 /// One deny pattern.

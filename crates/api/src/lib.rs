@@ -1,6 +1,5 @@
 //! The kinds of `sandboxrun.dev/v1alpha1`, their reasons and their rules, and the [`plan`] that they make. No I/O.
 
-mod amount;
 pub mod cell;
 #[cfg(test)]
 mod compatibility;
@@ -12,6 +11,7 @@ mod name;
 pub mod packages;
 pub mod plan;
 mod policy;
+mod quantity;
 mod reason;
 mod rules;
 mod run;
@@ -21,13 +21,13 @@ pub mod storage;
 pub mod text;
 pub mod workspace;
 
-pub use amount::Amount;
-pub use governance::{Approval, Budget, Ceilings, Guardrail, Prices};
+pub use governance::{Approval, Budget, BudgetLimits, Guardrail, Prices};
 pub use name::is_name;
 pub use policy::{
     Isolation, MinLimits, PolicyLimits, PolicySpec, PolicyStatus, PoolStatus, Runtime, SandboxPolicy, Scheduling,
     Toleration, Ttl,
 };
+pub use quantity::Quantity;
 pub use reason::{CauseCode, Control, Hint, Phase, Reason, SaveFailure};
 pub use run::{FromRun, InputFile, Limits, Network, NetworkMode, RunSpec, SandboxRun};
 pub use status::{Cause, CodeError, Condition, HintCode, Kernel, OutputFile, RunStatus, Sandbox, Usage};

@@ -9,7 +9,9 @@ use serde::{Deserialize, Serialize};
 use super::egress::Egress;
 use super::packages::Packages;
 use super::storage::Storage;
-use super::{Amount, Approval, Budget, Condition, Guardrail, Limits, NetworkMode, Prices, WorkspaceRules, is_default};
+use super::{
+    Approval, Budget, Condition, Guardrail, Limits, NetworkMode, Prices, Quantity, WorkspaceRules, is_default,
+};
 
 /// The runtimes, limits and rules of the runs that name this policy. An edit reaches only runs that have no pod yet;
 /// suspend and revoked reach all.
@@ -207,7 +209,7 @@ pub struct MinLimits {
     /// The least memory. Under Kata, set 256Mi: the guest's kernel and agent come out of it, and a smaller guest may
     /// not boot.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub memory: Option<Amount>,
+    pub memory: Option<Quantity>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

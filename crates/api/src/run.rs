@@ -6,7 +6,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Amount, MAX_FILES, MAX_SPEC_BYTES, RunStatus, WorkspaceRef, is_default};
+use super::{MAX_FILES, MAX_SPEC_BYTES, Quantity, RunStatus, WorkspaceRef, is_default};
 
 /// The code, its inputs and its limits. Only cancel, approvedBy and ttlSecondsAfterFinished can change. All text together
 /// may take 512 KiB as stored, where <, >, & and control characters take six bytes each.
@@ -183,20 +183,20 @@ pub struct Limits {
     pub timeout_seconds: Option<u32>,
     /// CPU cores, such as 1 or 500m. At least 10m.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub cpu: Option<Amount>,
+    pub cpu: Option<Quantity>,
     /// Memory, which scratch files count against too. At least 32Mi.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub memory: Option<Amount>,
+    pub memory: Option<Quantity>,
     /// Processes and threads at once.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 32768))]
     pub processes: Option<u32>,
     /// The room in /work, /tmp, $HOME and /dev/shm together. At least 1Mi.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub scratch_size: Option<Amount>,
+    pub scratch_size: Option<Quantity>,
     /// How much is kept of each of stdout and stderr. At most 512Ki.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub output_size: Option<Amount>,
+    pub output_size: Option<Quantity>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -5,7 +5,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Amount;
+use super::Quantity;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -36,11 +36,11 @@ pub struct Storage {
     pub workload_identity: bool,
     /// The most that one run's outputs may take in the bucket. Default: 1Gi.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub max_output_size: Option<Amount>,
+    pub max_output_size: Option<Quantity>,
     /// The most that one caller may keep in the bucket: its workspaces under this policy with their history, its uploads
     /// and its outputs. Callers that do not use the HTTP service count as one for each namespace. Default: 10Gi.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub max_size_per_caller: Option<Amount>,
+    pub max_size_per_caller: Option<Quantity>,
     /// The controller deletes an object this long after it was written, give or take ten minutes. Of policies that
     /// share a bucket and a prefix, the longest counts. Default: 86400.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -56,11 +56,11 @@ pub struct Storage {
 impl Storage {
     /// The most that one run may put in the bucket.
     pub fn max_bytes(&self) -> u64 {
-        self.max_output_size.as_ref().map_or(1 << 30, Amount::units)
+        self.max_output_size.as_ref().map_or(1 << 30, Quantity::units)
     }
 
     pub fn max_bytes_per_caller(&self) -> u64 {
-        self.max_size_per_caller.as_ref().map_or(10 << 30, Amount::units)
+        self.max_size_per_caller.as_ref().map_or(10 << 30, Quantity::units)
     }
 
     pub fn secret(&self) -> &str {

@@ -7,7 +7,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Amount, is_default};
+use super::{Quantity, is_default};
 
 const SNAPSHOT: &str = r"^sha256:[0-9a-f]{64}$";
 /// Limit: The writes that wait for one workspace, and those whose outcome its status keeps.
@@ -231,7 +231,7 @@ pub struct LargePath {
 pub struct WorkspaceRules {
     /// The bytes of a workspace's files. A run's default scratchSize and memory grow to hold them. Default: 1Gi.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub max_size: Option<Amount>,
+    pub max_size: Option<Quantity>,
     /// A workspace's files, links and folders together. Default: 50000.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = MAX_ENTRIES))]
@@ -252,7 +252,7 @@ pub struct WorkspaceRules {
 
 impl WorkspaceRules {
     pub fn max_bytes(&self) -> u64 {
-        self.max_size.as_ref().map_or(1 << 30, Amount::units)
+        self.max_size.as_ref().map_or(1 << 30, Quantity::units)
     }
 
     pub fn max_entries(&self) -> u64 {

@@ -5,6 +5,7 @@
 //! budget to themselves, and never wait behind large ones.
 
 mod heap;
+mod json_size;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -13,6 +14,7 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 pub use heap::return_freed;
+pub use json_size::JsonSize;
 
 /// Limit: The most memory that work may need and still count as small, which lets it pass larger work.
 pub const SMALL: u64 = 6 << 20;

@@ -6,7 +6,7 @@ use futures::stream::BoxStream;
 use sandboxrun_api::{OutputFile, RunSpec, SandboxRun};
 
 use crate::workspace::Workspaces;
-use crate::{Content, Offer, Source};
+use crate::{Content, PolicySummary, Source};
 
 /// Each call is safe to repeat. Names have been checked, so they can go in a URL.
 #[async_trait]
@@ -14,7 +14,7 @@ pub trait Backend: Workspaces + Send + Sync {
     /// The caller's name, as the API server knows it.
     async fn user(&self) -> Result<&str>;
 
-    async fn offer(&self, policy: &str) -> Result<Offer>;
+    async fn offer(&self, policy: &str) -> Result<PolicySummary>;
 
     async fn get(&self, name: &str) -> Result<SandboxRun>;
 

@@ -22,7 +22,7 @@ use tokio::sync::OnceCell;
 use tokio::time::{Instant, sleep};
 
 use crate::end_mark::{self, END_MARK_HEADER};
-use crate::{Backend, Content, Offer, PATIENCE, RETRY_WINDOW, RunPage, Source};
+use crate::{Backend, Content, PATIENCE, PolicySummary, RETRY_WINDOW, RunPage, Source};
 
 pub struct Service {
     http: reqwest::Client,
@@ -80,7 +80,7 @@ impl Service {
             };
             let may_wait = failing_since.get_or_insert_with(Instant::now).elapsed() < PATIENCE;
             match failure {
-                Ok(answer) if may_wait && is_passing(&answer) => {}
+                Ok(answer) if may_wait && is_transient(&answer) => {}
                 Ok(answer) => return Err(refusal(answer).await),
                 Err(error) if may_wait && self.has_answered.load(Ordering::Relaxed) && !error.is_builder() => {}
                 Err(error) => {
@@ -129,7 +129,7 @@ impl Service {
 }
 
 /// The service's own 503 has `Retry-After` if it may pass. A gateway's has no problem document.
-fn is_passing(answer: &Response) -> bool {
+fn is_transient(answer: &Response) -> bool {
     let is_problem = answer.headers().get(CONTENT_TYPE).is_some_and(|kind| kind == "application/problem+json");
     answer.headers().contains_key(RETRY_AFTER)
         || (!is_problem && (answer.status().is_server_error() || answer.status() == StatusCode::TOO_MANY_REQUESTS))
@@ -164,7 +164,7 @@ impl Backend for Service {
         Ok(self.user.get_or_try_init(ask).await?)
     }
 
-    async fn offer(&self, policy: &str) -> Result<Offer> {
+    async fn offer(&self, policy: &str) -> Result<PolicySummary> {
         self.json(|| self.request(Method::GET, &["runtimes"], &[("policy", policy)])).await
     }
 

@@ -10,7 +10,7 @@ use sandboxrun_api::{RunSpec, SandboxPolicy, SandboxRun, is_name};
 use tokio::time::timeout;
 
 use crate::cluster::Cluster;
-use crate::{Backend, Offer};
+use crate::{Backend, PolicySummary};
 
 /// How long a cancelled run may take to say so.
 const CANCEL_WAIT: Duration = Duration::from_secs(15);
@@ -55,7 +55,7 @@ impl Session {
         self.cluster()?.policy(name).await
     }
 
-    pub async fn offer(&self, policy: &str) -> Result<Offer> {
+    pub async fn offer(&self, policy: &str) -> Result<PolicySummary> {
         ensure!(is_name(policy), "{policy:?} is not the name of a policy");
         self.backend.offer(policy).await
     }

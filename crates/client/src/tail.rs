@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use regex::bytes::Regex;
-use sandboxrun_api::{Amount, RunSpec, RunStatus};
+use sandboxrun_api::{Quantity, RunSpec, RunStatus};
 
 use crate::Stream;
 
@@ -20,7 +20,7 @@ impl Tail {
     pub fn new_output(&mut self, stream: Stream, spec: &RunSpec, status: &RunStatus) -> Vec<u8> {
         let ((kept, written), is_last) = (stream.of(status), status.phase.is_finished());
         // A live status holds less than the final one, so a gap in a short stream may yet be filled.
-        let may_fill = written <= spec.limits.output_size.as_ref().map_or(64 << 10, Amount::units);
+        let may_fill = written <= spec.limits.output_size.as_ref().map_or(64 << 10, Quantity::units);
         if may_fill && !is_last && self.would_miss(&kept, written) > 0 {
             return Vec::new();
         }

@@ -4,7 +4,7 @@
 use std::io::Write;
 
 use kube::api::ObjectMeta;
-use sandboxrun_api::plan::{Origin, content};
+use sandboxrun_api::plan::{PolicyRevision, content};
 use sandboxrun_api::{Reason, RunSpec, labels};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -54,7 +54,7 @@ pub fn record(
     event: &str,
     subject: &Subject,
     approver: Option<&str>,
-    policy: Option<&Origin>,
+    policy: Option<&PolicyRevision>,
     status: &sandboxrun_api::RunStatus,
 ) {
     let mut details = json!({
@@ -73,7 +73,7 @@ pub fn record(
 }
 
 /// For a run that was deleted while no controller was watching, and left its pod.
-pub fn end_unseen(subject: &Subject, policy: &Origin, reason: Reason) {
+pub fn end_unseen(subject: &Subject, policy: &PolicyRevision, reason: Reason) {
     write("end", subject, json!({"policyGeneration": policy.generation, "reason": reason.as_str()}));
 }
 

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use sandboxrun_api::Amount;
+use sandboxrun_api::Quantity;
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Config {
@@ -35,10 +35,10 @@ pub struct Config {
     pub image_pull_secret: Vec<String>,
     /// The CPU that a sandbox pod requests, if below its limit.
     #[arg(long)]
-    pub cpu_request: Option<Amount>,
+    pub cpu_request: Option<Quantity>,
     /// The memory that a sandbox pod requests, if below its limit.
     #[arg(long)]
-    pub memory_request: Option<Amount>,
+    pub memory_request: Option<Quantity>,
     /// A TCP port on which every node listens, to prove that a pod cannot reach its own.
     #[arg(long, default_value_t = 10250)]
     pub node_port: u16,
@@ -59,7 +59,7 @@ pub struct Config {
     pub max_queued_per_namespace: usize,
     /// How many bytes of run objects may be written to etcd in a minute.
     #[arg(long, default_value = "128Mi")]
-    pub status_bytes_per_minute: Amount,
+    pub status_bytes_per_minute: Quantity,
     /// The HTTP service in the controller's namespace, as the API server's proxy names it: SCHEME:NAME:PORT.
     #[arg(long)]
     pub service: Option<String>,

@@ -7,7 +7,7 @@ use prometheus::{
     CounterVec, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
     TextEncoder,
 };
-use sandboxrun_api::plan::{Money, Origin};
+use sandboxrun_api::plan::{Money, PolicyRevision};
 use sandboxrun_api::{PoolStatus, Reason};
 
 pub struct Metrics {
@@ -41,7 +41,7 @@ pub(crate) struct Snapshot {
     pub tasks: usize,
     pub leader: bool,
     pub blocked: bool,
-    pub pools: Vec<(Origin, PoolStatus)>,
+    pub pools: Vec<(PolicyRevision, PoolStatus)>,
 }
 
 /// Each metric's name and help, for the generated reference too.

@@ -10,7 +10,7 @@ use kube::api::{Patch, PatchParams};
 use kube::core::DeserializeGuard;
 use kube::runtime::events::EventType;
 use kube::{Api, Client, Resource};
-use sandboxrun_api::plan::{Origin, content};
+use sandboxrun_api::plan::{PolicyRevision, content};
 use sandboxrun_api::{Condition, PolicyStatus, PoolStatus, SandboxPolicy};
 use serde_json::json;
 
@@ -62,7 +62,7 @@ impl Publisher {
         }
     }
 
-    async fn write(&self, origin: &Origin, status: &PolicyStatus, last: &PolicyStatus) -> kube::Result<()> {
+    async fn write(&self, origin: &PolicyRevision, status: &PolicyStatus, last: &PolicyStatus) -> kube::Result<()> {
         let patch = json!({
             "metadata": {"uid": origin.uid},
             "status": {"observedGeneration": status.observed_generation, "conditions": status.conditions, "pools": status.pools},

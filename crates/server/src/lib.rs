@@ -1,9 +1,7 @@
-//! The front ends that serve other programs: the HTTP service and the MCP tools.
+//! The HTTP service, and its API keys.
 
 #[cfg(test)]
 mod compatibility;
 #[cfg(feature = "http")]
 pub mod http;
-mod json_size;
 pub mod key;
-pub mod mcp;

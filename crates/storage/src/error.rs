@@ -59,7 +59,7 @@ impl Error {
     }
 
     /// `None` if the error says only that there is no such object.
-    pub(crate) fn of_a_read(self) -> Option<Self> {
+    pub fn of_a_read(self) -> Option<Self> {
         match self {
             Self::Missing { code, .. } if code != "NoSuchBucket" => None,
             Self::Refused { bucket, code } if code == "AccessDenied" => Some(Self::Hidden { bucket }),

@@ -4,7 +4,7 @@ mod content;
 mod error;
 mod expiry;
 mod quota;
-pub mod snapshot;
+mod scope;
 mod upload;
 
 use std::sync::Arc;
@@ -17,6 +17,7 @@ use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::{BackoffConfig, ClientOptions, ObjectMeta, ObjectStore, ObjectStoreExt, RetryConfig};
 pub use quota::{Quota, Quotas, Uploading};
 use sandboxrun_api::storage::Storage;
+pub use scope::Scope;
 pub use upload::Upload;
 
 /// Limit: How long a request to a bucket is tried again, after a server's error, throttling or a broken connection.
@@ -89,12 +90,21 @@ impl Bucket {
         self.store.delete(&key.into()).await.map_err(|error| self.explain(&error))
     }
 
-    fn explain(&self, error: &(dyn std::error::Error + 'static)) -> Error {
+    /// For requests that have no method here. Pass their errors to [`Self::explain`].
+    pub fn objects(&self) -> &dyn ObjectStore {
+        &self.store
+    }
+
+    pub fn settings(&self) -> &Storage {
+        &self.storage
+    }
+
+    pub fn explain(&self, error: &(dyn std::error::Error + 'static)) -> Error {
         Error::of(&self.storage.bucket, error)
     }
 }
 
-fn age(object: &ObjectMeta) -> Duration {
+pub fn age(object: &ObjectMeta) -> Duration {
     let seconds = jiff::Timestamp::now().as_second() - object.last_modified.timestamp();
     Duration::from_secs(seconds.try_into().unwrap_or(0))
 }

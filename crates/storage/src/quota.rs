@@ -13,8 +13,7 @@ use object_store::{ObjectStoreExt, PutPayload};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::snapshot::Scope;
-use crate::{Bucket, Error};
+use crate::{Bucket, Error, Scope};
 
 /// Limit: How long a process may not know what others have added to a caller's share of a bucket.
 const LISTING_LASTS: Duration = Duration::from_secs(30);

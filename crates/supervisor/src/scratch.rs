@@ -53,7 +53,7 @@ impl Layout {
     }
 }
 
-pub fn furnish() -> io::Result<()> {
+pub fn initialize() -> io::Result<()> {
     let layout = Layout::pod();
     fs::create_dir_all(&layout.own)?;
     File::create(layout.stdin())?;

@@ -23,7 +23,7 @@ pub fn serve() -> io::Result<()> {
     let listener = link::listen()?;
     harden::silence()?;
 
-    let unfurnished = scratch::furnish().err();
+    let unfurnished = scratch::initialize().err();
     let mut facts = facts::gather();
     facts.problems.extend(unfurnished.map(|error| format!("cannot set up scratch: {error}")));
 

@@ -2,7 +2,7 @@
 
 use futures::{StreamExt, stream};
 use kube::api::ListParams;
-use sandboxrun::api::Reason;
+use sandboxrun_api::Reason;
 use sandboxrun_e2e::Process;
 use sandboxrun_e2e::{TestNamespace, controller, delete_runs, merged, sleeper};
 use serde_json::json;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use futures::{StreamExt, stream};
 use kube::ResourceExt;
 use kube::api::{DeleteParams, ListParams};
-use sandboxrun::api::Reason;
+use sandboxrun_api::Reason;
 use sandboxrun_e2e::{
     BucketServer, Decoy, Process, TestNamespace, controller, delete_runs, helm, merged, sleeper, upgrade_line,
 };

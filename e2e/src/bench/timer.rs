@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
-use sandboxrun::api::{RunStatus, SandboxRun};
+use sandboxrun_api::{RunStatus, SandboxRun};
 use sandboxrun_controller::connect;
 use sandboxrun_e2e::{Ends, TestNamespace, eventually, kubectl, merged};
 use serde_json::{Value, json};
@@ -61,7 +61,7 @@ impl Timer {
         let pods = Api::<Pod>::all(self.ns.client.clone());
         let busy = |pod: &Pod| {
             pod.metadata.deletion_timestamp.is_some()
-                || pod.annotations().contains_key(sandboxrun::api::labels::CLAIM)
+                || pod.annotations().contains_key(sandboxrun_api::labels::CLAIM)
                 || pod.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Pending"))
         };
         eventually("the node is quiet", async || {

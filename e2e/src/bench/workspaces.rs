@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use kube::Api;
-use sandboxrun::api::{RunStatus, SandboxPolicy};
+use sandboxrun_api::{RunStatus, SandboxPolicy};
 use sandboxrun_e2e::{CliFixture, Process, SYSTEM, controller, kubectl, merged, shell};
 use serde_json::{Value, json};
 

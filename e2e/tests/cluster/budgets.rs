@@ -2,7 +2,7 @@
 
 use futures::future::join_all;
 use kube::api::{DeleteParams, ListParams};
-use sandboxrun::api::Reason;
+use sandboxrun_api::Reason;
 use sandboxrun_e2e::{SYSTEM, TestNamespace, kubectl, sleeper};
 use serde_json::json;
 
@@ -41,7 +41,7 @@ async fn cost_is_reserved_for_the_whole_timeout_and_settled_by_the_clock() {
     assert!(ns.run(sleeper(&policy)).await.message.contains("allows a cost of 1000"));
     ns.edit(&ns.client, &first, json!({"cancel": true})).await.unwrap();
     let usage = ns.finished(&first).await.usage.unwrap();
-    let cost: sandboxrun::api::Amount = usage.cost.unwrap().parse().unwrap();
+    let cost: sandboxrun_api::Quantity = usage.cost.unwrap().parse().unwrap();
     assert_eq!(Some(cost.millis()), usage.wall_millis);
     ns.reaches(&ns.submit(sleeper(&policy)).await, Reason::Running).await;
 }

@@ -1,7 +1,7 @@
 //! Guarantee 6: code that presses on a ceiling ends with the right reason, and its neighbour finishes as usual.
 
 use futures::future::join_all;
-use sandboxrun::api::{Control, Kernel, RunStatus};
+use sandboxrun_api::{Control, Kernel, RunStatus};
 use sandboxrun_e2e::{TestNamespace, merged};
 use serde_json::{Value, json};
 

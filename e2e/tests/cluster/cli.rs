@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use sandboxrun::api::Reason;
+use sandboxrun_api::Reason;
 use sandboxrun_e2e::{CliFixture, TestNamespace, eventually, kubectl, shell};
 use serde_json::{Value, json};
 
@@ -193,7 +193,7 @@ async fn approve_refuses_code_that_would_not_run_as_it_is_shown() {
         (CliFixture::of_agent(&ns, "agent", "use", &[&policy]).await, CliFixture::of_administrator(&ns));
     agent.write("sum.py", "# coding: utf-7\n# sum +AAo-print(1)\n");
     agent.sh(&format!("sandboxrun run sum.py --policy {policy} --name sum --detach")).ok();
-    ns.reaches("sum", sandboxrun::api::Reason::AwaitingApproval).await;
+    ns.reaches("sum", sandboxrun_api::Reason::AwaitingApproval).await;
     approver.sh("sandboxrun approve sum --yes").ends(125, "not approved");
     assert!(approver.sh("sandboxrun approve sum --yes --allow-unreadable").ok().contains("UNREADABLE: code names"));
     assert_eq!(ns.finished("sum").await.stdout, "1\n");

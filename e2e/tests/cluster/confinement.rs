@@ -1,7 +1,7 @@
 //! Each control of the supervisor's, as the code sees it, under every kernel.
 
 use futures::future::join_all;
-use sandboxrun::api::{Kernel, RunStatus};
+use sandboxrun_api::{Kernel, RunStatus};
 use sandboxrun_e2e::{TestNamespace, merged, plain_image};
 use serde_json::{Value, json};
 

@@ -1,7 +1,7 @@
 //! Mode Proxy, with real clients in real sandboxes.
 
-use sandboxrun::api::egress::Decision;
-use sandboxrun::api::{Reason, RunStatus};
+use sandboxrun_api::egress::Decision;
+use sandboxrun_api::{Reason, RunStatus};
 use sandboxrun_e2e::{Internet, SYSTEM, TestNamespace, created, eventually, kubectl, merged};
 use serde_json::{Value, json};
 

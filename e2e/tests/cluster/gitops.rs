@@ -1,6 +1,6 @@
 //! The manifests under `examples/gitops/`, and the values under `examples/values/`.
 
-use sandboxrun::api::Reason;
+use sandboxrun_api::Reason;
 use sandboxrun_e2e::{CliFixture, SYSTEM, TestNamespace, Undo, eventually, kubectl, root, shell};
 use serde_json::json;
 

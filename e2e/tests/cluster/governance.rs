@@ -3,7 +3,7 @@
 use futures::future::join_all;
 use kube::Api;
 use kube::api::{DeleteParams, Patch, PatchParams};
-use sandboxrun::api::{Reason, SandboxPolicy, SandboxRun};
+use sandboxrun_api::{Reason, SandboxPolicy, SandboxRun};
 use sandboxrun_e2e::{TestNamespace, controller, eventually, kubectl, merged, shell, sleeper};
 use serde_json::json;
 

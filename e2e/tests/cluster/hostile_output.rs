@@ -2,7 +2,7 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::future::join_all;
-use sandboxrun::api::{MAX_SPEC_BYTES, text};
+use sandboxrun_api::{MAX_SPEC_BYTES, text};
 use sandboxrun_e2e::{TestNamespace, kubectl};
 use serde_json::json;
 

@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
-use sandboxrun::api::Reason;
+use sandboxrun_api::Reason;
 use sandboxrun_e2e::{CliFixture, PODS, SYSTEM, TestNamespace, eventually, kubectl, shell, sleeper};
 use serde_json::json;
 

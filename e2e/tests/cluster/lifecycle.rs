@@ -2,7 +2,7 @@
 
 use futures::future::join_all;
 use kube::api::DeleteParams;
-use sandboxrun::api::Reason;
+use sandboxrun_api::Reason;
 use sandboxrun_e2e::{TestNamespace, eventually, sleeper};
 use serde_json::json;
 

@@ -1,7 +1,7 @@
 //! The example policy that lets pip and npm reach a mirror.
 
 use kube::Api;
-use sandboxrun::api::SandboxPolicy;
+use sandboxrun_api::SandboxPolicy;
 use sandboxrun_e2e::{CliFixture, Internet, TestNamespace, merged, root};
 use serde_json::{Value, json};
 

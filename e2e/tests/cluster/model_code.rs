@@ -2,7 +2,7 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::{StreamExt, stream};
-use sandboxrun::api::RunStatus;
+use sandboxrun_api::RunStatus;
 use sandboxrun_e2e::{CliFixture, TestNamespace, merged};
 use serde_json::{Value, json};
 

@@ -1,6 +1,6 @@
 //! Pinned packages, from a lock file to an import in a sandbox that has no network.
 
-use sandboxrun::api::Reason;
+use sandboxrun_api::Reason;
 use sandboxrun_e2e::{Internet, TestNamespace, merged, shell};
 use serde_json::{Value, json};
 

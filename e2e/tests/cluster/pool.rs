@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use futures::future::join_all;
 use kube::{Api, ResourceExt};
-use sandboxrun::api::{Kernel, Reason, RunStatus, SandboxPolicy};
+use sandboxrun_api::{Kernel, Reason, RunStatus, SandboxPolicy};
 use sandboxrun_e2e::{TestNamespace, delete_runs, eventually, sleeper};
 use serde_json::json;
 

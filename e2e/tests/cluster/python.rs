@@ -2,7 +2,7 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::future::join_all;
-use sandboxrun::api::{CodeError, OutputFile, RunStatus};
+use sandboxrun_api::{CodeError, OutputFile, RunStatus};
 use sandboxrun_e2e::{TestNamespace, merged};
 use serde_json::{Value, json};
 

@@ -1,7 +1,7 @@
 //! Bad input gets its cause and its remedy: at creation where that is possible, and otherwise at once.
 
 use futures::future::join_all;
-use sandboxrun::api::MAX_SPEC_BYTES;
+use sandboxrun_api::MAX_SPEC_BYTES;
 use sandboxrun_e2e::{TestNamespace, kubectl, merged};
 use serde_json::json;
 

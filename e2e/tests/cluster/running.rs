@@ -2,7 +2,7 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::future::join_all;
-use sandboxrun::api::Phase;
+use sandboxrun_api::Phase;
 use sandboxrun_e2e::{TestNamespace, kubectl};
 use serde_json::json;
 use sha2::{Digest, Sha256};

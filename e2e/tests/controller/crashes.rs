@@ -1,8 +1,8 @@
 //! Leaders that crash: who leads next, and what becomes of the work that may be the cause.
 
 use futures::{StreamExt, stream};
-use sandboxrun::api::{Reason, SandboxWorkspace, WorkspaceRules};
-use sandboxrun::client::workspace::{Change, Files, WriteParams};
+use sandboxrun_api::{Reason, SandboxWorkspace, WorkspaceRules};
+use sandboxrun_client::workspace::{Change, Files, WriteParams};
 use sandboxrun_e2e::control_plane::{Fixture, bash};
 use sandboxrun_e2e::{BucketServer, SYSTEM, Undo, created, eventually, kubectl};
 use serde_json::json;

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use kube::api::{DeleteParams, ListParams};
-use sandboxrun::api::Reason;
+use sandboxrun_api::Reason;
 use sandboxrun_e2e::{eventually, sleeper};
 use serde_json::json;
 

@@ -1,6 +1,6 @@
 //! One tenant's backlog stops neither the leader nor another tenant. `e2e/bench` has these at full size, with times.
 
-use sandboxrun::api::{Reason, labels};
+use sandboxrun_api::{Reason, labels};
 use sandboxrun_e2e::{SYSTEM, created, eventually, sleeper};
 use serde_json::json;
 use sha2::{Digest, Sha256};

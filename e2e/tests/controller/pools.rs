@@ -2,7 +2,7 @@
 
 use kube::Api;
 use kube::api::{Patch, PatchParams};
-use sandboxrun::api::SandboxPolicy;
+use sandboxrun_api::SandboxPolicy;
 use sandboxrun_e2e::{PODS, created, eventually};
 use serde_json::json;
 

@@ -1,6 +1,6 @@
 //! A bucket that is too slow. Its stand-in is a port on loopback that takes connections and never answers.
 
-use sandboxrun::api::RunStatus;
+use sandboxrun_api::RunStatus;
 use sandboxrun_e2e::{SYSTEM, Undo, created};
 use serde_json::json;
 use tokio::net::TcpListener;

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use sandboxrun::api::Reason;
+use sandboxrun_api::Reason;
 use sandboxrun_e2e::control_plane::{Fixture, bash};
 use sandboxrun_e2e::{BucketServer, SYSTEM, Undo, created, kubectl, merged};
 use serde_json::json;

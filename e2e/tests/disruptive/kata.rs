@@ -1,6 +1,6 @@
 //! What Kata asks of a cluster, with gVisor as a stand-in under kata-deploy's overhead and selector. No Kata runs here.
 
-use sandboxrun::api::{Reason, SandboxPolicy};
+use sandboxrun_api::{Reason, SandboxPolicy};
 use sandboxrun_e2e::{
     CliFixture, TestNamespace, Undo, component, created, kata_stand_in, kubectl, local_state, merged,
 };

@@ -1,7 +1,7 @@
 //! The limits that the chart gives the controller, made small enough to reach.
 
 use kube::ResourceExt;
-use sandboxrun::api::Reason;
+use sandboxrun_api::Reason;
 use sandboxrun_e2e::{TestNamespace, Undo, controller, eventually, helm, sleeper};
 use serde_json::json;
 

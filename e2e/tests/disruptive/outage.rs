@@ -1,7 +1,7 @@
 //! What holds while no controller runs, and what the next one finds.
 
 use futures::future::join_all;
-use sandboxrun::api::{Reason, RunStatus};
+use sandboxrun_api::{Reason, RunStatus};
 use sandboxrun_e2e::{PODS, Task, TestNamespace, Undo, controller, eventually, kubectl};
 use serde_json::json;
 

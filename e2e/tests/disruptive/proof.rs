@@ -1,6 +1,6 @@
 //! Guarantees 2 to 4: with the cluster broken for real, no code is sent, and the message names the cause.
 
-use sandboxrun::api::{Control, Reason, RunStatus};
+use sandboxrun_api::{Control, Reason, RunStatus};
 use sandboxrun_e2e::{
     Decoy, PODS, SYSTEM, TestNamespace, Undo, allowed, component, created, eventually, faulty_runtime, firewall, hole,
     kubectl, merged, patched, removed, shell, sleeper,

@@ -1,6 +1,6 @@
 //! The egress proxy goes away under a run.
 
-use sandboxrun::api::Reason;
+use sandboxrun_api::Reason;
 use sandboxrun_e2e::{Internet, SYSTEM, TestNamespace, kubectl};
 use serde_json::json;
 

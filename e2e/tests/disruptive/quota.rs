@@ -1,6 +1,6 @@
 //! The sandbox namespace's ResourceQuota is full.
 
-use sandboxrun::api::Reason;
+use sandboxrun_api::Reason;
 use sandboxrun_e2e::{PODS, TestNamespace, patched, sleeper};
 use serde_json::json;
 

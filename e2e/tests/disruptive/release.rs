@@ -2,7 +2,7 @@
 
 use futures::future::join_all;
 use kube::ResourceExt;
-use sandboxrun::api::Reason;
+use sandboxrun_api::Reason;
 use sandboxrun_e2e::{
     CliFixture, PODS, SYSTEM, TestNamespace, Undo, controller, eventually, helm, kubectl, root, shell, sleeper,
 };

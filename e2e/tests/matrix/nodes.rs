@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use k8s_openapi::api::core::v1::Pod;
-use sandboxrun::api::Reason;
+use sandboxrun_api::Reason;
 use sandboxrun_e2e::{
     CliFixture, PODS, SYSTEM, TestNamespace, Undo, component, component_on, controller, eventually, kubectl, merged,
     sleeper,

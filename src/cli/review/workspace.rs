@@ -8,7 +8,7 @@ use sandboxrun_api::SandboxRun;
 use sandboxrun_client::Session;
 use sandboxrun_client::workspace::Query;
 use sandboxrun_client::workspace::differences::{Difference, Differences, DifferencesParams, State};
-use sandboxrun_storage::snapshot::{SnapshotId, path};
+use sandboxrun_workspace::snapshot::{SnapshotId, path};
 
 use super::disguises::{self, Finding, Role};
 use super::layout::{numbered, numbered_with_changes, wrapped};

@@ -1,7 +1,7 @@
 //! What a workspace takes in a pod, and the limits that a run therefore gets.
 
-use super::{Ceilings, Denial};
-use crate::{Amount, Limits, PolicySpec, RunSpec};
+use super::{Denial, ResolvedLimits};
+use crate::{Limits, PolicySpec, Quantity, RunSpec};
 
 const MIB: u64 = 1 << 20;
 /// Scratch is a tmpfs, which rounds each file up to whole pages.
@@ -40,7 +40,7 @@ impl Footprint {
         resident.saturating_add(resident / 9).saturating_add(LEAST_PROGRAM)
     }
 
-    fn shortfall(self, ceilings: &Ceilings) -> Option<Shortfall> {
+    fn shortfall(self, ceilings: &ResolvedLimits) -> Option<Shortfall> {
         // A workspace that is small for any scratch is never refused for the sake of those.
         let needed = self.scratch().saturating_add(OWN_FILES.min(self.scratch() / 8));
         let scratch = Shortfall { field: "scratchSize", needed, given: ceilings.scratch_bytes };
@@ -57,7 +57,7 @@ impl Footprint {
 /// Why no run of the policy could load a workspace of this size, with the remedy. `None` if one could.
 pub fn workspace_note(policy: &PolicySpec, size: u64, files: u64) -> Option<String> {
     let footprint = Footprint { size, files };
-    let short = footprint.shortfall(&Ceilings::highest(&policy.limits))?;
+    let short = footprint.shortfall(&ResolvedLimits::highest(&policy.limits))?;
     Some(format!(
         "{}, but the policy allows at most {}, so no run can use it; delete files from it, or raise the policy's \
          limits.max.{}",
@@ -73,12 +73,12 @@ pub fn workspace_note(policy: &PolicySpec, size: u64, files: u64) -> Option<Stri
 /// Scratch doubles until the files take at most half of it, and memory grows by as much, up to the policy's maximum.
 /// The steps are few, so a small workspace gets a warm pod and a growing one gets the pod that waits with it loaded.
 pub fn raised_limits(run: &RunSpec, policy: &PolicySpec, footprint: Footprint) -> Result<Limits, Denial> {
-    let asked = Ceilings::within(&run.limits, &policy.limits, run.policy())?;
+    let asked = ResolvedLimits::within(&run.limits, &policy.limits, run.policy())?;
     if let Some(note) = workspace_note(policy, footprint.size, footprint.files) {
         return Err(Denial::WorkspaceTooLarge(note));
     }
-    let defaults = Ceilings::defaults(&policy.limits);
-    let highest = Ceilings::highest(&policy.limits);
+    let defaults = ResolvedLimits::defaults(&policy.limits);
+    let highest = ResolvedLimits::highest(&policy.limits);
 
     // The kubelet makes scratch no larger than the pod's memory.
     let first_step = defaults.scratch_bytes.min(defaults.memory_bytes).max(MIB);
@@ -116,7 +116,7 @@ pub fn with_limits(run: &RunSpec, raised: &Limits) -> RunSpec {
 }
 
 /// A quantity has at most twelve digits, so a size that needs more in bytes is rounded down to whole MiB.
-fn quantity(bytes: u64) -> Amount {
+fn quantity(bytes: u64) -> Quantity {
     const MOST: u64 = 999_999_999_999;
     let text = if bytes.is_multiple_of(MIB) || bytes > MOST {
         format!("{}Mi", (bytes / MIB).min(MOST))
@@ -133,7 +133,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::plan::{Plan, Shape, plan};
+    use crate::plan::{Plan, PodTemplate, plan};
     use crate::{SandboxPolicy, WorkspaceRules};
 
     fn roomy() -> SandboxPolicy {
@@ -158,7 +158,8 @@ mod tests {
             (900_000_000, 1, [1536, 2048]),
         ];
         for (size, files, expected) in table {
-            let Shape { scratch_bytes, memory_bytes, .. } = planned(&json!({}), &roomy(), size, files).unwrap().shape;
+            let PodTemplate { scratch_bytes, memory_bytes, .. } =
+                planned(&json!({}), &roomy(), size, files).unwrap().shape;
             assert_eq!([scratch_bytes / MIB, memory_bytes / MIB], expected, "{files} files of {size} bytes");
         }
     }

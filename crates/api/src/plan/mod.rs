@@ -1,22 +1,22 @@
 //! A run and its policy become one validated [`Plan`], or a denial with the cause and the remedy. No I/O.
 
-mod ceilings;
 pub mod content;
 pub mod egress;
 mod footprint;
+mod limits;
 pub mod packages;
+mod pod_template;
 mod rate;
 mod re2;
 pub mod script;
-mod shape;
 #[cfg(test)]
 mod tests;
 
-pub use ceilings::{Ceilings, LimitError};
 pub use footprint::{Footprint, raised_limits, with_limits, workspace_note};
+pub use limits::{LimitError, ResolvedLimits};
+pub use pod_template::{PodTemplate, PolicyRevision};
 pub use rate::{Money, Rate};
 use serde::{Deserialize, Serialize};
-pub use shape::{Origin, Shape};
 
 use crate::egress::Grant;
 use crate::storage::Storage;
@@ -29,8 +29,8 @@ const DEFAULT_TTL_SECONDS: u32 = 600;
 /// and the next release must be able to read it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
-    pub shape: Shape,
-    pub ceilings: Ceilings,
+    pub shape: PodTemplate,
+    pub ceilings: ResolvedLimits,
     pub mode: NetworkMode,
     pub grant: Option<Grant>,
     pub wheels: Vec<packages::Wheel>,
@@ -141,13 +141,13 @@ pub fn plan(run: &RunSpec, policy: &SandboxPolicy) -> Result<Plan, Denial> {
         return Err(Denial::NotPython { runtime: run.runtime.clone() });
     }
     let workspace = |asked| workspaces(name, rules).map(|(rules, _)| WorkspacePlan { asked, rules: rules.clone() });
-    let mut ceilings = Ceilings::within(&run.limits, &rules.limits, name)?;
+    let mut ceilings = ResolvedLimits::within(&run.limits, &rules.limits, name)?;
     if run.workspace.is_some() && run.limits.timeout_seconds.is_none() {
-        ceilings.timeout_seconds = Ceilings::workspace_timeout(&rules.limits);
+        ceilings.timeout_seconds = ResolvedLimits::workspace_timeout(&rules.limits);
     }
     let proxy = mode == NetworkMode::Proxy;
     Ok(Plan {
-        shape: Shape::new(policy, runtime, &ceilings, proxy),
+        shape: PodTemplate::new(policy, runtime, &ceilings, proxy),
         mode,
         grant: proxy.then(|| egress::grant(rules, &run.network)).transpose()?,
         wheels: packages::resolve(rules, runtime, &run.packages)?,
@@ -169,7 +169,8 @@ pub fn workspaces<'a>(name: &str, policy: &'a PolicySpec) -> Result<(&'a Workspa
 }
 
 fn check_requester(run: &RunSpec, rules: &PolicySpec) -> Result<(), Denial> {
-    let per_requester = rules.budget.as_ref().is_some_and(|budget| budget.per_requester != crate::Ceilings::default());
+    let per_requester =
+        rules.budget.as_ref().is_some_and(|budget| budget.per_requester != crate::BudgetLimits::default());
     if run.requester.is_none() && (per_requester || rules.approval.required || !rules.revoked.is_empty()) {
         return Err(Denial::NoRequester { policy: run.policy().into() });
     }

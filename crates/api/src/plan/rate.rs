@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Ceilings;
-use crate::{Amount, Prices};
+use super::ResolvedLimits;
+use crate::{Prices, Quantity};
 
 /// In billionths of the policy's currency.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -27,8 +27,8 @@ pub struct Rate {
 }
 
 impl Rate {
-    pub fn new(prices: &Prices, ceilings: &Ceilings) -> Self {
-        let nanos = |price: &Option<Amount>| price.as_ref().map_or(0, Amount::nanos);
+    pub fn new(prices: &Prices, ceilings: &ResolvedLimits) -> Self {
+        let nanos = |price: &Option<Quantity>| price.as_ref().map_or(0, Quantity::nanos);
         let cpu = share(nanos(&prices.per_cpu_hour), ceilings.cpu_millis.into(), 1000);
         let memory = share(nanos(&prices.per_gib_hour), ceilings.memory_bytes.into(), 1 << 30);
         Self {

@@ -56,7 +56,7 @@ pub fn is_in_doubt(error: &kube::Error) -> bool {
 }
 
 /// Whether the same request may succeed later. A 409 that is not AlreadyExists is contention, as on a quota.
-pub fn is_passing(error: &kube::Error) -> bool {
+pub fn is_transient(error: &kube::Error) -> bool {
     match error {
         kube::Error::Api(status) => status.code >= 500 || status.code == 429 || status.reason == "Conflict",
         kube::Error::SerdeError(_) | kube::Error::BuildRequest(_) | kube::Error::Auth(_) => false,

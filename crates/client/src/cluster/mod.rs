@@ -8,7 +8,7 @@ mod writes;
 use anyhow::{Context, Result, anyhow, ensure};
 use async_trait::async_trait;
 use errors::optional;
-pub use errors::{explain, found, is_in_doubt, is_passing};
+pub use errors::{explain, found, is_in_doubt, is_transient};
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
@@ -22,7 +22,7 @@ use sha2::{Digest, Sha256};
 use tokio::sync::OnceCell;
 pub use writes::retried;
 
-use crate::{Backend, Content, Offer, RunPage, Source};
+use crate::{Backend, Content, PolicySummary, RunPage, Source};
 
 pub struct Cluster {
     pub client: Client,
@@ -72,8 +72,8 @@ impl Backend for Cluster {
         Ok(self.user.get_or_try_init(ask).await?)
     }
 
-    async fn offer(&self, policy: &str) -> Result<Offer> {
-        Ok(Offer::of(&self.policy(policy).await?.spec))
+    async fn offer(&self, policy: &str) -> Result<PolicySummary> {
+        Ok(PolicySummary::of(&self.policy(policy).await?.spec))
     }
 
     async fn get(&self, name: &str) -> Result<SandboxRun> {

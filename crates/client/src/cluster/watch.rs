@@ -11,7 +11,7 @@ use sandboxrun_api::SandboxRun;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Cluster;
-use super::errors::{explain, is_passing};
+use super::errors::{explain, is_transient};
 use crate::PATIENCE;
 
 /// A watch is renewed this often, which also finds a connection that died in silence.
@@ -52,7 +52,7 @@ impl Cluster {
                 Ok(Seen::Present) => {}
                 Err(error) => {
                     // An API server that is starting refuses everyone until it has read its RBAC rules.
-                    let patience = if is_passing(&error) { PATIENCE } else { Duration::from_secs(5) };
+                    let patience = if is_transient(&error) { PATIENCE } else { Duration::from_secs(5) };
                     if failing_since.get_or_insert_with(Instant::now).elapsed() > patience {
                         return Err(explain(error).context(format!("run {name:?} may go on, but cannot be followed")));
                     }

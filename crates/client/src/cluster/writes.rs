@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Cluster;
-use super::errors::{explain, found, is_in_doubt, is_passing};
+use super::errors::{explain, found, is_in_doubt, is_transient};
 
 /// A create is given up before the API server would answer 504, which kube's client repeats without a word.
 const CREATE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -121,7 +121,7 @@ fn patience(error: &kube::Error) -> Duration {
     match error {
         // A quota refuses everything until its controller has counted a new CRD's objects.
         kube::Error::Api(status) if status.message.contains("status unknown for quota") => Duration::from_secs(90),
-        _ if is_passing(error) => crate::PATIENCE,
+        _ if is_transient(error) => crate::PATIENCE,
         _ => Duration::ZERO,
     }
 }

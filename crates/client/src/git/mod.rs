@@ -4,14 +4,13 @@ mod clone;
 mod origin;
 mod shared;
 
-use std::ffi::OsStr;
 use std::io::{self, Seek, Write};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
 pub use origin::resolved;
+pub use sandboxrun_workspace::snapshot::path::as_path;
 pub use shared::{Shared, Walk};
 
 /// A caller that git started, such as a hook, has these set for another repository.
@@ -84,10 +83,6 @@ impl Repository {
 pub fn is_git_dir(folder: &Path) -> bool {
     let has = |name: &str| folder.join(name).symlink_metadata().is_ok();
     has("HEAD") && (has("commondir") || (has("objects") && has("refs")))
-}
-
-pub fn as_path(bytes: &[u8]) -> &Path {
-    Path::new(OsStr::from_bytes(bytes))
 }
 
 fn git(folder: &Path) -> Command {

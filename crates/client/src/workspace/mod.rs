@@ -2,35 +2,13 @@
 //!
 //! [`Files`] works on the bucket itself. The HTTP service uses it for its callers, and other clients go through that.
 
-mod archive;
-mod changes;
-mod content;
-mod decoder;
-mod diff;
-pub mod differences;
-mod error;
 mod export;
-mod files;
-pub(crate) mod held;
-mod ignored;
 mod import;
-mod index;
-mod json;
-mod listing;
-mod memory;
 mod merge;
 mod objects;
-mod offload;
-pub(crate) mod origin;
-mod patterns;
 mod pull;
 mod records;
-mod request;
-mod resolve;
-mod restore;
-mod search;
 mod session;
-mod stage;
 #[cfg(test)]
 mod tests;
 mod unpulled;
@@ -38,27 +16,15 @@ mod written;
 
 use anyhow::Result;
 use async_trait::async_trait;
-pub use changes::{ChangedPath, Changes, HeldBack, PathState, encode};
-pub use decoder::TextDecoder;
-pub use error::{Code, FileError};
-pub use files::Files;
-pub use held::{HoldReason, is_in_git_dir};
 pub use import::LocalTree;
-pub use listing::{FileInfo, FileType, Listing};
-pub use memory::QueryMemory;
 pub use merge::some_names;
 pub use objects::{Objects, fork_spec};
-pub use offload::{Pace, offload};
 pub use pull::{Pull, Pulled, read_changes};
 pub use records::Records;
-pub use request::*;
 use sandboxrun_api::{SandboxWorkspace, WorkspaceSpec};
-pub use search::{Found, Match, NoteReason, SearchNote};
-pub use stage::Staging;
+pub use sandboxrun_workspace::files::*;
 pub use unpulled::changes_under;
 pub use written::{Applied, Restored, WriteError, Written};
-
-use crate::Content;
 
 /// The header in which a client with a kubeconfig gives the service `NAMESPACE/SECRET`.
 pub const GRANT_HEADER: &str = "sandboxrun-grant";

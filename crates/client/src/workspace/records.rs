@@ -8,7 +8,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use sandboxrun_storage::snapshot::Digest;
+use sandboxrun_workspace::snapshot::Digest;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 

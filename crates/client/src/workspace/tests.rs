@@ -16,7 +16,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use proptest::prelude::*;
 use sandboxrun_api::{WorkspaceRules, WorkspaceStatus};
 use sandboxrun_storage::Bucket;
-use sandboxrun_storage::snapshot::{Entry, Kind, Manifest, Scope, Snapshot, Store, path};
+use sandboxrun_workspace::snapshot::{Entry, Kind, Manifest, Scope, Snapshot, Store, path};
 
 use super::archive::{END, Member, MemberKind, each_member, padding};
 use super::resolve::resolve;

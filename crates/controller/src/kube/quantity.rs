@@ -1,6 +1,6 @@
-//! Quantities that the cluster reports. A node or a quota can be larger than any [`Amount`] that a run may ask for.
+//! Quantities that the cluster reports. A node or a quota can be larger than any [`Quantity`] that a run may ask for.
 
-use sandboxrun_api::Amount;
+use sandboxrun_api::Quantity;
 
 const LARGE: [(&str, u64); 6] =
     [("", 1), ("Ti", 1 << 40), ("Pi", 1 << 50), ("Ei", 1 << 60), ("T", 10_u64.pow(12)), ("P", 10_u64.pow(15))];
@@ -10,7 +10,7 @@ pub fn millis(text: &str) -> Option<u64> {
     let large = LARGE
         .iter()
         .find_map(|(suffix, unit)| Some(text.strip_suffix(suffix)?.parse::<u64>().ok()?.saturating_mul(*unit)));
-    large.map(|units| units.saturating_mul(1000)).or_else(|| Some(text.parse::<Amount>().ok()?.millis()))
+    large.map(|units| units.saturating_mul(1000)).or_else(|| Some(text.parse::<Quantity>().ok()?.millis()))
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use sandboxrun_api::SandboxPolicy;
-use sandboxrun_api::plan::{Ceilings, Shape};
+use sandboxrun_api::plan::{PodTemplate, ResolvedLimits};
 use tokio::time::Instant;
 
 /// Limit: The sizes of one runtime that get warm pods on demand. Those that were asked for last do.
@@ -19,7 +19,7 @@ const REFILL_DELAY: Duration = Duration::from_secs(2);
 pub struct Demand(Vec<Asked>);
 
 struct Asked {
-    shape: Shape,
+    shape: PodTemplate,
     /// A moving average of the time that such a pod takes to start.
     start: Duration,
     /// The runs that came within the time that it takes to replace a pod.
@@ -29,17 +29,17 @@ struct Asked {
 }
 
 /// The same pool under any version of its policy.
-fn is_same_pool(a: &Shape, b: &Shape) -> bool {
-    let size = |shape: &Shape| (shape.cpu_millis, shape.memory_bytes, shape.scratch_bytes, shape.proxy);
+fn is_same_pool(a: &PodTemplate, b: &PodTemplate) -> bool {
+    let size = |shape: &PodTemplate| (shape.cpu_millis, shape.memory_bytes, shape.scratch_bytes, shape.proxy);
     is_same_runtime(a, b) && size(a) == size(b)
 }
 
-fn is_same_runtime(a: &Shape, b: &Shape) -> bool {
+fn is_same_runtime(a: &PodTemplate, b: &PodTemplate) -> bool {
     a.origin.uid == b.origin.uid && a.runtime.name == b.runtime.name
 }
 
 impl Demand {
-    pub fn record_run(&mut self, shape: &Shape, now: Instant) {
+    pub fn record_run(&mut self, shape: &PodTemplate, now: Instant) {
         let Some(most) = shape.runtime.max_warm_pods else { return };
         let known = self.0.iter().position(|asked| is_same_pool(&asked.shape, shape)).map(|at| self.0.remove(at));
         let mut asked = known.unwrap_or_else(|| Asked {
@@ -60,7 +60,7 @@ impl Demand {
         self.0.push(asked);
     }
 
-    pub fn record_start(&mut self, shape: &Shape, took: Duration) {
+    pub fn record_start(&mut self, shape: &PodTemplate, took: Duration) {
         if let Some(asked) = self.0.iter_mut().find(|asked| is_same_pool(&asked.shape, shape)) {
             asked.start = (asked.start * 3 + took.min(LONGEST_LEAD)) / 4;
         }
@@ -75,16 +75,16 @@ impl Demand {
     }
 
     /// The shape and the size of each pool of the policy.
-    pub fn pools(&self, policy: &SandboxPolicy) -> Vec<(Shape, u32)> {
-        let mut pools = Shape::pools(policy);
+    pub fn pools(&self, policy: &SandboxPolicy) -> Vec<(PodTemplate, u32)> {
+        let mut pools = PodTemplate::pools(policy);
         for runtime in policy.spec.runtimes.iter().filter(|_| !policy.spec.suspend) {
-            let defaults = Shape::new(policy, runtime, &Ceilings::defaults(&policy.spec.limits), false);
+            let defaults = PodTemplate::new(policy, runtime, &ResolvedLimits::defaults(&policy.spec.limits), false);
             // Each pool's place, and how many it needs.
             let mut needs = Vec::new();
             for asked in self.0.iter().rev().filter(|asked| is_same_runtime(&asked.shape, &defaults)) {
                 let at = pools.iter().position(|(shape, _)| is_same_pool(shape, &asked.shape)).unwrap_or_else(|| {
-                    let Shape { cpu_millis, memory_bytes, scratch_bytes, proxy, .. } = asked.shape;
-                    pools.push((Shape { cpu_millis, memory_bytes, scratch_bytes, proxy, ..defaults.clone() }, 0));
+                    let PodTemplate { cpu_millis, memory_bytes, scratch_bytes, proxy, .. } = asked.shape;
+                    pools.push((PodTemplate { cpu_millis, memory_bytes, scratch_bytes, proxy, ..defaults.clone() }, 0));
                     pools.len() - 1
                 });
                 // Two standard deviations above, for arrivals that come independently.
@@ -136,7 +136,7 @@ mod tests {
         let mut policy: SandboxPolicy = policy(&json!({}));
         (policy.spec.runtimes[0].warm_pods, policy.spec.runtimes[0].max_warm_pods) = (1, Some(99));
         let (mut demand, closed) = (Demand::default(), plan(&run(&json!({})), &policy).unwrap().shape);
-        demand.record_run(&Shape { proxy: true, ..closed }, Instant::now());
+        demand.record_run(&PodTemplate { proxy: true, ..closed }, Instant::now());
         let pools: Vec<_> = demand.pools(&policy).iter().map(|(shape, size)| (shape.proxy, *size)).collect();
         assert_eq!(pools, [(false, 1), (true, 3)]);
     }

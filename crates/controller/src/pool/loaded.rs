@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sandboxrun_api::plan::Origin;
+use sandboxrun_api::plan::PolicyRevision;
 use sandboxrun_api::{NetworkMode, SandboxPolicy};
-use sandboxrun_storage::snapshot::SnapshotId;
+use sandboxrun_workspace::snapshot::SnapshotId;
 use tokio::time::{Instant, timeout};
 
 use super::reconcile::{START_PATIENCE, scope};
@@ -25,7 +25,7 @@ pub struct Reservation {
 impl Pool {
     pub(super) fn is_still_reserved(&self, policy: &SandboxPolicy) -> bool {
         self.workspace.as_ref().is_some_and(|reserved| reserved.since.elapsed() < KEPT_FOR)
-            && self.shape.origin == Origin::of(&policy.metadata)
+            && self.shape.origin == PolicyRevision::of(&policy.metadata)
             && self.idle.len() + self.busy.len() > 0
     }
 }
@@ -57,7 +57,7 @@ impl Reconciler {
         let Some((location, workspace)) = Location::of(claim).filter(|_| most > 0 && self.pause().is_none()) else {
             return;
         };
-        let (shape, span, uid) = (claim.plan.shape.clone(), claim.span(), workspace.uid.clone());
+        let (shape, span, uid) = (claim.plan.shape.clone(), claim.pod_deadline(), workspace.uid.clone());
         if self
             .pools
             .state

@@ -13,7 +13,7 @@ use k8s_openapi::api::core::v1::Pod;
 use parking_lot::Mutex;
 pub use reconcile::Reconciler;
 use sandboxrun_api::PoolStatus;
-use sandboxrun_api::plan::{Origin, Shape};
+use sandboxrun_api::plan::{PodTemplate, PolicyRevision};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 use tokio_util::sync::DropGuard;
@@ -49,7 +49,7 @@ struct State {
 }
 
 struct Pool {
-    shape: Shape,
+    shape: PodTemplate,
     /// Set for the one pod that has a workspace loaded, and so serves that workspace or nobody.
     workspace: Option<loaded::Reservation>,
     wanted: usize,
@@ -63,7 +63,7 @@ struct Pool {
 
 /// What a pod must be like.
 pub struct Need<'a> {
-    pub shape: &'a Shape,
+    pub shape: &'a PodTemplate,
     pub scope: Scope,
     /// How long it must last.
     pub span: Duration,
@@ -73,7 +73,7 @@ pub struct Need<'a> {
 
 impl Pool {
     /// `workspace` is a UID.
-    fn serves(&self, workspace: Option<&str>, shape: &Shape) -> bool {
+    fn serves(&self, workspace: Option<&str>, shape: &PodTemplate) -> bool {
         self.workspace.as_ref().map(|reserved| &*reserved.uid) == workspace && self.shape.is_same_pod(shape)
     }
 }
@@ -100,7 +100,7 @@ impl Pools {
     }
 
     /// A run needs a pod of this shape, whether or not one is warm.
-    pub fn record_demand(&self, shape: &Shape) {
+    pub fn record_demand(&self, shape: &PodTemplate) {
         self.state.lock().demand.record_run(shape, Instant::now());
     }
 
@@ -182,14 +182,14 @@ impl Pools {
     }
 
     /// Why a pool of this policy can prove no pod. One that has proven pods has only met a faulty node.
-    pub fn unproven(&self, origin: &Origin) -> Option<String> {
+    pub fn unproven(&self, origin: &PolicyRevision) -> Option<String> {
         let state = self.state.lock();
         let empty = state.pools.iter().filter(|pool| pool.shape.origin == *origin && pool.idle.is_empty());
         let mut failures = empty.filter_map(|pool| pool.failure.as_ref());
         failures.find(|failure| failure.isolation).map(|failure| failure.message.clone())
     }
 
-    pub fn statuses(&self) -> Vec<(Origin, PoolStatus)> {
+    pub fn statuses(&self) -> Vec<(PolicyRevision, PoolStatus)> {
         let state = self.state.lock();
         let count = |pods: usize| u32::try_from(pods).unwrap_or(u32::MAX);
         let status = |pool: &Pool| {

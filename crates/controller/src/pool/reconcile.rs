@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sandboxrun_api::plan::{Ceilings, Shape};
+use sandboxrun_api::plan::{PodTemplate, ResolvedLimits};
 use sandboxrun_api::{NetworkMode, Reason};
 use sandboxrun_protocol::{Report, Request};
 use tokio::time::{Instant, timeout};
@@ -70,7 +70,7 @@ impl Reconciler {
             .filter(|policy| cluster.network_policies.is_ok() && cluster.missing_class(policy).is_none())
         {
             let longest_span =
-                Claim::longest_span(&Ceilings::highest(&policy.spec.limits), policy.spec.storage.as_ref());
+                Claim::longest_span(&ResolvedLimits::highest(&policy.spec.limits), policy.spec.storage.as_ref());
             pools.extend(old.extract_if(.., |pool| pool.is_still_reserved(policy)));
             for (shape, wanted) in demand.pools(policy) {
                 let kept = old.iter().position(|pool| pool.serves(None, &shape)).map(|at| old.swap_remove(at));
@@ -192,7 +192,7 @@ impl Reconciler {
     pub(super) async fn warm(
         self,
         id: u64,
-        shape: Shape,
+        shape: PodTemplate,
         longest_span: Duration,
         needs_workspaces: bool,
     ) -> Result<Sandbox, StartError> {
@@ -230,11 +230,11 @@ impl Reconciler {
     }
 }
 
-pub fn scope(shape: &Shape) -> Scope {
+pub fn scope(shape: &PodTemplate) -> Scope {
     if shape.proxy { Scope::Sockets } else { Scope::MaybeSockets }
 }
 
-async fn prepare(sandbox: &mut Sandbox, shape: &Shape) -> Result<(), StartError> {
+async fn prepare(sandbox: &mut Sandbox, shape: &PodTemplate) -> Result<(), StartError> {
     match sandbox.link.ask(Request::Prepare(interpreter(shape, NetworkMode::None)), PRELOAD_PATIENCE).await {
         Ok(Report::Prepared { error: None }) => Ok(()),
         Ok(Report::Prepared { error: Some(error) }) => Err(StartError::start_failed(format!(

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{Node, Pod, ResourceRequirements, Taint, Toleration};
-use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity as KubeQuantity;
 use kube::ResourceExt;
 
 use crate::kube::quantity;
@@ -101,7 +101,7 @@ fn takes(pod: &Pod, resource: &str) -> u64 {
     containers.map(of_side).fold(amount(spec.overhead.as_ref(), name), u64::saturating_add)
 }
 
-fn amount(amounts: Option<&BTreeMap<String, Quantity>>, resource: &str) -> u64 {
+fn amount(amounts: Option<&BTreeMap<String, KubeQuantity>>, resource: &str) -> u64 {
     amounts.and_then(|amounts| quantity::millis(&amounts.get(resource)?.0)).unwrap_or(0)
 }
 

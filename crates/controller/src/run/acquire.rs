@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use kube::{Api, Client};
 use parking_lot::Mutex;
-use sandboxrun_api::plan::Origin;
+use sandboxrun_api::plan::PolicyRevision;
 use sandboxrun_api::{self as api, NetworkMode, Reason, SandboxPolicy};
 use tokio::time::{Instant, sleep};
 
@@ -79,7 +79,7 @@ impl Acquirer {
         let shape = &claim.plan.shape;
         let scope = if claim.plan.mode == NetworkMode::None { Scope::NoSockets } else { Scope::Sockets };
         let needs_workspaces = claim.workspace.is_some() || claim.plan.notebook;
-        let need = Need { shape, scope, span: claim.span(), workspaces: needs_workspaces };
+        let need = Need { shape, scope, span: claim.pod_deadline(), workspaces: needs_workspaces };
         let loaded = match &claim.workspace {
             Some(workspace) => self.pools.take_loaded(&workspace.uid, &need).await,
             None => None,
@@ -115,7 +115,7 @@ impl Acquirer {
         let left: Duration = deadline.duration_since(Timestamp::now()).try_into().unwrap_or_default();
         let request = PodRequest {
             shape,
-            lifetime: left + claim.span(),
+            lifetime: left + claim.pod_deadline(),
             scope,
             needs_workspaces,
             purpose: Purpose::Run,
@@ -139,7 +139,9 @@ impl Acquirer {
         loop {
             // The watch of policies may lag an edit that was made before this run was created.
             match tokio::join!(self.launcher.claim(&mut sandbox, claim), self.policies.get_metadata_opt(&origin.name)) {
-                (_, Ok(policy)) if policy.as_ref().is_none_or(|policy| Origin::of(&policy.metadata) != *origin) => {
+                (_, Ok(policy))
+                    if policy.as_ref().is_none_or(|policy| PolicyRevision::of(&policy.metadata) != *origin) =>
+                {
                     return Ok(None);
                 }
                 (Ok(record), Ok(_)) => return Ok(Some(Claimed { sandbox, record })),

@@ -4,7 +4,7 @@ use sandboxrun_api::MAX_FILES;
 use sandboxrun_api::plan::Plan;
 use sandboxrun_protocol::{Frame, Report, Skip, Stream};
 use sandboxrun_storage::Upload;
-use sandboxrun_storage::snapshot::Scope;
+use sandboxrun_workspace::snapshot::Scope;
 use sha2::{Digest, Sha256};
 use tokio::time::{Instant, timeout_at};
 

@@ -5,7 +5,7 @@ pub mod tests;
 
 use jiff::{SignedDuration, Timestamp};
 use sandboxrun_api::plan::{self, Plan};
-use sandboxrun_api::{Ceilings, NetworkMode, Reason, SandboxPolicy};
+use sandboxrun_api::{BudgetLimits, NetworkMode, Reason, SandboxPolicy};
 
 use super::object::Run;
 use crate::admission::Caps;
@@ -118,7 +118,8 @@ fn pending(run: &Run, note: Option<&Outcome>, state: &ClusterState, now: Timesta
 }
 
 fn caps(plan: &Plan, policy: &SandboxPolicy) -> Caps {
-    let most = |ceilings: Option<&Ceilings>| ceilings.and_then(|ceilings| ceilings.max_concurrent).unwrap_or(u32::MAX);
+    let most =
+        |ceilings: Option<&BudgetLimits>| ceilings.and_then(|ceilings| ceilings.max_concurrent).unwrap_or(u32::MAX);
     let budget = plan.budget.as_ref();
     Caps {
         policy: plan.max_concurrent.min(most(budget.map(|budget| &budget.total))) as usize,

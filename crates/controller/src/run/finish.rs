@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use kube::runtime::events::EventType;
-use sandboxrun_api::plan::{Footprint, Money, Origin, workspace_note};
+use sandboxrun_api::plan::{Footprint, Money, PolicyRevision, workspace_note};
 use sandboxrun_api::{Hint, Reason, RunStatus, SaveFailure, Usage, text};
 use serde_json::json;
 
@@ -195,7 +195,12 @@ impl Finisher {
     }
 
     /// Whether this call ended the run. `status` takes how often the room for the output is to be halved.
-    async fn write_result(&self, handle: &RunHandle, origin: &Origin, status: impl Fn(&Run, u32) -> RunStatus) -> bool {
+    async fn write_result(
+        &self,
+        handle: &RunHandle,
+        origin: &PolicyRevision,
+        status: impl Fn(&Run, u32) -> RunStatus,
+    ) -> bool {
         let (mut is_first_try, mut halvings) = (true, 0);
         loop {
             let run = handle.run();
@@ -241,7 +246,7 @@ impl Finisher {
     }
 }
 
-fn audit_end(handle: &RunHandle, run: &Run, policy: Option<&Origin>, status: &RunStatus) {
+fn audit_end(handle: &RunHandle, run: &Run, policy: Option<&PolicyRevision>, status: &RunStatus) {
     audit::record("end", handle.subject(), run.spec.approved_by.as_deref(), policy, status);
 }
 

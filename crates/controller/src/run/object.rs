@@ -7,7 +7,7 @@ use k8s_openapi::NamespaceResourceScope;
 use kube::api::ObjectMeta;
 use kube::{Api, Client, Resource};
 use sandboxrun_api::{Phase, RunSpec, RunStatus, SandboxRun, labels, text};
-use sandboxrun_storage::snapshot::SnapshotId;
+use sandboxrun_workspace::snapshot::SnapshotId;
 use serde::Deserialize;
 use serde_json::Value;
 

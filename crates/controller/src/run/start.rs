@@ -126,7 +126,7 @@ impl Starter {
             run_uid: run.uid(),
             requester: run.spec.requester.as_deref().unwrap_or_default(),
             most: plan.rate.map_or(Money(0), |rate| rate.most()),
-            ends_by: start.deadline + claim.span(),
+            ends_by: start.deadline + claim.pod_deadline(),
         };
         loop {
             match self.ledgers.reserve(run.spec.policy(), budget, &reservation).await {

@@ -9,8 +9,8 @@ use futures::{StreamExt, TryStreamExt};
 use kube::{Api, Client, ResourceExt};
 use sandboxrun_api::storage::Storage;
 use sandboxrun_api::{FromRun, InputFile, OutputFile, SandboxRun, is_name, labels};
-use sandboxrun_storage::snapshot::Scope;
 use sandboxrun_storage::{self as storage, Bucket, Content, Upload};
+use sandboxrun_workspace::snapshot::Scope;
 use sha2::{Digest, Sha256};
 
 pub use self::error::{InputCause, InputError};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use sandboxrun_api::plan::{self, Footprint, Plan};
 use sandboxrun_api::{CauseCode, Reason, RunWorkspace, SandboxPolicy, SaveFailure};
-use sandboxrun_storage::snapshot::SnapshotId;
+use sandboxrun_workspace::snapshot::SnapshotId;
 
 use super::handle::RunHandle;
 use super::object::Run;

@@ -1,7 +1,7 @@
 //! Compares the pod that admission let through with the one that was asked for.
 
 use k8s_openapi::api::core::v1::Pod;
-use sandboxrun_api::Amount;
+use sandboxrun_api::Quantity;
 use serde_json::{Value, json};
 
 /// What admission may change or add to without reaching into the sandbox. Registry rewriters change the image; the
@@ -101,7 +101,7 @@ fn identity(item: &Value) -> &Value {
 
 /// The API server respells quantities: `1000m` comes back as `1`.
 fn same(asked: &Value, admitted: &Value) -> bool {
-    let amount = |value: &Value| Some(value.as_str()?.parse::<Amount>().ok()?.millis());
+    let amount = |value: &Value| Some(value.as_str()?.parse::<Quantity>().ok()?.millis());
     asked == admitted || amount(asked).is_some_and(|asked| Some(asked) == amount(admitted))
 }
 

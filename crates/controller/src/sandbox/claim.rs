@@ -6,11 +6,11 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use sandboxrun_api::egress::Pass;
-use sandboxrun_api::plan::{Ceilings, Plan};
+use sandboxrun_api::plan::{Plan, ResolvedLimits};
 use sandboxrun_api::storage::Storage;
 use sandboxrun_api::{self as api, Control, Kernel, NetworkMode, labels};
 use sandboxrun_protocol::Reach;
-use sandboxrun_storage::snapshot::SnapshotId;
+use sandboxrun_workspace::snapshot::SnapshotId;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::time::{Instant, timeout};
@@ -73,18 +73,18 @@ impl Claim {
     }
 
     /// From the claim until the kubelet ends the pod.
-    pub fn span(&self) -> Duration {
+    pub fn pod_deadline(&self) -> Duration {
         let for_changes = if self.plan.writes_workspace() { UNSAVED_GRACE } else { Duration::ZERO };
         self.timeout() + self.transfer_time().unwrap_or_default() * 2 + GRACE + for_changes
     }
 
     /// The least time that a pod must have left when its run is bound.
     pub fn least_span(&self) -> Duration {
-        self.span().saturating_sub(GRACE / 2)
+        self.pod_deadline().saturating_sub(GRACE / 2)
     }
 
     /// The longest span of a run within these limits.
-    pub fn longest_span(highest: &Ceilings, storage: Option<&Storage>) -> Duration {
+    pub fn longest_span(highest: &ResolvedLimits, storage: Option<&Storage>) -> Duration {
         let timeout = Duration::from_secs(highest.timeout_seconds);
         match storage {
             Some(_) => timeout + transfer_time(timeout, storage, highest.scratch_bytes) * 2 + GRACE + UNSAVED_GRACE,
@@ -136,7 +136,7 @@ impl Launcher {
             let seen = pod.view().filter(|seen| is_free(seen)).ok_or_else(lost)?;
             let standing = seen.spec.as_ref().and_then(|spec| u64::try_from(spec.active_deadline_seconds?).ok());
             // It counts from the pod's start, and can only be lowered.
-            let deadline = (scheduled_at.elapsed() + claim.span()).as_secs().min(standing.unwrap_or(u64::MAX));
+            let deadline = (scheduled_at.elapsed() + claim.pod_deadline()).as_secs().min(standing.unwrap_or(u64::MAX));
             let patch = json!({
                 "metadata": {
                     "resourceVersion": seen.metadata.resource_version,
@@ -215,8 +215,8 @@ mod tests {
         let largest = claim(json!({"workspace": {"name": "w"}, "limits": {"scratchSize": "1536Mi"}}));
         let claims = [&claim(json!({})), &claim(json!({"workspace": {"name": "w"}})), &largest];
         assert_eq!(claims.map(|claim| claim.transfer_time().unwrap().as_secs()), [150, 214, 534]);
-        let highest = Ceilings::highest(&policy.spec.limits);
-        assert_eq!(Claim::longest_span(&highest, policy.spec.storage.as_ref()), largest.span());
+        let highest = ResolvedLimits::highest(&policy.spec.limits);
+        assert_eq!(Claim::longest_span(&highest, policy.spec.storage.as_ref()), largest.pod_deadline());
     }
 
     #[test]

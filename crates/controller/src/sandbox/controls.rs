@@ -1,7 +1,7 @@
 //! Turns what the supervisor found inside a pod into the controls that hold, or the one that does not.
 
 use sandboxrun_api::Control;
-use sandboxrun_api::plan::Shape;
+use sandboxrun_api::plan::PodTemplate;
 use sandboxrun_protocol::Facts;
 
 #[derive(Debug, thiserror::Error)]
@@ -29,7 +29,7 @@ pub enum ControlError {
 }
 
 /// `node_boot_id` is needed only for a shape with a RuntimeClass.
-pub fn check_controls(facts: &Facts, shape: &Shape, node_boot_id: &str) -> Result<Vec<Control>, ControlError> {
+pub fn check_controls(facts: &Facts, shape: &PodTemplate, node_boot_id: &str) -> Result<Vec<Control>, ControlError> {
     let kernel = match &shape.isolation.runtime_class_name {
         Some(class) => (
             Control::SeparateKernel,

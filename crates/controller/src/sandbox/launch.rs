@@ -10,7 +10,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::{Api, Client};
 use sandboxrun_api::Control;
-use sandboxrun_api::plan::Shape;
+use sandboxrun_api::plan::PodTemplate;
 use sandboxrun_protocol::Facts;
 use tokio::time::Instant;
 
@@ -39,7 +39,7 @@ pub struct Launcher {
 
 #[derive(Clone, Copy)]
 pub struct PodRequest<'a> {
-    pub shape: &'a Shape,
+    pub shape: &'a PodTemplate,
     /// After this long the kubelet ends the pod, whatever became of the controller.
     pub lifetime: Duration,
     pub scope: Scope,
@@ -115,7 +115,7 @@ impl Launcher {
         })
     }
 
-    async fn inspect(&self, node: &str, facts: &Facts, shape: &Shape) -> Result<Vec<Control>, StartError> {
+    async fn inspect(&self, node: &str, facts: &Facts, shape: &PodTemplate) -> Result<Vec<Control>, StartError> {
         let mut node_boot_id = String::new();
         if shape.isolation.runtime_class_name.is_some() {
             let node = Api::<Node>::all(self.client.clone()).get(node).await?;
@@ -132,7 +132,7 @@ impl Launcher {
     pub async fn prove(
         &self,
         sandbox: &mut Sandbox,
-        shape: &Shape,
+        shape: &PodTemplate,
         scope: Scope,
         waits_for: impl Fn(String),
     ) -> Result<(), StartError> {

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use sandboxrun_protocol::{Decoder, Frame, FrameError, HEARTBEAT, Hello, MAX_DATA, Reach, Report, Request, VERSION};
-use sandboxrun_storage::snapshot::SnapshotId;
+use sandboxrun_workspace::snapshot::SnapshotId;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 

@@ -8,10 +8,10 @@ use k8s_openapi::api::core::v1::{
     NodeSelectorRequirement, NodeSelectorTerm, Pod, PodDNSConfig, PodSecurityContext, PodSpec, PreferredSchedulingTerm,
     ResourceRequirements, SeccompProfile, SecurityContext, Toleration, Volume, VolumeMount,
 };
-use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity as KubeQuantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
-use sandboxrun_api::plan::Shape;
-use sandboxrun_api::{Amount, NetworkMode, labels};
+use sandboxrun_api::plan::PodTemplate;
+use sandboxrun_api::{NetworkMode, Quantity, labels};
 use sandboxrun_protocol::{Launch, SUPERVISOR_PATH};
 
 use crate::config::Config;
@@ -31,14 +31,14 @@ const THREAD_COUNTS: [&str; 5] =
     ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "POLARS_MAX_THREADS", "PYTHON_CPU_COUNT"];
 
 /// EKS keys its policy state on a pod's name less its last segment, so each network profile has its own prefix.
-pub fn name(shape: &Shape) -> String {
+pub fn name(shape: &PodTemplate) -> String {
     format!("{}-{:016x}", if shape.proxy { "sandbox-proxied" } else { "sandbox" }, rand::random::<u64>())
 }
 
 /// The pod prefers any node to those in `avoided`.
 pub fn manifest(
     name: &str,
-    shape: &Shape,
+    shape: &PodTemplate,
     lifetime: Duration,
     owner_uid: &str,
     avoided: &[String],
@@ -86,7 +86,7 @@ pub fn manifest(
 }
 
 /// How a runtime's interpreter starts for a run that adds nothing. A warm pod is prepared with exactly this.
-pub fn interpreter(shape: &Shape, mode: NetworkMode) -> Launch {
+pub fn interpreter(shape: &PodTemplate, mode: NetworkMode) -> Launch {
     let threads = shape.cpu_millis.div_ceil(1000).to_string();
     let mut env: BTreeMap<_, _> = THREAD_COUNTS.iter().map(|name| ((*name).to_owned(), threads.clone())).collect();
     env.extend(shape.runtime.env.clone());
@@ -117,7 +117,7 @@ fn mount_supervisor(spec: &mut PodSpec, config: &Config) {
 
 /// Kata cannot mount a file directly inside a read-only mount, so the termination log's folder is a mount of its own.
 /// Kata also keeps a whole volume in the guest and a subPath on the node, so each volume is mounted in one way only.
-fn copy_supervisor(spec: &mut PodSpec, shape: &Shape, config: &Config) {
+fn copy_supervisor(spec: &mut PodSpec, shape: &PodTemplate, config: &Config) {
     spec.init_containers = Some(vec![Container {
         name: "supervisor".into(),
         image: Some(config.supervisor_image.clone()),
@@ -135,7 +135,7 @@ fn copy_supervisor(spec: &mut PodSpec, shape: &Shape, config: &Config) {
     ]);
 }
 
-fn metadata(name: &str, shape: &Shape, owner_uid: &str) -> ObjectMeta {
+fn metadata(name: &str, shape: &PodTemplate, owner_uid: &str) -> ObjectMeta {
     let map =
         |pairs: &[(&str, &str)]| Some(pairs.iter().map(|(key, value)| ((*key).into(), (*value).into())).collect());
     ObjectMeta {
@@ -169,7 +169,7 @@ fn metadata(name: &str, shape: &Shape, owner_uid: &str) -> ObjectMeta {
     }
 }
 
-fn sandbox(shape: &Shape, config: &Config) -> Container {
+fn sandbox(shape: &PodTemplate, config: &Config) -> Container {
     Container {
         name: CONTAINER.into(),
         image: Some(shape.runtime.image.clone()),
@@ -182,15 +182,18 @@ fn sandbox(shape: &Shape, config: &Config) -> Container {
     }
 }
 
-pub fn resources(shape: &Shape, config: &Config) -> ResourceRequirements {
+pub fn resources(shape: &PodTemplate, config: &Config) -> ResourceRequirements {
     let amounts = |cpu_millis: u64, memory_bytes: u64| {
         Some(
-            [("cpu".into(), Quantity(format!("{cpu_millis}m"))), ("memory".into(), Quantity(memory_bytes.to_string()))]
-                .into(),
+            [
+                ("cpu".into(), KubeQuantity(format!("{cpu_millis}m"))),
+                ("memory".into(), KubeQuantity(memory_bytes.to_string())),
+            ]
+            .into(),
         )
     };
-    let cpu = config.cpu_request.as_ref().map_or(u64::MAX, Amount::millis).min(shape.cpu_millis);
-    let memory = config.memory_request.as_ref().map_or(u64::MAX, Amount::units).min(shape.memory_bytes);
+    let cpu = config.cpu_request.as_ref().map_or(u64::MAX, Quantity::millis).min(shape.cpu_millis);
+    let memory = config.memory_request.as_ref().map_or(u64::MAX, Quantity::units).min(shape.memory_bytes);
     ResourceRequirements {
         requests: amounts(cpu, memory),
         limits: amounts(shape.cpu_millis, shape.memory_bytes),
@@ -199,7 +202,7 @@ pub fn resources(shape: &Shape, config: &Config) -> ResourceRequirements {
 }
 
 /// What both containers have in common.
-fn restricted(user: i64, shape: &Shape, config: &Config) -> Container {
+fn restricted(user: i64, shape: &PodTemplate, config: &Config) -> Container {
     Container {
         image_pull_policy: Some(config.image_pull_policy.clone()),
         command: Some(vec![SUPERVISOR_PATH.into()]),
@@ -218,7 +221,7 @@ fn restricted(user: i64, shape: &Shape, config: &Config) -> Container {
 }
 
 fn in_memory(name: &str, size: String) -> Volume {
-    let source = EmptyDirVolumeSource { medium: Some("Memory".into()), size_limit: Some(Quantity(size)) };
+    let source = EmptyDirVolumeSource { medium: Some("Memory".into()), size_limit: Some(KubeQuantity(size)) };
     Volume { name: name.into(), empty_dir: Some(source), ..Default::default() }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::{Pod, ResourceRequirements};
 use kube::Api;
 use kube::api::{Patch, PatchParams};
-use sandboxrun_api::plan::Shape;
+use sandboxrun_api::plan::PodTemplate;
 use serde_json::json;
 use tokio::time::timeout;
 
@@ -16,18 +16,18 @@ use crate::kube::quantity;
 const RESIZE_PATIENCE: Duration = Duration::from_secs(3);
 
 /// Whether resizing makes a pod of the first shape one of the second. Only a shared kernel is known to honour it.
-pub fn can_resize(from: &Shape, to: &Shape) -> bool {
+pub fn can_resize(from: &PodTemplate, to: &PodTemplate) -> bool {
     from.isolation.runtime_class_name.is_none()
         && from.cpu_millis <= to.cpu_millis
         && from.memory_bytes <= to.memory_bytes
         // The kubelet makes scratch no larger than the memory that the pod starts with.
         && from.scratch_bytes <= from.memory_bytes
-        && to.is_same_pod(&Shape { cpu_millis: to.cpu_millis, memory_bytes: to.memory_bytes, ..from.clone() })
+        && to.is_same_pod(&PodTemplate { cpu_millis: to.cpu_millis, memory_bytes: to.memory_bytes, ..from.clone() })
 }
 
 impl Launcher {
     /// Succeeds once the pod's status shows that the container has the new limits.
-    pub async fn resize(&self, sandbox: &mut Sandbox, shape: &Shape) -> Result<(), StartError> {
+    pub async fn resize(&self, sandbox: &mut Sandbox, shape: &PodTemplate) -> Result<(), StartError> {
         let resources = manifest::resources(shape, &self.config);
         let patch = json!({"spec": {"containers": [{"name": manifest::CONTAINER, "resources": resources}]}});
         let api = Api::<Pod>::namespaced(self.client.clone(), &self.config.sandbox_namespace);
@@ -64,14 +64,14 @@ mod tests {
 
     #[test]
     fn only_cpu_and_memory_are_raised_and_only_on_a_shared_kernel() {
-        let shape = |rules| Shape {
+        let shape = |rules| PodTemplate {
             cpu_millis: 500,
             memory_bytes: 256 << 20,
             scratch_bytes: 64 << 20,
             ..plan(&run(&json!({})), &policy(&rules)).unwrap().shape
         };
         let (shared, separate) = (shape(json!({"isolation": {"sharedKernel": true}})), shape(json!({})));
-        let resizes = |from: &Shape, change: fn(&mut Shape)| {
+        let resizes = |from: &PodTemplate, change: fn(&mut PodTemplate)| {
             let mut to = from.clone();
             change(&mut to);
             can_resize(from, &to)
@@ -80,6 +80,6 @@ mod tests {
         assert!(!resizes(&shared, |to| to.memory_bytes -= 1) && !resizes(&shared, |to| to.cpu_millis -= 1));
         assert!(!resizes(&shared, |to| to.scratch_bytes += 1) && !resizes(&shared, |to| to.proxy = true));
         assert!(!resizes(&separate, |to| to.memory_bytes += 1));
-        assert!(!resizes(&Shape { scratch_bytes: 512 << 20, ..shared }, |to| to.memory_bytes *= 4));
+        assert!(!resizes(&PodTemplate { scratch_bytes: 512 << 20, ..shared }, |to| to.memory_bytes *= 4));
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use kube::Resource;
 use kube::core::DeserializeGuard;
-use sandboxrun_api::plan::Origin;
+use sandboxrun_api::plan::PolicyRevision;
 use sandboxrun_api::{RunSpec, SandboxPolicy, runtime_class};
 
 use super::admission_check::{self, Admission};
@@ -22,7 +22,7 @@ pub struct ClusterState {
 
 #[derive(Clone, Debug)]
 pub struct Policy {
-    pub origin: Origin,
+    pub origin: PolicyRevision,
     pub read: Result<Arc<SandboxPolicy>, PolicyError>,
 }
 
@@ -49,7 +49,7 @@ impl PartialEq for Policy {
 /// From a guard, because one malformed policy must not stop the watch of all.
 impl From<&DeserializeGuard<SandboxPolicy>> for Policy {
     fn from(guarded: &DeserializeGuard<SandboxPolicy>) -> Self {
-        let origin = Origin::of(guarded.meta());
+        let origin = PolicyRevision::of(guarded.meta());
         let read = match &guarded.0 {
             Ok(policy) => Ok(Arc::new(policy.clone())),
             Err(invalid) => Err(PolicyError::Unreadable { policy: origin.name.clone(), cause: invalid.error.clone() }),

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use sandboxrun_storage::snapshot::SnapshotError;
+use sandboxrun_workspace::snapshot::SnapshotError;
 
 use super::snapshots::AccessError;
 use crate::state::PolicyError;

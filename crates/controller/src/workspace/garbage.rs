@@ -8,7 +8,7 @@ use anyhow::Context;
 use jiff::Timestamp;
 use kube::api::ListParams;
 use sandboxrun_api::storage::Storage;
-use sandboxrun_storage::snapshot::{Listing, Needs, Ownership, Scope, SnapshotId, Store};
+use sandboxrun_workspace::snapshot::{Listing, Needs, Ownership, Scope, SnapshotId, Store};
 use serde_json::json;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
@@ -88,7 +88,7 @@ impl Collector {
     async fn search(self, storage: Storage) {
         let listed = async {
             let bucket = self.snapshots.buckets.open(&storage).await?;
-            anyhow::Ok((bucket.list_snapshots().await?, bucket))
+            anyhow::Ok((sandboxrun_workspace::snapshot::list_snapshots(&bucket).await?, bucket))
         };
         let (scopes, bucket) = match listed.await {
             Ok(listed) => listed,

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures::TryStreamExt;
 use sandboxrun_protocol::{Change, Frame, Node, NodeKind, RawPath, Report, Request};
-use sandboxrun_storage::snapshot::{
+use sandboxrun_workspace::snapshot::{
     Entry, Header, Kind, Malformed, Manifest, NARROW_READ_MEMORY, SnapshotError, SnapshotId, Store, path,
 };
 

@@ -1,6 +1,6 @@
 //! Gives a new workspace its first snapshot.
 
-use sandboxrun_storage::snapshot::{Header, Snapshot, SnapshotId, Totals};
+use sandboxrun_workspace::snapshot::{Header, Snapshot, SnapshotId, Totals};
 use serde_json::json;
 
 use super::Workers;

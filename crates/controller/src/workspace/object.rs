@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use kube::Resource;
 use kube::api::ObjectMeta;
 use sandboxrun_api::{SandboxWorkspace, WorkspaceSpec, WorkspaceStatus, labels};
-use sandboxrun_storage::snapshot::{Scope, SnapshotId};
+use sandboxrun_workspace::snapshot::{Scope, SnapshotId};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 

@@ -8,7 +8,7 @@ use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
 use sandboxrun_api::workspace::Write;
 use sandboxrun_api::{RunWorkspace, WorkspaceStatus, labels};
-use sandboxrun_storage::snapshot::{SnapshotId, Totals};
+use sandboxrun_workspace::snapshot::{SnapshotId, Totals};
 use serde_json::{Value, json};
 
 use super::Saved;

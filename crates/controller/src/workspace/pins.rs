@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use sandboxrun_storage::snapshot::{Scope, SnapshotId};
+use sandboxrun_workspace::snapshot::{Scope, SnapshotId};
 use tokio::sync::{OwnedRwLockWriteGuard, RwLock};
 use tokio::time::Instant;
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use sandboxrun_api::WorkspaceStatus;
-use sandboxrun_storage::snapshot::{Record, SnapshotId};
+use sandboxrun_workspace::snapshot::{Record, SnapshotId};
 use tokio::time::sleep;
 
 use super::failure::Failure;

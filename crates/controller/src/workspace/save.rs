@@ -9,7 +9,7 @@ use sandboxrun_api::workspace::LargePath;
 use sandboxrun_api::{SaveFailure, text};
 use sandboxrun_budget::Reservation;
 use sandboxrun_protocol::{self as protocol, CHUNK, Change, Excess, NodeKind};
-use sandboxrun_storage::snapshot::{
+use sandboxrun_workspace::snapshot::{
     Digest, Draft, Entry, Kind, Limits, Malformed, Snapshot, SnapshotError, SnapshotId, Totals,
 };
 

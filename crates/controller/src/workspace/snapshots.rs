@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use sandboxrun_api::storage::Storage;
 use sandboxrun_budget::{Budget, Reservation, TooLarge};
-use sandboxrun_storage::snapshot::{Header, Scope, Snapshot, SnapshotError, SnapshotId, Store};
+use sandboxrun_workspace::snapshot::{Header, Scope, Snapshot, SnapshotError, SnapshotId, Store};
 
 use super::pins::Pins;
 use crate::buckets::{BucketError, Buckets, Place, place};

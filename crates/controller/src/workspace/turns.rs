@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use sandboxrun_storage::snapshot::SnapshotId;
+use sandboxrun_workspace::snapshot::SnapshotId;
 use tokio::sync::Notify;
 
 /// A namespace and a workspace's name.

@@ -2,7 +2,7 @@
 
 use sandboxrun_api::workspace::{MAX_WRITES, Write, WriteAttempts, WriteOutcome};
 use sandboxrun_api::{plan, text};
-use sandboxrun_storage::snapshot::{SnapshotError, SnapshotId, Staged};
+use sandboxrun_workspace::snapshot::{SnapshotError, SnapshotId, Staged};
 use serde_json::{Value, json};
 use tokio::sync::MutexGuard;
 

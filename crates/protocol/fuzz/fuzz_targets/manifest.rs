@@ -1,7 +1,7 @@
 //! Plays a forged snapshot against the parser of its manifest.
 #![no_main]
 
-use sandboxrun_storage::snapshot::{Manifest, path};
+use sandboxrun_workspace::snapshot::{Manifest, path};
 
 libfuzzer_sys::fuzz_target!(|page: &[u8]| {
     let mut manifest = Manifest::default();

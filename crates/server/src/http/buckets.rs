@@ -57,7 +57,7 @@ impl Buckets {
         } else {
             let secret = Api::<Secret>::default_namespaced(self.client.clone()).get(storage.secret()).await.map_err(
                 |error| {
-                    if sandboxrun_client::is_passing(&error) {
+                    if sandboxrun_client::is_transient(&error) {
                         return error.into();
                     }
                     tracing::warn!(%error, "cannot read a bucket's Secret");

@@ -14,7 +14,7 @@ use sandboxrun_budget::{Budget, Reservation, TooLarge};
 use tokio::time::timeout;
 
 use super::problem::Problem;
-use crate::json_size::JsonSize;
+use sandboxrun_budget::JsonSize;
 
 /// Limit: The percentage of a service replica's memory that requests may reserve.
 const BUDGET_PERCENT: u64 = 50;

@@ -83,7 +83,7 @@ pub async fn run(args: Args, listener: TcpListener) -> anyhow::Result<()> {
     // Tokens are checked over connections of their own, which callers' requests never take.
     let direct = connect().await?;
     let budget = memory::budget(args.memory_limit);
-    crate::mcp::pictures::BUDGET.get_or_init(|| budget.clone());
+    sandboxrun_mcp::pictures::BUDGET.get_or_init(|| budget.clone());
     let connections = connections::Connections::new(args.memory_limit);
     let public_url = args.public_url.map(|url| url.trim_end_matches('/').to_owned());
     let service = Arc::new(Service {

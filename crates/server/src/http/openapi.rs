@@ -1,7 +1,7 @@
 //! The OpenAPI document. Every schema and parameter in it comes from the type that a route reads or writes.
 
 use sandboxrun_api::{RunSpec, RunStatus, WorkspaceSpec};
-use sandboxrun_client::{Offer, workspace};
+use sandboxrun_client::{PolicySummary, workspace};
 use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
@@ -79,7 +79,7 @@ pub fn openapi() -> Value {
             "getRuntimes",
             "Says what a policy offers.",
             query::<PolicyParams>(),
-            ok("The offer.", content::<Offer>(&mut types)),
+            ok("The offer.", content::<PolicySummary>(&mut types)),
         ),
         (
             "get /v1/caller",

@@ -6,7 +6,7 @@ use axum::response::{IntoResponse, Response};
 use sandboxrun_api::text::excerpt;
 pub use sandboxrun_client::found;
 use sandboxrun_client::workspace::{Code, FileError};
-use sandboxrun_storage::snapshot::SnapshotError;
+use sandboxrun_workspace::snapshot::SnapshotError;
 use schemars::JsonSchema;
 use serde::Serialize;
 

@@ -15,7 +15,7 @@ use tokio::sync::watch;
 use super::auth::Account;
 use super::caller::{CALL_LABEL, OWNER_LABEL, acting_as};
 use super::memory;
-use crate::json_size::JsonSize;
+use sandboxrun_budget::JsonSize;
 
 /// A watch is renewed this often, which also finds a connection that died in silence.
 const WATCH_SECONDS: u32 = 60;

@@ -7,7 +7,7 @@ use sandboxrun_api::{SandboxWorkspace, WorkspaceRules, plan};
 use sandboxrun_budget::Reservation;
 use sandboxrun_client::Content;
 use sandboxrun_client::workspace::{Change, FileError, Files, Query, Staging};
-use sandboxrun_storage::snapshot::SnapshotError;
+use sandboxrun_workspace::snapshot::SnapshotError;
 use tokio::sync::Mutex;
 
 use super::Service;

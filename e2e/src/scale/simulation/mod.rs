@@ -13,7 +13,7 @@ use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{DeleteParams, ListParams};
 use kube::{Api, Client};
-use sandboxrun::api::SandboxRun;
+use sandboxrun_api::SandboxRun;
 use sandboxrun_e2e::control_plane::{Fixture, bash};
 use sandboxrun_e2e::report::{Target, figure, ratio};
 use sandboxrun_e2e::{Ends, Writes, eventually};

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use reqwest::Method;
-use sandboxrun::api::RunStatus;
+use sandboxrun_api::RunStatus;
 use sandboxrun_e2e::report::{Target, figure};
 
 use super::faults::Faults;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use kube::api::{DeleteParams, ListParams};
 use kube::{Api, ResourceExt};
-use sandboxrun::api::{Reason, SandboxRun, labels};
+use sandboxrun_api::{Reason, SandboxRun, labels};
 use sandboxrun_e2e::control_plane::{Fixture, bash, state};
 use sandboxrun_e2e::{BucketServer, PODS, eventually, kubectl, shell, sleeper};
 use serde_json::{Value, json};

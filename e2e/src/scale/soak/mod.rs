@@ -16,7 +16,7 @@ use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
 use reqwest::Method;
-use sandboxrun::api::RunStatus;
+use sandboxrun_api::RunStatus;
 use sandboxrun_e2e::control_plane::{Fixture, bash};
 use sandboxrun_e2e::report::{Target, figure, ratio};
 use sandboxrun_e2e::{BucketServer, eventually, kubectl};

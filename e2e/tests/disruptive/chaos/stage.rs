@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
-use sandboxrun::api::{Reason, labels};
+use sandboxrun_api::{Reason, labels};
 use sandboxrun_e2e::{PODS, Task, TestNamespace, Undo, created, eventually, kubectl, merged};
 use serde_json::{Value, json};
 

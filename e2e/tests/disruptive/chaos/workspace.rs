@@ -1,7 +1,7 @@
 //! Faults in the life of a run that writes a workspace.
 
 use kube::Api;
-use sandboxrun::api::{SandboxPolicy, SandboxWorkspace};
+use sandboxrun_api::{SandboxPolicy, SandboxWorkspace};
 use sandboxrun_e2e::{CliFixture, Task, TestNamespace, controller, eventually};
 use serde_json::json;
 

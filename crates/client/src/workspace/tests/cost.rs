@@ -1,7 +1,7 @@
 //! Trees that are costly to work on. These tests count steps and check answers; the benchmark has the times.
 
 use proptest::prelude::*;
-use sandboxrun_storage::snapshot::{Entry, Kind};
+use sandboxrun_workspace::snapshot::{Entry, Kind};
 
 use super::super::archive::MemberKind;
 use super::super::resolve::{Resolver, resolve};

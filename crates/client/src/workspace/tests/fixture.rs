@@ -9,7 +9,7 @@ use anyhow::Result;
 use futures::{StreamExt, TryStreamExt};
 use sandboxrun_api::{SandboxWorkspace, WorkspaceRules, WorkspaceSpec, WorkspaceStatus};
 use sandboxrun_storage::Bucket;
-use sandboxrun_storage::snapshot::{Draft, Snapshot, SnapshotId, path};
+use sandboxrun_workspace::snapshot::{Draft, Snapshot, SnapshotId, path};
 use tempfile::TempDir;
 
 use super::super::*;

@@ -1,6 +1,6 @@
 //! Undoing changes in place.
 
-use sandboxrun_storage::snapshot::SnapshotError;
+use sandboxrun_workspace::snapshot::SnapshotError;
 
 use super::super::*;
 use super::fixture::Fixture;

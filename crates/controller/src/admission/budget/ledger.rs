@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use sandboxrun_api::plan::Money;
-use sandboxrun_api::{Amount, Budget, Ceilings};
+use sandboxrun_api::{Budget, BudgetLimits, Quantity};
 use serde::{Deserialize, Serialize};
 
 const FORMAT: u32 = 1;
@@ -108,14 +108,14 @@ impl Ledger {
 }
 
 fn check(
-    ceilings: &Ceilings,
+    ceilings: &BudgetLimits,
     mut charges: Vec<Charge>,
     most: Money,
     window: i64,
     whose: &str,
 ) -> Result<(), Overspent> {
     let max_runs = ceilings.max_runs.map_or(u64::MAX, u64::from);
-    let max_cost = Money(ceilings.max_cost.as_ref().map_or(u64::MAX, Amount::nanos));
+    let max_cost = Money(ceilings.max_cost.as_ref().map_or(u64::MAX, Quantity::nanos));
     if most > max_cost {
         return Err(Overspent::TooCostly { most, ceiling: max_cost, whose: whose.to_owned() });
     }

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use sandboxrun_api::plan::Origin;
+use sandboxrun_api::plan::PolicyRevision;
 use sandboxrun_fixtures::{policy, run as spec};
 use serde_json::{Value, json};
 
@@ -17,7 +17,7 @@ pub fn run(extra: &Value, status: &Value) -> Run {
 }
 
 pub fn state(rules: &Value) -> ClusterState {
-    let policy = Policy { origin: Origin::default(), read: Ok(Arc::new(policy(rules))) };
+    let policy = Policy { origin: PolicyRevision::default(), read: Ok(Arc::new(policy(rules))) };
     ClusterState {
         policies: [("default".into(), policy)].into(),
         runtime_classes: ["kata".into()].into(),

@@ -47,7 +47,7 @@ impl<'a> Session<'a> {
     ) -> Self {
         let claim = &bound.claim;
         let deadline =
-            Deadline::new(bound.since, claim.timeout(), claim.transfer_time(), claim.span(), fresh.is_some());
+            Deadline::new(bound.since, claim.timeout(), claim.transfer_time(), claim.pod_deadline(), fresh.is_some());
         let (link, whole) = fresh.map(|fresh| (fresh.link, fresh.whole)).unzip();
         let collector = Collector::new(&monitor.stored, &monitor.sender.snapshots, claim, run);
         Self { monitor, handle, bound, collector, link, whole, spec: SpecFacts::default(), deadline, published: (0, 0) }

@@ -9,7 +9,7 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use kube::ResourceExt;
 use sandboxrun_api::{OutputFile, RunSpec, SandboxRun};
-use sandboxrun_client::{Backend, Content, Offer, RETRY_WINDOW, RunPage, Source};
+use sandboxrun_client::{Backend, Content, PolicySummary, RETRY_WINDOW, RunPage, Source};
 use tokio::time::{Instant, sleep};
 
 use super::{Caller, Following, IdempotencyKey};
@@ -36,8 +36,8 @@ impl Backend for Caller {
         Ok(&self.user)
     }
 
-    async fn offer(&self, policy: &str) -> Result<Offer> {
-        Ok(Offer::of(&retried(|| self.service.buckets.policy(policy)).await?))
+    async fn offer(&self, policy: &str) -> Result<PolicySummary> {
+        Ok(PolicySummary::of(&retried(|| self.service.buckets.policy(policy)).await?))
     }
 
     async fn get(&self, name: &str) -> Result<SandboxRun> {

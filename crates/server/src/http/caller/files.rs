@@ -6,12 +6,12 @@ use futures::{Stream, StreamExt, TryStreamExt};
 use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec};
 use kube::Api;
 use kube::api::PostParams;
-use sandboxrun_api::plan::Ceilings;
+use sandboxrun_api::plan::ResolvedLimits;
 use sandboxrun_api::storage::Storage;
 use sandboxrun_api::{OutputFile, SandboxRun};
 use sandboxrun_client::Content;
-use sandboxrun_storage::snapshot::Scope;
 use sandboxrun_storage::{Bucket, Quota};
+use sandboxrun_workspace::snapshot::Scope;
 use sha2::{Digest, Sha256};
 
 use super::Caller;
@@ -51,7 +51,7 @@ impl Caller {
         let (storage, bucket) = self.service.buckets.open(policy, &spec).await?;
         let quota =
             self.service.buckets.quotas.of(&bucket, &Scope::new(self.namespace(), policy, Some(&self.identity.id)));
-        let most = Ceilings::highest(&spec.limits).scratch_bytes;
+        let most = ResolvedLimits::highest(&spec.limits).scratch_bytes;
         let destination = Destination { storage, bucket, quota, size, most };
         destination.check(size.unwrap_or(0))?;
         destination.quota.check(size.unwrap_or(0)).await?;

@@ -13,7 +13,7 @@ use tower::BoxError;
 
 use crate::http::memory::{self, Memory, Purpose};
 use crate::http::problem::Problem;
-use crate::json_size::JsonSize;
+use sandboxrun_budget::JsonSize;
 
 /// Limit: One answer of the API server to the service. A page of a list is made shorter to fit.
 const MAX_ANSWER_BYTES: usize = 2 << 20;

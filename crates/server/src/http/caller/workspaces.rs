@@ -20,7 +20,7 @@ use super::{Caller, OWNER_LABEL};
 use crate::http::memory::{Memory, Purpose};
 use crate::http::problem::{Problem, found};
 use crate::http::workspace::{Incoming, Opened};
-use crate::json_size::JsonSize;
+use sandboxrun_budget::JsonSize;
 
 /// Limit: How long a request to the service waits for its write's turn. The answer is then 202, and the write stays queued.
 const WRITING: Duration = Duration::from_secs(40);

@@ -15,7 +15,7 @@ use tokio::time::{Instant, timeout_at};
 use crate::http::listener::STALL;
 use crate::http::memory::{self, Memory, Purpose};
 use crate::http::problem::Problem;
-use crate::json_size::JsonSize;
+use sandboxrun_budget::JsonSize;
 
 /// Limit: The JSON body of a request to the service.
 pub const MAX_BODY_BYTES: usize = 4 << 20;

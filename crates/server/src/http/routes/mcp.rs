@@ -23,7 +23,7 @@ use super::{Who, default_policy};
 use crate::http::caller::McpCall;
 use crate::http::problem::Problem;
 use crate::http::whole::Events;
-use crate::mcp::Server;
+use sandboxrun_mcp::Server;
 
 #[derive(serde::Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -16,7 +16,7 @@ use axum::middleware::{from_fn, from_fn_with_state};
 use axum::routing::{any, get, post, put};
 use axum::{Extension, Json, Router};
 use input::Params;
-use sandboxrun_client::Offer;
+use sandboxrun_client::PolicySummary;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -76,8 +76,11 @@ fn default_policy() -> String {
     "default".to_owned()
 }
 
-async fn runtimes(Extension(caller): Who, Params(params): Params<PolicyParams>) -> Result<Json<Offer>, Problem> {
-    Ok(Json(Offer::of(&caller.service.buckets.policy(&params.policy).await?)))
+async fn runtimes(
+    Extension(caller): Who,
+    Params(params): Params<PolicyParams>,
+) -> Result<Json<PolicySummary>, Problem> {
+    Ok(Json(PolicySummary::of(&caller.service.buckets.policy(&params.policy).await?)))
 }
 
 /// Who the token stands for.

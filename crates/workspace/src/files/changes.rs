@@ -1,0 +1,210 @@
+//! What may leave a workspace. The routes `changes`, `archive` and `diff` all choose their paths here.
+
+use std::collections::{BTreeMap, HashSet};
+use std::io::{self, Read, Write};
+use std::sync::Arc;
+
+use crate::snapshot::{CHUNK, Difference, Digest, Entry, Kind, Manifest, Snapshot, Store, path};
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest as _, Sha256};
+
+use super::held::{self, HoldReason};
+use super::offload::Pace;
+use super::origin::{self, Origin};
+use super::{FileError, ignored};
+
+const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
+
+/// How a folder differs between two snapshots. Paths are relative to it, and percent-encoded.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Changes {
+    /// The workspace's UID.
+    pub workspace: String,
+    /// The new snapshot.
+    pub snapshot: String,
+    /// The old snapshot.
+    pub since: String,
+    /// The folder's absolute path.
+    pub folder: String,
+    /// A folder comes before what is in it.
+    pub changes: Vec<ChangedPath>,
+    /// What is new, and ignored by git. A folder stands for all that is in it.
+    pub ignored: Vec<String>,
+    /// What a tool would run unasked. A folder stands for all that is in it.
+    pub held_back: Vec<HeldBack>,
+}
+
+impl Changes {
+    pub fn none(workspace: String, snapshot: String, folder: String) -> Self {
+        let since = snapshot.clone();
+        Self { workspace, snapshot, since, folder, changes: Vec::new(), ignored: Vec::new(), held_back: Vec::new() }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ChangedPath {
+    pub path: String,
+    /// Null if the path is new.
+    pub old: Option<PathState>,
+    /// Null if the path was removed.
+    pub new: Option<PathState>,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct HeldBack {
+    pub path: String,
+    pub reason: HoldReason,
+}
+
+/// `folder`, or `file:` or `executable:` and the file's version, or `link:` and the SHA-256 of its target.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct PathState(String);
+
+impl PathState {
+    pub fn folder() -> Self {
+        Self("folder".into())
+    }
+
+    /// A FIFO, a socket or a device, which no workspace has.
+    pub fn special() -> Self {
+        Self("special".into())
+    }
+
+    pub fn link(target: &[u8]) -> Self {
+        Self(format!("link:{}", Digest::of(target)))
+    }
+
+    fn file(mode: u32, version: Digest) -> Self {
+        Self(format!("{}:{version}", if mode & 0o100 == 0 { "file" } else { "executable" }))
+    }
+
+    /// Of a file whose content is copied from `content` to `copy`.
+    pub fn of_content(mode: u32, mut content: impl Read, mut copy: impl Write) -> io::Result<Self> {
+        let mut version = Sha256::new();
+        let mut chunk = Vec::with_capacity(CHUNK);
+        while (&mut content).take(CHUNK as u64).read_to_end(&mut chunk)? > 0 {
+            version.update(Digest::of(&chunk).0);
+            copy.write_all(&chunk)?;
+            chunk.clear();
+        }
+        Ok(Self::file(mode, <[u8; 32]>::from(version.finalize()).into()))
+    }
+
+    fn of(entry: &Entry) -> Self {
+        match &entry.kind {
+            Kind::Folder => Self::folder(),
+            Kind::File { .. } => Self::file(entry.mode.into(), entry.version()),
+            Kind::Symlink(target) => Self::link(target),
+        }
+    }
+
+    pub fn is_folder(&self) -> bool {
+        self.0 == "folder"
+    }
+
+    pub fn is_link(&self) -> bool {
+        self.0.starts_with("link:")
+    }
+}
+
+pub fn encode(path: &[u8]) -> String {
+    percent_encode(path, ESCAPED).to_string()
+}
+
+pub fn decode(path: &str) -> Vec<u8> {
+    percent_decode_str(path).collect()
+}
+
+/// A folder of a snapshot, with what was pushed to the workspace.
+#[derive(Clone)]
+pub struct View {
+    pub store: Store,
+    pub snapshot: Arc<Snapshot>,
+    pub baseline: Arc<Snapshot>,
+    pub origins: Arc<[(Vec<u8>, Origin)]>,
+    pub folder: Vec<u8>,
+}
+
+/// The paths under a view's folder that differ from an older manifest.
+pub struct Selection<'a> {
+    pub differences: Vec<Difference<'a>>,
+    pub ignored: Vec<&'a [u8]>,
+    pub held: BTreeMap<&'a [u8], HoldReason>,
+}
+
+impl View {
+    pub fn relative<'a>(&self, path: &'a [u8]) -> &'a [u8] {
+        &path[self.folder.len() + 1..]
+    }
+
+    pub async fn select<'a>(
+        &'a self,
+        old: &'a Manifest,
+        gitignore: bool,
+        trust: bool,
+    ) -> Result<Selection<'a>, FileError> {
+        if held::is_in_git_dir(&self.folder) {
+            let message = "nothing in .git leaves a workspace; make a bundle in a run, and read that file";
+            return Err(FileError::Invalid(message.into()));
+        }
+        let held = held::find(self, old, trust).await?;
+        let origin_file = format!("/{}", origin::IN_SUBFOLDER);
+        let mut differences: Vec<_> = old.differences(&self.snapshot.manifest).collect();
+        differences.retain(|difference| {
+            path::under(difference.path, &self.folder).is_some()
+                && !difference.path.windows(origin_file.len()).any(|part| part == origin_file.as_bytes())
+        });
+        let ignored = if gitignore {
+            let is_git = |path: &[u8]| held.get(path).is_some_and(|(_, reason)| *reason == HoldReason::Git);
+            let added = differences.iter().filter(|difference| difference.old.is_none() && !is_git(difference.path));
+            ignored::among(self, added.map(|difference| difference.path).collect()).await?
+        } else {
+            HashSet::new()
+        };
+
+        let mut selection = Selection { differences: Vec::new(), ignored: Vec::new(), held: BTreeMap::new() };
+        let is_in_ignored = |path: &[u8]| path::ancestors(path).next().is_some_and(|above| ignored.contains(above));
+        let mut pace = Pace::default();
+        for difference in differences {
+            pace.tick().await;
+            if ignored.contains(difference.path) {
+                selection.ignored.extend((!is_in_ignored(difference.path)).then_some(difference.path));
+            } else if let Some((named, reason)) = held.get(difference.path) {
+                if is_change(&difference) && !is_in_ignored(named) {
+                    selection.held.insert(named, *reason);
+                }
+            } else {
+                selection.differences.push(difference);
+            }
+        }
+        Ok(selection)
+    }
+
+    pub fn describe(&self, selection: Selection, workspace: &str, since: &Snapshot) -> Changes {
+        let name = |path: &[u8]| encode(self.relative(path));
+        let changes = selection.differences.into_iter().filter(is_change).map(|difference| ChangedPath {
+            path: name(difference.path),
+            old: difference.old.map(PathState::of),
+            new: difference.new.map(PathState::of),
+        });
+        Changes {
+            workspace: workspace.to_owned(),
+            snapshot: self.snapshot.id.to_string(),
+            since: since.id.to_string(),
+            folder: encode(&self.folder),
+            changes: changes.collect(),
+            ignored: selection.ignored.into_iter().map(name).collect(),
+            held_back: selection.held.into_iter().map(|(path, reason)| HeldBack { path: name(path), reason }).collect(),
+        }
+    }
+}
+
+/// As for git, a new time is no change, and of a mode only the owner's right to execute counts.
+fn is_change(difference: &Difference) -> bool {
+    difference.old.zip(difference.new).is_none_or(|(old, new)| {
+        !old.has_content_of(new) || (matches!(new.kind, Kind::File { .. }) && (old.mode ^ new.mode) & 0o100 != 0)
+    })
+}

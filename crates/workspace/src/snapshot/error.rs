@@ -1,0 +1,53 @@
+//! Why a snapshot cannot be read or made. No text here holds a path, since code may have chosen it.
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+pub enum SnapshotError {
+    #[error(transparent)]
+    Bucket(#[from] sandboxrun_storage::Error),
+    #[error(
+        "there is no snapshot {0} of this namespace, policy and caller; it may be past the policy's historySeconds"
+    )]
+    Missing(super::SnapshotId),
+    #[error("the snapshot is damaged ({0}); fork an earlier one")]
+    Malformed(#[from] Malformed),
+    #[error("the snapshot has format {0}, which this release cannot read; upgrade sandboxrun")]
+    LaterFormat(u64),
+    #[error("the files take more than the {0} bytes of the policy's workspaces.maxSize; delete some")]
+    TooLarge(u64),
+    #[error("there are more files and folders than the {0} of the policy's workspaces.maxFiles; delete some")]
+    TooMany(u64),
+    #[error("the list of the files takes more than 32 MiB; keep fewer files, or give them shorter paths")]
+    ManifestTooLarge,
+    #[error("the file has changed since it was read; read it again")]
+    Outdated,
+    #[error(
+        "another run or write has changed the workspace meanwhile, so nothing was restored; look at it, and ask again"
+    )]
+    Moved,
+    #[error("the Idempotency-Key was used with other content; use a new key for each write")]
+    KeyReused,
+    #[error("a part of the path is a file or a link, and not a folder; remove it first")]
+    NotAFolder,
+    #[error("the path is a folder; remove it first")]
+    IsAFolder,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Malformed {
+    #[error("it cannot be parsed")]
+    Syntax,
+    #[error("a path is too long, or lies outside /work, /tmp and the home folder")]
+    Path,
+    #[error("an entry is not inside a folder")]
+    Parent,
+    #[error("a mode, a time or a link's target is out of range")]
+    Value,
+    #[error("a chunk has the wrong size or place")]
+    Chunk,
+    #[error("the names of one file differ in its content or lie in different folders")]
+    HardLink,
+    #[error("an object of it is missing from the bucket, or does not have its hash")]
+    Content,
+}

@@ -1,0 +1,396 @@
+//! The bucket here is a stand-in in memory. The cluster tests use a real one.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::TryStreamExt;
+use object_store::ObjectStoreExt;
+use proptest::prelude::*;
+use rand::{Rng, SeedableRng};
+
+use super::format::{Id, Root};
+use super::*;
+use sandboxrun_storage::Bucket;
+
+const ROOMY: Limits = Limits { bytes: 1 << 30, entries: 100_000 };
+const HISTORY: Duration = Duration::from_hours(1);
+
+fn scope(caller: Option<&str>) -> Scope {
+    Scope::new("agents", "default", caller)
+}
+
+fn store() -> Store {
+    Store::new(Bucket::in_memory(), &scope(None)).writing_as(Some("here".into()))
+}
+
+fn ours() -> Ownership {
+    Ownership { installations: vec!["here".into()], snapshots: BTreeSet::new() }
+}
+
+async fn apply(store: &Store, staged: SnapshotId, onto: &Arc<Snapshot>) -> Result<Arc<Snapshot>, SnapshotError> {
+    store.apply(&store.load_staged(staged).await?, onto.clone(), onto.baseline().unwrap_or(onto.id), ROOMY).await
+}
+
+async fn push(store: &Store, onto: &Arc<Snapshot>, path: &str, bytes: &[u8]) -> Arc<Snapshot> {
+    let mut draft = Draft::staging(store.clone(), onto.clone(), ROOMY);
+    put(&mut draft, path.as_bytes(), bytes).await.unwrap();
+    apply(store, draft.stage(Edit { is_push: true, ..Edit::default() }).await.unwrap(), onto).await.unwrap()
+}
+
+fn empty() -> Arc<Snapshot> {
+    Arc::new(Snapshot::empty())
+}
+
+fn entry(kind: Kind) -> Entry {
+    Entry { mode: 0o644, modified: (1_700_000_000, 123_456_789), kind }
+}
+
+fn noise(seed: u64, size: usize) -> Vec<u8> {
+    let mut bytes = vec![0; size];
+    rand::rngs::StdRng::seed_from_u64(seed).fill_bytes(&mut bytes);
+    bytes
+}
+
+async fn put(draft: &mut Draft, path: &[u8], bytes: &[u8]) -> Result<(), SnapshotError> {
+    let mut chunks = Vec::new();
+    for piece in bytes.chunks(CHUNK) {
+        chunks.push(draft.chunk(piece).await?);
+    }
+    draft.put(path.to_vec(), entry(Kind::File { chunks, link: None }))
+}
+
+async fn with(store: &Store, base: &Arc<Snapshot>, path: &str, bytes: &[u8]) -> Arc<Snapshot> {
+    let mut draft = Draft::new(store.clone(), base.clone(), ROOMY);
+    put(&mut draft, path.as_bytes(), bytes).await.unwrap();
+    draft.finish().await.unwrap()
+}
+
+async fn read(store: &Store, id: SnapshotId, path: &[u8]) -> Result<Vec<u8>, SnapshotError> {
+    let chunks = store.load(id).await?.manifest.0[path].chunks().to_vec();
+    store.read(chunks).map_ok(|bytes| bytes.to_vec()).try_concat().await
+}
+
+async fn stored_bytes(store: &Store) -> u64 {
+    store.bucket.objects().list(None).try_fold(0, async |sum, object| Ok(sum + object.size)).await.unwrap()
+}
+
+/// Collects as if all but `young` had been written two days ago.
+async fn collect(store: &Store, needs: &Needs, young: &[SnapshotId]) {
+    collect_as(&ours(), store, needs, young).await;
+}
+
+async fn collect_as(ownership: &Ownership, store: &Store, needs: &Needs, young: &[SnapshotId]) {
+    let mut listing = list_snapshots(&store.bucket).await.unwrap().remove(&scope(None)).unwrap();
+    let old = listing.roots.iter_mut().filter(|(id, _)| !young.contains(id)).map(|(_, age)| age);
+    old.chain(listing.packs.values_mut()).for_each(|age| *age = 48 * HISTORY);
+    let roots = store.read_roots(&listing).await.unwrap();
+    store.delete_packs(store.delete_roots(roots, &listing, needs, ownership, HISTORY).await.unwrap()).await.unwrap();
+}
+
+fn workspaces_at(ids: &[SnapshotId]) -> Needs {
+    Needs { of_workspaces: ids.iter().copied().collect(), of_runs: BTreeSet::new() }
+}
+
+#[tokio::test]
+async fn the_fixtures_of_format_1_open_whole() {
+    let (store, folder) = (store(), Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/format-1"));
+    for object in std::fs::read_dir(&folder).unwrap().flat_map(|kind| kind.unwrap().path().read_dir().unwrap()) {
+        let path = object.unwrap().path();
+        let name = path.strip_prefix(&folder).unwrap().display();
+        let key = format!("sandboxrun/agents/workspaces/default/shared/{name}");
+        store.put(key, std::fs::read(&path).unwrap()).await.unwrap();
+    }
+    let [whole, staged] = [
+        "debd4b69779722a8a0a68bff0ae11998ad7c0e4acaf35bd6a652a3d8f0491a5b",
+        "8eebd5098bdc6f289b1d3502d291e8b0ee7f181cf7a4eebeb87d4dd57b178b6c",
+    ]
+    .map(|id| SnapshotId(Digest::parse(id).unwrap()));
+    let snapshot = Arc::new(store.load(whole).await.unwrap());
+    let shown = |(path, entry): (&Vec<u8>, &Entry)| {
+        let target = if let Kind::Symlink(target) = &entry.kind { &target[..] } else { b"" };
+        let (path, target) = (path.escape_ascii(), target.escape_ascii());
+        format!("{path} {:o} {:?} {} {:?} {target}", entry.mode, entry.modified, entry.size(), entry.link())
+    };
+    assert_eq!(
+        snapshot.manifest.0.iter().map(shown).collect::<Vec<_>>(),
+        [
+            "/home/sandbox/.profile 644 (1700000000, 123456789) 0 None ",
+            "/work/caf\\xe9 644 (1700000000, 123456789) 65539 None ",
+            "/work/empty 2750 (-1, 5) 0 None ",
+            "/work/first 755 (1700000000, 123456789) 7 Some(9) ",
+            "/work/link 644 (1700000000, 123456789) 0 None /etc/passwd",
+            "/work/second 755 (1700000000, 123456789) 7 Some(9) ",
+        ]
+    );
+    assert_eq!(read(&store, whole, b"/work/caf\xe9").await.unwrap(), vec![b'x'; CHUNK + 3]);
+    assert_eq!(read(&store, whole, b"/work/second").await.unwrap(), b"linked\n");
+    let applied = apply(&store, staged, &snapshot).await.unwrap();
+    assert_eq!(read(&store, applied.id, b"/work/new/file").await.unwrap(), b"staged\n");
+    assert!(applied.baseline() == Some(applied.id) && !applied.manifest.0.contains_key(&b"/work/empty"[..]));
+}
+
+#[tokio::test]
+async fn a_small_change_to_many_files_stores_little_and_no_change_stores_nothing() {
+    let store = store();
+    let mut draft = Draft::new(store.clone(), empty(), ROOMY);
+    for number in 0..10_000 {
+        put(&mut draft, format!("/work/file-{number}").as_bytes(), &noise(number, 100)).await.unwrap();
+    }
+    let base = draft.finish().await.unwrap();
+    let before = stored_bytes(&store).await;
+    assert_eq!(with(&store, &base, "/work/file-7", &noise(7, 100)).await.id, base.id);
+    assert_eq!(stored_bytes(&store).await, before);
+    let changed = with(&store, &base, "/work/file-7", b"new").await;
+    assert!(stored_bytes(&store).await - before < 80 << 10);
+    assert_eq!(store.load(changed.id).await.unwrap().manifest, changed.manifest);
+    assert_eq!(base.manifest.count_changes(&changed.manifest), [0, 1, 0]);
+}
+
+#[tokio::test]
+async fn many_small_changes_leave_a_snapshot_in_few_packs_and_its_parts_are_the_whole() {
+    let store = store();
+    let mut draft = Draft::new(store.clone(), empty(), ROOMY);
+    for number in 0..3000 {
+        put(&mut draft, format!("/work/file-{number}").as_bytes(), &noise(number, 10)).await.unwrap();
+    }
+    let mut snapshot = draft.finish().await.unwrap();
+    for number in 0..60 {
+        snapshot = with(&store, &snapshot, &format!("/work/file-{}", number * 49), &noise(number, 11)).await;
+        let of_pages: BTreeSet<_> = snapshot.root.pages.iter().map(|page| page.pack).collect();
+        assert!(of_pages.len() <= 15 && snapshot.root.packs.len() <= 33, "{number}");
+    }
+    let header = snapshot.header();
+    let parts: Vec<_> = store.parts(&header).try_collect().await.unwrap();
+    assert!(parts.len() > 1);
+    assert_eq!(Manifest(parts.into_iter().flat_map(|part| part.0).collect()), snapshot.manifest);
+    assert_eq!(read(&store, snapshot.id, b"/work/file-49").await.unwrap(), noise(1, 11));
+}
+
+#[tokio::test]
+async fn neither_a_snapshot_nor_a_hash_is_found_from_another_scope() {
+    let store = store();
+    let secret = with(&store, &empty(), "/work/secret", b"secret").await;
+    for other in [scope(Some("caller")), Scope::new("others", "default", None), Scope::new("agents", "other", None)] {
+        let other = Store::new(store.bucket.clone(), &other);
+        assert_eq!(other.load(secret.id).await.unwrap_err(), SnapshotError::Missing(secret.id));
+    }
+    let guess = Draft::new(store, empty(), ROOMY).known_chunk(Digest::of(b"secret"));
+    assert_eq!(guess, Err(Malformed::Content.into()));
+}
+
+#[tokio::test]
+async fn a_changed_byte_in_the_bucket_is_noticed() {
+    let store = store();
+    let id = with(&store, &empty(), "/work/a", b"content").await.id;
+    for object in store.bucket.objects().list(None).try_collect::<Vec<_>>().await.unwrap() {
+        let sound = store.bucket.objects().get(&object.location).await.unwrap().bytes().await.unwrap();
+        for at in 0..sound.len() {
+            let mut damaged = sound.to_vec();
+            damaged[at] ^= 1;
+            store.put(object.location.to_string(), damaged).await.unwrap();
+            assert_eq!(read(&store, id, b"/work/a").await, Err(Malformed::Content.into()), "{at}");
+        }
+        store.put(object.location.to_string(), sound.to_vec()).await.unwrap();
+    }
+    assert_eq!(read(&store, id, b"/work/a").await.unwrap(), b"content");
+}
+
+#[tokio::test]
+async fn a_draft_stops_at_its_limits_before_it_stores_more() {
+    let store = store();
+    let tight = || Draft::new(store.clone(), empty(), Limits { bytes: 2 * CHUNK as u64, entries: 1 });
+    let too_large = Some(SnapshotError::TooLarge(2 * CHUNK as u64));
+    assert_eq!(put(&mut tight(), b"/work/a", &noise(1, 3 * CHUNK)).await.err(), too_large);
+    // A chunk is stored once, and counts wherever it is used.
+    let mut draft = tight();
+    put(&mut draft, b"/work/a", &vec![0; 3 * CHUNK]).await.unwrap();
+    assert_eq!(put(&mut draft, b"/work/b", b"").await, Err(SnapshotError::TooMany(1)));
+    assert_eq!(draft.finish().await.err(), too_large);
+    assert_eq!(stored_bytes(&store).await, 0);
+}
+
+#[tokio::test]
+async fn garbage_goes_and_what_a_workspace_a_run_or_the_history_needs_stays() {
+    let (store, mut line) = (store(), vec![empty()]);
+    for step in 1..=7 {
+        line.push(with(&store, &line[line.len() - 1], "/work/a", &noise(step, 1000)).await);
+    }
+    // A fork is at 1. A run started from 3 and stored 4. 7 is recent, and replaced 6.
+    let needs = Needs { of_runs: [line[3].id].into(), ..workspaces_at(&[line[1].id]) };
+    collect(&store, &needs, &[line[7].id]).await;
+    for (step, snapshot) in (0..).zip(&line).skip(1) {
+        let expected =
+            if [2, 5].contains(&step) { Err(SnapshotError::Missing(snapshot.id)) } else { Ok(noise(step, 1000)) };
+        assert_eq!(read(&store, snapshot.id, b"/work/a").await, expected, "{step}");
+    }
+    collect(&store, &Needs::default(), &[]).await;
+    assert_eq!(stored_bytes(&store).await, 0);
+}
+
+#[tokio::test]
+async fn another_installations_snapshots_stay_with_all_of_ours_that_they_use() {
+    let store = store();
+    let other = store.clone().writing_as(Some("elsewhere".into()));
+    let ours_first = with(&store, &empty(), "/work/a", b"ours").await;
+    let theirs = with(&other, &ours_first, "/work/b", b"theirs").await;
+    let [our_stray, their_stray] = [&store, &other].map(|writer| store.pack_key(writer.new_pack_id()));
+    for stray in [&our_stray, &their_stray] {
+        store.put(stray.clone(), b"a write that broke off".to_vec()).await.unwrap();
+    }
+    collect(&store, &Needs::default(), &[]).await;
+    assert_eq!(store.load(ours_first.id).await.unwrap_err(), SnapshotError::Missing(ours_first.id));
+    assert_eq!(read(&store, theirs.id, b"/work/a").await.unwrap(), b"ours");
+    assert!(
+        store.get(our_stray, None).await.unwrap().is_none() && store.get(their_stray, None).await.unwrap().is_some()
+    );
+
+    let heir = Ownership { installations: vec!["here".into(), "elsewhere".into()], ..ours() };
+    collect_as(&heir, &store, &Needs::default(), &[]).await;
+    assert_eq!(stored_bytes(&store).await, 0);
+}
+
+#[tokio::test]
+async fn a_snapshot_that_names_no_installation_goes_only_if_one_of_our_workspaces_had_it() {
+    let store = store();
+    let unnamed = store.clone().writing_as(None);
+    let strangers = with(&unnamed, &empty(), "/work/a", b"a stranger's").await;
+    let of_deleted = with(&unnamed, &empty(), "/work/a", b"of a deleted workspace").await;
+    let older = with(&unnamed, &empty(), "/work/a", b"older").await;
+    let old = with(&unnamed, &older, "/work/a", b"old").await;
+    let current = with(&store, &old, "/work/b", b"new").await;
+    let ownership = Ownership { snapshots: [of_deleted.id].into(), ..ours() };
+    collect_as(&ownership, &store, &workspaces_at(&[current.id]), &[]).await;
+    for (snapshot, stays) in [(strangers, true), (of_deleted, false), (older, false), (old, false), (current, true)] {
+        assert_eq!(read(&store, snapshot.id, b"/work/a").await.is_ok(), stays, "{:?}", snapshot.manifest);
+    }
+}
+
+#[tokio::test]
+async fn a_push_moves_the_baseline_only_for_its_own_paths_and_the_baseline_outlasts_the_history() {
+    let store = store();
+    let pushed = push(&store, &empty(), "/work/a", b"pushed").await;
+    let changed = with(&store, &pushed, "/work/a", b"changed").await;
+    assert_eq!(changed.baseline(), Some(pushed.id));
+    let both = push(&store, &changed, "/tmp/b", b"pushed later").await;
+    collect(&store, &workspaces_at(&[both.id]), &[]).await;
+    let baseline = both.baseline().unwrap();
+    assert_eq!(read(&store, baseline, b"/work/a").await.unwrap(), b"pushed");
+    assert_eq!(read(&store, baseline, b"/tmp/b").await.unwrap(), b"pushed later");
+    assert_eq!(read(&store, both.id, b"/work/a").await.unwrap(), b"changed");
+
+    // The user has taken the change, and pushes the very same bytes.
+    let taken = push(&store, &both, "/work/a", b"changed").await;
+    assert_eq!(store.load(taken.baseline().unwrap()).await.unwrap().manifest, taken.manifest);
+}
+
+#[tokio::test]
+async fn a_snapshot_is_not_whole_until_its_last_pack_is_there() {
+    let store = store();
+    let snapshot = with(&store, &empty(), "/work/a", &noise(1, 2 * format::PACK)).await;
+    assert!(store.has_all_of(snapshot.id).await.unwrap());
+    let pack = snapshot.manifest.0[&b"/work/a"[..]].chunks()[0].pack;
+    store.delete(vec![store.pack_key(pack)]).await.unwrap();
+    assert!(!store.has_all_of(snapshot.id).await.unwrap());
+}
+
+#[tokio::test]
+async fn a_root_of_a_later_format_stops_the_collection() {
+    let store = store();
+    let kept = with(&store, &empty(), "/work/a", b"content").await.id;
+    let later = br#"{"format":2}"#;
+    store.put(store.root_key(SnapshotId(Digest::of(later))), later.to_vec()).await.unwrap();
+    let listing = list_snapshots(&store.bucket).await.unwrap().remove(&scope(None)).unwrap();
+    let outcome = store.read_roots(&listing).await;
+    assert_eq!(outcome.err(), Some(SnapshotError::LaterFormat(2)));
+    assert!(store.load(kept).await.is_ok());
+}
+
+#[tokio::test]
+async fn a_small_file_does_not_keep_the_packs_of_large_deleted_ones() {
+    let store = store();
+    let mut draft = Draft::new(store.clone(), empty(), ROOMY);
+    for number in 0..6 {
+        put(&mut draft, format!("/work/small-{number}").as_bytes(), &noise(number, 10)).await.unwrap();
+        put(&mut draft, format!("/tmp/{number}").as_bytes(), &noise(number, format::PACK)).await.unwrap();
+    }
+    let mut draft = Draft::new(store.clone(), draft.finish().await.unwrap(), ROOMY);
+    draft.remove(b"/tmp");
+    let small = draft.finish().await.unwrap().id;
+    collect(&store, &workspaces_at(&[small]), &[]).await;
+    assert!(stored_bytes(&store).await < 4096);
+    assert_eq!(read(&store, small, b"/work/small-3").await.unwrap(), noise(3, 10));
+}
+
+#[tokio::test]
+async fn a_staged_change_keeps_what_came_between_unless_it_expects_the_old_file() {
+    let store = store();
+    let base = with(&store, &empty(), "/work/a", b"old").await;
+    let later = with(&store, &base, "/work/a", b"from a run").await;
+    let apply = async |path: &[u8], edit| {
+        let mut draft = Draft::staging(store.clone(), base.clone(), ROOMY);
+        put(&mut draft, path, b"written").await.unwrap();
+        apply(&store, draft.stage(edit).await.unwrap(), &later).await.map(|applied| applied.id)
+    };
+    let both = apply(b"/work/b/c", Edit::default()).await.unwrap();
+    assert_eq!(read(&store, both, b"/work/a").await.unwrap(), b"from a run");
+    let expect = Some((b"/work/a".to_vec(), base.manifest.0[&b"/work/a"[..]].version()));
+    assert_eq!(apply(b"/work/a", Edit { expect, ..Edit::default() }).await, Err(SnapshotError::Outdated));
+    assert_eq!(apply(b"/work/a/b", Edit::default()).await, Err(SnapshotError::NotAFolder));
+}
+
+#[test]
+fn a_manifest_that_would_write_outside_or_through_a_link_is_refused() {
+    let check = |entries: &[(&[u8], Kind)]| {
+        Manifest(entries.iter().map(|(path, kind)| (path.to_vec(), entry(kind.clone()))).collect()).check(true)
+    };
+    for path in
+        ["/etc/passwd", "/work/../etc", "/work", "/workx/a", "work/a", "/work//a", "/work/a\0", "/tmp/.sandboxrun"]
+    {
+        assert_eq!(check(&[(path.as_bytes(), Kind::Folder)]), Err(Malformed::Path), "{path}");
+    }
+    let (link, file) = (Kind::Symlink(b"/etc".to_vec()), Kind::File { chunks: Vec::new(), link: Some(1) });
+    assert_eq!(check(&[(b"/work/a", link), (b"/work/a/b", file.clone())]), Err(Malformed::Parent));
+    assert_eq!(check(&[(b"/work/a/b", file.clone())]), Err(Malformed::Parent));
+    assert_eq!(check(&[(b"/tmp/a", file.clone()), (b"/work/a", file)]), Err(Malformed::HardLink));
+}
+
+fn manifests() -> impl Strategy<Value = Manifest> {
+    let chunk = (1..9_u32).prop_map(|length| Chunk { digest: Id([1; 32]), pack: Id([2; 16]), offset: 0, length });
+    let file = (proptest::collection::vec(chunk, 0..2), proptest::option::of(0..2_u64));
+    let kind = prop_oneof![
+        Just(Kind::Folder),
+        Just(Kind::Symlink(b"..".to_vec())),
+        file.prop_map(|(chunks, link)| Kind::File { chunks, link })
+    ];
+    let path = "/work(/[ab.]{1,2}){1,2}".prop_map(String::into_bytes);
+    proptest::collection::btree_map(path, kind.prop_map(entry), 0..5).prop_map(Manifest)
+}
+
+proptest! {
+    #![proptest_config(sandboxrun_fixtures::seeded())]
+
+    #[test]
+    fn pages_give_the_manifest_back(manifest in manifests()) {
+        let mut parsed = Manifest::default();
+        manifest.pages().try_for_each(|page| parsed.parse_page(&page)).unwrap();
+        prop_assert_eq!(parsed, manifest);
+    }
+
+    #[test]
+    fn a_damaged_page_is_refused_or_harmless(manifest in manifests(), at: prop::sample::Index, byte: u8) {
+        let mut page = manifest.pages().flatten().collect::<Vec<_>>();
+        page.insert(at.index(page.len() + 1), byte);
+        prop_assert!(Root::parse(&page).is_err());
+        for page in [page, manifest.pages().flatten().collect::<Vec<_>>()] {
+            let mut parsed = Manifest::default();
+            if parsed.parse_page(&page).is_ok() && parsed.check(true).is_ok() {
+                for path in parsed.0.keys() {
+                    prop_assert!(path.starts_with(b"/work/") && !path.split(|byte| *byte == b'/').any(|name| name == b".."));
+                    prop_assert!(path::ancestors(path).all(|folder| parsed.0[folder].is_folder()));
+                }
+            }
+        }
+    }
+}
