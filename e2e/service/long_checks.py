@@ -1,4 +1,4 @@
-"""The service's long checks, which `e2e/service/check` runs."""
+"""The service's long checks, which `e2e/service/run` runs."""
 
 import os
 from collections import Counter

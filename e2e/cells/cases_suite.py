@@ -10,7 +10,7 @@ import pytest
 from cases import CASES
 from harness import Workspace
 
-FIXTURES = Path(__file__).parents[1] / "fixtures"
+FIXTURES = Path(__file__).parent / "fixtures"
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-GLUE = Path(os.environ.get("GLUE", Path(__file__).parents[3] / "crates/supervisor/python"))
+GLUE = Path(os.environ.get("GLUE", Path(__file__).parents[2] / "crates/supervisor/python"))
 
 
 @dataclasses.dataclass

@@ -1,4 +1,4 @@
-"""The table of docs/gateways.md, with the settings that are written there: e2e/parts/gateways."""
+"""The table of docs/gateways.md, with the settings that are written there: e2e/gateways/run."""
 
 import contextlib
 import hashlib

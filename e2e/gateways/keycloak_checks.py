@@ -1,4 +1,4 @@
-"""The official MCP clients log in at a real Keycloak that is set up as docs/oidc.md says: e2e/parts/gateways."""
+"""The official MCP clients log in at a real Keycloak that is set up as docs/oidc.md says: e2e/gateways/run."""
 
 import asyncio
 import contextlib

@@ -111,7 +111,7 @@ def report(plain, confined, controls):
 def main():
     parser = argparse.ArgumentParser(prog="e2e/cpython", description=__doc__)
     parser.add_argument("--gvisor", action="store_true", help="run both sides under gVisor, on fewer modules")
-    parser.add_argument("modules", nargs="*", help="such as test_os; the default is in e2e/regression/modules.txt")
+    parser.add_argument("modules", nargs="*", help="such as test_os; the default is in e2e/cpython/modules.txt")
     options = parser.parse_args()
     listed = re.sub("#.*\n", "", (HERE / "modules.txt").read_text())
     listed = listed.partition("\n\n")[0] if options.gvisor else listed

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-CASES = runpy.run_path(Path(__file__).parent / "cells/cases.py")["CASES"]
+CASES = runpy.run_path(Path(__file__).parent / "cases.py")["CASES"]
 
 DEFINITIONS = """
 import collections, dataclasses, os, random, socket, xml.etree.ElementTree
