@@ -22,7 +22,7 @@ use crate::run::{
     Acquirer, Decider, Expiry, Finisher, Monitor, RunApi, Sender, Stages, Starter, Sweeper, Vetter, Workspaces,
 };
 use crate::sandbox::{Launcher, Pods, Prover, Transport, Warnings};
-use crate::state::{Load, Nodes, Services, StateWatch};
+use crate::state::{Activity, Nodes, Services, StateWatch};
 use crate::workspace::{Collector, Objects, Snapshots, Suspects, Tracked, Turns, Workers};
 
 /// Runs until the process ends. `listener` serves health and metrics. With no `transport`, pods are reached by `pods/exec`.
@@ -84,7 +84,7 @@ async fn start(
     let events = Events::new(clients.cleanup.clone(), &config.identity, tasks.clone());
 
     let state = StateWatch::start(clients, &config, tasks).await;
-    let (nodes, load) = (Nodes::start(&clients.streams, tasks), Arc::new(Load::default()));
+    let (nodes, load) = (Nodes::start(&clients.streams, tasks), Arc::new(Activity::default()));
     let services = Arc::new(Services::new(clients.start.clone(), namespace));
 
     let transport =
@@ -101,6 +101,7 @@ async fn start(
         state: state.clone(),
         metrics: metrics.clone(),
         owner: parking_lot::Mutex::default(),
+        other_builds: parking_lot::Mutex::default(),
     });
 
     let pools = Arc::new(Pools::new(nodes.clone(), pods.clone()));

@@ -17,7 +17,7 @@ use serde_json::json;
 use crate::kube::Events;
 use crate::outcome::Outcome;
 use crate::pool::Pools;
-use crate::state::{Admission, ClusterState, Load, Policy, StateWatch};
+use crate::state::{Activity, Admission, ClusterState, Policy, StateWatch};
 
 /// What the CRD has room for.
 const MAX_POOLS: usize = 64;
@@ -26,7 +26,7 @@ pub struct Publisher {
     pub client: Client,
     pub state: StateWatch,
     pub pools: Arc<Pools>,
-    pub load: Arc<Load>,
+    pub load: Arc<Activity>,
     pub events: Events,
 }
 
@@ -36,24 +36,24 @@ impl Publisher {
         loop {
             self.load.quiet(Duration::from_secs(1)).await;
             let (state, pools) = (self.state.current().clone(), self.pools.statuses());
-            written.retain(|uid, _| state.policies.values().any(|policy| policy.origin.uid == *uid));
+            written.retain(|uid, _| state.policies.values().any(|policy| policy.revision.uid == *uid));
             for policy in state.policies.values().filter(|_| state.admission != Admission::Unknown) {
                 let stored = || policy.read.as_ref().ok().and_then(|policy| policy.status.clone()).unwrap_or_default();
-                let last = written.entry(policy.origin.uid.clone()).or_insert_with(stored);
+                let last = written.entry(policy.revision.uid.clone()).or_insert_with(stored);
                 let pools = pools
                     .iter()
-                    .filter(|(origin, _)| *origin == policy.origin)
+                    .filter(|(origin, _)| *origin == policy.revision)
                     .map(|(_, pool)| pool.clone())
                     .take(MAX_POOLS)
                     .collect();
                 let obstacle = obstacle(policy, &state)
-                    .or_else(|| Some(("IsolationFailed", self.pools.unproven(&policy.origin)?)));
+                    .or_else(|| Some(("IsolationFailed", self.pools.unproven(&policy.revision)?)));
                 let status = status(policy, obstacle, pools, last);
                 if status != *last {
-                    match self.write(&policy.origin, &status, last).await {
+                    match self.write(&policy.revision, &status, last).await {
                         Ok(()) => *last = status,
                         Err(error) => {
-                            tracing::warn!(policy = policy.origin.name, %error, "cannot write a policy's status");
+                            tracing::warn!(policy = policy.revision.name, %error, "cannot write a policy's status");
                         }
                     }
                 }
@@ -105,7 +105,7 @@ fn status(
         message: Outcome::fit(&message),
         last_transition_time: unchanged
             .map_or_else(|| Time(jiff::Timestamp::now()), |last| last.last_transition_time.clone()),
-        observed_generation: Some(policy.origin.generation),
+        observed_generation: Some(policy.revision.generation),
     };
     PolicyStatus { observed_generation: ready.observed_generation, conditions: vec![ready], pools }
 }

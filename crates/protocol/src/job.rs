@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Change, WorkspaceJob};
+use crate::{EntryChange, WorkspaceJob};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Request {
@@ -14,24 +14,21 @@ pub enum Request {
         targets: Vec<SocketAddr>,
         timeout_ms: u64,
     },
-    /// Sends one DNS query over UDP to all servers at once, and is answered like [`Request::Probe`]. Only for a
-    /// supervisor that has [`Facts::queries_dns`](crate::Facts::queries_dns).
+    /// Sends one DNS query over UDP to all servers at once, and is answered like [`Request::Probe`].
     Query {
         servers: Vec<SocketAddr>,
         timeout_ms: u64,
     },
     /// Starts a confined Python interpreter ahead of the job. A job with an equal [`Launch`] runs in it.
     Prepare(Launch),
-    /// Asks which Python packages the image has. Only for a supervisor that has
-    /// [`Facts::lists_packages`](crate::Facts::lists_packages).
+    /// Asks which Python packages the image has.
     ListPackages,
     /// Begins to load a snapshot: as changes to the one that is loaded, which `from` names, or else into empty folders.
-    /// Only for a supervisor that has [`Facts::has_workspaces`](crate::Facts::has_workspaces).
     Load {
         from: Option<String>,
     },
     /// Changes come in the order of their paths, and with every folder above each.
-    Change(Change),
+    Change(EntryChange),
     /// Ends the load, and names its snapshot. It is answered once.
     Loaded(String),
     Job(Box<Job>),

@@ -25,10 +25,16 @@ pub use capture::Capture;
 pub use frame::{Decoder, Frame, FrameError, MAX_DATA, MAX_FRAME, Stream};
 pub use job::{Input, Job, Launch, Request};
 pub use report::{End, Exception, Exit, Facts, Hello, OutputFile, Reach, Report, Skip};
-pub use workspace::{CHUNK, Change, Excess, Node, NodeKind, NotSaved, RawPath, WorkspaceJob};
+pub use workspace::{CHUNK, EntryChange, Excess, Node, NodeKind, NotSaved, RawPath, WorkspaceJob};
 
 /// Raised when an older peer could misread a frame. A new field with a default does not raise it.
 pub const VERSION: u32 = 1;
+
+/// Identifies the sources of this build's supervisor, its libraries' versions included. `build.rs` computes it.
+///
+/// The controller sends a job only to its own supervisor, so a request never has to suit an older one. Reports must stay
+/// readable, because a new leader attaches to the supervisors that the leader before it gave their jobs.
+pub const BUILD: &str = env!("SANDBOXRUN_BUILD");
 
 /// Where images that carry the supervisor keep it, and where the init container puts it in any other.
 pub const SUPERVISOR_PATH: &str = "/sandboxrun/supervisor";

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Change, NotSaved};
+use crate::{EntryChange, NotSaved};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Report {
@@ -22,7 +22,7 @@ pub enum Report {
     },
     /// The code has ended, and its workspace is being searched for changes.
     Saving,
-    Change(Change),
+    Change(EntryChange),
     /// Every change was sent, or why not.
     Saved(Option<NotSaved>),
     /// One record of what a notebook cell showed or kept, as names and values.
@@ -39,6 +39,9 @@ pub enum Report {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hello {
     pub version: u32,
+    /// The supervisor's [`BUILD`](crate::BUILD). It is empty if the supervisor names none.
+    #[serde(default)]
+    pub build: String,
     /// A job was started here, so the only request left is `Attach`.
     pub has_job: bool,
     pub facts: Facts,
@@ -67,12 +70,6 @@ pub struct Facts {
     pub credentials: Vec<String>,
     /// Those of `credentials` that were mounted into the container, and so are not the image's.
     pub mounted_credentials: Vec<String>,
-    /// The supervisor knows [`Request::Query`](crate::Request::Query). That of release 0.1.0 does not.
-    pub queries_dns: bool,
-    /// The supervisor knows [`Request::ListPackages`](crate::Request::ListPackages).
-    pub lists_packages: bool,
-    /// The supervisor knows workspaces and notebook cells.
-    pub has_workspaces: bool,
     /// Why a check above could not be made.
     pub problems: Vec<String>,
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 pub const CHUNK: usize = 64 << 10;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Change {
+pub enum EntryChange {
     /// With all that is under it.
     Remove(RawPath),
     /// A file's chunks follow. On the way in, only those of the first name of a file with several do.

@@ -87,3 +87,15 @@ fn nothing_is_read_past_a_bad_frame() {
         assert_eq!(decode(&bytes, 1000), (vec![], Some(error)));
     }
 }
+
+#[test]
+fn the_hello_of_an_earlier_release_is_read_and_names_no_build() {
+    let facts = r#"{"boot_id":"b","seccomp":true,"queries_dns":true,"lists_packages":true,"has_workspaces":true}"#;
+    let released = format!(r#"{{"Hello":{{"version":1,"has_job":true,"facts":{facts}}}}}"#);
+
+    let Ok(Report::Hello(hello)) = serde_json::from_str(&released) else { panic!("the hello is not read") };
+
+    assert_eq!(hello.version, sandboxrun_protocol::VERSION);
+    assert!(hello.has_job && hello.facts.seccomp);
+    assert_eq!(hello.build, "");
+}

@@ -40,9 +40,6 @@ pub fn gather() -> Facts {
         scratch_bytes: noting(&mut problems, "scratch", scratch_bytes()),
         credentials: credentials().map(Into::into).collect(),
         mounted_credentials: credentials().filter(|path| is_mounted(Path::new(path))).map(Into::into).collect(),
-        queries_dns: true,
-        lists_packages: true,
-        has_workspaces: true,
         problems,
     }
 }

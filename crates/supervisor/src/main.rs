@@ -25,7 +25,7 @@ mod workspace;
 use std::path::Path;
 use std::process::ExitCode;
 
-const USAGE: &str = "usage: supervisor serve | relay | unpack | install FOLDER [LOG_PARENT]";
+const USAGE: &str = "usage: supervisor serve | relay | unpack | install FOLDER LOG_PARENT";
 
 fn main() -> ExitCode {
     let args: Vec<_> = std::env::args_os().skip(1).collect();
@@ -33,7 +33,6 @@ fn main() -> ExitCode {
         [verb] if verb == "serve" => serve::serve(),
         [verb] if verb == "relay" => relay::relay(),
         [verb] if verb == "unpack" => workspace::unpack(),
-        [verb, folder] if verb == "install" => install::install(Path::new(folder), Path::new(folder)),
         [verb, folder, log_parent] if verb == "install" => install::install(Path::new(folder), Path::new(log_parent)),
         _ => Err(std::io::Error::other(USAGE)),
     };

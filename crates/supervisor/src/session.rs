@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Instant;
 
 use rustix::event::PollFd;
-use sandboxrun_protocol::{Facts, Frame, Hello, Launch, Report, Request, VERSION};
+use sandboxrun_protocol::{BUILD, Facts, Frame, Hello, Launch, Report, Request, VERSION};
 
 use crate::confine::Landlock;
 use crate::delivery::Delivery;
@@ -50,7 +50,7 @@ impl Session {
     }
 
     pub fn hello(&self) -> Hello {
-        Hello { version: VERSION, has_job: self.has_job(), facts: self.facts.clone() }
+        Hello { version: VERSION, build: BUILD.into(), has_job: self.has_job(), facts: self.facts.clone() }
     }
 
     pub fn has_job(&self) -> bool {

@@ -106,3 +106,35 @@ async fn a_panic_in_any_other_task_gives_up_the_lease_and_ends_the_process() {
     assert_eq!(status.code(), Some(1));
     assert_ne!(sandboxrun_e2e::controller::holder(&test.ns.client).await.as_deref(), Some("test-0"));
 }
+
+#[tokio::test]
+async fn an_image_whose_supervisor_is_another_build_gets_ours_and_only_its_first_pod_is_wasted() {
+    let test = Fixture::start(&[]).await;
+    let mut policies = Vec::new();
+    for image in ["this-build", "another-build"] {
+        let runtime = test.ns.runtime("bash", json!({"image": image, "hasSupervisor": true, "warmPods": 0})).await;
+        policies.push(test.ns.policy(json!({"runtimes": [runtime]})).await);
+    }
+    let is_copied_in = async |policy: &str| {
+        test.ns.submit(bash(policy, "sleep 60", json!({}))).await;
+        let claimed = async || {
+            let pods = test.ns.pods_of(policy).await;
+            pods.into_iter()
+                .find(|pod| pod.metadata.annotations.iter().flatten().any(|(key, _)| key.ends_with("/claim")))
+        };
+        let pod = eventually("a pod is claimed", claimed).await;
+        pod.spec.unwrap().init_containers.is_some()
+    };
+    assert!(!is_copied_in(&policies[0]).await);
+
+    // The supervisors of earlier releases name no build.
+    *test.streams.forgery.lock().unwrap() = Some([r#""build":"#, r#""other":"#]);
+    assert!(is_copied_in(&policies[1]).await);
+
+    // The hello is true again, so only the controller's memory of the image can cause a copy.
+    *test.streams.forgery.lock().unwrap() = None;
+    let runtime =
+        test.ns.runtime("bash", json!({"image": "another-build", "hasSupervisor": true, "warmPods": 0})).await;
+    let later = test.ns.policy(json!({"runtimes": [runtime]})).await;
+    assert!(is_copied_in(&later).await);
+}

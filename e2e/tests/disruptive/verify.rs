@@ -119,12 +119,14 @@ async fn verify_believes_neither_a_faulty_runtime_nor_a_supervisor_that_claims_e
     let ns = TestNamespace::new().await;
     let node = tempfile::tempdir().unwrap();
     let at = node.path().display();
-    let prepare = format!("chmod 755 {at}; cd {at}; mkdir -m 777 work data; echo made-up >key; chmod 644 key");
+    let prepare = format!("chmod 755 {at}; cd {at}; mkdir -m 777 work data; echo made-up >key; chmod 644 key build");
+    std::fs::write(node.path().join("build"), sandboxrun_protocol::BUILD).unwrap();
     sandboxrun_e2e::shell(&["sh", "-ec", &prepare], "").ok();
     let mounts = [
         ("/sandboxrun/supervisor", root().join("e2e/fixtures/lying_supervisor.py")),
         ("/work", node.path().join("work")),
         ("/mnt", node.path().join("data")),
+        ("/opt/build", node.path().join("build")),
         ("/opt/.netrc", node.path().join("key")),
     ];
     let mounts =

@@ -4,4 +4,4 @@ mod budget;
 mod queue;
 
 pub use budget::{BudgetError, Ledgers, Reservation};
-pub use queue::{Caps, Lane, Permit, Place, Queue};
+pub use queue::{Caps, Lane, Permit, Queue, QueuePosition};

@@ -69,12 +69,12 @@ impl Reconciler {
             return;
         }
         let sockets = if claim.plan.mode == NetworkMode::None { scope(&shape) } else { Scope::Sockets };
-        let warm = self.pools.take(&Need { shape: &shape, scope: sockets, span: span + KEPT_FOR, workspaces: true });
+        let warm = self.pools.take(&Need { shape: &shape, scope: sockets, span: span + KEPT_FOR });
         let (this, id, own_shape) = (self.clone(), rand::random(), shape.clone());
         let work = async move {
             let mut sandbox = match warm {
                 Some(warm) => warm,
-                None => this.warm(id, own_shape, span, true).await?,
+                None => this.warm(id, own_shape, span).await?,
             };
             match timeout(START_PATIENCE, snapshots.load_into(&mut sandbox.link, &location, snapshot)).await {
                 Ok(Ok(())) => Ok(sandbox),

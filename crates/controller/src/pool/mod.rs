@@ -67,8 +67,6 @@ pub struct Need<'a> {
     pub scope: Scope,
     /// How long it must last.
     pub span: Duration,
-    /// It is for a workspace or a notebook cell.
-    pub workspaces: bool,
 }
 
 impl Pool {
@@ -123,9 +121,7 @@ impl Pools {
         let mut state = self.state.lock();
         let idle = &mut state.pools.iter_mut().find(|pool| pool.serves(workspace, need.shape))?.idle;
         let suits = |(_, sandbox): &(usize, &Sandbox)| {
-            self.is_usable(sandbox, need.span)
-                && (need.scope != Scope::Sockets || sandbox.allows_sockets())
-                && (!need.workspaces || sandbox.has_workspaces)
+            self.is_usable(sandbox, need.span) && (need.scope != Scope::Sockets || sandbox.allows_sockets())
         };
         let (at, _) =
             idle.iter().enumerate().filter(suits).min_by_key(|(_, sandbox)| avoided.contains(&sandbox.node))?;

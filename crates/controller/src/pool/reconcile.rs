@@ -14,7 +14,7 @@ use super::{Busy, Failure, Pool, Pools, ROOM_KEPT_FOR, State};
 use crate::kube::Tasks;
 use crate::outcome::Outcome;
 use crate::sandbox::{Claim, Launcher, PodRequest, Progress, Purpose, Sandbox, Scope, StartError, interpreter};
-use crate::state::Load;
+use crate::state::Activity;
 
 /// Limit: The warm pods that are starting at once, for each node. More only slow each other, and the runs beside them.
 const AT_ONCE_ON_A_NODE: usize = 4;
@@ -29,12 +29,12 @@ const PRELOAD_PATIENCE: Duration = Duration::from_mins(2);
 pub struct Reconciler {
     pub(super) pools: Arc<Pools>,
     launcher: Arc<Launcher>,
-    load: Arc<Load>,
+    load: Arc<Activity>,
     tasks: Tasks,
 }
 
 impl Reconciler {
-    pub fn new(pools: Arc<Pools>, launcher: Arc<Launcher>, load: Arc<Load>, tasks: Tasks) -> Self {
+    pub fn new(pools: Arc<Pools>, launcher: Arc<Launcher>, load: Arc<Activity>, tasks: Tasks) -> Self {
         Self { pools, launcher, load, tasks }
     }
 
@@ -69,8 +69,10 @@ impl Reconciler {
             .policies()
             .filter(|policy| cluster.network_policies.is_ok() && cluster.missing_class(policy).is_none())
         {
-            let longest_span =
-                Claim::longest_span(&ResolvedLimits::highest(&policy.spec.limits), policy.spec.storage.as_ref());
+            let longest_span = Claim::longest_pod_deadline(
+                &ResolvedLimits::highest(&policy.spec.limits),
+                policy.spec.storage.as_ref(),
+            );
             pools.extend(old.extract_if(.., |pool| pool.is_still_reserved(policy)));
             for (shape, wanted) in demand.pools(policy) {
                 let kept = old.iter().position(|pool| pool.serves(None, &shape)).map(|at| old.swap_remove(at));
@@ -139,7 +141,7 @@ impl Reconciler {
             let short = state.pools.iter_mut().filter(|pool| size(pool) < pool.wanted && may_try(pool));
             let Some(pool) = short.min_by_key(|pool| size(pool)) else { return };
             let id = rand::random();
-            self.work_on(pool, id, self.clone().warm(id, pool.shape.clone(), pool.longest_span, false));
+            self.work_on(pool, id, self.clone().warm(id, pool.shape.clone(), pool.longest_span));
         }
     }
 
@@ -189,13 +191,7 @@ impl Reconciler {
         pool.failure = Some(Failure { message, isolation, pause, at: Instant::now() });
     }
 
-    pub(super) async fn warm(
-        self,
-        id: u64,
-        shape: PodTemplate,
-        longest_span: Duration,
-        needs_workspaces: bool,
-    ) -> Result<Sandbox, StartError> {
+    pub(super) async fn warm(self, id: u64, shape: PodTemplate, longest_span: Duration) -> Result<Sandbox, StartError> {
         let (waits_for, began) = (parking_lot::Mutex::new(String::new()), Instant::now());
         let progress = |progress: Progress<'_>| {
             let unschedulable =
@@ -211,10 +207,9 @@ impl Reconciler {
         };
         let lifetime = self.max_age() + Duration::from_mins(1) + longest_span;
         let request = PodRequest {
-            shape: &shape,
+            template: &shape,
             lifetime,
             scope: scope(&shape),
-            needs_workspaces,
             purpose: Purpose::Pool,
             progress: &progress,
         };

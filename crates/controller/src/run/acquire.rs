@@ -78,8 +78,7 @@ impl Acquirer {
     async fn sandbox(&self, handle: &RunHandle, deadline: Timestamp, claim: &Claim) -> Result<Sandbox, StartError> {
         let shape = &claim.plan.shape;
         let scope = if claim.plan.mode == NetworkMode::None { Scope::NoSockets } else { Scope::Sockets };
-        let needs_workspaces = claim.workspace.is_some() || claim.plan.notebook;
-        let need = Need { shape, scope, span: claim.pod_deadline(), workspaces: needs_workspaces };
+        let need = Need { shape, scope, span: claim.pod_deadline() };
         let loaded = match &claim.workspace {
             Some(workspace) => self.pools.take_loaded(&workspace.uid, &need).await,
             None => None,
@@ -114,10 +113,9 @@ impl Acquirer {
         };
         let left: Duration = deadline.duration_since(Timestamp::now()).try_into().unwrap_or_default();
         let request = PodRequest {
-            shape,
+            template: shape,
             lifetime: left + claim.pod_deadline(),
             scope,
-            needs_workspaces,
             purpose: Purpose::Run,
             progress: &progress,
         };

@@ -59,7 +59,8 @@ impl Finisher {
 
     /// Whether this call ended the run.
     async fn finish_without_result(&self, handle: &RunHandle, outcome: &Outcome, was_bound: bool) -> bool {
-        let origin = self.state.current().policies.get(handle.run().spec.policy()).map(|policy| policy.origin.clone());
+        let origin =
+            self.state.current().policies.get(handle.run().spec.policy()).map(|policy| policy.revision.clone());
         let change = if was_bound { Box::pin(self.workspaces.settle(&handle.run(), None)).await } else { None };
         let mut audited = false;
         loop {

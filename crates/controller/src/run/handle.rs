@@ -8,7 +8,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
 use super::object::Run;
-use crate::admission::Place;
+use crate::admission::QueuePosition;
 use crate::audit::Subject;
 use crate::kube::watch::is_newer;
 use crate::outcome::Outcome;
@@ -47,7 +47,7 @@ impl Latest {
 pub struct RunHandle {
     pub latest: Latest,
     /// Its place in the queue.
-    pub place: Place,
+    pub place: QueuePosition,
     pub seen_at: Instant,
     subject: Subject,
     /// What a pending run waits for. Its status says so later, when the write has had its turn.

@@ -20,7 +20,7 @@ use super::stored::Stored;
 use super::{Decider, RunApi, Sender, Workspaces};
 use crate::kube::pause_after;
 use crate::outcome::Outcome;
-use crate::sandbox::{Claim, End, Link, PodGuard, Pods, Transport, ended};
+use crate::sandbox::{Claim, Link, PodEnd, PodGuard, Pods, Transport, ended};
 use crate::state::Nodes;
 
 /// How long output that is already on its way is waited for.
@@ -137,7 +137,7 @@ impl Monitor {
 }
 
 /// Waits until a live read shows that the pod has ended.
-async fn end_of(pod: &PodGuard) -> End {
+async fn end_of(pod: &PodGuard) -> PodEnd {
     let mut changes = pod.changes();
     loop {
         let _ = changes.wait_for(|view| ended(view.as_deref()).is_some()).await;
@@ -151,10 +151,10 @@ async fn end_of(pod: &PodGuard) -> End {
     }
 }
 
-fn outcome(end: End, code_was_sent: bool) -> Outcome {
+fn outcome(end: PodEnd, code_was_sent: bool) -> Outcome {
     match end {
-        End::OutOfMemory => result::out_of_memory(),
-        End::Removed(how) | End::Exited(how) => lost(&how, code_was_sent),
+        PodEnd::OutOfMemory => result::out_of_memory(),
+        PodEnd::Removed(how) | PodEnd::Exited(how) => lost(&how, code_was_sent),
     }
 }
 

@@ -23,7 +23,7 @@ use crate::admission::{BudgetError, Ledgers, Permit, Queue, Reservation};
 use crate::kube::{Urgency, pause_after};
 use crate::outcome::Outcome;
 use crate::sandbox::Claim;
-use crate::state::{Load, Services};
+use crate::state::{Activity, Services};
 
 pub struct Starter {
     pub decider: Decider,
@@ -34,7 +34,7 @@ pub struct Starter {
     pub services: Arc<Services>,
     pub acquirer: Acquirer,
     pub workspaces: Workspaces,
-    pub load: Arc<Load>,
+    pub load: Arc<Activity>,
 }
 
 pub enum Start {
@@ -145,7 +145,7 @@ impl Starter {
         let mut in_doubt = false;
         let whole = loop {
             let run = handle.run();
-            let pod_will_do = sandbox.is_alive() && sandbox.time_left() >= claim.least_span();
+            let pod_will_do = sandbox.is_alive() && sandbox.time_left() >= claim.least_time_left();
             let attempt = if in_doubt || run.is_bound() {
                 self.api.read(handle, Priority::Start).await
             } else if pod_will_do && self.decider.cached_step(handle, &run) == *step {

@@ -16,7 +16,7 @@ use super::{Decider, Finisher, Monitor, RunApi, Starter, Workspaces};
 use crate::admission::Permit;
 use crate::kube::{Crashes, pause_after};
 use crate::outcome::Outcome;
-use crate::state::Load;
+use crate::state::Activity;
 
 /// Limit: How many leaders in a row may crash while one run has its pod. The run is then ended, since it may be the cause.
 const MAX_CRASHES: u32 = 5;
@@ -28,7 +28,7 @@ pub struct Stages {
     pub finisher: Finisher,
     pub workspaces: Workspaces,
     pub api: Arc<RunApi>,
-    pub load: Arc<Load>,
+    pub load: Arc<Activity>,
     /// Those that came just before this leader.
     pub crashes: Option<Crashes>,
 }

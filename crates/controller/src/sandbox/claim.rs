@@ -79,12 +79,12 @@ impl Claim {
     }
 
     /// The least time that a pod must have left when its run is bound.
-    pub fn least_span(&self) -> Duration {
+    pub fn least_time_left(&self) -> Duration {
         self.pod_deadline().saturating_sub(GRACE / 2)
     }
 
     /// The longest span of a run within these limits.
-    pub fn longest_span(highest: &ResolvedLimits, storage: Option<&Storage>) -> Duration {
+    pub fn longest_pod_deadline(highest: &ResolvedLimits, storage: Option<&Storage>) -> Duration {
         let timeout = Duration::from_secs(highest.timeout_seconds);
         match storage {
             Some(_) => timeout + transfer_time(timeout, storage, highest.scratch_bytes) * 2 + GRACE + UNSAVED_GRACE,
@@ -216,7 +216,7 @@ mod tests {
         let claims = [&claim(json!({})), &claim(json!({"workspace": {"name": "w"}})), &largest];
         assert_eq!(claims.map(|claim| claim.transfer_time().unwrap().as_secs()), [150, 214, 534]);
         let highest = ResolvedLimits::highest(&policy.spec.limits);
-        assert_eq!(Claim::longest_span(&highest, policy.spec.storage.as_ref()), largest.pod_deadline());
+        assert_eq!(Claim::longest_pod_deadline(&highest, policy.spec.storage.as_ref()), largest.pod_deadline());
     }
 
     #[test]

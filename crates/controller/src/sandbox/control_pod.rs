@@ -75,16 +75,19 @@ impl ControlPods {
     }
 
     async fn connect(&self, node: &str) -> Result<Link, ControlPodError> {
+        let mut pods = self.pods.unguarded(labels::ROLE_CONTROL);
+        pods.retain(|pod| is_for(pod, node));
+        // During an upgrade a node has two. The older one serves only until the newer one has started.
+        pods.sort_by_key(|pod| std::cmp::Reverse(pod.creation_timestamp()));
+
         let mut problem = ControlPodError::Missing;
-        for pod in self.pods.unguarded(labels::ROLE_CONTROL).iter().filter(|pod| is_for(pod, node)) {
+        for pod in pods {
             if pod.status.as_ref().is_none_or(|status| status.phase.as_deref() == Some("Pending")) {
                 problem = ControlPodError::Starting(pod.name_any());
                 continue;
             }
             match Link::open(&*self.transport, &pod.name_any()).await {
-                Ok((link, hello)) if hello.facts.queries_dns => return Ok(link),
-                // One of the release before, which an upgrade is about to remove.
-                Ok(_) => {}
+                Ok((link, _)) => return Ok(link),
                 Err(error) => problem = error.into(),
             }
         }

@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
 
 #[derive(Debug, PartialEq)]
-pub enum End {
+pub enum PodEnd {
     OutOfMemory,
     /// Deleted, evicted or past its deadline: another pod may do better.
     Removed(String),
@@ -12,22 +12,22 @@ pub enum End {
 }
 
 /// `None` stands for a pod that is gone. Quotes no container's termination message, which the code might have written.
-pub fn ended(pod: Option<&Pod>) -> Option<End> {
-    let Some(pod) = pod else { return Some(End::Removed("was deleted".into())) };
+pub fn ended(pod: Option<&Pod>) -> Option<PodEnd> {
+    let Some(pod) = pod else { return Some(PodEnd::Removed("was deleted".into())) };
     let status = pod.status.as_ref();
     let exits =
         || containers(pod).filter_map(|container| Some((container, container.state.as_ref()?.terminated.as_ref()?)));
     if exits().any(|(_, exit)| exit.reason.as_deref() == Some("OOMKilled")) {
-        return Some(End::OutOfMemory);
+        return Some(PodEnd::OutOfMemory);
     }
     if pod.metadata.deletion_timestamp.is_some() {
-        return Some(End::Removed("was deleted".into()));
+        return Some(PodEnd::Removed("was deleted".into()));
     }
     if let Some(reason) =
         status.filter(|status| status.phase.as_deref() == Some("Failed")).and_then(|status| status.reason.as_ref())
     {
         let detail = status.and_then(|status| status.message.as_deref()).unwrap_or_default();
-        return Some(End::Removed(format!("was ended by its node ({reason}: {detail})")));
+        return Some(PodEnd::Removed(format!("was ended by its node ({reason}: {detail})")));
     }
     let (container, exit) =
         exits().find(|(container, exit)| container.name == super::manifest::CONTAINER || exit.exit_code != 0)?;
@@ -35,7 +35,10 @@ pub fn ended(pod: Option<&Pod>) -> Option<End> {
     // With StartError nothing ran, so the message is the container runtime's.
     let detail =
         exit.message.as_ref().filter(|_| reason == "StartError").map(|text| format!(": {text}")).unwrap_or_default();
-    Some(End::Exited(format!("lost its container {:?} ({reason}, status {}{detail})", container.name, exit.exit_code)))
+    Some(PodEnd::Exited(format!(
+        "lost its container {:?} ({reason}, status {}{detail})",
+        container.name, exit.exit_code
+    )))
 }
 
 #[derive(Debug, PartialEq)]
@@ -119,8 +122,8 @@ mod tests {
         let end = |reason| {
             ended(Some(&pod(&json!({"terminated": {"exitCode": 137, "reason": reason, "message": "forged"}}))))
         };
-        assert_eq!(end("OOMKilled"), Some(End::OutOfMemory));
-        assert_eq!(end("Error"), Some(End::Exited("lost its container \"sandbox\" (Error, status 137)".into())));
+        assert_eq!(end("OOMKilled"), Some(PodEnd::OutOfMemory));
+        assert_eq!(end("Error"), Some(PodEnd::Exited("lost its container \"sandbox\" (Error, status 137)".into())));
         assert_eq!(ended(Some(&pod(&json!({"running": {}})))), None);
     }
 

@@ -3,6 +3,7 @@
 mod connect;
 mod create;
 
+use std::collections::HashSet;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,6 +15,7 @@ use sandboxrun_api::plan::PodTemplate;
 use sandboxrun_protocol::Facts;
 use tokio::time::Instant;
 
+use self::connect::Connection;
 use super::controls::check_controls;
 use super::proof::{Place, Proof, ProofError};
 use super::{PodGuard, Pods, Prover, Sandbox, Scope, Shortage, StartError, Transport, Warnings, ended};
@@ -35,16 +37,16 @@ pub struct Launcher {
     pub metrics: Arc<Metrics>,
     /// The UID of the pods' owner, and when it was read.
     pub owner: parking_lot::Mutex<Option<(String, Instant)>>,
+    /// The images in which a pod has found a supervisor of another build. Only policies name images, so there are few.
+    pub other_builds: parking_lot::Mutex<HashSet<String>>,
 }
 
 #[derive(Clone, Copy)]
 pub struct PodRequest<'a> {
-    pub shape: &'a PodTemplate,
+    pub template: &'a PodTemplate,
     /// After this long the kubelet ends the pod, whatever became of the controller.
     pub lifetime: Duration,
     pub scope: Scope,
-    /// The pod is for a workspace or a notebook cell.
-    pub needs_workspaces: bool,
     pub purpose: Purpose,
     pub progress: &'a (dyn Fn(Progress<'_>) + Sync),
 }
@@ -73,27 +75,40 @@ impl Launcher {
     pub async fn launch(&self, request: &PodRequest<'_>) -> Result<Sandbox, StartError> {
         let began = Instant::now();
         let mut sandbox = self.start(request).await?;
-        if (request.scope == Scope::Sockets && !sandbox.queries_dns)
-            || (request.needs_workspaces && !sandbox.has_workspaces)
-        {
-            // The image carries the supervisor of an earlier release, so this release's is copied in over it.
-            drop(sandbox);
-            let mut shape = request.shape.clone();
-            shape.runtime.has_supervisor = false;
-            sandbox = Box::pin(self.start(&PodRequest { shape: &shape, ..*request })).await?;
-        }
-        self.prove(&mut sandbox, request.shape, request.scope, |why| (request.progress)(Progress::Waiting(why)))
+        self.prove(&mut sandbox, request.template, request.scope, |why| (request.progress)(Progress::Waiting(why)))
             .await?;
         self.metrics.stage("pod", began.elapsed());
         Ok(sandbox)
     }
 
-    /// A pod that is running and checked from inside, and whose network is yet to be proven.
+    /// Starts a pod that runs this build's supervisor. If the image carries another build, ours is copied in over it.
+    async fn start_supervisor(&self, request: &PodRequest<'_>) -> Result<(PodGuard, Pod, Connection), StartError> {
+        let mut template = request.template.clone();
+        loop {
+            if self.other_builds.lock().contains(&template.runtime.image) {
+                template.runtime.has_supervisor = false;
+            }
+            let request = PodRequest { template: &template, ..*request };
+
+            let (mut pod, asked) = self.create(&request).await?;
+            (request.progress)(Progress::Created);
+            (request.progress)(Progress::Waiting(connect::STARTING.into()));
+            if let Some(connection) = self.connect(&pod, &request).await? {
+                return Ok((pod, asked, connection));
+            }
+
+            // The second pod may need the room of this one.
+            pod.urgent = true;
+            let image = &template.runtime.image;
+            if self.other_builds.lock().insert(image.clone()) {
+                tracing::info!(image, "the image's supervisor is another build; copying ours into its pods");
+            }
+        }
+    }
+
+    /// Starts a pod and checks it from inside. Its network is yet to be proven.
     async fn start(&self, request: &PodRequest<'_>) -> Result<Sandbox, StartError> {
-        let (pod, asked) = self.create(request).await?;
-        (request.progress)(Progress::Created);
-        (request.progress)(Progress::Waiting(connect::STARTING.into()));
-        let (link, hello, scheduled_at) = self.connect(&pod, request).await?;
+        let (pod, asked, Connection { link, hello, scheduled_at }) = self.start_supervisor(request).await?;
         if hello.has_job {
             return Err(StartError::isolation_failed(
                 "a new pod already has a job; take pods/exec in the sandbox namespace from all but the controller",
@@ -101,7 +116,7 @@ impl Launcher {
         }
         let node = pod.view().and_then(|pod| pod.spec.as_ref()?.node_name.clone()).ok_or_else(StartError::deleted)?;
         Ok(Sandbox {
-            inside: self.inspect(&node, &hello.facts, request.shape).await?,
+            inside: self.inspect(&node, &hello.facts, request.template).await?,
             pod,
             link,
             node,
@@ -110,18 +125,16 @@ impl Launcher {
             proven_at: scheduled_at,
             asked,
             network: Proof::default(),
-            queries_dns: hello.facts.queries_dns,
-            has_workspaces: hello.facts.has_workspaces,
         })
     }
 
-    async fn inspect(&self, node: &str, facts: &Facts, shape: &PodTemplate) -> Result<Vec<Control>, StartError> {
+    async fn inspect(&self, node: &str, facts: &Facts, template: &PodTemplate) -> Result<Vec<Control>, StartError> {
         let mut node_boot_id = String::new();
-        if shape.isolation.runtime_class_name.is_some() {
+        if template.isolation.runtime_class_name.is_some() {
             let node = Api::<Node>::all(self.client.clone()).get(node).await?;
             node_boot_id = node.status.and_then(|status| status.node_info).map(|info| info.boot_id).unwrap_or_default();
         }
-        check_controls(facts, shape, &node_boot_id).map_err(|cause| {
+        check_controls(facts, template, &node_boot_id).map_err(|cause| {
             self.nodes.avoid(node);
             let problems = facts.problems.iter().flat_map(|problem| ["; ", problem]).collect::<String>();
             StartError::isolation_failed(format!("on node {node}, {cause}{problems}"))
@@ -132,15 +145,14 @@ impl Launcher {
     pub async fn prove(
         &self,
         sandbox: &mut Sandbox,
-        shape: &PodTemplate,
+        template: &PodTemplate,
         scope: Scope,
         waits_for: impl Fn(String),
     ) -> Result<(), StartError> {
-        if !shape.isolation.waive_network_proof {
+        if !template.isolation.waive_network_proof {
             let place = Place { node: &sandbox.node, address: reported_node_address(&sandbox.pod).await? };
-            let scope = if scope == Scope::MaybeSockets && !sandbox.queries_dns { Scope::NoSockets } else { scope };
             let patience =
-                Duration::from_secs(shape.isolation.proof_timeout_seconds.unwrap_or(DEFAULT_PROOF_SECONDS).into());
+                Duration::from_secs(template.isolation.proof_timeout_seconds.unwrap_or(DEFAULT_PROOF_SECONDS).into());
             let proof = self.prover.prove(&mut sandbox.link, &place, scope, patience, waits_for).await;
             sandbox.network = proof.map_err(|error| match error {
                 ProofError::Link(_) => StartError::Lost(error.to_string()),

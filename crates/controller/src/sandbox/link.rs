@@ -28,7 +28,7 @@ pub enum LinkError {
     #[error("the supervisor answered out of turn")]
     OutOfTurn,
     #[error(
-        "the image's supervisor speaks protocol {0}, and the controller {VERSION}; rebuild the image, or unset hasSupervisor"
+        "the supervisor speaks protocol {0}, and the controller {VERSION}; give each build of the operator's image its own tag"
     )]
     Version(u32),
 }
@@ -37,7 +37,6 @@ pub struct Link {
     stream: Stream,
     decoder: Decoder,
     unsent: Vec<u8>,
-    lists_packages: bool,
     /// The snapshot that was loaded over this stream.
     pub loaded: Option<SnapshotId>,
 }
@@ -46,12 +45,9 @@ impl Link {
     /// The stream can upgrade before the container exists, so only the hello counts as connected.
     pub async fn open(transport: &dyn Transport, pod: &str) -> Result<(Self, Hello), LinkError> {
         let stream = timeout(SILENCE, transport.open(pod)).await.map_err(|_| LinkError::Unreachable)??;
-        let mut link =
-            Self { stream, decoder: Decoder::default(), unsent: Vec::new(), lists_packages: false, loaded: None };
+        let mut link = Self { stream, decoder: Decoder::default(), unsent: Vec::new(), loaded: None };
         match link.receive().await? {
-            Frame::Message(Report::Hello(hello)) if hello.version == VERSION => {
-                Ok((Self { lists_packages: hello.facts.lists_packages, ..link }, hello))
-            }
+            Frame::Message(Report::Hello(hello)) if hello.version == VERSION => Ok((link, hello)),
             Frame::Message(Report::Hello(hello)) => Err(LinkError::Version(hello.version)),
             _ => Err(LinkError::OutOfTurn),
         }
@@ -112,11 +108,8 @@ impl Link {
         }
     }
 
-    /// The image's Python packages, each as `name-version`. An older supervisor names none.
+    /// The image's Python packages, each as `name-version`.
     pub async fn packages(&mut self) -> Result<Vec<String>, LinkError> {
-        if !self.lists_packages {
-            return Ok(Vec::new());
-        }
         match self.ask(Request::ListPackages, SILENCE).await? {
             Report::Packages(packages) => Ok(packages),
             _ => Err(LinkError::OutOfTurn),

@@ -19,7 +19,7 @@ mod transport;
 mod warnings;
 
 pub use claim::{Claim, ClaimedWorkspace};
-pub use diagnose::{End, Shortage, ended};
+pub use diagnose::{PodEnd, Shortage, ended};
 pub use error::StartError;
 pub use launch::{Launcher, PodRequest, Progress, Purpose};
 pub use link::{Link, LinkError};

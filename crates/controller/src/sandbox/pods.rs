@@ -14,7 +14,7 @@ use tokio::sync::watch;
 
 use crate::kube::watch::{Cache, is_newer};
 use crate::kube::{Clients, Tasks};
-use crate::state::Load;
+use crate::state::Activity;
 
 /// `None` once the pod is gone.
 type View = Option<Arc<Pod>>;
@@ -26,7 +26,7 @@ pub struct Pods {
     for_stopping: Api<Pod>,
     for_reading: Api<Pod>,
     for_cleanup: Api<Pod>,
-    load: Arc<Load>,
+    load: Arc<Activity>,
     tasks: Tasks,
 }
 
@@ -37,7 +37,7 @@ struct Guarded {
 }
 
 impl Pods {
-    pub fn start(clients: &Clients, namespace: &str, load: Arc<Load>, tasks: &Tasks) -> Arc<Self> {
+    pub fn start(clients: &Clients, namespace: &str, load: Arc<Activity>, tasks: &Tasks) -> Arc<Self> {
         let api = |client: &kube::Client| Api::<Pod>::namespaced(client.clone(), namespace);
         let guarded = Arc::new(Mutex::new(HashMap::<String, Guarded>::new()));
         let (shared, own_namespace) = (guarded.clone(), namespace.to_owned());

@@ -22,10 +22,6 @@ pub struct Sandbox {
     /// The controls that the supervisor found to hold.
     pub(super) inside: Vec<Control>,
     pub(super) network: Proof,
-    /// Whether the supervisor is recent enough to probe DNS servers.
-    pub(super) queries_dns: bool,
-    /// Whether the supervisor is recent enough for workspaces and notebook cells.
-    pub has_workspaces: bool,
 }
 
 impl Sandbox {

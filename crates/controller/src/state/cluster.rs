@@ -22,7 +22,7 @@ pub struct ClusterState {
 
 #[derive(Clone, Debug)]
 pub struct Policy {
-    pub origin: PolicyRevision,
+    pub revision: PolicyRevision,
     pub read: Result<Arc<SandboxPolicy>, PolicyError>,
 }
 
@@ -42,19 +42,21 @@ pub enum PolicyError {
 /// By version, so that a write of a policy's status wakes no run.
 impl PartialEq for Policy {
     fn eq(&self, other: &Self) -> bool {
-        self.origin == other.origin
+        self.revision == other.revision
     }
 }
 
 /// From a guard, because one malformed policy must not stop the watch of all.
 impl From<&DeserializeGuard<SandboxPolicy>> for Policy {
     fn from(guarded: &DeserializeGuard<SandboxPolicy>) -> Self {
-        let origin = PolicyRevision::of(guarded.meta());
+        let revision = PolicyRevision::of(guarded.meta());
         let read = match &guarded.0 {
             Ok(policy) => Ok(Arc::new(policy.clone())),
-            Err(invalid) => Err(PolicyError::Unreadable { policy: origin.name.clone(), cause: invalid.error.clone() }),
+            Err(invalid) => {
+                Err(PolicyError::Unreadable { policy: revision.name.clone(), cause: invalid.error.clone() })
+            }
         };
-        Self { origin, read }
+        Self { revision, read }
     }
 }
 

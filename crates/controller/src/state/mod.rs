@@ -1,16 +1,16 @@
 //! What the watches know: the policies, the RuntimeClasses, the NetworkPolicies, admission and the nodes.
 
+mod activity;
 mod admission_check;
 mod cluster;
-mod load;
 mod network_policy_check;
 mod nodes;
 mod services;
 mod watch;
 
+pub use activity::Activity;
 pub use admission_check::Admission;
 pub use cluster::{ClusterState, Policy, PolicyError};
-pub use load::Load;
 #[cfg(test)]
 pub use network_policy_check::NetworkPolicyError;
 pub use nodes::Nodes;

@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use futures::TryStreamExt;
-use sandboxrun_protocol::{Change, Frame, Node, NodeKind, RawPath, Report, Request};
+use sandboxrun_protocol::{EntryChange, Frame, Node, NodeKind, RawPath, Report, Request};
 use sandboxrun_workspace::snapshot::{
     Entry, Header, Kind, Malformed, Manifest, NARROW_READ_MEMORY, SnapshotError, SnapshotId, Store, path,
 };
@@ -110,8 +110,8 @@ async fn send(link: &mut Link, store: &Store, steps: Vec<Step>, linked: &mut Has
     let mut content = store.read_narrowly(chunks);
     for ((path, entry), count) in steps.into_iter().zip(counts) {
         let change = match &entry {
-            Some(entry) => Change::Put(RawPath(path), node(entry)),
-            None => Change::Remove(RawPath(path)),
+            Some(entry) => EntryChange::Put(RawPath(path), node(entry)),
+            None => EntryChange::Remove(RawPath(path)),
         };
         link.queue(&Frame::Message(Request::Change(change))).await?;
         for chunk in entry.as_ref().map_or(&[][..], |entry| &entry.chunks()[..count]) {

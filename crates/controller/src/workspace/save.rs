@@ -8,7 +8,7 @@ use std::sync::Arc;
 use sandboxrun_api::workspace::LargePath;
 use sandboxrun_api::{SaveFailure, text};
 use sandboxrun_budget::Reservation;
-use sandboxrun_protocol::{self as protocol, CHUNK, Change, Excess, NodeKind};
+use sandboxrun_protocol::{self as protocol, CHUNK, EntryChange, Excess, NodeKind};
 use sandboxrun_workspace::snapshot::{
     Digest, Draft, Entry, Kind, Limits, Malformed, Snapshot, SnapshotError, SnapshotId, Totals,
 };
@@ -107,14 +107,14 @@ impl<'a> Saver<'a> {
         if self.file.is_some() { Err(Malformed::Chunk.into()) } else { Ok(()) }
     }
 
-    pub async fn change(&mut self, change: Change) -> Result<(), NotSaved> {
+    pub async fn change(&mut self, change: EntryChange) -> Result<(), NotSaved> {
         self.check_no_file_is_open()?;
         let (path, node) = match change {
-            Change::Remove(path) => {
+            EntryChange::Remove(path) => {
                 self.draft().await?.remove(&path.0);
                 return Ok(());
             }
-            Change::Put(path, node) => (path.0, node),
+            EntryChange::Put(path, node) => (path.0, node),
         };
         let kind = match node.kind {
             NodeKind::Folder => Kind::Folder,

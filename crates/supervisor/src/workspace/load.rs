@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use rustix::process::{WaitOptions, waitpid};
-use sandboxrun_protocol::{Change, Frame, Launch, NodeKind, Request};
+use sandboxrun_protocol::{EntryChange, Frame, Launch, NodeKind, Request};
 
 use super::{Known, Loaded, Stamp, as_path, subtree};
 use crate::confine::Landlock;
@@ -40,13 +40,13 @@ impl Load {
         load
     }
 
-    pub fn change(&mut self, change: Change) {
-        let (Change::Remove(path) | Change::Put(path, _)) = &change;
-        if !matches!(&change, Change::Put(_, node) if node.kind == NodeKind::Folder) {
+    pub fn change(&mut self, change: EntryChange) {
+        let (EntryChange::Remove(path) | EntryChange::Put(path, _)) = &change;
+        if !matches!(&change, EntryChange::Put(_, node) if node.kind == NodeKind::Folder) {
             self.entries.remove(&path.0);
             self.entries.extract_if(subtree(&path.0), |_, _| true).for_each(drop);
         }
-        if let Change::Put(path, node) = &change {
+        if let EntryChange::Put(path, node) = &change {
             let link = if let NodeKind::File { link, .. } = node.kind { link } else { None };
             self.entries.insert(path.0.clone(), Known { stamp: None, link, chunks: Vec::new() });
             self.put.push(path.0.clone());

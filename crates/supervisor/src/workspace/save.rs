@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use std::os::unix::ffi::OsStringExt;
 
 use rustix::fs::FileType;
-use sandboxrun_protocol::{CHUNK, Change, Excess, Frame, Node, NodeKind, NotSaved, RawPath, Report};
+use sandboxrun_protocol::{CHUNK, EntryChange, Excess, Frame, Node, NodeKind, NotSaved, RawPath, Report};
 use sha2::{Digest as _, Sha256};
 
 use super::{Changes, Digest, as_path};
@@ -51,7 +51,7 @@ impl Saving {
         let at = self.done;
         self.done += 1;
         if let Some(path) = changes.removed.get(at) {
-            return Ok(Some(Frame::Message(Report::Change(Change::Remove(RawPath(path.clone()))))));
+            return Ok(Some(Frame::Message(Report::Change(EntryChange::Remove(RawPath(path.clone()))))));
         }
         let Some((found, link)) = changes.touched.get(at - changes.removed.len()) else { return Ok(None) };
         let (path, (_, size, (seconds, nanoseconds))) = (as_path(&found.path), found.stamp.written);
@@ -65,6 +65,6 @@ impl Saving {
         };
         let mode = u16::try_from(found.stamp.mode & 0o7777).unwrap_or_default();
         let node = Node { kind, mode, modified: (seconds, nanoseconds.try_into().unwrap_or_default()) };
-        Ok(Some(Frame::Message(Report::Change(Change::Put(RawPath(found.path.clone()), node)))))
+        Ok(Some(Frame::Message(Report::Change(EntryChange::Put(RawPath(found.path.clone()), node)))))
     }
 }

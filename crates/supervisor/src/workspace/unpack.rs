@@ -10,7 +10,7 @@ use std::os::unix::fs::{FileExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, utimensat};
-use sandboxrun_protocol::{Change, Decoder, Frame, Node, NodeKind, Request};
+use sandboxrun_protocol::{Decoder, EntryChange, Frame, Node, NodeKind, Request};
 
 use super::{ROOTS, as_path};
 use crate::scratch::{self, Layout};
@@ -45,16 +45,16 @@ pub fn unpack() -> io::Result<()> {
 }
 
 impl Unpacker {
-    fn apply(&mut self, change: Change) -> io::Result<()> {
+    fn apply(&mut self, change: EntryChange) -> io::Result<()> {
         self.close()?;
-        let (Change::Remove(path) | Change::Put(path, _)) = &change;
+        let (EntryChange::Remove(path) | EntryChange::Put(path, _)) = &change;
         let path = as_path(&path.0).to_owned();
         let is_inside =
             path.file_name().is_some() && path.parent().is_some_and(|above| self.open_folders.contains(above));
         if !is_inside || self.open_folders.contains(&path) || path == Layout::pod().own {
             return Err(io::Error::other("a path lies outside the workspace"));
         }
-        let Change::Put(_, node) = change else { return remove(&path) };
+        let EntryChange::Put(_, node) = change else { return remove(&path) };
         match &node.kind {
             NodeKind::Folder => {
                 if !fs::symlink_metadata(&path).is_ok_and(|found| found.is_dir()) {

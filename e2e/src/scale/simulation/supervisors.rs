@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use sandboxrun_e2e::control_plane::accept;
 use sandboxrun_protocol::{
-    Decoder, End, Exit, Facts, Frame, HEARTBEAT, Hello, Reach, Report, Request, Stream, VERSION,
+    BUILD, Decoder, End, Exit, Facts, Frame, HEARTBEAT, Hello, Reach, Report, Request, Stream, VERSION,
 };
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
@@ -86,10 +86,9 @@ fn hello(has_job: bool) -> Report {
         read_only_root: true,
         user_namespace: true,
         seccomp: true,
-        queries_dns: true,
         ..Facts::default()
     };
-    Report::Hello(Hello { version: VERSION, has_job, facts })
+    Report::Hello(Hello { version: VERSION, build: BUILD.into(), has_job, facts })
 }
 
 fn exit() -> Frame<Report> {

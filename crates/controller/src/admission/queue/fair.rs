@@ -12,7 +12,7 @@ pub struct Lane {
 }
 
 /// A run's creation time in seconds, then the order in which the controller saw it.
-pub type Place = (i64, u64);
+pub type QueuePosition = (i64, u64);
 
 /// The most slots of one policy that may be taken: in all, by one namespace and by one requester.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,7 +32,7 @@ pub enum Cap {
 
 #[derive(Default)]
 pub struct FairQueue {
-    waiting: HashMap<Lane, BTreeMap<Place, Caps>>,
+    waiting: HashMap<Lane, BTreeMap<QueuePosition, Caps>>,
     waiting_by_namespace: Tally<String>,
     of_policy: Tally<String>,
     /// By policy and namespace.
@@ -45,13 +45,13 @@ pub struct FairQueue {
 }
 
 impl FairQueue {
-    pub fn join(&mut self, lane: &Lane, place: Place, caps: Caps) {
+    pub fn join(&mut self, lane: &Lane, place: QueuePosition, caps: Caps) {
         self.waiting.entry(lane.clone()).or_default().insert(place, caps);
         self.waiting_by_namespace.add(lane.namespace.clone());
     }
 
     /// Whether the run was waiting.
-    pub fn leave(&mut self, lane: &Lane, place: Place) -> bool {
+    pub fn leave(&mut self, lane: &Lane, place: QueuePosition) -> bool {
         let Some(runs) = self.waiting.get_mut(lane) else { return false };
         let was_waiting = runs.remove(&place).is_some();
         if runs.is_empty() {
@@ -64,7 +64,7 @@ impl FairQueue {
     }
 
     /// Gives a slot to the oldest run that may start, in the namespace that was served longest ago.
-    pub fn grant(&mut self) -> Option<Place> {
+    pub fn grant(&mut self) -> Option<QueuePosition> {
         if self.waiting.is_empty() && self.active() == 0 {
             self.served.clear();
         }
@@ -101,7 +101,7 @@ impl FairQueue {
     }
 
     /// Takes back a slot that came to nothing. With `keep_turn`, the namespace counts as not having been served.
-    pub fn take_back(&mut self, lane: &Lane, place: Place, caps: Caps, keep_turn: bool) {
+    pub fn take_back(&mut self, lane: &Lane, place: QueuePosition, caps: Caps, keep_turn: bool) {
         self.release(lane);
         self.join(lane, place, caps);
         if let Some(times) = self.served.get_mut(&lane.namespace).filter(|_| keep_turn) {

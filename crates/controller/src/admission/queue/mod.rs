@@ -7,17 +7,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fair::{Cap, FairQueue};
-pub use fair::{Caps, Lane, Place};
+pub use fair::{Caps, Lane, QueuePosition};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use crate::state::Load;
+use crate::state::Activity;
 
 pub struct Queue {
     state: Mutex<State>,
     most: usize,
     most_of_namespace: usize,
-    load: Arc<Load>,
+    load: Arc<Activity>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -34,7 +34,7 @@ pub enum QueueFull {
 #[derive(Default)]
 struct State {
     fair: FairQueue,
-    wakers: HashMap<Place, oneshot::Sender<()>>,
+    wakers: HashMap<QueuePosition, oneshot::Sender<()>>,
     /// False until every run that was already bound is counted.
     open: bool,
     /// While the quota refuses pods, how many runs may try it. So they try in turn, and not all at once.
@@ -54,7 +54,7 @@ impl State {
         }
     }
 
-    fn wake_later(&mut self, place: Place) -> oneshot::Receiver<()> {
+    fn wake_later(&mut self, place: QueuePosition) -> oneshot::Receiver<()> {
         let (waker, woken) = oneshot::channel();
         self.wakers.insert(place, waker);
         woken
@@ -62,7 +62,7 @@ impl State {
 }
 
 impl Queue {
-    pub fn new(most: usize, most_of_namespace: usize, load: Arc<Load>) -> Self {
+    pub fn new(most: usize, most_of_namespace: usize, load: Arc<Activity>) -> Self {
         Self { state: Mutex::default(), most, most_of_namespace, load }
     }
 
@@ -72,7 +72,7 @@ impl Queue {
         state.grant();
     }
 
-    pub fn join(self: &Arc<Self>, lane: Lane, place: Place, caps: Caps) -> Result<Permit, QueueFull> {
+    pub fn join(self: &Arc<Self>, lane: Lane, place: QueuePosition, caps: Caps) -> Result<Permit, QueueFull> {
         let mut state = self.state.lock();
         if state.fair.waiting_in(&lane) >= self.most_of_namespace {
             return Err(QueueFull::InNamespace(self.most_of_namespace));
@@ -87,7 +87,7 @@ impl Queue {
     }
 
     /// A slot for a run that a former leader bound, whatever the ceilings.
-    pub fn occupy(self: &Arc<Self>, lane: Lane, place: Place) -> Permit {
+    pub fn occupy(self: &Arc<Self>, lane: Lane, place: QueuePosition) -> Permit {
         self.state.lock().fair.occupy(&lane);
         Permit { queue: self.clone(), lane, place, woken: None }
     }
@@ -124,7 +124,7 @@ impl Queue {
 pub struct Permit {
     queue: Arc<Queue>,
     lane: Lane,
-    place: Place,
+    place: QueuePosition,
     woken: Option<oneshot::Receiver<()>>,
 }
 

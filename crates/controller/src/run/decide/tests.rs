@@ -17,7 +17,7 @@ pub fn run(extra: &Value, status: &Value) -> Run {
 }
 
 pub fn state(rules: &Value) -> ClusterState {
-    let policy = Policy { origin: PolicyRevision::default(), read: Ok(Arc::new(policy(rules))) };
+    let policy = Policy { revision: PolicyRevision::default(), read: Ok(Arc::new(policy(rules))) };
     ClusterState {
         policies: [("default".into(), policy)].into(),
         runtime_classes: ["kata".into()].into(),

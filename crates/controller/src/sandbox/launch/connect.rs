@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use sandboxrun_protocol::Hello;
+use sandboxrun_protocol::{BUILD, Hello};
 use tokio::time::{Instant, timeout};
 
 use super::{Launcher, PodRequest, Progress, Purpose};
-use crate::sandbox::diagnose::{self, End, Obstacle, image_id};
+use crate::sandbox::diagnose::{self, Obstacle, PodEnd, image_id};
 use crate::sandbox::{Link, LinkError, PodGuard, StartError};
 
 pub const STARTING: &str = "the pod is starting";
@@ -15,13 +15,21 @@ const PULL_PATIENCE: Duration = Duration::from_secs(15);
 /// A pod that shows no change for this long is read live.
 const STUCK: Duration = Duration::from_secs(4);
 
+pub struct Connection {
+    pub link: Link,
+    pub hello: Hello,
+    /// When the pod was first seen on a node.
+    pub scheduled_at: Instant,
+}
+
 impl Launcher {
-    /// The link, the hello, and when the pod was first seen on a node.
+    /// Returns `None` if the pod runs the image's own supervisor, and that is another build.
     pub(super) async fn connect(
         &self,
         pod: &PodGuard,
         request: &PodRequest<'_>,
-    ) -> Result<(Link, Hello, Instant), StartError> {
+    ) -> Result<Option<Connection>, StartError> {
+        let is_from_image = request.template.runtime.has_supervisor;
         let (mut changes, mut seen_at) = (pod.changes(), Instant::now());
         let (mut scheduled_at, mut pull_failing_since) = (None, None);
         let waits_for = |why| (request.progress)(Progress::Waiting(why));
@@ -56,7 +64,9 @@ impl Launcher {
                     let running = image_id(&view).is_some();
                     if running {
                         match Link::open(&*self.transport, &pod.name).await {
-                            Ok((link, hello)) => return Ok((link, hello, since)),
+                            Ok((_, hello)) if is_from_image && hello.build != BUILD => return Ok(None),
+                            Err(LinkError::Version(_)) if is_from_image => return Ok(None),
+                            Ok((link, hello)) => return Ok(Some(Connection { link, hello, scheduled_at: since })),
                             Err(error @ LinkError::Version(_)) => return Err(StartError::start_failed(error)),
                             Err(error) => waits_for(format!("the pod is running, but {error}")),
                         }
@@ -98,16 +108,16 @@ impl Launcher {
     }
 }
 
-fn early_end(end: End, request: &PodRequest<'_>) -> StartError {
+fn early_end(end: PodEnd, request: &PodRequest<'_>) -> StartError {
     match end {
-        End::Removed(how) => StartError::Lost(format!("the pod {how}")),
-        End::OutOfMemory => {
+        PodEnd::Removed(how) => StartError::Lost(format!("the pod {how}")),
+        PodEnd::OutOfMemory => {
             StartError::Broken("the pod ran out of memory before it got the code; raise limits.memory".into())
         }
-        End::Exited(how) if request.shape.runtime.has_supervisor => StartError::Broken(format!(
+        PodEnd::Exited(how) if request.template.runtime.has_supervisor => StartError::Broken(format!(
             "the pod {how}; if the image has no /sandboxrun/supervisor, unset the runtime's hasSupervisor"
         )),
-        End::Exited(how) => {
+        PodEnd::Exited(how) => {
             StartError::Broken(format!("the pod {how}; check that the image is for the node's architecture"))
         }
     }

@@ -19,10 +19,10 @@ impl Launcher {
     pub(super) async fn create(&self, request: &PodRequest<'_>) -> Result<(PodGuard, Pod), StartError> {
         let namespace = &self.config.sandbox_namespace;
         let owner = self.owner_uid().await?;
-        let mut pod = self.pods.guard(manifest::name(request.shape), None);
+        let mut pod = self.pods.guard(manifest::name(request.template), None);
         // A run goes where the scheduler says, so that a faulty node is reported and not only passed over.
         let avoided = if request.purpose == Purpose::Run { Vec::new() } else { self.nodes.avoided() };
-        let asked = manifest::manifest(&pod.name, request.shape, request.lifetime, &owner, &avoided, &self.config);
+        let asked = manifest::manifest(&pod.name, request.template, request.lifetime, &owner, &avoided, &self.config);
         let created = Api::namespaced(self.client.clone(), namespace).create(&PostParams::default(), &asked).await;
         let created = created.map_err(|error| self.refusal(error, request))?;
         pod.uid.clone_from(&created.metadata.uid);
@@ -60,7 +60,7 @@ impl Launcher {
             }
             return StartError::Quota(quota);
         }
-        if let Some(class) = &request.shape.isolation.runtime_class_name
+        if let Some(class) = &request.template.isolation.runtime_class_name
             && said.contains("RuntimeClass")
             && said.contains("not found")
         {

@@ -11,13 +11,13 @@ use tokio::time::{Instant, sleep_until};
 const QUIET: Duration = Duration::from_millis(400);
 
 #[derive(Default)]
-pub struct Load {
+pub struct Activity {
     /// The first and the last activity since the last quiet moment.
     active: Mutex<Option<(Instant, Instant)>>,
     quota_is_full: AtomicBool,
 }
 
-impl Load {
+impl Activity {
     /// A run has begun or ended.
     pub fn record_activity(&self) {
         let (mut active, now) = (self.active.lock(), Instant::now());
