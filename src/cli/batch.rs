@@ -9,7 +9,7 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use indicatif::{ProgressBar, ProgressStyle};
 use sandboxrun_api::Reason;
-use sandboxrun_client::{Input, Session, Target, new_name};
+use sandboxrun_client::{Client, Input, Target, new_name};
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
@@ -42,7 +42,7 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<ExitCode> {
     let mut file = BatchFile::open(&args.input)?;
     let mut shared = args.options.draft()?;
-    let session = args.target.session().await?;
+    let session = args.target.client().await?;
     args.options.complete(&session, &mut shared).await?;
     let count = file.check(&shared.spec)?;
     session.user().await?;
@@ -104,7 +104,7 @@ impl InOrder {
 }
 
 /// The job's line of output, and its share of the exit status.
-async fn attempt(session: &Session, job: Job, inputs: &[Input], stop: &CancellationToken) -> (Value, u8) {
+async fn attempt(session: &Client, job: Job, inputs: &[Input], stop: &CancellationToken) -> (Value, u8) {
     let Job { line, id, mut draft } = job;
     let mut result = json!({"line": line});
     if let Some(id) = id {

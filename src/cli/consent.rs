@@ -67,7 +67,7 @@ pub struct Cancel {
 }
 
 pub async fn cancel(args: Cancel) -> Result<()> {
-    let session = args.target.session().await?;
+    let session = args.target.client().await?;
     let mut failed = 0;
     for name in &args.names {
         let cancelled = async {

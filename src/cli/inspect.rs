@@ -28,7 +28,7 @@ pub struct Get {
 }
 
 pub async fn get(args: Get) -> Result<()> {
-    let session = args.target.session().await?;
+    let session = args.target.client().await?;
     let run = session.get(&args.name).await?;
     if let Some(folder) = &args.out {
         let finished = run.status.as_ref().is_some_and(|status| status.phase.is_finished());
@@ -70,7 +70,7 @@ pub struct List {
 }
 
 pub async fn list(args: List) -> Result<()> {
-    let session = args.target.session().await?;
+    let session = args.target.client().await?;
     if args.output == Format::Json {
         return session.each_run(|run| Ok(print(&crate::terminal::json(&serde_json::to_string(&run)?))?)).await;
     }
@@ -114,7 +114,7 @@ pub struct Logs {
 }
 
 pub async fn logs(args: Logs) -> Result<ExitCode> {
-    let session = args.target.session().await?;
+    let session = args.target.client().await?;
     let (run, mut progress) = (session.get(&args.name).await?, Progress::live());
     let status = if args.follow {
         let run = session.follow(run, |run| progress.show(run)).await?;
@@ -142,7 +142,7 @@ pub struct Runtimes {
 }
 
 pub async fn runtimes(args: Runtimes) -> Result<()> {
-    let offer = args.target.session().await?.offer(&args.policy).await?;
+    let offer = args.target.client().await?.policy_summary(&args.policy).await?;
     if args.output == Format::Json {
         return print_json(&offer);
     }

@@ -9,8 +9,8 @@ use jiff::{SignedDuration, Span, Timestamp, tz::TimeZone};
 use k8s_openapi::api::rbac::v1::Role;
 use kube::{Api, Client};
 use sandboxrun_api::is_name;
+use sandboxrun_client::key::{self, Key};
 use sandboxrun_client::{Target, found};
-use sandboxrun_server::key::{self, Key};
 use serde::Serialize;
 
 use self::records::Records;
@@ -90,7 +90,7 @@ struct Place {
 impl Place {
     async fn records(&self) -> Result<Records> {
         ensure!(is_name(&self.system_namespace), "{:?} is not the name of a namespace", self.system_namespace);
-        Ok(Records(Api::namespaced(self.target.connect().await?.client(), &self.system_namespace)))
+        Ok(Records(Api::namespaced(self.target.connect().await?.kube_client(), &self.system_namespace)))
     }
 }
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use sandboxrun_api::{Limits, Network, NetworkMode, Quantity, RunSpec, WorkspaceRef, text};
-use sandboxrun_client::{Draft, Session, host_inputs, read_bounded};
+use sandboxrun_client::{Client, Draft, host_inputs, read_bounded};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "The run")]
@@ -120,7 +120,7 @@ impl RunOptions {
     }
 
     /// Adds what only the cluster knows: the workspace's policy, and earlier runs' outputs.
-    pub async fn complete(&self, session: &Session, draft: &mut Draft) -> Result<()> {
+    pub async fn complete(&self, session: &Client, draft: &mut Draft) -> Result<()> {
         if let Some(workspace) = self.workspace.as_ref().filter(|_| self.policy.is_none()) {
             draft.spec.policy_name = session.workspace(workspace).await?.spec.policy_name;
         }

@@ -13,7 +13,7 @@ use kube::ResourceExt;
 use layout::{numbered, with_ascii, wrapped};
 use sandboxrun_api::plan::{content, script};
 use sandboxrun_api::{InputFile, RunSpec, SandboxRun};
-use sandboxrun_client::Session;
+use sandboxrun_client::Client;
 use sandboxrun_client::workspace::differences::MAX_REVIEWED_BYTES;
 use serde_json::Value;
 
@@ -26,7 +26,7 @@ pub enum Verdict {
 
 /// Writes all that the run will get and that no earlier approval covered. The run's own code and the summary come last,
 /// where the prompt is, so that neither a large workspace nor a wall of blank lines can push them out of sight.
-pub async fn show(session: &Session, run: &SandboxRun, mut out: impl Write) -> Result<Verdict> {
+pub async fn show(session: &Client, run: &SandboxRun, mut out: impl Write) -> Result<Verdict> {
     let summary = match &run.spec.workspace {
         Some(asked) => workspace::show(session, run, &asked.name, &mut out).await?,
         None => workspace::Summary::default(),
@@ -44,7 +44,7 @@ pub async fn show(session: &Session, run: &SandboxRun, mut out: impl Write) -> R
     Ok(if review.is_unreadable { Verdict::Unreadable } else { Verdict::Readable })
 }
 
-async fn output_of_other_run(session: &Session, file: &InputFile) -> Result<Vec<u8>> {
+async fn output_of_other_run(session: &Client, file: &InputFile) -> Result<Vec<u8>> {
     let other = session.get(&file.from_run.as_ref().context("it names no run")?.name).await?;
     let mut outputs = other.status.iter().flat_map(|status| &status.files);
     // The controller sends only content with the input's hash, and fetching checks the same hash.

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use sandboxrun_api::MAX_SPEC_BYTES;
-use sandboxrun_client::{Draft, Folder, Session, Target, new_name, read_bounded};
+use sandboxrun_client::{Client, Draft, Folder, Target, new_name, read_bounded};
 
 use super::options::{Format, RunOptions};
 use super::outcome;
@@ -52,7 +52,7 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<ExitCode> {
     let mut draft = args.draft()?;
     let folder = args.out.as_deref().map(Folder::create).transpose()?;
-    let session = args.target.session().await?;
+    let session = args.target.client().await?;
     args.options.complete(&session, &mut draft).await?;
     if let (None, Some(extension)) = (&args.options.runtime, args.script.as_deref().and_then(Path::extension)) {
         draft.spec.runtime = runtime_for(&extension.to_string_lossy(), &session, draft.spec.policy()).await?;
@@ -115,13 +115,13 @@ impl Args {
 }
 
 /// The chart's own name for the extension wins, if the policy has it or cannot be read.
-async fn runtime_for(extension: &str, session: &Session, policy: &str) -> Result<String> {
+async fn runtime_for(extension: &str, session: &Client, policy: &str) -> Result<String> {
     let extension = extension.to_ascii_lowercase();
     // Node tells a module from a script by its content.
     let family = if matches!(&*extension, "mjs" | "cjs") { "js" } else { &extension };
     let usual = [("py", "python"), ("sh", "bash"), ("bash", "bash"), ("js", "node"), ("ts", "typescript"), ("c", "c")];
     let usual = usual.into_iter().find(|(known, _)| *known == family).map(|(_, name)| name);
-    let offered = match (session.offer(policy).await, usual) {
+    let offered = match (session.policy_summary(policy).await, usual) {
         (Ok(offer), _) => offer,
         (Err(_), Some(name)) => return Ok(name.to_owned()),
         (Err(error), None) => {

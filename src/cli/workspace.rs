@@ -12,7 +12,7 @@ use sandboxrun_client::workspace::{
     Change, ChangesParams, DiffParams, EntriesParams, FileInfo, FileType, HeldBack, HoldReason, LocalTree, Pull,
     Pulled, PushParams, Query, ReadParams, Records, SearchParams, changes_under, read_changes, some_names,
 };
-use sandboxrun_client::{Content, Session, Target, new_name};
+use sandboxrun_client::{Client, Content, Target, new_name};
 
 use super::options::Format;
 use super::outcome::print_json;
@@ -210,7 +210,7 @@ enum Command {
 
 impl Named {
     async fn query(&self, query: Query) -> Result<Content> {
-        self.target.session().await?.query(&self.name, query).await
+        self.target.client().await?.query(&self.name, query).await
     }
 }
 
@@ -220,29 +220,29 @@ pub async fn run(args: Args) -> Result<()> {
         Command::Create { name, policy, ttl, target } => {
             let spec =
                 WorkspaceSpec { policy_name: Some(policy), ttl_seconds_after_idle: ttl, ..WorkspaceSpec::default() };
-            print(&target.session().await?.create_workspace(&or_random(name), spec).await?.name_any())?;
+            print(&target.client().await?.create_workspace(&or_random(name), spec).await?.name_any())?;
         }
         Command::Fork { source, new_name, at } => {
             print(
                 &source
                     .target
-                    .session()
+                    .client()
                     .await?
                     .fork_workspace(&source.name, &or_random(new_name), at.snapshot)
                     .await?
                     .name_any(),
             )?;
         }
-        Command::List { output, target } => match (target.session().await?.workspaces().await?, output) {
+        Command::List { output, target } => match (target.client().await?.workspaces().await?, output) {
             (all, Format::Json) => print_json(&all)?,
             (all, Format::Text) => {
                 print(&table(["NAME", "POLICY", "FILES", "BYTES", "LAST USED", "LAST RUN"], all.into_iter().map(row)))?;
             }
         },
-        Command::Delete(workspace) => workspace.target.session().await?.delete_workspace(&workspace.name).await?,
+        Command::Delete(workspace) => workspace.target.client().await?.delete_workspace(&workspace.name).await?,
         Command::Push { workspace, source, to, ignoring, replace, force } => {
             let tree = LocalTree::list(&source, !ignoring.no_gitignore)?;
-            let session = workspace.target.session().await?;
+            let session = workspace.target.client().await?;
             if source.is_dir() && !replace && !force {
                 let changes = session.query(&workspace.name, Query::Changes(changes_under(&to))).await?;
                 Records::of_user().check_push(&source, &workspace.name, &read_changes(changes).await?)?;
@@ -252,7 +252,7 @@ pub async fn run(args: Args) -> Result<()> {
             Records::of_user().forget_pull(&source, &workspace.name)?;
         }
         Command::Pull { workspace, folder, from, at, force, ignoring, trusting } => {
-            let session = workspace.target.session().await?;
+            let session = workspace.target.client().await?;
             let gitignore = !ignoring.no_gitignore;
             let pull = Pull {
                 query: async |query| session.query(&workspace.name, query).await,
@@ -272,7 +272,7 @@ pub async fn run(args: Args) -> Result<()> {
         }
         Command::Ls { workspace, path, recursive, output, at } => {
             let params = EntriesParams { path, recursive, snapshot: at.snapshot };
-            match (workspace.target.session().await?.list_files(&workspace.name, params).await?, output) {
+            match (workspace.target.client().await?.list_files(&workspace.name, params).await?, output) {
                 (found, Format::Json) => print_json(&found)?,
                 (found, Format::Text) => {
                     let entries = if found.entry.is_folder { found.entries } else { vec![found.entry] };
@@ -287,13 +287,13 @@ pub async fn run(args: Args) -> Result<()> {
         Command::Restore { workspace, snapshot } => restore(&workspace, snapshot).await?,
         Command::Diff { workspace, from, to, path, relative, trusting } => {
             let params = DiffParams { from, to, path, relative, trust: trusting.trust, text_only: false };
-            diff(&workspace.target.session().await?, &workspace.name, params).await?;
+            diff(&workspace.target.client().await?, &workspace.name, params).await?;
         }
     }
     Ok(())
 }
 
-async fn push(session: &Session, name: &str, tree: &LocalTree, params: PushParams) -> Result<()> {
+async fn push(session: &Client, name: &str, tree: &LocalTree, params: PushParams) -> Result<()> {
     let bar = if io::stderr().is_terminal() { ProgressBar::new(tree.bytes()) } else { ProgressBar::hidden() };
     bar.set_style(ProgressStyle::with_template("{spinner} {bar:40} {bytes} of {total_bytes}")?);
     bar.enable_steady_tick(std::time::Duration::from_millis(100));
@@ -312,7 +312,7 @@ async fn push(session: &Session, name: &str, tree: &LocalTree, params: PushParam
 }
 
 async fn restore(workspace: &Named, snapshot: Option<String>) -> Result<()> {
-    let restored = workspace.target.session().await?.restore(&workspace.name, snapshot).await?;
+    let restored = workspace.target.client().await?.restore(&workspace.name, snapshot).await?;
     note(&format!("the snapshot is {}; --snapshot {} reverses this", restored.applied.snapshot, restored.before));
     if let Some(sentence) = &restored.applied.note {
         note(sentence);
@@ -323,7 +323,7 @@ async fn restore(workspace: &Named, snapshot: Option<String>) -> Result<()> {
 async fn search(args: Search) -> Result<()> {
     let Search { glob, no_gitignore, output, workspace, pattern, path } = args;
     let params = SearchParams { pattern, path, glob, gitignore: Some(!no_gitignore) };
-    let found = workspace.target.session().await?.search_files(&workspace.name, params).await?;
+    let found = workspace.target.client().await?.search_files(&workspace.name, params).await?;
     if matches!(output, Format::Json) {
         return print_json(&found);
     }
@@ -345,7 +345,7 @@ async fn search(args: Search) -> Result<()> {
     Ok(())
 }
 
-async fn diff(session: &Session, name: &str, params: DiffParams) -> Result<()> {
+async fn diff(session: &Client, name: &str, params: DiffParams) -> Result<()> {
     let DiffParams { from, to, path, trust, .. } = params.clone();
     let asked = ChangesParams { path, snapshot: to, since: from, gitignore: true, trust, optional: false };
     let changes = read_changes(session.query(name, Query::Changes(asked)).await?).await?;

@@ -43,7 +43,7 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<ExitCode> {
     let session = args.target.connect().await?;
-    let client = session.client();
+    let client = session.kube_client();
     let version = client.apiserver_version().await.map_err(explain)?;
     let cluster = Cluster { client, system: &args.system_namespace, pods: &args.pods_namespace };
     let trials = trial::Trials { session: &session, stop: crate::interrupt::listen()? };

@@ -23,7 +23,7 @@ pub async fn checks(
     policy: &SandboxPolicy,
     class: Option<&RuntimeClass>,
 ) -> kube::Result<Vec<Check>> {
-    let mut nodes = Api::<Node>::all(trials.session.client()).list(&ListParams::default()).await?.items;
+    let mut nodes = Api::<Node>::all(trials.session.kube_client()).list(&ListParams::default()).await?.items;
     nodes.retain(|node| can_take(node, policy, class));
     // The runs for its images have tried the only one.
     if nodes.len() < 2 {
@@ -41,7 +41,7 @@ pub async fn checks(
 
 async fn on_node(trials: &Trials<'_>, policy: &SandboxPolicy, node: &Node) -> Check {
     let check = format!("{}: node {}", policy.name_any(), node.name_any());
-    let (policies, copy) = (Api::<SandboxPolicy>::all(trials.session.client()), copy_for(policy, node));
+    let (policies, copy) = (Api::<SandboxPolicy>::all(trials.session.kube_client()), copy_for(policy, node));
     let name = copy.name_any();
     if let Err(error) = policies.patch(&name, &PatchParams::apply("sandboxrun-doctor"), &Patch::Apply(&copy)).await {
         return Check::note(&check, format!("not tried, since that takes a copy of the policy: {}", explain(error)));

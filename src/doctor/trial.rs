@@ -2,13 +2,13 @@
 
 use kube::ResourceExt;
 use sandboxrun_api::{Control, Network, NetworkMode, Reason, RunSpec, RunStatus, Sandbox, SandboxPolicy};
-use sandboxrun_client::{Session, new_name};
+use sandboxrun_client::{Client, new_name};
 use tokio_util::sync::CancellationToken;
 
 use crate::checklist::Check;
 
 pub struct Trials<'a> {
-    pub session: &'a Session,
+    pub session: &'a Client,
     pub stop: CancellationToken,
 }
 

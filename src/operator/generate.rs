@@ -26,7 +26,7 @@ pub fn write(root: &Path) -> anyhow::Result<()> {
         }
         page(text(&names["singular"]), kind(&crd)?)?;
     }
-    save("docs/reference/openapi.json", format!("{:#}\n", sandboxrun_server::http::openapi()))?;
+    save("docs/reference/openapi.json", format!("{:#}\n", sandboxrun_server::openapi()))?;
     page("status", words()?)?;
     page("metrics", metrics()?)?;
     page("cli", cli()?)

@@ -18,7 +18,7 @@ pub enum Command {
     /// Runs the controller.
     Controller(Box<Config>),
     /// Runs the HTTP service.
-    Serve(Box<sandboxrun_server::http::Args>),
+    Serve(Box<sandboxrun_server::Args>),
     /// Gives the bundled store's Secret random keys, unless it has some.
     InitStore,
     /// Runs the bundled store's gateway.
@@ -41,7 +41,7 @@ pub async fn dispatch(command: Command) -> anyhow::Result<()> {
         Command::Controller(config) => Box::pin(controller(*config)).await,
         Command::Serve(args) => {
             let listener = listen::on(args.listen).await.context("cannot listen on --listen")?;
-            Box::pin(sandboxrun_server::http::run(*args, listener)).await
+            Box::pin(sandboxrun_server::run(*args, listener)).await
         }
         Command::InitStore => store::init().await,
         Command::StoreGateway(args) => sandboxrun_store::run(args, listen::on_port).await,

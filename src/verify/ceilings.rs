@@ -52,7 +52,7 @@ pub async fn all(prober: &Prober<'_>, rules: &PolicySpec, checks: &mut Vec<Check
 /// The millicores that the policy's RuntimeClass adds to each pod. None are allowed for if it cannot be read.
 async fn cpu_overhead(prober: &Prober<'_>, rules: &PolicySpec) -> u64 {
     let read = async {
-        let classes = kube::Api::<RuntimeClass>::all(prober.session.client());
+        let classes = kube::Api::<RuntimeClass>::all(prober.session.kube_client());
         let class = classes.get(rules.isolation.runtime_class_name.as_ref()?).await.ok()?;
         class.overhead?.pod_fixed?.get("cpu")?.0.parse::<Quantity>().ok()
     };

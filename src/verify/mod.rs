@@ -10,7 +10,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use sandboxrun_api::{Reason, RunSpec, RunStatus};
-use sandboxrun_client::{PolicySummary, Session, Target, new_name};
+use sandboxrun_client::{Client, PolicySummary, Target, new_name};
 use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
 
@@ -73,7 +73,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 struct Unusable(String);
 
 struct Prober<'a> {
-    session: Session,
+    session: Client,
     args: &'a Args,
     stop: CancellationToken,
 }

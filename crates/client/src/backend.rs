@@ -14,7 +14,7 @@ pub trait Backend: Workspaces + Send + Sync {
     /// The caller's name, as the API server knows it.
     async fn user(&self) -> Result<&str>;
 
-    async fn offer(&self, policy: &str) -> Result<PolicySummary>;
+    async fn policy_summary(&self, policy: &str) -> Result<PolicySummary>;
 
     async fn get(&self, name: &str) -> Result<SandboxRun>;
 

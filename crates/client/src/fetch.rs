@@ -6,7 +6,7 @@ use sandboxrun_api::egress::Decision;
 use sandboxrun_api::{OutputFile, RunStatus, SandboxRun};
 use sandboxrun_storage as bucket;
 
-use super::{Content, Session};
+use super::{Client, Content};
 
 #[derive(Clone, Copy)]
 pub enum Stream {
@@ -36,7 +36,7 @@ pub fn refused_requests(status: &RunStatus) -> impl Iterator<Item = String> {
         .map(|entry| format!("{}: {}", entry.host, entry.message))
 }
 
-impl Session {
+impl Client {
     /// An output's content, from the status or the bucket. The stream ends in an error if its hash differs.
     pub async fn fetch(&self, run: &SandboxRun, file: &OutputFile) -> Result<Content> {
         let content = if let Some(content) = bucket::inline(file) {

@@ -12,7 +12,7 @@ use sandboxrun_api::text::{fits_spec, stored_json_len, stored_len};
 use sandboxrun_api::{FromRun, InputFile, MAX_FILES, MAX_SPEC_BYTES, RunSpec};
 use sandboxrun_storage::Content;
 
-use super::Session;
+use super::Client;
 
 /// Kept free for the requester and the policy's name, which are added last.
 const RESERVED: usize = 1024;
@@ -63,7 +63,7 @@ impl Source {
     }
 }
 
-impl Session {
+impl Client {
     /// Encodes the draft. Files go in the spec, smallest first, while they fit; the others go to the policy's bucket.
     pub async fn pack(&self, draft: Draft) -> Result<RunSpec> {
         let (mut spec, left) = inline(draft).await?;

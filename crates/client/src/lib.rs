@@ -1,8 +1,9 @@
 //! Submits runs, follows them and fetches their results, with the caller's own identity.
 //!
-//! A [`Session`] does that through a [`Backend`]: the API server, or the HTTP service.
+//! A [`Client`] does that through a [`Backend`]: the API server, or the HTTP service.
 
 mod backend;
+mod client;
 mod cluster;
 mod end_mark;
 mod fetch;
@@ -10,10 +11,10 @@ mod folder;
 mod git;
 mod host;
 mod inputs;
+pub mod key;
 mod policy_summary;
 mod save;
 mod service;
-mod session;
 mod tail;
 mod target;
 pub mod workspace;
@@ -21,6 +22,7 @@ pub mod workspace;
 use std::time::Duration;
 
 pub use backend::{Backend, RunPage};
+pub use client::{Client, new_name};
 pub use cluster::{explain, found, is_in_doubt, is_transient, retried};
 pub use end_mark::END_MARK_HEADER;
 pub use fetch::{Stream, refused_requests};
@@ -28,7 +30,6 @@ pub use folder::Folder;
 pub use host::{HostInputs, host_inputs, read_bounded};
 pub use inputs::{Draft, Input, Source};
 pub use policy_summary::{LimitsSummary, PolicySummary};
-pub use session::{Session, new_name};
 pub use tail::Tail;
 pub use target::Target;
 

@@ -17,7 +17,7 @@ use sha2::{Digest, Sha256};
 use self::protection::Protection;
 use crate::workspace::differences::{Differences, DifferencesParams, is_default_output};
 use crate::workspace::{Query, ReadParams, is_in_git_dir};
-use crate::{Content, Folder, Session};
+use crate::{Client, Content, Folder};
 
 /// The snapshots around a run whose changes were saved.
 struct Saved<'a> {
@@ -38,7 +38,7 @@ impl<'a> Saved<'a> {
     }
 }
 
-impl Session {
+impl Client {
     /// Writes every output of the run under `folder`. One that fails does not stop the others.
     pub async fn save(&self, run: &SandboxRun, folder: &Folder) -> Result<()> {
         let Some(status) = &run.status else { return Ok(()) };

@@ -164,7 +164,7 @@ impl Backend for Service {
         Ok(self.user.get_or_try_init(ask).await?)
     }
 
-    async fn offer(&self, policy: &str) -> Result<PolicySummary> {
+    async fn policy_summary(&self, policy: &str) -> Result<PolicySummary> {
         self.json(|| self.request(Method::GET, &["runtimes"], &[("policy", policy)])).await
     }
 

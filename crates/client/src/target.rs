@@ -8,12 +8,12 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail, ensure};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use jiff::Timestamp;
+use kube::Config;
 use kube::client::AuthError;
 use kube::config::{AuthInfo, ExecInteractiveMode, KubeConfigOptions, Kubeconfig};
-use kube::{Client, Config};
 use sandboxrun_api::{is_name, text};
 
-use super::Session;
+use super::Client;
 use super::service::Service;
 
 /// The options that choose a cluster and a namespace, as kubectl spells them.
@@ -33,7 +33,7 @@ pub struct Target {
 
 impl Target {
     /// With the service if `SANDBOXRUN_URL` is set and no option names a cluster, and otherwise with the cluster.
-    pub async fn session(&self) -> Result<Session> {
+    pub async fn client(&self) -> Result<Client> {
         if self.context.is_none()
             && self.kubeconfig.is_none()
             && let Some(service) = Service::from_environment()?
@@ -42,13 +42,13 @@ impl Target {
                 self.namespace.is_none(),
                 "with SANDBOXRUN_URL the token chooses the namespace; leave out --namespace"
             );
-            return Ok(Session::through(Arc::new(service)));
+            return Ok(Client::through(Arc::new(service)));
         }
         self.connect().await
     }
 
     /// Always with the cluster.
-    pub async fn connect(&self) -> Result<Session> {
+    pub async fn connect(&self) -> Result<Client> {
         let mut config =
             self.load().await.map_err(|error| anyhow!("{error}; check --kubeconfig, $KUBECONFIG and --context"))?;
         config.connect_timeout = Some(Duration::from_secs(10));
@@ -60,11 +60,11 @@ impl Target {
         }
         let namespace = self.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
         ensure!(is_name(&namespace), "{namespace:?} is not the name of a namespace");
-        let client = Client::try_from(config).map_err(|error| match error {
+        let client = kube::Client::try_from(config).map_err(|error| match error {
             kube::Error::Auth(cause) => explain_login(&cause),
             other => anyhow!(other).context("the kubeconfig cannot be used"),
         })?;
-        Ok(Session::new(client, &namespace))
+        Ok(Client::new(client, &namespace))
     }
 
     /// A kubeconfig that exists and is faulty is an error. `Config::infer` would go on as the pod's service account.

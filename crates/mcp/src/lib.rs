@@ -65,7 +65,7 @@ pub struct Args {
 pub async fn run(args: Args, interrupted: impl FnOnce() -> std::io::Result<CancellationToken>) -> Result<()> {
     let root = args.root.as_deref().map(Folder::open).transpose()?;
     let out = args.out.map(|out| Folder::create(&out).and_then(|_| Ok(std::path::absolute(out)?))).transpose()?;
-    let (session, patience) = (args.target.session().await?, Duration::from_secs(args.answer_within.into()));
+    let (session, patience) = (args.target.client().await?, Duration::from_secs(args.answer_within.into()));
     let tools = Arc::new(Tools {
         session,
         policy: args.policy,
@@ -91,7 +91,7 @@ pub struct Server(Arc<Tools>);
 impl Server {
     /// For one request to the HTTP service. It has none of the host's files, and answers at once when it is `closing`.
     pub fn remote(
-        session: sandboxrun_client::Session,
+        session: sandboxrun_client::Client,
         policy: String,
         workspace: Option<String>,
         closing: CancellationToken,
@@ -125,7 +125,7 @@ impl ServerHandler for Server {
         _: Option<PaginatedRequestParams>,
         context: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        let offer = timeout(Duration::from_secs(10), self.0.offer()).await.ok().and_then(Result::ok);
+        let offer = timeout(Duration::from_secs(10), self.0.policy_summary()).await.ok().and_then(Result::ok);
         let mut list = ListToolsResult::with_all_items(listing::tools(offer.as_ref(), self.0.calls.is_some()));
         list.tools.extend(
             offer
@@ -149,7 +149,7 @@ impl ServerHandler for Server {
             "wait_for_run" => Box::pin(async { Box::pin(tools.wait_for_run(arguments::parse(given)?, stop)).await }),
             "cancel_run" => Box::pin(async { Box::pin(tools.cancel_run(arguments::parse(given)?, stop)).await }),
             "list_runtimes" => {
-                Box::pin(async { Ok(CallToolResult::structured(serde_json::json!(tools.offer().await?))) })
+                Box::pin(async { Ok(CallToolResult::structured(serde_json::json!(tools.policy_summary().await?))) })
             }
             "run_command" => Box::pin(async { tools.run_command(arguments::parse(given)?, stop).await }),
             "run_cell" => Box::pin(async { tools.run_cell(arguments::parse(given)?, stop).await }),

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use futures::TryStreamExt;
 use sandboxrun_api::{OutputFile, SandboxRun};
 use sandboxrun_budget::Budget;
-use sandboxrun_client::Session;
+use sandboxrun_client::Client;
 use sandboxrun_picture::{Error, MAX_FILE_BYTES, Picture};
 use tokio::sync::Semaphore;
 
@@ -25,7 +25,7 @@ pub static BUDGET: OnceLock<Arc<Budget>> = OnceLock::new();
 /// For each file that is a picture, its place among the files and the picture or why it is left out. The pictures
 /// take at most `room` bytes together.
 pub async fn of(
-    session: &Session,
+    session: &Client,
     run: &SandboxRun,
     files: &[OutputFile],
     mut room: usize,
@@ -48,7 +48,7 @@ pub async fn of(
     pictures
 }
 
-async fn fit(session: &Session, run: &SandboxRun, file: &OutputFile, room: usize) -> Result<Picture> {
+async fn fit(session: &Client, run: &SandboxRun, file: &OutputFile, room: usize) -> Result<Picture> {
     ensure!(file.size <= MAX_FILE_BYTES, Error::TooLarge);
     let (mut content, mut bytes) = (session.fetch(run, file).await?, Vec::new());
     while let Some(chunk) = content.try_next().await.map_err(anyhow::Error::msg)? {

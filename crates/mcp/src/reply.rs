@@ -11,7 +11,7 @@ use kube::ResourceExt;
 use rmcp::model::{CallToolResult, ContentBlock};
 use sandboxrun_api::text::{clean, excerpt};
 use sandboxrun_api::{CodeError, OutputFile, Reason, RunStatus, SandboxRun};
-use sandboxrun_client::{Session, Stream, refused_requests};
+use sandboxrun_client::{Client, Stream, refused_requests};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
@@ -116,7 +116,7 @@ pub struct Reply {
 }
 
 impl Reply {
-    pub async fn of(session: &Session, run: &SandboxRun) -> Result<Self> {
+    pub async fn of(session: &Client, run: &SandboxRun) -> Result<Self> {
         let mut status = run.status.clone().unwrap_or_default();
         Tool::of(session, run).await.reword(&mut status);
         let mut summary = summarise(run.name_any(), &status);

@@ -9,7 +9,7 @@ use futures::future::BoxFuture;
 use kube::ResourceExt;
 use rmcp::model::CallToolResult;
 use sandboxrun_api::{RunStatus, SandboxRun};
-use sandboxrun_client::{Draft, Folder, PolicySummary, Session, new_name};
+use sandboxrun_client::{Client, Draft, Folder, PolicySummary, new_name};
 use tokio_util::sync::CancellationToken;
 
 use super::calls::{Calls, Progress, Reporter};
@@ -18,7 +18,7 @@ use super::request::{NamedRun, RunCode};
 use super::workspace::Conversation;
 
 pub struct Tools {
-    pub session: Session,
+    pub session: Client,
     pub policy: String,
     pub conversation: Conversation,
     pub root: Option<Folder>,
@@ -33,13 +33,13 @@ pub struct Tools {
 }
 
 impl Tools {
-    pub async fn offer(&self) -> Result<PolicySummary> {
-        self.session.offer(&self.policy).await
+    pub async fn policy_summary(&self) -> Result<PolicySummary> {
+        self.session.policy_summary(&self.policy).await
     }
 
     /// False if the policy cannot be read, since a script is always allowed.
     pub async fn is_python(&self, runtime: &str) -> bool {
-        self.offer()
+        self.policy_summary()
             .await
             .is_ok_and(|offer| offer.runtimes.iter().any(|offered| offered.name == runtime && offered.python))
     }

@@ -82,7 +82,7 @@ impl Tools {
                 ttl_seconds_after_idle: idle,
                 ..WorkspaceSpec::default()
             };
-            let idle = self.offer().await?.max_idle_seconds.map(|most| most.min(IDLE_SECONDS));
+            let idle = self.policy_summary().await?.max_idle_seconds.map(|most| most.min(IDLE_SECONDS));
             anyhow::Ok(self.session.create_workspace(&new_name("mcp"), spec(idle)).await?.name_any())
         };
         match (&self.conversation, named) {
@@ -123,8 +123,10 @@ impl Tools {
     ) -> Result<CallToolResult> {
         let tools = self.clone();
         let draft = async move {
-            let (offered, limits) =
-                (tools.offer().await?.runtimes, limits(request.timeout_seconds, request.memory, request.scratch_size)?);
+            let (offered, limits) = (
+                tools.policy_summary().await?.runtimes,
+                limits(request.timeout_seconds, request.memory, request.scratch_size)?,
+            );
             let usual = ["dev", "bash"]
                 .iter()
                 .find_map(|name| offered.iter().find(|runtime| runtime.name == *name))
@@ -143,8 +145,10 @@ impl Tools {
     pub async fn run_cell(self: &Arc<Self>, request: RunCell, stop: &CancellationToken) -> Result<CallToolResult> {
         let tools = self.clone();
         let draft = async move {
-            let (offered, limits) =
-                (tools.offer().await?.runtimes, limits(request.timeout_seconds, request.memory, request.scratch_size)?);
+            let (offered, limits) = (
+                tools.policy_summary().await?.runtimes,
+                limits(request.timeout_seconds, request.memory, request.scratch_size)?,
+            );
             let richest =
                 offered.iter().rev().filter(|runtime| runtime.python).max_by_key(|runtime| runtime.installed.len());
             let runtime = request

@@ -7,8 +7,8 @@ use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use kube::Api;
 use kube::api::{DeleteParams, ListParams, PostParams};
 use reqwest::{Body, Method, RequestBuilder};
+use sandboxrun_client::key::{self, Key};
 use sandboxrun_e2e::{Process, SYSTEM, Undo, controller, created, delete_runs, kubectl};
-use sandboxrun_server::key::{self, Key};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 

@@ -11,8 +11,8 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{DeleteParams, ListParams, PostParams, Preconditions};
 use kube::{Api, Resource, ResourceExt};
 use sandboxrun_api::{SandboxRun, SandboxWorkspace, labels};
+use sandboxrun_client::key::{self, Key};
 use sandboxrun_client::{explain, found, retried};
-use sandboxrun_server::key::{self, Key};
 use serde::de::DeserializeOwned;
 
 pub struct Records(pub Api<ConfigMap>);

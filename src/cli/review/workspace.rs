@@ -5,7 +5,7 @@ use std::io::Write;
 
 use anyhow::{Context, Result};
 use sandboxrun_api::SandboxRun;
-use sandboxrun_client::Session;
+use sandboxrun_client::Client;
 use sandboxrun_client::workspace::Query;
 use sandboxrun_client::workspace::differences::{Difference, Differences, DifferencesParams, State};
 use sandboxrun_workspace::snapshot::{SnapshotId, path};
@@ -28,7 +28,7 @@ pub struct Summary {
 }
 
 /// Writes each difference as it arrives, so that memory follows the largest file and not the workspace.
-pub async fn show(session: &Session, run: &SandboxRun, name: &str, out: &mut impl Write) -> Result<Summary> {
+pub async fn show(session: &Client, run: &SandboxRun, name: &str, out: &mut impl Write) -> Result<Summary> {
     let before = run.status.as_ref().and_then(|status| status.workspace.as_ref()?.before.clone());
     let before = before.context("the controller has not pinned the run's snapshot yet; try again")?;
     let unreadable = || format!("the files of workspace {name:?} cannot be read, so what would run is not known");

@@ -72,7 +72,7 @@ impl Backend for Cluster {
         Ok(self.user.get_or_try_init(ask).await?)
     }
 
-    async fn offer(&self, policy: &str) -> Result<PolicySummary> {
+    async fn policy_summary(&self, policy: &str) -> Result<PolicySummary> {
         Ok(PolicySummary::of(&self.policy(policy).await?.spec))
     }
 

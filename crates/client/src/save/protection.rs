@@ -12,10 +12,10 @@ use super::hash;
 use crate::git::{Discovery, Repository, resolved};
 use crate::workspace::held::{fold, is_hook, is_tool_name};
 use crate::workspace::{Query, ReadParams};
-use crate::{Folder, Session};
+use crate::{Client, Folder};
 
 pub struct Protection<'a> {
-    session: &'a Session,
+    session: &'a Client,
     run: &'a SandboxRun,
     pub folder: &'a Folder,
     /// The folder's path, with its links resolved.
@@ -25,7 +25,7 @@ pub struct Protection<'a> {
 }
 
 impl<'a> Protection<'a> {
-    pub fn new(session: &'a Session, run: &'a SandboxRun, folder: &'a Folder) -> Result<Self> {
+    pub fn new(session: &'a Client, run: &'a SandboxRun, folder: &'a Folder) -> Result<Self> {
         let real = resolved(&std::path::absolute(&folder.path)?);
         let mut hooks = Vec::new();
         if run.spec.workspace.is_some()

@@ -13,7 +13,7 @@ use super::objects::pauses;
 use super::{
     Applied, Body, Change, EntriesParams, Found, Listing, Query, RestoreParams, Restored, SearchParams, Written,
 };
-use crate::{Content, Session};
+use crate::{Client, Content};
 
 /// Limit: How long a client waits for its write's turn. The write stays in the queue after that.
 const WRITING: Duration = Duration::from_mins(15);
@@ -23,7 +23,7 @@ fn checked(name: &str) -> Result<&str> {
     Ok(name)
 }
 
-impl Session {
+impl Client {
     pub async fn create_workspace(&self, name: &str, mut spec: WorkspaceSpec) -> Result<SandboxWorkspace> {
         spec.policy_name = Some(spec.policy().to_owned());
         self.backend.create_workspace(checked(name)?, spec).await

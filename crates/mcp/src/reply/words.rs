@@ -1,7 +1,7 @@
 //! A status's message and hints name the fields of a run's spec. A model has only the tools and their arguments.
 
 use sandboxrun_api::{CauseCode, Hint, HintCode, Reason, RunStatus, SandboxRun};
-use sandboxrun_client::Session;
+use sandboxrun_client::Client;
 
 /// The tool that made a run.
 #[derive(Clone, Copy, PartialEq)]
@@ -12,12 +12,13 @@ pub enum Tool {
 }
 
 impl Tool {
-    pub async fn of(session: &Session, run: &SandboxRun) -> Self {
+    pub async fn of(session: &Client, run: &SandboxRun) -> Self {
         if run.spec.workspace.is_some() {
             return if run.spec.notebook { Self::Cell } else { Self::Command };
         }
         let has_hints = run.status.as_ref().is_some_and(|status| !status.hints.is_empty());
-        let offers_workspace = has_hints && session.offer(run.spec.policy()).await.is_ok_and(|offer| offer.workspaces);
+        let offers_workspace =
+            has_hints && session.policy_summary(run.spec.policy()).await.is_ok_and(|offer| offer.workspaces);
         Self::Code { offers_workspace }
     }
 

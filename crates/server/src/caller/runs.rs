@@ -11,9 +11,9 @@ use tokio::time::timeout;
 
 use super::metered::page_that_fits;
 use super::{Caller, OWNER_LABEL};
-use crate::http::memory::Purpose;
-use crate::http::problem::{Problem, found};
-use crate::http::watches::{Change, Subscription};
+use crate::memory::Purpose;
+use crate::problem::{Problem, found};
+use crate::watches::{Change, Subscription};
 
 /// Kubernetes allows 253, and the tag takes 17.
 pub(super) const MAX_NAME: usize = 236;

@@ -14,8 +14,8 @@ use tokio::time::{Instant, sleep};
 
 use super::runs::MAX_NAME;
 use super::{CALL_LABEL, Caller, Following, OWNER_LABEL};
-use crate::http::idempotency::{KeyId, State, start};
-use crate::http::problem::{Problem, found};
+use crate::idempotency::{KeyId, State, start};
+use crate::problem::{Problem, found};
 
 /// The annotation with the hash of the spec as it was asked for, by which a repeated request is known.
 const REQUEST: &str = "sandboxrun.dev/request";

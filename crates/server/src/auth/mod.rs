@@ -90,7 +90,7 @@ impl Authenticator {
 
     pub async fn authenticate(&self, token: &str) -> Result<Identity, Problem> {
         let identity = match self.oidc.as_ref().filter(|oidc| oidc.is_named_in(token)) {
-            _ if token.starts_with(crate::key::PREFIX) => self.keys.authenticate(token).await?,
+            _ if token.starts_with(sandboxrun_client::key::PREFIX) => self.keys.authenticate(token).await?,
             Some(oidc) => oidc.authenticate(token).await?,
             None => self.review(token).await?,
         };

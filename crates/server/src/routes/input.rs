@@ -12,9 +12,9 @@ use sandboxrun_api::text;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout_at};
 
-use crate::http::listener::STALL;
-use crate::http::memory::{self, Memory, Purpose};
-use crate::http::problem::Problem;
+use crate::listener::STALL;
+use crate::memory::{self, Memory, Purpose};
+use crate::problem::Problem;
 use sandboxrun_budget::JsonSize;
 
 /// Limit: The JSON body of a request to the service.

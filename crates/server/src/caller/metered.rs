@@ -11,8 +11,8 @@ use kube::client::Body;
 use tokio::sync::Semaphore;
 use tower::BoxError;
 
-use crate::http::memory::{self, Memory, Purpose};
-use crate::http::problem::Problem;
+use crate::memory::{self, Memory, Purpose};
+use crate::problem::Problem;
 use sandboxrun_budget::JsonSize;
 
 /// Limit: One answer of the API server to the service. A page of a list is made shorter to fit.

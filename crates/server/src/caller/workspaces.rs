@@ -17,9 +17,9 @@ use super::backend::retried;
 use super::metered::page_that_fits;
 use super::runs::MAX_NAME;
 use super::{Caller, OWNER_LABEL};
-use crate::http::memory::{Memory, Purpose};
-use crate::http::problem::{Problem, found};
-use crate::http::workspace::{Incoming, Opened};
+use crate::memory::{Memory, Purpose};
+use crate::problem::{Problem, found};
+use crate::workspace::{Incoming, Opened};
 use sandboxrun_budget::JsonSize;
 
 /// Limit: How long a request to the service waits for its write's turn. The answer is then 202, and the write stays queued.

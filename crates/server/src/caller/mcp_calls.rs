@@ -15,8 +15,8 @@ use tokio::time::timeout;
 
 use super::Caller;
 use super::backend::retried;
-use crate::http::problem::{Problem, found};
-use crate::http::watches::Subscription;
+use crate::problem::{Problem, found};
+use crate::watches::Subscription;
 
 pub const CALL_LABEL: &str = "sandboxrun.dev/mcp-call";
 /// Limit: How long a remote MCP client's stop waits for the run of a call that has not created it yet.

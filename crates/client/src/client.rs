@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::TryStreamExt;
-use kube::{Client, ResourceExt};
+use kube::ResourceExt;
 use sandboxrun_api::{RunSpec, SandboxPolicy, SandboxRun, is_name};
 use tokio::time::timeout;
 
@@ -20,14 +20,14 @@ pub fn new_name(prefix: &str) -> String {
     format!("{prefix}-{}", hex::encode(rand::random::<[u8; 6]>()))
 }
 
-pub struct Session {
+pub struct Client {
     pub(crate) backend: Arc<dyn Backend>,
     /// The same as `backend`, if that is the API server.
     cluster: Option<Arc<Cluster>>,
 }
 
-impl Session {
-    pub fn new(client: Client, namespace: &str) -> Self {
+impl Client {
+    pub fn new(client: kube::Client, namespace: &str) -> Self {
         let cluster = Arc::new(Cluster::new(client, namespace));
         Self { backend: cluster.clone(), cluster: Some(cluster) }
     }
@@ -37,8 +37,8 @@ impl Session {
     }
 
     /// # Panics
-    /// Unless the session was made by [`Session::new`] or [`Target::connect`](crate::Target::connect).
-    pub fn client(&self) -> Client {
+    /// Unless the session was made by [`Client::new`] or [`Target::connect`](crate::Target::connect).
+    pub fn kube_client(&self) -> kube::Client {
         self.cluster().expect("the session is with a cluster").client.clone()
     }
 
@@ -55,9 +55,9 @@ impl Session {
         self.cluster()?.policy(name).await
     }
 
-    pub async fn offer(&self, policy: &str) -> Result<PolicySummary> {
+    pub async fn policy_summary(&self, policy: &str) -> Result<PolicySummary> {
         ensure!(is_name(policy), "{policy:?} is not the name of a policy");
-        self.backend.offer(policy).await
+        self.backend.policy_summary(policy).await
     }
 
     pub async fn get(&self, name: &str) -> Result<SandboxRun> {
@@ -104,7 +104,7 @@ impl Session {
         Ok(run)
     }
 
-    /// Like [`Session::follow`], but cancels the run when `stop` is ready, and leaves none behind to start later.
+    /// Like [`Client::follow`], but cancels the run when `stop` is ready, and leaves none behind to start later.
     pub async fn finish(
         &self,
         run: SandboxRun,

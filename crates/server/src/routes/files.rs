@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::input::{self, Params};
 use super::{Who, default_policy};
-use crate::http::problem::Problem;
+use crate::problem::Problem;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

@@ -13,10 +13,10 @@ use serde::{Deserialize, Serialize};
 
 use super::Who;
 use super::input::{self, Params};
-use crate::http::caller::{Caller, Following, IdempotencyKey};
-use crate::http::idempotency::LONGEST_WINDOW;
-use crate::http::memory::Purpose;
-use crate::http::problem::Problem;
+use crate::caller::{Caller, Following, IdempotencyKey};
+use crate::idempotency::LONGEST_WINDOW;
+use crate::memory::Purpose;
+use crate::problem::Problem;
 
 /// Limit: The seconds that a request to the service may wait for its run.
 const MAX_WAIT: u32 = 300;

@@ -12,10 +12,10 @@ use futures::{StreamExt, TryStreamExt};
 use sandboxrun_client::workspace::{Change, Query, Staging, Written};
 
 use super::input::{self, Params};
-use crate::http::Service;
-use crate::http::caller::Caller;
-use crate::http::problem::Problem;
-use crate::http::workspace::{Incoming, Opened};
+use crate::Service;
+use crate::caller::Caller;
+use crate::problem::Problem;
+use crate::workspace::{Incoming, Opened};
 
 pub fn routes() -> Router<Arc<Service>> {
     let routes: [(&str, MethodRouter<Arc<Service>>); 9] = [

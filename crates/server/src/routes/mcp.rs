@@ -15,14 +15,14 @@ use rmcp::model::ProtocolVersion;
 use rmcp::transport::common::http_header::{HEADER_MCP_PROTOCOL_VERSION, HEADER_SESSION_ID};
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
 use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, StreamableHttpService};
-use sandboxrun_client::Session;
+use sandboxrun_client::Client;
 use serde_json::Value;
 
 use super::input::{self, MAX_BODY_BYTES, Params};
 use super::{Who, default_policy};
-use crate::http::caller::McpCall;
-use crate::http::problem::Problem;
-use crate::http::whole::Events;
+use crate::caller::McpCall;
+use crate::problem::Problem;
+use crate::whole::Events;
 use sandboxrun_mcp::Server;
 
 #[derive(serde::Deserialize)]
@@ -72,7 +72,7 @@ pub async fn serve(
     let backend = caller.clone();
     let server = move || {
         Ok(Server::remote(
-            Session::through(backend.clone()),
+            Client::through(backend.clone()),
             params.policy.clone().unwrap_or_else(default_policy),
             params.workspace.clone(),
             backend.service.closing.clone(),

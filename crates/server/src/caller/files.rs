@@ -15,8 +15,8 @@ use sandboxrun_workspace::snapshot::Scope;
 use sha2::{Digest, Sha256};
 
 use super::Caller;
-use crate::http::memory::Purpose;
-use crate::http::problem::Problem;
+use crate::memory::Purpose;
+use crate::problem::Problem;
 
 /// The part that is being sent to the bucket, and the one that is being filled.
 const UPLOAD_MEMORY: u64 = 10 << 20;

@@ -14,7 +14,7 @@ use sha2::{Digest, Sha256};
 use super::Who;
 use super::input::{self, Params};
 use super::runs::Metadata;
-use crate::http::problem::Problem;
+use crate::problem::Problem;
 
 /// A SandboxWorkspace, as Kubernetes holds it.
 #[derive(Serialize, JsonSchema)]

@@ -15,9 +15,9 @@ use sha2::{Digest, Sha256};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Account, Identity, may_look_up};
-use crate::http::limits::Rate;
-use crate::http::problem::{Problem, found};
-use crate::key::{self, Key};
+use crate::limits::Rate;
+use crate::problem::{Problem, found};
+use sandboxrun_client::key::{self, Key};
 
 const REFRESH: Duration = Duration::from_millis(1500);
 const LIST_TIMEOUT: Duration = Duration::from_secs(10);

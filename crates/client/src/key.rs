@@ -134,6 +134,9 @@ pub fn is_id(text: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use sandboxrun_fixtures::{lost, released_if_stored};
+    use serde_json::{Value, json};
+
     use super::*;
 
     #[test]
@@ -145,5 +148,19 @@ mod tests {
         assert!(!format!("{stored:?}").contains(&token[21..]));
         assert_eq!(Key::read(&Key { format: 2, ..key }.stored()), None);
         assert_eq!(id_in("sbr_../../../secrets_x"), None);
+    }
+
+    #[test]
+    fn a_released_key_opens_whole_and_with_its_token_alone() {
+        for stored in released_if_stored("key.json") {
+            let token = stored["revokedToken"].as_str().unwrap();
+            let key = Key::read(&serde_json::from_value(stored["configMap"].clone()).unwrap()).unwrap();
+            let record: Value =
+                serde_json::from_str(stored["configMap"]["data"]["key.json"].as_str().unwrap()).unwrap();
+            assert_eq!(lost(&record, &json!(key)), [""; 0]);
+            assert_eq!(id_in(token), Some(&*key.id));
+            assert!(key.is_opened_by(token));
+            assert!(!key.is_opened_by(&token[..token.len() - 1]));
+        }
     }
 }

@@ -14,10 +14,10 @@ use serde_json::json;
 
 use super::Who;
 use super::runs::Run;
-use crate::http::caller::{Caller, Following};
-use crate::http::memory::Purpose;
-use crate::http::problem::Problem;
-use crate::http::whole::{Events, error_event};
+use crate::caller::{Caller, Following};
+use crate::memory::Purpose;
+use crate::problem::Problem;
+use crate::whole::{Events, error_event};
 
 pub async fn stream(
     Extension(caller): Who,

@@ -10,7 +10,7 @@ use kube::client::Body;
 use tokio::sync::Semaphore;
 use tower::BoxError;
 
-use crate::http::auth::Account;
+use crate::auth::Account;
 
 /// Limit: The requests of one replica of the service that await the API server's answer.
 const MAX_REQUESTS: usize = 32;

@@ -13,8 +13,8 @@ use sandboxrun_client::{Backend, Content, PolicySummary, RETRY_WINDOW, RunPage, 
 use tokio::time::{Instant, sleep};
 
 use super::{Caller, Following, IdempotencyKey};
-use crate::http::memory::Purpose;
-use crate::http::problem::Problem;
+use crate::memory::Purpose;
+use crate::problem::Problem;
 
 /// Limit: How long a step of a remote MCP call is repeated while the cluster is busy or away.
 const PATIENCE: Duration = Duration::from_secs(40);
@@ -36,7 +36,7 @@ impl Backend for Caller {
         Ok(&self.user)
     }
 
-    async fn offer(&self, policy: &str) -> Result<PolicySummary> {
+    async fn policy_summary(&self, policy: &str) -> Result<PolicySummary> {
         Ok(PolicySummary::of(&retried(|| self.service.buckets.policy(policy)).await?))
     }
 

@@ -20,7 +20,7 @@ use tokio::time::Instant;
 use super::Identity;
 use super::claims::Mapping;
 use super::login::{Login, parse_scope};
-use crate::http::problem::Problem;
+use crate::problem::Problem;
 
 /// Limit: How long the service keeps an OIDC issuer's keys.
 const KEYS_LAST: Duration = Duration::from_mins(5);
