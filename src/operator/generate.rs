@@ -18,7 +18,7 @@ pub fn write(root: &Path) -> anyhow::Result<()> {
     };
     let page =
         |name: &str, body: String| save(&format!("docs/reference/{name}.md"), format!("<!-- {NOTICE} -->\n{body}"));
-    for crd in crd::every_kind() {
+    for crd in crd::all() {
         let names = &crd["spec"]["names"];
         let yaml = format!("# {NOTICE}\n{}", serde_saphyr::to_string(&crd)?);
         for folder in ["crds", "charts/sandboxrun/crds"] {

@@ -7,7 +7,7 @@ use kube::{Api, Client};
 
 pub async fn run() -> anyhow::Result<()> {
     let api = Api::<CustomResourceDefinition>::all(Client::try_default().await?);
-    for crd in sandboxrun_api::crd::every_kind() {
+    for crd in sandboxrun_api::crd::all() {
         let name = crd["metadata"]["name"].as_str().context("a CRD has a name")?;
         let params = PatchParams::apply("sandboxrun").force();
         api.patch(name, &params, &Patch::Apply(&crd)).await.with_context(|| format!("cannot apply the CRD {name}"))?;

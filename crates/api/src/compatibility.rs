@@ -1,9 +1,8 @@
-//! Holds today's API against every release under `released/`: what worked then must work, and open whole, now.
+//! Checks today's API against every release under `released/`. What was valid then must be valid now, and what was
+//! stored then must open with nothing lost.
 
-use std::collections::BTreeMap;
-
-use sandboxrun_fixtures::{lost, released, released_if_stored};
-use serde_json::{Value, json};
+use sandboxrun_fixtures::{lost, released};
+use serde_json::{Map, Value, json};
 
 use super::{Control, Reason, SandboxPolicy, SandboxRun, SandboxWorkspace, crd};
 
@@ -11,63 +10,78 @@ fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
-/// How `new` refuses, drops or changes something that `old` took.
+fn properties(schema: &Value) -> Map<String, Value> {
+    schema["properties"].as_object().cloned().unwrap_or_default()
+}
+
+/// Lists each place where the schema `new` refuses, drops or changes something that `old` accepted.
 fn narrowings(path: &str, old: &Value, new: &Value) -> Vec<String> {
     if new.is_null() {
         return vec![format!("{path} is gone")];
     }
-    let bound = |schema: &Value, key: &str, none: f64| schema[key].as_f64().unwrap_or(none);
-    let fields = |schema: &Value| schema["properties"].as_object().cloned().unwrap_or_default();
-    let added: Vec<String> = fields(new).keys().filter(|name| !fields(old).contains_key(*name)).cloned().collect();
+
+    let mut found: Vec<_> = narrowed_keywords(old, new).iter().map(|keyword| format!("{path}: {keyword}")).collect();
+    for (name, field) in properties(old) {
+        found.extend(narrowings(&format!("{path}.{name}"), &field, &new["properties"][&name]));
+    }
+    for keyword in ["items", "additionalProperties"] {
+        if old[keyword].is_object() {
+            found.extend(narrowings(&format!("{path}[]"), &old[keyword], &new[keyword]));
+        }
+    }
+    found
+}
+
+fn narrowed_keywords(old: &Value, new: &Value) -> Vec<&'static str> {
+    const FIXED: [&str; 7] = [
+        "type",
+        "format",
+        "pattern",
+        "default",
+        "nullable",
+        "x-kubernetes-list-type",
+        "x-kubernetes-preserve-unknown-fields",
+    ];
+    const MAXIMA: [&str; 4] = ["maximum", "maxLength", "maxItems", "maxProperties"];
+    const MINIMA: [&str; 4] = ["minimum", "minLength", "minItems", "minProperties"];
+    let maximum = |value: &Value| value.as_f64().unwrap_or(f64::MAX);
+    let minimum = |value: &Value| value.as_f64().unwrap_or(f64::MIN);
+    let is_subset = |part: &Value, whole: &Value| list(part).iter().all(|item| list(whole).contains(item));
+
+    let mut narrowed = Vec::new();
+    narrowed.extend(FIXED.into_iter().filter(|key| old[key] != new[key]));
+    narrowed.extend(MAXIMA.into_iter().filter(|key| maximum(&new[key]) < maximum(&old[key])));
+    narrowed.extend(MINIMA.into_iter().filter(|key| minimum(&new[key]) > minimum(&old[key])));
+    if !is_subset(&new["required"], &old["required"]) {
+        narrowed.push("required");
+    }
+    if new["enum"].is_array() && (old["enum"].is_null() || !is_subset(&old["enum"], &new["enum"])) {
+        narrowed.push("enum");
+    }
+    if has_stricter_rule(old, new) {
+        narrowed.push("rules");
+    }
+    narrowed
+}
+
+/// A new CEL rule counts as harmless only if it is about a new field.
+fn has_stricter_rule(old: &Value, new: &Value) -> bool {
     let rules = |schema: &Value| -> Vec<String> {
         list(&schema["x-kubernetes-validations"]).iter().map(|rule| rule["rule"].to_string()).collect()
     };
-    let checks = BTreeMap::from_iter(
-        [
-            ["type", "format", "pattern", "default", "nullable"].map(|key| (key, old[key] != new[key])).to_vec(),
-            ["x-kubernetes-list-type", "x-kubernetes-preserve-unknown-fields"]
-                .map(|key| (key, old[key] != new[key]))
-                .to_vec(),
-            ["maximum", "maxLength", "maxItems", "maxProperties"]
-                .map(|key| (key, bound(new, key, f64::MAX) < bound(old, key, f64::MAX)))
-                .to_vec(),
-            ["minimum", "minLength", "minItems", "minProperties"]
-                .map(|key| (key, bound(new, key, f64::MIN) > bound(old, key, f64::MIN)))
-                .to_vec(),
-            vec![
-                ("required", list(&new["required"]).iter().any(|name| !list(&old["required"]).contains(name))),
-                (
-                    "enum",
-                    new["enum"].is_array()
-                        && (old["enum"].is_null()
-                            || list(&old["enum"]).iter().any(|word| !list(&new["enum"]).contains(word))),
-                ),
-                // A new rule is taken to be harmless only if it is about a new field.
-                (
-                    "rules",
-                    rules(new).iter().any(|rule| {
-                        !rules(old).contains(rule)
-                            && !added.iter().any(|name| rule.contains(&format!("has(self.{name})")))
-                    }),
-                ),
-            ],
-        ]
-        .concat(),
-    );
-    let mut found: Vec<_> =
-        checks.iter().filter(|(_, broken)| **broken).map(|(key, _)| format!("{path}: {key}")).collect();
-    for (name, field) in fields(old) {
-        found.extend(narrowings(&format!("{path}.{name}"), &field, &new["properties"][&name]));
-    }
-    for key in ["items", "additionalProperties"].into_iter().filter(|key| old[key].is_object()) {
-        found.extend(narrowings(&format!("{path}[]"), &old[key], &new[key]));
-    }
-    found
+    let old_rules = rules(old);
+
+    let mut new_fields = properties(new);
+    new_fields.retain(|name, _| old["properties"][name].is_null());
+    let is_about_a_new_field = |rule: &str| new_fields.keys().any(|name| rule.contains(&format!("has(self.{name})")));
+
+    rules(new).iter().any(|rule| !old_rules.contains(rule) && !is_about_a_new_field(rule))
 }
 
 fn breaks(old: &Value, new: &Value) -> Vec<String> {
     let identity = |crd: &Value| json!([crd["spec"]["group"], crd["spec"]["scope"], crd["spec"]["names"]]);
     let mut found = lost(&identity(old), &identity(new));
+
     for version in list(&old["spec"]["versions"]) {
         let served = |now: &&Value| now["name"] == version["name"] && now["served"] == true;
         let now = list(&new["spec"]["versions"]).iter().find(served).unwrap_or(&Value::Null);
@@ -78,10 +92,9 @@ fn breaks(old: &Value, new: &Value) -> Vec<String> {
 
 #[test]
 fn no_crd_has_a_breaking_change() {
-    for (file, new) in
-        ["sandboxruns.yaml", "sandboxpolicies.yaml", "sandboxworkspaces.yaml"].into_iter().zip(crd::every_kind())
-    {
-        for old in released_if_stored(file) {
+    let files = ["sandboxruns.yaml", "sandboxpolicies.yaml", "sandboxworkspaces.yaml"];
+    for (file, new) in files.into_iter().zip(crd::all()) {
+        for old in released(file) {
             assert_eq!(breaks(&old, &new), [""; 0], "{file} breaks what users have written or stored");
         }
     }
@@ -89,11 +102,11 @@ fn no_crd_has_a_breaking_change() {
 
 #[test]
 fn each_kind_of_break_is_found_and_an_addition_is_none() {
-    let [old, _] = crd::all();
+    let [old, ..] = crd::all();
     let changed = |pointer: &str, key: &str, value: Value| {
         let mut new = old.clone();
-        new.pointer_mut(&format!("/spec/versions/0/schema/openAPIV3Schema/properties/spec{pointer}")).unwrap()[key] =
-            value;
+        let pointer = format!("/spec/versions/0/schema/openAPIV3Schema/properties/spec{pointer}");
+        new.pointer_mut(&pointer).unwrap()[key] = value;
         breaks(&old, &new)
     };
     let table = [
@@ -142,11 +155,10 @@ fn a_stored_workspace_keeps_its_queued_writes_and_the_outcomes_of_earlier_ones()
 
 #[test]
 fn every_reason_and_control_is_still_there() {
-    let today = [
-        Reason::ALL.iter().map(ToString::to_string).collect::<Vec<_>>(),
-        Control::ALL.iter().map(ToString::to_string).collect(),
-    ]
-    .concat();
+    let reasons = Reason::ALL.iter().map(|reason| reason.as_str());
+    let controls = Control::ALL.iter().map(|control| control.as_str());
+    let today: Vec<&str> = reasons.chain(controls).collect();
+
     for word in released("words.json").iter().flat_map(list) {
         assert!(today.iter().any(|now| word == now), "{word}");
     }

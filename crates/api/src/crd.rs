@@ -3,44 +3,39 @@
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use super::rules::{self, Rule};
+use super::rules::{self, CelRule, QuantityRange};
 use super::{SandboxPolicy, SandboxRun, SandboxWorkspace};
 
 const SCHEMA: &str = "/spec/versions/0/schema/openAPIV3Schema";
 
-/// The kinds of release 0.1.0, whose callers count on there being two. [`every_kind`] has the later ones too.
-pub fn all() -> [Value; 2] {
-    [runs(), policies()]
-}
-
-pub fn every_kind() -> Vec<Value> {
-    vec![runs(), policies(), with_rules(json!(SandboxWorkspace::crd()), rules::WORKSPACE)]
+pub fn all() -> [Value; 3] {
+    [runs(), policies(), workspaces()]
 }
 
 fn runs() -> Value {
-    let mut crd = with_rules(json!(SandboxRun::crd()), rules::RUN);
-    let fields: Vec<String> =
-        node(&mut crd, "spec")["properties"].as_object().into_iter().flat_map(|all| all.keys().cloned()).collect();
-    // On the spec, because a rule on the field itself is skipped when the field is added or removed.
-    for field in fields.iter().filter(|field| !rules::MUTABLE.contains(&field.as_str())) {
-        let message = format!("{field} cannot change; create a new run");
-        add(
-            &mut crd,
-            "spec",
-            &format!(
-                "has(self.{field}) ? has(oldSelf.{field}) && self.{field} == oldSelf.{field} : !has(oldSelf.{field})"
-            ),
-            &message,
+    let mut crd = json!(SandboxRun::crd());
+    add_rules(&mut crd, rules::RUN);
+
+    let spec_fields = schema_at(&mut crd, "spec")["properties"].as_object().cloned().unwrap_or_default();
+    for field in spec_fields.keys().filter(|field| !rules::MUTABLE.contains(&field.as_str())) {
+        let rule = format!(
+            "has(self.{field}) ? has(oldSelf.{field}) && self.{field} == oldSelf.{field} : !has(oldSelf.{field})"
         );
+        // The rule is on the spec, because a rule on the field itself is skipped when the field is added or removed.
+        add_rule(&mut crd, "spec", &rule, &format!("{field} cannot change; create a new run"));
     }
+
     add_ranges(&mut crd, "spec.limits", &rules::RANGES);
     crd
 }
 
 fn policies() -> Value {
-    let mut crd = with_rules(json!(SandboxPolicy::crd()), rules::POLICY);
+    let mut crd = json!(SandboxPolicy::crd());
+    add_rules(&mut crd, rules::POLICY);
+
     for limit in rules::LIMITS {
-        let [default, max] = ["default", "max"].map(|side| format!("self.{side}.{limit}"));
+        let default = format!("self.default.{limit}");
+        let max = format!("self.max.{limit}");
         let is_quantity = rules::RANGES.iter().any(|(field, ..)| *field == limit);
         let in_order = if is_quantity {
             format!("!{}.isGreaterThan({})", quantity(&default), quantity(&max))
@@ -48,72 +43,83 @@ fn policies() -> Value {
             format!("{default} <= {max}")
         };
         let rule = format!("!self.?default.?{limit}.hasValue() || !self.?max.?{limit}.hasValue() || {in_order}");
-        add(&mut crd, "spec.limits", &rule, &format!("default.{limit} is above max.{limit}"));
+        add_rule(&mut crd, "spec.limits", &rule, &format!("default.{limit} is above max.{limit}"));
     }
-    for side in ["default", "max"] {
-        let [min, other] = ["min", side].map(|side| quantity(&format!("self.{side}.memory")));
-        let unset = format!("!has(self.min) || !has(self.min.memory) || !self.?{side}.?memory.hasValue()");
-        let message = format!("min.memory is above {side}.memory");
-        add(&mut crd, "spec.limits", &format!("{unset} || !{min}.isGreaterThan({other})"), &message);
-        add_ranges(&mut crd, &format!("spec.limits.{side}"), &rules::RANGES);
+
+    for group in ["default", "max"] {
+        let min = quantity("self.min.memory");
+        let other = quantity(&format!("self.{group}.memory"));
+        let unset = format!("!has(self.min) || !has(self.min.memory) || !self.?{group}.?memory.hasValue()");
+        let rule = format!("{unset} || !{min}.isGreaterThan({other})");
+        add_rule(&mut crd, "spec.limits", &rule, &format!("min.memory is above {group}.memory"));
+        add_ranges(&mut crd, &format!("spec.limits.{group}"), &rules::RANGES);
     }
     add_ranges(&mut crd, "spec.limits.min", &[rules::MEMORY_RANGE]);
-    // Flux takes an object with no observedGeneration for ready, even before the controller has seen it.
-    node(&mut crd, "status")["default"] = json!({"observedGeneration": -1});
+
+    // Flux treats an object with no observedGeneration as ready, even before the controller has seen it.
+    schema_at(&mut crd, "status")["default"] = json!({"observedGeneration": -1});
     crd
 }
 
-fn add_ranges(crd: &mut Value, limits: &str, ranges: &[rules::Range]) {
-    for (field, least, most) in ranges {
-        let value = quantity("self");
-        let rule = format!("!{value}.isLessThan(quantity('{least}')) && !{value}.isGreaterThan(quantity('{most}'))");
-        add(
-            crd,
-            &format!("{limits}.{field}"),
-            &rule,
-            &format!("{field} must be between {least} and {most}; check its unit"),
-        );
+fn workspaces() -> Value {
+    let mut crd = json!(SandboxWorkspace::crd());
+    add_rules(&mut crd, rules::WORKSPACE);
+    crd
+}
+
+fn add_ranges(crd: &mut Value, limits_path: &str, ranges: &[QuantityRange]) {
+    let value = quantity("self");
+    for (field, min, max) in ranges {
+        let rule = format!("!{value}.isLessThan(quantity('{min}')) && !{value}.isGreaterThan(quantity('{max}'))");
+        let message = format!("{field} must be between {min} and {max}; check its unit");
+        add_rule(crd, &format!("{limits_path}.{field}"), &rule, &message);
     }
 }
 
-/// An integer or a string as a quantity. `string()` would be shorter, but the API server cannot bound its cost.
+/// Returns CEL that reads an integer or a string as a quantity. `string()` would be shorter, but the API server cannot
+/// bound its cost.
 fn quantity(value: &str) -> String {
     format!("(type({value}) == int ? quantity('0').add(int({value})) : quantity({value}))")
 }
 
-fn with_rules(mut crd: Value, rules: &[Rule]) -> Value {
+fn add_rules(crd: &mut Value, rules: &[CelRule]) {
     for (path, rule, message) in rules {
-        add(&mut crd, path, rule, message);
+        add_rule(crd, path, rule, message);
     }
-    crd
 }
 
-fn add(crd: &mut Value, path: &str, rule: &str, message: &str) {
-    let rules = &mut node(crd, path)["x-kubernetes-validations"];
-    let mut all = rules.as_array().cloned().unwrap_or_default();
+fn add_rule(crd: &mut Value, path: &str, rule: &str, message: &str) {
+    let validations = &mut schema_at(crd, path)["x-kubernetes-validations"];
+    let mut all = validations.as_array().cloned().unwrap_or_default();
     all.push(json!({"rule": rule, "message": message}));
-    *rules = all.into();
+    *validations = all.into();
 }
 
-fn node<'a>(crd: &'a mut Value, path: &str) -> &'a mut Value {
-    let step = |part| if part == "*" { "/items".to_owned() } else { format!("/properties/{part}") };
-    let pointer = SCHEMA.to_owned() + &path.split_terminator('.').map(step).collect::<String>();
+fn schema_at<'a>(crd: &'a mut Value, path: &str) -> &'a mut Value {
+    let mut pointer = SCHEMA.to_owned();
+    for part in path.split_terminator('.') {
+        match part {
+            "*" => pointer.push_str("/items"),
+            field => pointer.extend(["/properties/", field]),
+        }
+    }
     crd.pointer_mut(&pointer).expect("a rule names a field that exists")
 }
 
-/// Every field of a CRD with its schema, by its path, such as `spec.files[].path`.
+/// Returns the path and the schema of every field of a CRD. A path looks like `spec.files[].path`.
 pub fn fields(crd: &Value) -> Vec<(String, &Value)> {
-    fn walk<'a>(path: &str, schema: &'a Value, found: &mut Vec<(String, &'a Value)>) {
-        for (name, field) in schema["properties"].as_object().into_iter().flatten() {
-            let path = if path.is_empty() { name.clone() } else { format!("{path}.{name}") };
-            found.push((path.clone(), field));
-            walk(&path, field, found);
-            walk(&format!("{path}[]"), &field["items"], found);
-        }
-    }
     let mut found = Vec::new();
-    walk("", crd.pointer(SCHEMA).unwrap_or(&Value::Null), &mut found);
+    collect_fields("", crd.pointer(SCHEMA).unwrap_or(&Value::Null), &mut found);
     found
+}
+
+fn collect_fields<'a>(parent: &str, schema: &'a Value, found: &mut Vec<(String, &'a Value)>) {
+    for (name, field) in schema["properties"].as_object().into_iter().flatten() {
+        let path = if parent.is_empty() { name.clone() } else { format!("{parent}.{name}") };
+        found.push((path.clone(), field));
+        collect_fields(&path, field, found);
+        collect_fields(&format!("{path}[]"), &field["items"], found);
+    }
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! The parts of a policy that say with whose consent code runs, and how much of it.
+//! The parts of a policy that govern runs: approval, prices, budgets and guardrails.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

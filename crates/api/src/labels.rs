@@ -1,37 +1,38 @@
-//! Our labels and annotations. None of a pod's is copied from a run.
+//! The labels and annotations that sandboxrun sets. None is ever copied from a run to its pod.
 
-/// Label: [`ROLE_SANDBOX`] or [`ROLE_CONTROL`].
+/// This label of a pod is [`ROLE_SANDBOX`] or [`ROLE_CONTROL`].
 pub const ROLE: &str = "sandboxrun.dev/role";
 pub const ROLE_SANDBOX: &str = "sandbox";
-/// The pod on each node that is allowed out, to show that a target can be reached from there.
+/// Each node has one control pod. Its network is open, so it can show that a target is reachable from that node.
 pub const ROLE_CONTROL: &str = "control";
 
-/// Label: [`NETWORK_CLOSED`] or [`NETWORK_PROXY`]. It never changes in a pod's life.
+/// This label of a pod is [`NETWORK_CLOSED`] or [`NETWORK_PROXY`]. It never changes in a pod's life.
 pub const NETWORK: &str = "sandboxrun.dev/network";
 pub const NETWORK_CLOSED: &str = "closed";
 pub const NETWORK_PROXY: &str = "proxy";
 
-/// Annotation: the policy that the pod was made from.
+/// This annotation of a pod names the policy that the pod was made from.
 pub const POLICY: &str = "sandboxrun.dev/policy";
-/// Annotation: the run that claimed the pod, and its plan, as JSON. Not a label: Cilium makes an identity of each set.
+/// This annotation of a pod holds the run that claimed it and that run's plan, as JSON. The run is not named in a
+/// label, because Cilium makes a new identity for each set of labels.
 pub const CLAIM: &str = "sandboxrun.dev/claim";
-/// Annotation: what the proxy grants the run in this pod, as JSON.
+/// This annotation of a pod holds, as JSON, what its run may reach through the proxy.
 pub const EGRESS: &str = "sandboxrun.dev/egress";
 
-/// Annotation of a run or a workspace that the HTTP service made: the key, the OIDC subject or the service account that asked for it.
+/// This annotation names the key, OIDC subject or service account that asked the HTTP service for a run or a workspace.
 /// Admission lets only the service set it.
 pub const CALLER: &str = "sandboxrun.dev/caller";
 
-/// Annotation of a workspace: the UID under which the bucket has its record. The controller sets it to the object's own,
-/// so an object that has another's was created from an export, and is restored from that record.
+/// This annotation of a workspace holds the UID under which the bucket has its record. The controller sets it to the
+/// object's own UID, so an object with any other value was created from an export, and is restored from that record.
 pub const RECORD: &str = "sandboxrun.dev/record";
 
-/// Annotation of a workspace: a value by which its creator knows it again, if the answer to the request was lost.
+/// This annotation lets a workspace's creator recognise the workspace if the answer to its request was lost.
 pub const CREATION_KEY: &str = "sandboxrun.dev/creation-key";
 
-/// Annotation of a workspace: when a client last read or forked it.
+/// This annotation of a workspace says when a client last read or forked it.
 pub const USED_AT: &str = "sandboxrun.dev/used-at";
 
-/// The start of an annotation of a workspace that lets the holder of a secret move its files through the HTTP service.
+/// An annotation with this prefix lets the holder of a secret transfer a workspace's files through the HTTP service.
 /// The name ends in the first 32 hex digits of the secret's SHA-256, and the value is when that right ends.
 pub const GRANT_PREFIX: &str = "grant.sandboxrun.dev/";

@@ -1,4 +1,5 @@
-//! The kinds of `sandboxrun.dev/v1alpha1`, their reasons and their rules, and the [`plan`] that they make. No I/O.
+//! The kinds of `sandboxrun.dev/v1alpha1`, their reasons and their rules, and the [`plan`] that they make.
+//! This crate does no I/O.
 
 pub mod cell;
 #[cfg(test)]
@@ -15,6 +16,7 @@ mod quantity;
 mod reason;
 mod rules;
 mod run;
+mod runtime;
 pub mod runtime_class;
 mod status;
 pub mod storage;
@@ -24,12 +26,13 @@ pub mod workspace;
 pub use governance::{Approval, Budget, BudgetLimits, Guardrail, Prices};
 pub use name::is_name;
 pub use policy::{
-    Isolation, MinLimits, PolicyLimits, PolicySpec, PolicyStatus, PoolStatus, Runtime, SandboxPolicy, Scheduling,
-    Toleration, Ttl,
+    Isolation, MinLimits, PolicyLimits, PolicySpec, PolicyStatus, PoolStatus, SandboxPolicy, Scheduling, Toleration,
+    Ttl,
 };
 pub use quantity::Quantity;
 pub use reason::{CauseCode, Control, Hint, Phase, Reason, SaveFailure};
 pub use run::{FromRun, InputFile, Limits, Network, NetworkMode, RunSpec, SandboxRun};
+pub use runtime::Runtime;
 pub use status::{Cause, CodeError, Condition, HintCode, Kernel, OutputFile, RunStatus, Sandbox, Usage};
 pub use workspace::{RunWorkspace, SandboxWorkspace, WorkspaceRef, WorkspaceRules, WorkspaceSpec, WorkspaceStatus};
 

@@ -1,9 +1,11 @@
 //! Names of objects, checked before they go in a request.
 
-/// Whether `name` can name a Kubernetes object, and so can go in a URL or a selector as it is.
+/// Returns whether `name` can name a Kubernetes object. Such a name needs no escaping in a URL or a selector.
 pub fn is_name(name: &str) -> bool {
-    let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    name.len() <= 253 && name.starts_with(plain) && name.chars().all(|c| plain(c) || matches!(c, '-' | '.'))
+    let is_alphanumeric = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    let is_allowed = |c: char| is_alphanumeric(c) || matches!(c, '-' | '.');
+
+    name.len() <= 253 && name.starts_with(is_alphanumeric) && name.chars().all(is_allowed)
 }
 
 #[cfg(test)]

@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 pub const MAX_PACKAGES: usize = 1024;
 /// Limit: The dependencies of one entry of a catalogue.
 pub const MAX_DEPENDENCIES: usize = 64;
-/// An index's URL. It has no user name, since whoever may read the policy would read the password.
+/// A mirror's URL may not hold a login, because whoever can read the policy could then read the password.
 pub const MIRROR: &str = r"^https?://[-A-Za-z0-9.]+(:[0-9]{1,5})?(/[-A-Za-z0-9._~+%/]*)?$";
-/// A wheel's name, which is safe as a file's name and in a URL.
+/// A wheel's name that matches this pattern is safe as a file name and in a URL.
 pub const FILENAME: &str = r"^[A-Za-z0-9][A-Za-z0-9_.]*(-[A-Za-z0-9_.+!]+){4,5}\.whl$";
 const NAME: &str = "^[a-z0-9]+(-[a-z0-9]+)*$";
 
@@ -59,7 +59,7 @@ impl Package {
     }
 }
 
-/// The normal form of a package's name (PEP 503).
+/// Returns the normal form of a package's name (PEP 503).
 pub fn normal_name(name: &str) -> String {
     let parts: Vec<_> = name.split(['-', '_', '.']).filter(|part| !part.is_empty()).collect();
     parts.join("-").to_ascii_lowercase()

@@ -10,7 +10,7 @@ use super::egress::Egress;
 use super::packages::Packages;
 use super::storage::Storage;
 use super::{
-    Approval, Budget, Condition, Guardrail, Limits, NetworkMode, Prices, Quantity, WorkspaceRules, is_default,
+    Approval, Budget, Condition, Guardrail, Limits, NetworkMode, Prices, Quantity, Runtime, WorkspaceRules, is_default,
 };
 
 /// The runtimes, limits and rules of the runs that name this policy. An edit reaches only runs that have no pod yet;
@@ -31,7 +31,7 @@ use super::{
 )]
 #[serde(rename_all = "camelCase")]
 pub struct PolicySpec {
-    /// What stands between the code and the node's kernel.
+    /// How the code is kept apart from the node's kernel.
     pub isolation: Isolation,
     /// What a run may name as its runtime.
     #[schemars(length(min = 1, max = 32), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
@@ -70,10 +70,10 @@ pub struct PolicySpec {
     /// What a run costs, in any one currency.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub prices: Option<Prices>,
-    /// Ceilings on concurrency, runs and cost.
+    /// Limits on concurrency, runs and cost.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub budget: Option<Budget>,
-    /// Patterns that deny a run whose code or command matches. They cut noise; any attacker gets round them.
+    /// Patterns that deny a run whose code or command matches. They catch mistakes, but any attacker can avoid them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub guardrails: Vec<Guardrail>,
@@ -114,79 +114,6 @@ pub struct Isolation {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 600))]
     pub proof_timeout_seconds: Option<u32>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Runtime {
-    /// What a run calls this runtime.
-    #[schemars(length(max = 63), pattern(r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"))]
-    pub name: String,
-    /// The container image. Pin it by digest, or warm pods keep what the tag meant when they started.
-    #[schemars(length(max = 512), pattern(r"^[!-~]+$"))]
-    pub image: String,
-    /// Whether the image has /sandboxrun/supervisor, as this project's do. If not, an init container copies it in.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub has_supervisor: bool,
-    /// The interpreter. The script's path and the run's args are added to it.
-    #[schemars(length(min = 1, max = 32), inner(length(max = 1024)))]
-    pub command: Vec<String>,
-    /// The script's file extension, without the dot.
-    #[schemars(length(max = 16), pattern(r"^[A-Za-z0-9]+$"))]
-    pub extension: String,
-    /// Environment variables for every run. The image's own are not passed on.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    #[schemars(extend("maxProperties" = 32, "additionalProperties" = {"type": "string", "maxLength": 1024}))]
-    pub env: BTreeMap<String, String>,
-    /// How many proven, never-used pods to keep ready for runs in the modes None and Loopback.
-    #[serde(default, skip_serializing_if = "is_default")]
-    #[schemars(range(max = 1000))]
-    pub warm_pods: u32,
-    /// The same for runs in mode Proxy, whose pods stand under another NetworkPolicy.
-    #[serde(default, skip_serializing_if = "is_default")]
-    #[schemars(range(max = 1000))]
-    pub warm_proxy_pods: u32,
-    /// Lets the runtime's warm pods follow demand, for each size and network mode that runs ask for, up to this many in
-    /// all. warmPods and warmProxyPods are then the minimum.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(range(min = 1, max = 5000))]
-    pub max_warm_pods: Option<u32>,
-    /// How long the warm pods above the minimum stay after the demand that called for them. Default: 120.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(range(min = 1, max = 86400))]
-    pub warm_idle_seconds: Option<u32>,
-    /// Python modules that a warm pod imports before its job arrives.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 32), inner(length(max = 128), pattern(r"^[A-Za-z_][A-Za-z0-9_.]*$")))]
-    pub preload: Vec<String>,
-    /// Lets the code execute files that it wrote, or that its workspace holds, as a runtime that compiles must.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub exec_from_scratch: bool,
-    /// The libraries in the image, as agents are to be told of them. Nothing is installed from this list.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 256), inner(length(max = 128)))]
-    pub installed: Vec<String>,
-}
-
-impl Runtime {
-    pub fn warm_idle(&self) -> std::time::Duration {
-        std::time::Duration::from_secs(self.warm_idle_seconds.unwrap_or(120).into())
-    }
-
-    /// The same runtime with no warm pods.
-    #[must_use]
-    pub fn without_pools(&self) -> Self {
-        Self { warm_pods: 0, warm_proxy_pods: 0, max_warm_pods: None, warm_idle_seconds: None, ..self.clone() }
-    }
-
-    /// Whether the command is a Python interpreter and its flags.
-    pub fn is_python(&self) -> bool {
-        self.command.split_first().is_some_and(|(program, flags)| {
-            let name = program.rsplit('/').next().unwrap_or_default();
-            name.starts_with("python")
-                && flags.iter().all(|flag| flag.starts_with('-') && !matches!(&**flag, "-m" | "-c"))
-        })
-    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -266,7 +193,7 @@ pub struct PolicyStatus {
     /// The generation of the spec that this status is about.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
-    /// Ready is True when nothing known stands in the way of a run.
+    /// Ready is True when nothing is known that would prevent a run.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8))]
     pub conditions: Vec<Condition>,

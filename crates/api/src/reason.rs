@@ -18,7 +18,7 @@ impl Phase {
     }
 }
 
-/// An enum that a status stores as a plain string, because a later release may add to it.
+/// Defines an enum that a status stores as a plain string, because a later release may add variants.
 macro_rules! open_set {
     ($(#[$doc:meta])* $name:ident { $(#[doc = $meaning:literal] $variant:ident,)* }) => {
         $(#[$doc])*
@@ -58,9 +58,9 @@ macro_rules! open_set {
 open_set! {
     /// Why a run is in its phase.
     Reason {
-        /// Waits for a free slot or for room in the quota.
+        /// The run waits for a free slot or for room in the quota.
         Queued,
-        /// Waits for someone to set `spec.approvedBy`.
+        /// The run waits for someone to set `spec.approvedBy`.
         AwaitingApproval,
         /// Its pod is being started and proven. It shows once that has taken 2 s.
         Starting,
@@ -88,7 +88,7 @@ open_set! {
         StartFailed,
         /// A control could not be shown to hold, so the code never ran.
         IsolationFailed,
-        /// The pod went without a result. The code may have run, and may be the cause.
+        /// The pod was lost before it sent a result. The code may have run, and may be the cause.
         SandboxLost,
         /// The code exited with 0, but the controller failed to run its check of /work/result.json, which may be valid.
         ResultNotChecked,

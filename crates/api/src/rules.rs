@@ -1,8 +1,8 @@
 //! The CEL rules of the kinds. What needs the caller's identity, or costs too much for a CRD, is in the chart's
 //! ValidatingAdmissionPolicy.
 
-/// Where in the object the rule stands (`*` is each item or value), the rule, and the message.
-pub type Rule = (&'static str, &'static str, &'static str);
+/// A rule has the path of its field, its expression and its message. In a path, `*` means each item of a list.
+pub type CelRule = (&'static str, &'static str, &'static str);
 
 /// Every other field of a run's spec is immutable.
 pub const MUTABLE: [&str; 3] = ["cancel", "approvedBy", "ttlSecondsAfterFinished"];
@@ -10,7 +10,7 @@ pub const MUTABLE: [&str; 3] = ["cancel", "approvedBy", "ttlSecondsAfterFinished
 const ENV_NAMES: &str = "self.all(name, name.matches('^[A-Za-z_][A-Za-z0-9_]{0,127}$'))";
 const ENV_MESSAGE: &str = "a variable's name has up to 128 letters, digits and underscores, and no digit first";
 
-pub const RUN: &[Rule] = &[
+pub const RUN: &[CelRule] = &[
     ("", "has(self.status) || !has(oldSelf.status)", "a status cannot be removed, and a finished status is final"),
     (
         "spec",
@@ -70,7 +70,7 @@ pub const RUN: &[Rule] = &[
     ),
 ];
 
-pub const WORKSPACE: &[Rule] = &[
+pub const WORKSPACE: &[CelRule] = &[
     ("", "has(self.status) || !has(oldSelf.status)", "a status cannot be removed, since it names the files"),
     ("spec", "self.policyName == oldSelf.policyName", "policyName cannot change; create a new workspace"),
     (
@@ -80,7 +80,7 @@ pub const WORKSPACE: &[Rule] = &[
     ),
 ];
 
-pub const POLICY: &[Rule] = &[
+pub const POLICY: &[CelRule] = &[
     (
         "spec.isolation",
         "has(self.runtimeClassName) != self.?sharedKernel.orValue(false)",
@@ -126,14 +126,14 @@ pub const POLICY: &[Rule] = &[
     ("spec.guardrails.*.pattern", "''.matches(self) in [true, false]", "the pattern is not a regular expression"),
 ];
 
-/// The limits, each of which a policy's default must keep at or below its maximum.
+/// For each of these limits, a policy's default must not be above its maximum.
 pub const LIMITS: [&str; 6] = ["timeoutSeconds", "cpu", "memory", "processes", "scratchSize", "outputSize"];
 
-/// A field, its least value and its greatest.
-pub type Range = (&'static str, &'static str, &'static str);
+/// A range has the name of its field, the least value and the greatest.
+pub type QuantityRange = (&'static str, &'static str, &'static str);
 
-/// The range of each quantity among the limits.
-pub const RANGES: [Range; 4] =
+/// Each limit that is a quantity has a range.
+pub const RANGES: [QuantityRange; 4] =
     [("cpu", "10m", "1024"), MEMORY_RANGE, ("scratchSize", "1Mi", "4096Gi"), ("outputSize", "1", "512Ki")];
-/// It catches `memory: 512` and `memory: 512m`.
-pub const MEMORY_RANGE: Range = ("memory", "32Mi", "4096Gi");
+/// The least value catches a mistaken unit, as in `memory: 512` and `memory: 512m`.
+pub const MEMORY_RANGE: QuantityRange = ("memory", "32Mi", "4096Gi");

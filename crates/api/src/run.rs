@@ -88,7 +88,7 @@ pub struct RunSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32), inner(length(min = 1, max = 128)))]
     pub packages: Vec<String>,
-    /// The run's ceilings. One that is left out is the policy's default, or more memory and scratch for a large
+    /// The run's limits. One that is left out is the policy's default, or more memory and scratch for a large
     /// workspace. One above the policy's maximum is denied.
     #[serde(default, skip_serializing_if = "is_default")]
     pub limits: Limits,

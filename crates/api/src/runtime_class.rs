@@ -1,15 +1,16 @@
 //! What to tell someone whose policy names a RuntimeClass that does not exist.
 
-/// kata-deploy makes some twenty classes, and a message has room for about this many.
-const MOST_LISTED: usize = 30;
+/// A message has room for about this many classes, which is more than the twenty or so that kata-deploy makes.
+const MAX_LISTED: usize = 30;
 
-/// Lists the classes that do exist, and never picks one: they differ in what they isolate.
+/// The message lists the classes that exist. It recommends none, because they differ in what they isolate.
 pub fn missing<'a>(class: &str, existing: impl IntoIterator<Item = &'a String>) -> String {
     let mut names: Vec<&str> = existing.into_iter().map(String::as_str).collect();
     names.sort_unstable_by_key(|name| (name.len(), *name));
-    if names.len() > MOST_LISTED {
-        names.splice(MOST_LISTED.., ["and more"]);
+    if names.len() > MAX_LISTED {
+        names.splice(MAX_LISTED.., ["and more"]);
     }
+
     let field = "the policy's isolation.runtimeClassName (in the chart, defaultPolicy.spec.isolation.runtimeClassName)";
     let remedy = if names.is_empty() {
         format!("the cluster has none, so install Kata or gVisor, and name its class in {field}")

@@ -80,7 +80,7 @@ pub struct RunStatus {
     /// The uncaught Python exception that ended the code, or what is wrong with its result.json.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<CodeError>,
-    /// Fixed sentences about the walls that the code seems to have met.
+    /// Fixed sentences about the sandbox's restrictions that the code seems to have met.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8), inner(length(max = 512)))]
     pub hints: Vec<String>,
@@ -115,12 +115,12 @@ pub struct RunStatus {
 }
 
 impl RunStatus {
-    /// `None` for a reason that this release does not know.
+    /// Returns `None` for a reason that this release does not know.
     pub fn known_reason(&self) -> Option<Reason> {
         Reason::parse(&self.reason)
     }
 
-    /// The condition that says that the platform failed to move one of the run's files, if it did.
+    /// If the platform failed to transfer one of the run's files, returns the condition that says so.
     pub fn failed_transfer(&self) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.kind == "FilesTransferred" && condition.status == "False")
     }

@@ -54,7 +54,7 @@ pub struct Storage {
 }
 
 impl Storage {
-    /// The most that one run may put in the bucket.
+    /// Returns the most that one run may put in the bucket.
     pub fn max_bytes(&self) -> u64 {
         self.max_output_size.as_ref().map_or(1 << 30, Quantity::units)
     }
@@ -80,8 +80,10 @@ impl Storage {
         format!("{}/{namespace}/inputs/{sha256}", self.root())
     }
 
-    /// An input that came through the HTTP service. `owner` is the SHA-256 of its caller. Its hash is known only once
-    /// it is stored, so its content is under a random `id`, and the object whose `id` is the hash holds that one.
+    /// Returns the key of an input that came through the HTTP service. `owner` is the SHA-256 of its caller.
+    ///
+    /// An upload's hash is known only after it has been stored. So its content gets a random `id`, and a second object,
+    /// whose `id` is the hash, holds that random `id`.
     pub fn upload_key(&self, namespace: &str, owner: &str, id: &str) -> String {
         format!("{}/{id}", self.uploads_prefix(namespace, owner))
     }
@@ -90,38 +92,39 @@ impl Storage {
         format!("{}/{namespace}/uploads/{owner}", self.root())
     }
 
-    /// Under it, an empty object `RUN-UID.INDEX.BYTES` stands for each output of that owner's.
+    /// Each output of `owner` is recorded under this prefix as an empty object named `RUN-UID.INDEX.BYTES`.
     pub fn charges_prefix(&self, namespace: &str, owner: &str) -> String {
         format!("{}/{namespace}/charges/{owner}", self.root())
     }
 
-    /// Holds nothing that the code chose.
+    /// An output's key has its index and not its path, because the code chooses the path.
     pub fn output_key(&self, namespace: &str, run_uid: &str, index: usize) -> String {
         format!("{}/{namespace}/outputs/{run_uid}/{index}", self.root())
     }
 
-    /// The start of the keys of all snapshots that may share content. `owner` is the SHA-256 of a caller of the HTTP
-    /// service, or `shared`.
+    /// Only snapshots under one such prefix share content. `owner` is the SHA-256 of a caller of the HTTP service, or
+    /// `shared`.
     pub fn workspace_prefix(&self, namespace: &str, policy: &str, owner: &str) -> String {
         format!("{}/{namespace}/workspaces/{policy}/{owner}", self.root())
     }
 
-    /// The namespace that `key` belongs to, if it is an input, an output or an output's charge, and so expires.
+    /// Returns the namespace of `key` if it is of a kind that expires: an input, an output or an output's charge.
     pub fn namespace_of<'a>(&self, key: &'a str) -> Option<&'a str> {
-        let hex = |text: &str, len| text.len() == len && text.bytes().all(|b| b.is_ascii_hexdigit() || b == b'-');
-        match key.split('/').collect::<Vec<_>>()[..] {
-            [root, namespace, "inputs", sha256] if root == self.root() && hex(sha256, 64) => Some(namespace),
-            [root, namespace, "uploads", owner, id] if root == self.root() && hex(owner, 64) && hex(id, 64) => {
-                Some(namespace)
-            }
-            [root, namespace, "outputs", uid, index] if root == self.root() && hex(uid, 36) => {
-                index.parse::<usize>().is_ok().then_some(namespace)
-            }
-            [root, namespace, "charges", _, name] if root == self.root() => {
-                name.split_once('.').is_some_and(|(uid, _)| hex(uid, 36)).then_some(namespace)
-            }
-            _ => None,
-        }
+        let parts: Vec<&str> = key.split('/').collect();
+        let [root, namespace, rest @ ..] = parts.as_slice() else { return None };
+
+        let is_hex = |text: &str| text.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-');
+        let is_sha256 = |text: &str| text.len() == 64 && is_hex(text);
+        let is_uid = |text: &str| text.len() == 36 && is_hex(text);
+        let expires = match rest {
+            ["inputs", sha256] => is_sha256(sha256),
+            ["uploads", owner, id] => is_sha256(owner) && is_sha256(id),
+            ["outputs", uid, index] => is_uid(uid) && index.parse::<usize>().is_ok(),
+            ["charges", _, name] => name.split_once('.').is_some_and(|(uid, _)| is_uid(uid)),
+            _ => false,
+        };
+
+        (*root == self.root() && expires).then_some(*namespace)
     }
 }
 
@@ -132,7 +135,9 @@ mod tests {
     #[test]
     fn only_a_key_of_our_shape_has_a_namespace() {
         let storage = Storage::default();
-        let (hash, uid) = ("a".repeat(64), "3f2b8c1e-0000-4000-8000-000000000000");
+        let hash = "a".repeat(64);
+        let uid = "3f2b8c1e-0000-4000-8000-000000000000";
+
         assert_eq!(storage.namespace_of(&storage.input_key("team", &hash)), Some("team"));
         assert_eq!(storage.namespace_of(&storage.output_key("team", uid, 3)), Some("team"));
         assert_eq!(storage.namespace_of(&storage.upload_key("team", &hash, &hash)), Some("team"));

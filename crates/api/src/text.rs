@@ -2,13 +2,13 @@
 
 use std::borrow::Cow;
 
-/// The text of a file as an editor saved it: UTF-8, or UTF-16 with a byte order mark. `None` if it is neither.
+/// Decodes a file that is UTF-8, or UTF-16 with a byte order mark. Returns `None` if it is neither.
 pub fn decode(bytes: &[u8]) -> Option<Cow<'_, str>> {
     let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
     (!malformed).then_some(text)
 }
 
-/// Whether `c` can neither drive a terminal, nor hide or reorder text, nor break `kubectl get -o yaml`.
+/// Returns whether `c` can neither control a terminal, nor hide or reorder text, nor break `kubectl get -o yaml`.
 pub fn is_safe(c: char) -> bool {
     let noncharacter = matches!(c, '\u{fdd0}'..='\u{fdef}') || u32::from(c) & 0xfffe == 0xfffe;
     let bidi_override = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
@@ -29,22 +29,23 @@ pub fn clean(bytes: &[u8]) -> String {
     cleaned
 }
 
-/// Safe text of at most `most` bytes. An ellipsis marks a cut.
-pub fn excerpt(text: &str, most: usize) -> String {
+/// Cleans `text` and cuts it to `max_bytes`. An ellipsis marks a cut.
+pub fn excerpt(text: &str, max_bytes: usize) -> String {
     let mut cleaned = clean(text.as_bytes());
-    if cleaned.len() > most {
-        cleaned.truncate(cleaned.floor_char_boundary(most.saturating_sub('…'.len_utf8())));
+    if cleaned.len() > max_bytes {
+        let room = max_bytes.saturating_sub('…'.len_utf8());
+        cleaned.truncate(cleaned.floor_char_boundary(room));
         cleaned.push('…');
     }
     cleaned
 }
 
-/// Whether admission accepts `text` in a spec. Other text must travel in base64.
+/// Returns whether admission accepts `text` in a spec. Other text must travel in base64.
 pub fn fits_spec(text: &str) -> bool {
     !text.contains(|c| matches!(c, '\u{7f}'..='\u{9f}' | '\u{fffe}' | '\u{ffff}'))
 }
 
-/// The bytes that the API server stores for `text`, in JSON that is escaped for HTML too.
+/// Returns how many bytes the API server stores for `text`. Its JSON escapes the characters of HTML too.
 pub fn stored_len(text: &str) -> usize {
     let stored = |c: char| match c {
         '"' | '\\' | '\n' | '\r' | '\t' => 2,
@@ -54,7 +55,7 @@ pub fn stored_len(text: &str) -> usize {
     text.chars().map(stored).sum()
 }
 
-/// At least the bytes that the API server stores for `value`.
+/// Returns an upper bound on the bytes that the API server stores for `value`.
 pub fn stored_json_len(value: &serde_json::Value) -> usize {
     use serde_json::Value;
     match value {

@@ -134,7 +134,7 @@ pub fn is_id(text: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use sandboxrun_fixtures::{lost, released_if_stored};
+    use sandboxrun_fixtures::{lost, released};
     use serde_json::{Value, json};
 
     use super::*;
@@ -152,7 +152,7 @@ mod tests {
 
     #[test]
     fn a_released_key_opens_whole_and_with_its_token_alone() {
-        for stored in released_if_stored("key.json") {
+        for stored in released("key.json") {
             let token = stored["revokedToken"].as_str().unwrap();
             let key = Key::read(&serde_json::from_value(stored["configMap"].clone()).unwrap()).unwrap();
             let record: Value =

@@ -2,7 +2,7 @@
 
 use hyper::Method;
 use ipnet::IpNet;
-use sandboxrun_api::egress::{Grant, Range, Route, Rule, covers};
+use sandboxrun_api::egress::{Egress, Range, Route, Rule, covers};
 
 use super::path;
 use super::refusal::Refusal;
@@ -18,7 +18,7 @@ pub struct Allowed<'a> {
     pub route: Option<(&'a Route, String)>,
 }
 
-pub fn request<'a>(grant: &'a Grant, method: &Method, target: &Target, path: &str) -> Result<Allowed<'a>, Refusal> {
+pub fn request<'a>(grant: &'a Egress, method: &Method, target: &Target, path: &str) -> Result<Allowed<'a>, Refusal> {
     let normal = path::normalise(path);
     let mut routes = routes(grant, target).filter(|route| target.port == if target.tls { route.port() } else { 80 });
     let has_route = routes.clone().next().is_some();
@@ -44,7 +44,7 @@ pub fn request<'a>(grant: &'a Grant, method: &Method, target: &Target, path: &st
 }
 
 /// `None` for port 80: such a tunnel carries plain HTTP, which Node sends that way. Each request in it is decided.
-pub fn tunnel<'a>(grant: &'a Grant, target: &Target) -> Result<Option<Allowed<'a>>, Refusal> {
+pub fn tunnel<'a>(grant: &'a Egress, target: &Target) -> Result<Option<Allowed<'a>>, Refusal> {
     let allowed = by_rule(grant, target);
     match allowed {
         _ if target.port == 80 && (allowed.is_some() || routes(grant, target).next().is_some()) => Ok(None),
@@ -53,14 +53,14 @@ pub fn tunnel<'a>(grant: &'a Grant, target: &Target) -> Result<Option<Allowed<'a
     }
 }
 
-fn by_rule<'a>(grant: &Grant, target: &Target) -> Option<Allowed<'a>> {
+fn by_rule<'a>(grant: &Egress, target: &Target) -> Option<Allowed<'a>> {
     let mut rules = grant.allow.iter().filter(|rule| is_for(&rule.host, target) && rule.ports().contains(&target.port));
     let first = rules.next()?;
     let ranges = [first].into_iter().chain(rules).flat_map(|rule| parse(&rule.private_ranges)).collect();
     Some(Allowed { target: target.clone(), ranges, route: None })
 }
 
-fn routes<'a>(grant: &'a Grant, target: &Target) -> impl Iterator<Item = &'a Route> + Clone {
+fn routes<'a>(grant: &'a Egress, target: &Target) -> impl Iterator<Item = &'a Route> + Clone {
     let host = target.host.to_string();
     grant.routes.iter().filter(move |route| route.host == host)
 }
@@ -76,7 +76,7 @@ fn parse(ranges: &[Range]) -> impl Iterator<Item = IpNet> {
     ranges.iter().filter_map(|range| range.0.parse().ok())
 }
 
-fn denial(grant: &Grant, target: &Target) -> Refusal {
+fn denial(grant: &Egress, target: &Target) -> Refusal {
     let describe = |route: &Route| format!("{} http://{}{}", route.methods.join(","), route.host, route.path_prefix);
     let routes: Vec<_> = routes(grant, target).map(describe).collect();
     let mut ports: Vec<_> =
@@ -98,7 +98,7 @@ mod tests {
 
     use super::*;
 
-    fn grant() -> Grant {
+    fn grant() -> Egress {
         let route = |name, host| json!({"name": name, "host": host, "methods": ["GET"], "pathPrefix": "/v1", "secret": {"name": "s", "key": "k"}});
         serde_json::from_value(json!({
             "allow": [

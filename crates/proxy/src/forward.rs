@@ -24,7 +24,7 @@ pub async fn forward(
     target: &Target,
     mut request: Request<Incoming>,
 ) -> Result<Response<Incoming>, Refusal> {
-    let allowed = decide::request(&session.pass.grant, request.method(), target, request.uri().path())?;
+    let allowed = decide::request(&session.pass.egress, request.method(), target, request.uri().path())?;
     let path = allowed.route.as_ref().map_or(request.uri().path(), |(_, path)| path).to_owned();
     address(&mut request, &allowed.target, path)?;
     let route = allowed.route.as_ref().map(|(route, path)| {

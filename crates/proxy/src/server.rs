@@ -150,7 +150,7 @@ impl Connection {
     }
 
     async fn connect(&self, session: &Session, record: &Arc<RequestRecord>, target: Target) -> Result<Answer, Refusal> {
-        let upstream = match decide::tunnel(&session.pass.grant, &target)? {
+        let upstream = match decide::tunnel(&session.pass.egress, &target)? {
             Some(allowed) => Some(dial::dial(&self.proxy, session, &allowed, record).await?),
             None => None,
         };

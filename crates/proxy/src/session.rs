@@ -28,7 +28,7 @@ pub struct Session {
 impl Session {
     pub fn new(pass: Pass, address: IpAddr) -> Self {
         Self {
-            open: Arc::new(Semaphore::new(pass.grant.limits.connections() as usize)),
+            open: Arc::new(Semaphore::new(pass.egress.limits.connections() as usize)),
             pass,
             address,
             ended: CancellationToken::new(),
@@ -41,7 +41,7 @@ impl Session {
     }
 
     pub fn limits(&self) -> &EgressLimits {
-        &self.pass.grant.limits
+        &self.pass.egress.limits
     }
 
     /// Counts a request, and gives it one of the run's connections.

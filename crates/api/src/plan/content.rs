@@ -8,7 +8,6 @@ use super::{re2, script};
 use crate::{Guardrail, RunSpec};
 
 #[derive(Debug, PartialEq, thiserror::Error)]
-#[non_exhaustive]
 pub enum ContentError {
     #[error("{field} is not valid base64; encode it again with the standard alphabet")]
     Base64 { field: String },
@@ -18,7 +17,8 @@ pub enum ContentError {
     Guardrail { policy: String, message: String },
 }
 
-/// The bytes of a pair of fields such as `stdin` and `stdinBase64`. The base64 may be wrapped, as `base64` prints it.
+/// Returns the bytes in a pair of fields such as `stdin` and `stdinBase64`. The base64 may be wrapped into lines, as
+/// the `base64` program prints it.
 pub fn bytes(text: Option<&str>, base64: Option<&str>, field: &str) -> Result<Option<Vec<u8>>, ContentError> {
     let Some(base64) = base64 else { return Ok(text.map(|text| text.as_bytes().to_vec())) };
     let joined: String = base64.split_ascii_whitespace().collect();
@@ -26,7 +26,7 @@ pub fn bytes(text: Option<&str>, base64: Option<&str>, field: &str) -> Result<Op
     decoded.map(Some).map_err(|_| ContentError::Base64 { field: field.into() })
 }
 
-/// The script as it was submitted, or `None` for a run with a command.
+/// Returns the script as it was submitted, or `None` for a run with a command.
 pub fn code(run: &RunSpec) -> Result<Option<Vec<u8>>, ContentError> {
     bytes(run.code.as_deref(), run.code_base64.as_deref(), "codeBase64")
 }
@@ -44,11 +44,13 @@ pub fn vet(run: &RunSpec, guardrails: &[Guardrail]) -> Result<(), ContentError> 
     let script = code(run)?.map(script::normalise).unwrap_or_default();
     // RE2 reads an invalid byte as U+FFFD.
     let script = String::from_utf8_lossy(&script);
+
     let words: Vec<&str> = run.command.iter().flatten().chain(&run.args).map(String::as_str).collect();
-    let line = words.join(" ");
+    let command_line = words.join(" ");
+
     for guardrail in guardrails {
         let pattern = compile(guardrail)?;
-        if pattern.is_match(script.as_bytes()) || pattern.is_match(line.as_bytes()) {
+        if pattern.is_match(script.as_bytes()) || pattern.is_match(command_line.as_bytes()) {
             return Err(ContentError::Guardrail { policy: run.policy().into(), message: guardrail.message.clone() });
         }
     }

@@ -1,15 +1,14 @@
 //! The part of a policy's egress that a run gets.
 
-use crate::egress::{Grant, Rule, covers};
+use crate::egress::{Egress, Route, Rule, covers};
 use crate::text::excerpt;
 use crate::{Network, PolicySpec};
 
 /// Limit: A run's egress rules and routes, which travel in an annotation of its pod.
-const MAX_GRANT_BYTES: usize = 60 << 10;
+const MAX_EGRESS_BYTES: usize = 60 << 10;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
-#[non_exhaustive]
-pub enum GrantError {
+pub enum EgressError {
     #[error("the policy's egress allows no host, so mode Proxy would reach nothing; use mode None")]
     NoHost,
     #[error("this run's share of the policy's egress is above 60 KiB; name fewer hosts in network.allow")]
@@ -20,59 +19,66 @@ pub enum GrantError {
     Malformed { entry: String },
 }
 
-/// The policy's egress, narrowed to the run's `allow`.
-pub fn grant(policy: &PolicySpec, network: &Network) -> Result<Grant, GrantError> {
-    let offered = policy
-        .egress
-        .as_ref()
-        .filter(|egress| !egress.allow.is_empty() || !egress.routes.is_empty())
-        .ok_or(GrantError::NoHost)?;
-    let grant = if network.allow.is_empty() { offered.clone() } else { narrow(offered, &network.allow)? };
-    if serde_json::json!(grant).to_string().len() > MAX_GRANT_BYTES {
-        return Err(GrantError::TooLarge);
+/// Returns the policy's egress, narrowed to the run's `allow` if it has one.
+pub fn resolve(policy: &PolicySpec, network: &Network) -> Result<Egress, EgressError> {
+    let offered = policy.egress.as_ref().ok_or(EgressError::NoHost)?;
+    if offered.allow.is_empty() && offered.routes.is_empty() {
+        return Err(EgressError::NoHost);
     }
-    Ok(grant)
+
+    let egress = if network.allow.is_empty() { offered.clone() } else { narrow(offered, &network.allow)? };
+    if serde_json::json!(egress).to_string().len() > MAX_EGRESS_BYTES {
+        return Err(EgressError::TooLarge);
+    }
+    Ok(egress)
 }
 
-fn narrow(offered: &Grant, entries: &[String]) -> Result<Grant, GrantError> {
-    let wanted = entries.iter().map(|entry| Wanted::parse(entry)).collect::<Result<Vec<_>, _>>()?;
+fn narrow(offered: &Egress, entries: &[String]) -> Result<Egress, EgressError> {
+    let requests = entries.iter().map(|entry| Requested::parse(entry)).collect::<Result<Vec<_>, _>>()?;
+
     let mut allow = Vec::new();
-    for (entry, wanted) in entries.iter().zip(&wanted) {
-        let rules: Vec<_> = offered.allow.iter().filter_map(|rule| wanted.share_of(rule)).collect();
-        let routed = offered.routes.iter().any(|route| route.host == wanted.host && wanted.has_port(route.port()));
-        if rules.is_empty() && !routed {
-            return Err(GrantError::NotAllowed { entry: entry.clone(), choices: choices(offered) });
+    for (entry, request) in entries.iter().zip(&requests) {
+        let rules: Vec<_> = offered.allow.iter().filter_map(|rule| request.part_of(rule)).collect();
+        let has_route = offered.routes.iter().any(|route| route.host == request.host && request.has_port(route.port()));
+        if rules.is_empty() && !has_route {
+            return Err(EgressError::NotAllowed { entry: entry.clone(), choices: choices(offered) });
         }
         allow.extend(rules);
     }
-    // In the policy's order, since the first route that matches is used.
-    let routes = offered
-        .routes
-        .iter()
-        .filter(|route| wanted.iter().any(|wanted| covers(&wanted.host, &route.host) && wanted.has_port(route.port())));
-    Ok(Grant { allow, routes: routes.cloned().collect(), limits: offered.limits.clone() })
+
+    // The routes stay in the policy's order, because the proxy uses the first one that matches.
+    let mut routes = offered.routes.clone();
+    routes.retain(|route| requests.iter().any(|request| request.includes(route)));
+
+    Ok(Egress { allow, routes, limits: offered.limits.clone() })
 }
 
-fn choices(offered: &Grant) -> String {
-    let rules = offered.allow.iter().flat_map(|rule| rule.ports().iter().map(|port| format!("{}:{port}", rule.host)));
-    let routes = offered.routes.iter().map(|route| format!("{}:{}", route.host, route.port()));
-    excerpt(&format!("it allows {}", rules.chain(routes).collect::<Vec<_>>().join(", ")), 1024)
+fn choices(offered: &Egress) -> String {
+    let mut choices = Vec::new();
+    for rule in &offered.allow {
+        choices.extend(rule.ports().iter().map(|port| format!("{}:{port}", rule.host)));
+    }
+    for route in &offered.routes {
+        choices.push(format!("{}:{}", route.host, route.port()));
+    }
+    excerpt(&format!("it allows {}", choices.join(", ")), 1024)
 }
 
 /// One entry of a run's `network.allow`.
-struct Wanted {
+struct Requested {
     host: String,
     port: Option<u16>,
 }
 
-impl Wanted {
-    fn parse(entry: &str) -> Result<Self, GrantError> {
-        let invalid = || GrantError::Malformed { entry: excerpt(entry, 261) };
+impl Requested {
+    fn parse(entry: &str) -> Result<Self, EgressError> {
+        let invalid = || EgressError::Malformed { entry: excerpt(entry, 261) };
         let (host, port) = match entry.split_once(':') {
             Some((host, port)) => (host, Some(port.parse().map_err(|_| invalid())?)),
             None => (entry, None),
         };
         let host = host.strip_suffix('.').unwrap_or(host).to_ascii_lowercase();
+
         let is_label = |label: &str| {
             !label.is_empty() && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
         };
@@ -86,13 +92,17 @@ impl Wanted {
         self.port.is_none_or(|wanted| wanted == port)
     }
 
-    fn share_of(&self, rule: &Rule) -> Option<Rule> {
+    fn includes(&self, route: &Route) -> bool {
+        covers(&self.host, &route.host) && self.has_port(route.port())
+    }
+
+    /// Returns `rule` narrowed to this host and port, or `None` if it does not allow them.
+    fn part_of(&self, rule: &Rule) -> Option<Rule> {
         let ports: Vec<_> = rule.ports().iter().copied().filter(|port| self.has_port(*port)).collect();
-        (covers(&rule.host, &self.host) && !ports.is_empty()).then(|| Rule {
-            host: self.host.clone(),
-            ports,
-            private_ranges: rule.private_ranges.clone(),
-        })
+        if ports.is_empty() || !covers(&rule.host, &self.host) {
+            return None;
+        }
+        Some(Rule { host: self.host.clone(), ports, private_ranges: rule.private_ranges.clone() })
     }
 }
 
@@ -112,8 +122,8 @@ mod tests {
         PolicySpec { egress: serde_json::from_value(egress).unwrap(), ..PolicySpec::default() }
     }
 
-    fn narrowed(allow: &[&str]) -> Result<Grant, GrantError> {
-        grant(&policy(), &Network { allow: allow.iter().map(ToString::to_string).collect(), ..Network::default() })
+    fn narrowed(allow: &[&str]) -> Result<Egress, EgressError> {
+        resolve(&policy(), &Network { allow: allow.iter().map(ToString::to_string).collect(), ..Network::default() })
     }
 
     #[test]
@@ -142,14 +152,16 @@ mod tests {
         for entry in ["*", "https://a.example.com", "a.example.com/x", "a.example.com:99999", "\x1b.example.com"] {
             assert!(narrowed(&[entry]).unwrap_err().to_string().contains("write a host like"), "{entry}");
         }
-        assert!(grant(&PolicySpec::default(), &Network::default()).unwrap_err().to_string().contains("allows no host"));
+        assert!(
+            resolve(&PolicySpec::default(), &Network::default()).unwrap_err().to_string().contains("allows no host")
+        );
     }
 
     #[test]
-    fn a_grant_that_would_not_fit_an_annotation_is_denied() {
+    fn egress_that_would_not_fit_an_annotation_is_denied() {
         let mut policy = policy();
-        policy.egress.as_mut().unwrap().routes[0].ca_bundle = Some("x".repeat(MAX_GRANT_BYTES));
-        assert!(grant(&policy, &Network::default()).unwrap_err().to_string().contains("network.allow"));
+        policy.egress.as_mut().unwrap().routes[0].ca_bundle = Some("x".repeat(MAX_EGRESS_BYTES));
+        assert!(resolve(&policy, &Network::default()).unwrap_err().to_string().contains("network.allow"));
     }
 
     proptest! {

@@ -1,15 +1,16 @@
 //! What a workspace takes in a pod, and the limits that a run therefore gets.
 
-use super::{Denial, ResolvedLimits};
+use super::denial::Denial;
+use super::limits::ResolvedLimits;
 use crate::{Limits, PolicySpec, Quantity, RunSpec};
 
 const MIB: u64 = 1 << 20;
 /// Scratch is a tmpfs, which rounds each file up to whole pages.
 const PAGE: u64 = 4096;
-/// What each file takes outside scratch: the kernel's inode and name, and its entry in the supervisor's list.
-const RECORDS_OF_A_FILE: u64 = 2048;
+/// Each file takes this much memory outside scratch, for the kernel's inode and name and the supervisor's entry.
+const OVERHEAD_PER_FILE: u64 = 2048;
 /// The supervisor and the smallest program need this much memory beside the files.
-const LEAST_PROGRAM: u64 = 16 * MIB;
+const MIN_PROGRAM_MEMORY: u64 = 16 * MIB;
 /// The script and the supervisor's own files are in scratch too. Without room for them, no run could delete a file.
 const OWN_FILES: u64 = MIB;
 
@@ -29,22 +30,23 @@ struct Shortfall {
 }
 
 impl Footprint {
-    /// The most that the files can take in scratch.
+    /// Returns the most that the files can take in scratch.
     fn scratch(self) -> u64 {
         self.size.saturating_add(self.files.saturating_mul(PAGE))
     }
 
-    /// Under gVisor the supervisor ends the code at nine tenths of the limit.
+    /// Returns the memory limit that the files need. A ninth is added, because under gVisor the supervisor ends the
+    /// code at nine tenths of the limit.
     fn memory(self) -> u64 {
-        let resident = self.scratch().saturating_add(self.files.saturating_mul(RECORDS_OF_A_FILE));
-        resident.saturating_add(resident / 9).saturating_add(LEAST_PROGRAM)
+        let resident = self.scratch().saturating_add(self.files.saturating_mul(OVERHEAD_PER_FILE));
+        resident.saturating_add(resident / 9).saturating_add(MIN_PROGRAM_MEMORY)
     }
 
-    fn shortfall(self, ceilings: &ResolvedLimits) -> Option<Shortfall> {
-        // A workspace that is small for any scratch is never refused for the sake of those.
+    fn shortfall(self, limits: &ResolvedLimits) -> Option<Shortfall> {
+        // The reserve is at most an eighth of the workspace, so that a tiny workspace still fits in the smallest scratch.
         let needed = self.scratch().saturating_add(OWN_FILES.min(self.scratch() / 8));
-        let scratch = Shortfall { field: "scratchSize", needed, given: ceilings.scratch_bytes };
-        let memory = Shortfall { field: "memory", needed: self.memory(), given: ceilings.memory_bytes };
+        let scratch = Shortfall { field: "scratchSize", needed, given: limits.scratch_bytes };
+        let memory = Shortfall { field: "memory", needed: self.memory(), given: limits.memory_bytes };
         [scratch, memory].into_iter().find(|limit| limit.needed > limit.given)
     }
 
@@ -54,29 +56,31 @@ impl Footprint {
     }
 }
 
-/// Why no run of the policy could load a workspace of this size, with the remedy. `None` if one could.
+/// If no run of the policy could load a workspace of this size, returns the cause and the remedy.
 pub fn workspace_note(policy: &PolicySpec, size: u64, files: u64) -> Option<String> {
     let footprint = Footprint { size, files };
-    let short = footprint.shortfall(&ResolvedLimits::highest(&policy.limits))?;
+    let shortfall = footprint.shortfall(&ResolvedLimits::highest(&policy.limits))?;
     Some(format!(
         "{}, but the policy allows at most {}, so no run can use it; delete files from it, or raise the policy's \
          limits.max.{}",
-        footprint.describe(&short),
-        quantity(short.given),
-        short.field
+        footprint.describe(&shortfall),
+        quantity(shortfall.given),
+        shortfall.field
     ))
 }
 
-/// The scratch size and the memory that a run's workspace raises above the policy's defaults. A limit that the run sets
-/// itself is never among them.
+/// Returns the scratch size and the memory that a run needs above the policy's defaults to hold its workspace. A limit
+/// that the run sets itself is never raised.
 ///
 /// Scratch doubles until the files take at most half of it, and memory grows by as much, up to the policy's maximum.
-/// The steps are few, so a small workspace gets a warm pod and a growing one gets the pod that waits with it loaded.
+/// Doubling leaves few distinct pod sizes. So a small workspace can use a warm pod, and a growing one can usually use
+/// the pod that was loaded for it.
 pub fn raised_limits(run: &RunSpec, policy: &PolicySpec, footprint: Footprint) -> Result<Limits, Denial> {
     let asked = ResolvedLimits::within(&run.limits, &policy.limits, run.policy())?;
     if let Some(note) = workspace_note(policy, footprint.size, footprint.files) {
         return Err(Denial::WorkspaceTooLarge(note));
     }
+
     let defaults = ResolvedLimits::defaults(&policy.limits);
     let highest = ResolvedLimits::highest(&policy.limits);
 
@@ -94,8 +98,9 @@ pub fn raised_limits(run: &RunSpec, policy: &PolicySpec, footprint: Footprint) -
         let wanted = asked.memory_bytes.saturating_add(growth).max(footprint.memory().next_multiple_of(MIB));
         given.memory_bytes = wanted.min(highest.memory_bytes);
     }
-    if let Some(short) = footprint.shortfall(&given) {
-        let why = format!("{}, but the run sets {}", footprint.describe(&short), quantity(short.given));
+
+    if let Some(shortfall) = footprint.shortfall(&given) {
+        let why = format!("{}, but the run sets {}", footprint.describe(&shortfall), quantity(shortfall.given));
         return Err(Denial::WorkspaceTooLarge(format!("{why}; raise it, or leave it out")));
     }
 
@@ -107,7 +112,7 @@ pub fn raised_limits(run: &RunSpec, policy: &PolicySpec, footprint: Footprint) -
     })
 }
 
-/// The run as if it had asked for what [`raised_limits`] gave it, so that its plan, price and pod follow from those.
+/// Returns the run as if it had asked for the `raised` limits, so that its plan, price and pod follow from them.
 pub fn with_limits(run: &RunSpec, raised: &Limits) -> RunSpec {
     let mut run = run.clone();
     run.limits.scratch_size = run.limits.scratch_size.or_else(|| raised.scratch_size.clone());
@@ -117,9 +122,9 @@ pub fn with_limits(run: &RunSpec, raised: &Limits) -> RunSpec {
 
 /// A quantity has at most twelve digits, so a size that needs more in bytes is rounded down to whole MiB.
 fn quantity(bytes: u64) -> Quantity {
-    const MOST: u64 = 999_999_999_999;
-    let text = if bytes.is_multiple_of(MIB) || bytes > MOST {
-        format!("{}Mi", (bytes / MIB).min(MOST))
+    const MAX_NUMBER: u64 = 999_999_999_999;
+    let text = if bytes.is_multiple_of(MIB) || bytes > MAX_NUMBER {
+        format!("{}Mi", (bytes / MIB).min(MAX_NUMBER))
     } else {
         bytes.to_string()
     };
@@ -172,9 +177,10 @@ mod tests {
 
     #[test]
     fn a_limit_that_the_run_sets_stays_and_the_other_follows() {
-        let ceilings = |limits| planned(&limits, &roomy(), 400 * MIB, 1).unwrap().ceilings;
-        let (own_scratch, own_memory) =
-            (ceilings(json!({"scratchSize": "512Mi"})), ceilings(json!({"memory": "600Mi"})));
+        let resolved = |limits| planned(&limits, &roomy(), 400 * MIB, 1).unwrap().ceilings;
+        let own_scratch = resolved(json!({"scratchSize": "512Mi"}));
+        let own_memory = resolved(json!({"memory": "600Mi"}));
+
         assert_eq!([own_scratch.scratch_bytes, own_scratch.memory_bytes], [512 * MIB, 1280 * MIB]);
         assert_eq!([own_memory.scratch_bytes, own_memory.memory_bytes], [1024 * MIB, 600 * MIB]);
     }
@@ -200,9 +206,9 @@ mod tests {
         let policy = policy(&json!({"limits": values["defaultPolicy"]["spec"]["limits"]}));
         let rules = WorkspaceRules::default();
         let full = Footprint { size: rules.max_bytes(), files: rules.max_entries() };
-        let ceilings = planned(&json!({}), &policy, full.size, full.files).unwrap().ceilings;
-        assert!(ceilings.scratch_bytes >= full.scratch() + 256 * MIB, "{ceilings:?}");
-        assert!(ceilings.memory_bytes >= full.memory() + 512 * MIB, "{ceilings:?}");
+        let resolved = planned(&json!({}), &policy, full.size, full.files).unwrap().ceilings;
+        assert!(resolved.scratch_bytes >= full.scratch() + 256 * MIB, "{resolved:?}");
+        assert!(resolved.memory_bytes >= full.memory() + 512 * MIB, "{resolved:?}");
     }
 
     proptest! {

@@ -1,4 +1,4 @@
-//! From the names in a run to the wheels in the policy's catalogue.
+//! Finds the wheels in the policy's catalogue for the packages that a run names.
 
 use serde::{Deserialize, Serialize};
 
@@ -19,7 +19,6 @@ pub struct Wheel {
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
-#[non_exhaustive]
 pub enum PackageError {
     #[error("package {} is not available: the policy has no package catalogue", quoted(request))]
     NoCatalogue { request: String },
@@ -35,7 +34,7 @@ pub enum PackageError {
     TooMany(usize),
 }
 
-/// The wheels of `names` and of all that they depend on, each once.
+/// Returns the wheels of `names` and of all that they depend on, each once.
 pub fn resolve(policy: &PolicySpec, runtime: &Runtime, names: &[String]) -> Result<Vec<Wheel>, PackageError> {
     let Some(first) = names.first() else { return Ok(Vec::new()) };
     let Some(packages) = &policy.packages else {
@@ -52,10 +51,10 @@ pub fn resolve(policy: &PolicySpec, runtime: &Runtime, names: &[String]) -> Resu
         }
         chosen.push(entry);
         for name in &entry.dependencies {
-            waiting.push(catalogue.find(name)?.ok_or_else(|| PackageError::MissingDependency {
-                name: entry.name.clone(),
-                dependency: name.clone(),
-            })?);
+            let Some(dependency) = catalogue.find(name)? else {
+                return Err(PackageError::MissingDependency { name: entry.name.clone(), dependency: name.clone() });
+            };
+            waiting.push(dependency);
         }
     }
 
@@ -82,10 +81,11 @@ impl<'a> Catalogue<'a> {
     fn requested(&self, request: &str) -> Result<&'a Package, PackageError> {
         let request = request.trim();
         let end = request.find(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c)).unwrap_or(request.len());
-        let (name, rest) = request.split_at(end);
+        let (name, constraint) = request.split_at(end);
         let entry = self.find(&normal_name(name))?.ok_or_else(|| self.unlisted(request))?;
-        if rest.is_empty() || rest.trim_start().strip_prefix("==").is_some_and(|pin| pin.trim_start() == entry.version)
-        {
+
+        let pinned_version = constraint.trim_start().strip_prefix("==").map(str::trim_start);
+        if constraint.is_empty() || pinned_version == Some(&entry.version) {
             return Ok(entry);
         }
         Err(PackageError::OtherVersion {

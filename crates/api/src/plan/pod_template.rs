@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::ResolvedLimits;
+use super::limits::ResolvedLimits;
 use crate::{Isolation, Runtime, SandboxPolicy, Scheduling};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -14,7 +14,7 @@ pub struct PodTemplate {
     pub cpu_millis: u64,
     pub memory_bytes: u64,
     pub scratch_bytes: u64,
-    /// The pod stands under the NetworkPolicy that lets it reach the proxy.
+    /// The pod gets the label by which a NetworkPolicy lets it reach the proxy.
     pub proxy: bool,
 }
 
@@ -37,40 +37,47 @@ impl PolicyRevision {
 }
 
 impl PodTemplate {
-    pub fn new(policy: &SandboxPolicy, runtime: &Runtime, ceilings: &ResolvedLimits, proxy: bool) -> Self {
+    pub fn new(policy: &SandboxPolicy, runtime: &Runtime, limits: &ResolvedLimits, proxy: bool) -> Self {
         Self {
             origin: PolicyRevision::of(&policy.metadata),
             runtime: Runtime { installed: Vec::new(), ..runtime.clone() },
             isolation: policy.spec.isolation.clone(),
             scheduling: policy.spec.scheduling.clone(),
-            cpu_millis: ceilings.cpu_millis,
-            memory_bytes: ceilings.memory_bytes,
-            scratch_bytes: ceilings.scratch_bytes,
+            cpu_millis: limits.cpu_millis,
+            memory_bytes: limits.memory_bytes,
+            scratch_bytes: limits.scratch_bytes,
             proxy,
         }
     }
 
-    /// Whether a pod of one shape serves a run of the other. The policy's version and its pools' sizes make no difference.
+    /// Returns whether a pod of one template can serve a run of the other. The policy's generation and the sizes of
+    /// its pools make no difference.
     pub fn is_same_pod(&self, other: &Self) -> bool {
-        let pod_alone = |shape: &Self| {
-            let mut shape = shape.clone();
-            (shape.origin.generation, shape.runtime) = (0, shape.runtime.without_pools());
-            shape
-        };
-        self.origin.uid == other.origin.uid
+        // These fields are compared first only because the full comparison has to copy both templates.
+        let may_be_same = self.origin.uid == other.origin.uid
             && self.runtime.name == other.runtime.name
-            && (self.cpu_millis, self.memory_bytes, self.proxy) == (other.cpu_millis, other.memory_bytes, other.proxy)
-            && pod_alone(self) == pod_alone(other)
+            && self.cpu_millis == other.cpu_millis
+            && self.memory_bytes == other.memory_bytes
+            && self.proxy == other.proxy;
+
+        may_be_same && self.without_generation_and_pools() == other.without_generation_and_pools()
     }
 
-    /// The shape and the size of each pool that a policy asks for.
+    fn without_generation_and_pools(&self) -> Self {
+        let mut template = self.clone();
+        template.origin.generation = 0;
+        template.runtime = self.runtime.without_pools();
+        template
+    }
+
+    /// Returns the template and the size of each pool that a policy asks for.
     pub fn pools(policy: &SandboxPolicy) -> Vec<(Self, u32)> {
-        let ceilings = ResolvedLimits::defaults(&policy.spec.limits);
+        let limits = ResolvedLimits::defaults(&policy.spec.limits);
         let mut pools = Vec::new();
         for runtime in &policy.spec.runtimes {
             for (proxy, size) in [(false, runtime.warm_pods), (true, runtime.warm_proxy_pods)] {
                 if size > 0 && !policy.spec.suspend {
-                    pools.push((Self::new(policy, runtime, &ceilings, proxy), size));
+                    pools.push((Self::new(policy, runtime, &limits, proxy), size));
                 }
             }
         }

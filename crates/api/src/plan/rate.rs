@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::ResolvedLimits;
+use super::limits::ResolvedLimits;
 use crate::{Prices, Quantity};
 
-/// In billionths of the policy's currency.
+/// An amount of money, in billionths of the policy's currency.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Money(pub u64);
 
@@ -27,20 +27,22 @@ pub struct Rate {
 }
 
 impl Rate {
-    pub fn new(prices: &Prices, ceilings: &ResolvedLimits) -> Self {
+    pub fn new(prices: &Prices, limits: &ResolvedLimits) -> Self {
         let nanos = |price: &Option<Quantity>| price.as_ref().map_or(0, Quantity::nanos);
-        let cpu = share(nanos(&prices.per_cpu_hour), ceilings.cpu_millis.into(), 1000);
-        let memory = share(nanos(&prices.per_gib_hour), ceilings.memory_bytes.into(), 1 << 30);
+        let cpu = prorate(nanos(&prices.per_cpu_hour), limits.cpu_millis.into(), 1000);
+        let memory = prorate(nanos(&prices.per_gib_hour), limits.memory_bytes.into(), 1 << 30);
         Self {
             per_run: Money(nanos(&prices.per_run)),
             per_hour: Money(cpu.saturating_add(memory)),
-            timeout: Duration::from_secs(ceilings.timeout_seconds),
+            timeout: Duration::from_secs(limits.timeout_seconds),
         }
     }
 
-    /// Never above [`Rate::most`], so that what was reserved always covers it.
+    /// Time beyond the timeout is free, so the cost is never above the [`Rate::most`] that the run reserved.
     pub fn cost(&self, wall: Duration) -> Money {
-        Money(self.per_run.0.saturating_add(share(self.per_hour.0, wall.min(self.timeout).as_millis(), 3_600_000)))
+        let charged_millis = wall.min(self.timeout).as_millis();
+        let for_time = prorate(self.per_hour.0, charged_millis, 3_600_000);
+        Money(self.per_run.0.saturating_add(for_time))
     }
 
     pub fn most(&self) -> Money {
@@ -48,6 +50,7 @@ impl Rate {
     }
 }
 
-fn share(price: u64, used: u128, unit: u128) -> u64 {
+/// Returns the cost of `used` at `price` for each `unit`, rounded up.
+fn prorate(price: u64, used: u128, unit: u128) -> u64 {
     u64::try_from(u128::from(price).saturating_mul(used).div_ceil(unit)).unwrap_or(u64::MAX)
 }

@@ -2,36 +2,40 @@
 //!
 //! The two differ in what is a literal, in some escapes, and in that RE2's `\d`, `\s`, `\w` and `\b` are ASCII.
 
-/// Matches nothing. Text never holds a surrogate, and the regex crate refuses to name one.
+use std::cmp::Ordering;
+
+/// This class matches nothing. It replaces surrogates, which text never holds and which the regex crate refuses.
 const NOTHING: &str = "[a&&b]";
 
 enum Atom {
     Char(u32),
-    /// Valid both inside and outside a class.
+    /// The text is valid both inside and outside a class.
     Class(String),
     Assertion(&'static str),
 }
 
-/// `pattern` must be valid RE2. What comes of another is unspecified.
+/// `pattern` must be valid RE2. The result for any other pattern is unspecified.
 pub fn translate(pattern: &str) -> String {
-    let (mut input, mut output) = (Input(pattern), String::new());
+    let mut input = Cursor(pattern);
+    let mut output = String::new();
+
     while !input.0.is_empty() {
         let part = if input.take(r"\Q") {
             regex::escape(input.until(r"\E"))
         } else if input.take("[") {
             input.class()
         } else if input.take("(?P<") || input.take("(?<") {
-            // RE2 allows more names, and the same one twice.
+            // The group's name is dropped, because RE2 allows more names than the regex crate, and one name twice.
             input.until(">");
             "(?:".to_owned()
         } else if input.take("(?") {
             input.flags()
-        } else if let Some(count) = input.count() {
-            count.to_owned()
+        } else if let Some(repetition) = input.repetition() {
+            repetition.to_owned()
         } else if input.0.starts_with(['(', ')', '|', '*', '+', '?', '.', '^', '$']) {
             input.next().to_string()
         } else {
-            input.atom().written()
+            input.atom().into_regex()
         };
         output.push_str(&part);
     }
@@ -39,7 +43,7 @@ pub fn translate(pattern: &str) -> String {
 }
 
 impl Atom {
-    fn written(self) -> String {
+    fn into_regex(self) -> String {
         match self {
             Self::Char(code) => range(code, code),
             Self::Class(class) => class,
@@ -49,19 +53,25 @@ impl Atom {
 }
 
 fn range(first: u32, last: u32) -> String {
-    let or = |code, other| if char::from_u32(code).is_some() { code } else { other };
-    match (or(first, 0xe000), or(last, 0xd7ff)) {
-        (first, last) if first > last => NOTHING.to_owned(),
-        (first, last) if first == last => format!(r"\x{{{first:x}}}"),
-        (first, last) => format!(r"\x{{{first:x}}}-\x{{{last:x}}}"),
+    // An end of the range that is a surrogate moves inwards, to the nearest character.
+    let first = if char::from_u32(first).is_some() { first } else { 0xe000 };
+    let last = if char::from_u32(last).is_some() { last } else { 0xd7ff };
+
+    match first.cmp(&last) {
+        Ordering::Greater => NOTHING.to_owned(),
+        Ordering::Equal => format!(r"\x{{{first:x}}}"),
+        Ordering::Less => format!(r"\x{{{first:x}}}-\x{{{last:x}}}"),
     }
 }
 
-struct Input<'a>(&'a str);
+/// The part of the pattern that has not been read yet.
+struct Cursor<'a>(&'a str);
 
-impl<'a> Input<'a> {
+impl<'a> Cursor<'a> {
     fn take(&mut self, start: &str) -> bool {
-        self.0.strip_prefix(start).map(|rest| self.0 = rest).is_some()
+        let Some(rest) = self.0.strip_prefix(start) else { return false };
+        self.0 = rest;
+        true
     }
 
     fn until(&mut self, end: &str) -> &'a str {
@@ -77,25 +87,29 @@ impl<'a> Input<'a> {
         first
     }
 
-    /// At most `most` digits, after those that came to `value`.
-    fn digits(&mut self, radix: u32, most: usize, value: u32) -> u32 {
-        let count = self.0.chars().take(most).take_while(|c| c.is_digit(radix)).count();
+    /// Reads up to two digits, and appends them to the number `value`.
+    fn digits(&mut self, radix: u32, value: u32) -> u32 {
+        let count = self.0.chars().take(2).take_while(|c| c.is_digit(radix)).count();
         (0..count).fold(value, |value, _| value * radix + self.next().to_digit(radix).unwrap_or(0))
     }
 
-    /// A repetition such as `{2,5}`. Any other brace is a literal.
-    fn count(&mut self) -> Option<&'a str> {
+    /// Reads a repetition such as `{2,5}`. Any other brace is a literal.
+    fn repetition(&mut self) -> Option<&'a str> {
         let inside = self.0.strip_prefix('{')?.split_once('}')?.0;
         let is_number =
             |text: &str| text.bytes().all(|b| b.is_ascii_digit()) && (text == "0" || text.starts_with(|c| c != '0'));
-        let (least, most) = inside.split_once(',').unwrap_or((inside, ""));
-        (is_number(least) && (most.is_empty() || is_number(most))).then_some(())?;
-        let (count, rest) = self.0.split_at(inside.len() + 2);
+        let (min, max) = inside.split_once(',').unwrap_or((inside, ""));
+        let is_repetition = is_number(min) && (max.is_empty() || is_number(max));
+        if !is_repetition {
+            return None;
+        }
+
+        let (repetition, rest) = self.0.split_at(inside.len() + 2);
         self.0 = rest;
-        Some(count)
+        Some(repetition)
     }
 
-    /// After `(?`. RE2 allows a flag twice, and none at all.
+    /// Reads the flags that follow `(?`. RE2 allows a flag twice, and no flag at all, which the regex crate refuses.
     fn flags(&mut self) -> String {
         let (flags, rest) = self.0.split_at(self.0.find([':', ')']).unwrap_or(self.0.len()));
         self.0 = rest;
@@ -105,7 +119,7 @@ impl<'a> Input<'a> {
         format!("(?{on}-x{off}{}", self.next())
     }
 
-    /// After `[`.
+    /// Reads the class that follows `[`.
     fn class(&mut self) -> String {
         let mut class = if self.take("^") { "[^" } else { "[" }.to_owned();
         loop {
@@ -115,9 +129,9 @@ impl<'a> Input<'a> {
                 match self.atom() {
                     Atom::Char(first) if !self.0.starts_with("-]") && self.take("-") => match self.atom() {
                         Atom::Char(last) => range(first, last),
-                        other => other.written(),
+                        other => other.into_regex(),
                     },
-                    other => other.written(),
+                    other => other.into_regex(),
                 }
             };
             class.push_str(&item);
@@ -149,9 +163,15 @@ impl<'a> Input<'a> {
                 class(escape, &format!("[{negation}{members}]"))
             }
             'x' if self.take("{") => Atom::Char(u32::from_str_radix(self.until("}"), 16).unwrap_or(0)),
-            'x' => Atom::Char(self.digits(16, 2, 0)),
-            digit @ '0'..='7' => Atom::Char(self.digits(8, 2, digit.to_digit(8).unwrap_or(0))),
-            letter => Atom::Char("abtnvfr".find(letter).and_then(|at| (7..).nth(at)).unwrap_or(letter.into())),
+            'x' => Atom::Char(self.digits(16, 0)),
+            digit @ '0'..='7' => Atom::Char(self.digits(8, digit.to_digit(8).unwrap_or(0))),
+            'a' => Atom::Char(0x07),
+            't' => Atom::Char(0x09),
+            'n' => Atom::Char(0x0a),
+            'v' => Atom::Char(0x0b),
+            'f' => Atom::Char(0x0c),
+            'r' => Atom::Char(0x0d),
+            literal => Atom::Char(literal.into()),
         }
     }
 }

@@ -2,18 +2,19 @@
 
 use crate::text;
 
-/// Gives UTF-8 with no byte order mark, and turns CRLF into LF, and so too CR in a script that has no LF. A binary,
-/// which has a NUL, is left as it is. A script in a legacy encoding keeps that encoding.
+/// Converts a script to UTF-8 with no byte order mark and with LF for CRLF. A script in a legacy encoding keeps that
+/// encoding. A file that has a NUL is a binary, and keeps its line ends.
 pub fn normalise(bytes: Vec<u8>) -> Vec<u8> {
-    let script = text::decode(&bytes).map(|text| text.into_owned().into_bytes());
-    let script = script.unwrap_or(bytes);
+    let script = match text::decode(&bytes) {
+        Some(text) => text.into_owned().into_bytes(),
+        None => bytes,
+    };
     if script.contains(&0) {
         return script;
     }
-    if !script.contains(&b'\n') {
-        return script.into_iter().map(|byte| if byte == b'\r' { b'\n' } else { byte }).collect();
-    }
-    (0..script.len()).filter(|at| !script[*at..].starts_with(b"\r\n")).map(|at| script[at]).collect()
+
+    let starts_crlf = |at: usize| script[at..].starts_with(b"\r\n");
+    (0..script.len()).filter(|at| !starts_crlf(*at)).map(|at| script[at]).collect()
 }
 
 #[cfg(test)]
@@ -27,6 +28,11 @@ mod tests {
         assert_eq!(normalise(b"\0asm\r\n".to_vec()), b"\0asm\r\n");
     }
 
+    #[test]
+    fn a_carriage_return_without_a_line_feed_is_kept() {
+        assert_eq!(normalise(b"printf 'a\rb'".to_vec()), b"printf 'a\rb'");
+    }
+
     proptest! {
         #![proptest_config(sandboxrun_fixtures::seeded())]
 
@@ -35,7 +41,7 @@ mod tests {
             let saved = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
             let little: Vec<u8> = saved.encode_utf16().flat_map(u16::to_le_bytes).collect();
             let big: Vec<u8> = saved.encode_utf16().flat_map(u16::to_be_bytes).collect();
-            for bytes in [clean.clone().into_bytes(), clean.replace('\n', "\r").into_bytes(), saved.into_bytes(), little, big] {
+            for bytes in [clean.clone().into_bytes(), saved.into_bytes(), little, big] {
                 prop_assert_eq!(normalise(bytes), clean.as_bytes());
             }
         }

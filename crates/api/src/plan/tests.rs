@@ -39,9 +39,9 @@ fn what_the_policy_does_not_allow_is_denied_with_the_cause() {
 #[test]
 fn a_limit_left_out_is_the_default_and_never_above_the_maximum() {
     let rules = json!({"limits": {"default": {"cpu": "250m"}, "max": {"memory": "128Mi", "timeoutSeconds": 600}}});
-    let ceilings = plan(&run(&json!({"limits": {"timeoutSeconds": 600}})), &policy(&rules)).unwrap().ceilings;
-    assert_eq!((ceilings.cpu_millis, ceilings.memory_bytes, ceilings.timeout_seconds), (250, 128 << 20, 600));
-    assert_eq!((ceilings.processes, ceilings.scratch_bytes, ceilings.output_bytes), (256, 256 << 20, 64 << 10));
+    let limits = plan(&run(&json!({"limits": {"timeoutSeconds": 600}})), &policy(&rules)).unwrap().ceilings;
+    assert_eq!((limits.cpu_millis, limits.memory_bytes, limits.timeout_seconds), (250, 128 << 20, 600));
+    assert_eq!((limits.processes, limits.scratch_bytes, limits.output_bytes), (256, 256 << 20, 64 << 10));
 }
 
 #[test]
@@ -72,24 +72,22 @@ fn a_memory_limit_left_out_is_never_below_the_minimum() {
 }
 
 #[test]
-fn only_cpu_memory_and_scratch_change_the_shape_of_the_pod() {
-    let shape = |limits: Value| plan(&run(&json!({"limits": limits})), &policy(&json!({}))).unwrap().shape;
+fn only_cpu_memory_and_scratch_change_the_pod_template() {
+    let template = |limits: Value| plan(&run(&json!({"limits": limits})), &policy(&json!({}))).unwrap().shape;
     assert_eq!(
-        shape(json!({})),
-        shape(json!({"timeoutSeconds": 1, "processes": 2, "outputSize": "1Ki", "memory": "1024Mi"}))
+        template(json!({})),
+        template(json!({"timeoutSeconds": 1, "processes": 2, "outputSize": "1Ki", "memory": "1024Mi"}))
     );
     for other in [json!({"cpu": "500m"}), json!({"memory": "64Mi"}), json!({"scratchSize": "1Mi"})] {
-        assert_ne!(shape(json!({})), shape(other));
+        assert_ne!(template(json!({})), template(other));
     }
 }
 
 #[test]
 fn the_ttl_can_be_switched_off_unless_the_policy_has_a_maximum() {
     let ttl = |asked: Value, rules: Value| {
-        ttl_seconds(
-            &run(&json!({"ttlSecondsAfterFinished": asked})),
-            Some(&policy::<SandboxPolicy>(&json!({"ttl": rules})).spec),
-        )
+        let policy: SandboxPolicy = policy(&json!({"ttl": rules}));
+        ttl_seconds(serde_json::from_value(asked).unwrap(), Some(&policy.spec))
     };
     assert_eq!(ttl(json!(null), json!({})), Some(600));
     assert_eq!(ttl(json!(null), json!({"defaultSeconds": 5})), Some(5));

@@ -63,7 +63,7 @@ impl Cluster {
             Err(kube::Error::Api(status)) if status.code == 403 => None,
             answer => found(answer).map_err(unknown)?,
         };
-        match plan::ttl_seconds(&run.spec, policy.as_ref().map(|policy| &policy.spec)) {
+        match plan::ttl_seconds(run.spec.ttl_seconds_after_finished, policy.as_ref().map(|policy| &policy.spec)) {
             Some(ttl) if age.as_secs() >= ttl.into() => bail!(
                 "the cluster's answer was lost, and run {name:?} may have come and gone within its TTL of {ttl} s, so \
                  it was not sent again; give runs a longer TTL"

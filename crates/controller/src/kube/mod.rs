@@ -8,7 +8,6 @@ mod keyed;
 mod lease;
 mod limiter;
 mod metadata;
-pub mod quantity;
 mod secrets;
 mod tasks;
 mod throttle;

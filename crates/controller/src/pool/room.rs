@@ -9,8 +9,8 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::{Node, Pod, ResourceRequirements, Taint, Toleration};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity as KubeQuantity;
 use kube::ResourceExt;
+use sandboxrun_api::Quantity;
 
-use crate::kube::quantity;
 use crate::sandbox::{QuotaRefusal, Shortage};
 
 #[derive(Debug, PartialEq)]
@@ -102,7 +102,7 @@ fn takes(pod: &Pod, resource: &str) -> u64 {
 }
 
 fn amount(amounts: Option<&BTreeMap<String, KubeQuantity>>, resource: &str) -> u64 {
-    amounts.and_then(|amounts| quantity::millis(&amounts.get(resource)?.0)).unwrap_or(0)
+    amounts.and_then(|amounts| Quantity::parse_millis(&amounts.get(resource)?.0)).unwrap_or(0)
 }
 
 /// Whether the node's labels and taints let the pod on.

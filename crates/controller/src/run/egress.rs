@@ -13,7 +13,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 use sandboxrun_api::SandboxRun;
-use sandboxrun_api::egress::{CONTROL_PORT, Decision, EgressSummary, Grant, Pass, Receipt};
+use sandboxrun_api::egress::{CONTROL_PORT, Decision, Egress, EgressSummary, Pass, Receipt};
 use sandboxrun_api::text::{excerpt, stored_json_len};
 use tokio::time::{Instant, timeout_at};
 
@@ -21,7 +21,7 @@ const PROXY_PODS: &str = "app.kubernetes.io/name=sandboxrun,app.kubernetes.io/co
 const PATIENCE: Duration = Duration::from_millis(1500);
 const MAX_SUMMARY_BYTES: usize = 16 << 10;
 
-pub fn pass(run: &SandboxRun, grant: Grant) -> Pass {
+pub fn pass(run: &SandboxRun, egress: Egress) -> Pass {
     Pass {
         uid: run.uid().unwrap_or_default(),
         namespace: run.namespace().unwrap_or_default(),
@@ -29,7 +29,7 @@ pub fn pass(run: &SandboxRun, grant: Grant) -> Pass {
         requester: run.spec.requester.clone(),
         token: hex::encode(rand::random::<[u8; 24]>()),
         issued: Time(Timestamp::now()),
-        grant,
+        egress,
     }
 }
 

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use kube::api::{DeleteParams, Preconditions};
 use kube::{Api, Client, ResourceExt};
 use parking_lot::{Mutex, MutexGuard};
-use sandboxrun_api::plan::granted_ttl;
+use sandboxrun_api::plan::ttl_seconds;
 use sandboxrun_api::{PolicySpec, Ttl};
 use tokio::time::MissedTickBehavior;
 
@@ -77,7 +77,7 @@ impl Finished {
             return false;
         }
         let at = Timestamp::from_second(self.at).unwrap_or(Timestamp::MAX);
-        granted_ttl(self.asked_ttl, policy.as_ref()).is_some_and(|ttl| now >= after(at, ttl))
+        ttl_seconds(self.asked_ttl, policy.as_ref()).is_some_and(|ttl| now >= after(at, ttl))
     }
 }
 

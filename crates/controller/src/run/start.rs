@@ -119,7 +119,7 @@ impl Starter {
             plan: plan.clone(),
             transfers: plan.storage.is_some() || !plan.wheels.is_empty() || !run.spec.files.is_empty(),
             workspace: attached.workspace.clone(),
-            pass: plan.grant.clone().map(|grant| egress::pass(&object(), grant)),
+            pass: plan.egress.clone().map(|allowed| egress::pass(&object(), allowed)),
         });
         let Some(budget) = &plan.budget else { return Ok(claim) };
         let reservation = Reservation {

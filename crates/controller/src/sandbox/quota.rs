@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::kube::quantity;
+use sandboxrun_api::Quantity;
 
 #[derive(Debug)]
 pub struct QuotaRefusal {
@@ -30,7 +30,7 @@ impl QuotaRefusal {
         };
         let amount = |label, resource| {
             let (_, amount) = pairs(label).find(|(name, _)| *name == resource)?;
-            quantity::millis(amount)
+            Quantity::parse_millis(amount)
         };
         let exceeded = pairs("requested: ").map(|(resource, _)| {
             let [requested, used, limit] =

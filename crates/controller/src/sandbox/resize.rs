@@ -5,12 +5,12 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::{Pod, ResourceRequirements};
 use kube::Api;
 use kube::api::{Patch, PatchParams};
+use sandboxrun_api::Quantity;
 use sandboxrun_api::plan::PodTemplate;
 use serde_json::json;
 use tokio::time::timeout;
 
 use super::{Launcher, Sandbox, StartError, ended, manifest};
-use crate::kube::quantity;
 
 /// Limit: How long a warm pod may take to be resized, before its run starts a new one.
 const RESIZE_PATIENCE: Duration = Duration::from_secs(3);
@@ -48,7 +48,7 @@ impl Launcher {
 
 fn has_limits(pod: &Pod, asked: &ResourceRequirements) -> bool {
     let amount =
-        |resources: &ResourceRequirements, name: &str| quantity::millis(&resources.limits.as_ref()?.get(name)?.0);
+        |resources: &ResourceRequirements, name: &str| Quantity::parse_millis(&resources.limits.as_ref()?.get(name)?.0);
     let reported =
         pod.status.as_ref().and_then(|status| status.container_statuses.as_ref()?.first()?.resources.as_ref());
     reported

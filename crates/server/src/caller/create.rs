@@ -144,7 +144,9 @@ impl Caller {
     async fn check_never_created(&self, spec: &RunSpec, since: i64) -> Result<(), Problem> {
         let age = Timestamp::now().as_second() - since;
         let policy = self.service.buckets.find_policy(spec.policy()).await?;
-        if plan::ttl_seconds(spec, policy.as_ref()).is_none_or(|ttl| age + SKEW_SECONDS < ttl.into()) {
+        if plan::ttl_seconds(spec.ttl_seconds_after_finished, policy.as_ref())
+            .is_none_or(|ttl| age + SKEW_SECONDS < ttl.into())
+        {
             Ok(())
         } else if age < CREATING_SECONDS {
             Err(Problem::unavailable("an earlier request with this Idempotency-Key is under way; try again"))

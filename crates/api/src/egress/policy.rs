@@ -1,20 +1,12 @@
-//! What a policy lets through the proxy, what one run is granted of it, and what the run's status says of it.
+//! A policy's `egress`: the hosts that code may reach through the proxy, and the limits on that traffic.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Quantity, is_default};
+use crate::{Quantity, is_default};
 
-/// The port that sandboxes use.
-pub const PROXY_PORT: u16 = 3128;
-/// The port on which the controller closes a run and gets its [`Receipt`].
-pub const CONTROL_PORT: u16 = 3129;
-/// Limit: The allowed destinations in `status.egress`, and as many that are not.
-pub const MAX_ENTRIES: usize = 16;
-
-/// A lower-case name whose last label starts with a letter, so that no resolver can take it for a number; or an IPv4
-/// address in its usual form.
+/// A host is a lower-case name or an IPv4 address in its usual form. A name's last label must start with a letter, so
+/// that no resolver can take the name for a number.
 const HOST: &str = r"^((\*\.)?([a-z0-9_]([-a-z0-9_]{0,61}[a-z0-9])?\.)*[a-z]([-a-z0-9]{0,61}[a-z0-9])?|((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])\.){3}(25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9]))$";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -27,7 +19,7 @@ pub struct Egress {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub routes: Vec<Route>,
-    /// The ceilings on each run's traffic.
+    /// The limits on each run's traffic.
     #[serde(default, skip_serializing_if = "is_default")]
     pub limits: EgressLimits,
 }
@@ -120,7 +112,7 @@ pub struct SecretKey {
     /// A Secret in the proxy's own namespace.
     #[schemars(length(max = 253), pattern(r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"))]
     pub name: String,
-    /// The key in that Secret. White space round its value is dropped.
+    /// The key in that Secret. White space around its value is dropped.
     #[schemars(length(max = 253), pattern(r"^[-._A-Za-z0-9]+$"))]
     pub key: String,
 }
@@ -166,127 +158,11 @@ impl EgressLimits {
     }
 }
 
-/// Whether `pattern` stands for `host`, or for every name that `host` does if that is a wildcard too.
+/// Returns whether `pattern` matches `host`. If `host` is a wildcard too, `pattern` must match all of its names.
 pub fn covers(pattern: &str, host: &str) -> bool {
-    pattern == host
-        || pattern.strip_prefix('*').is_some_and(|suffix| host.len() > suffix.len() && host.ends_with(suffix))
-}
-
-/// The part of a policy's egress that one run has.
-pub type Grant = Egress;
-
-/// What the controller tells the proxy of a run, in an annotation of the run's pod.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Pass {
-    pub uid: String,
-    pub namespace: String,
-    pub name: String,
-    pub requester: Option<String>,
-    /// Good only from the address of the pod that bears this pass.
-    pub token: String,
-    pub issued: Time,
-    pub grant: Grant,
-}
-
-/// One proxy's account of a run that has ended.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Receipt {
-    pub summary: EgressSummary,
-    /// A proxy that is younger than the pass may have taken the place of one that knew more.
-    pub uptime_millis: u64,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct EgressSummary {
-    /// Requests and tunnels, whatever became of them.
-    pub requests: u64,
-    /// How many of them were denied, or cut at a limit.
-    pub denied: u64,
-    /// Bytes sent to hosts.
-    pub sent_bytes: u64,
-    /// Bytes received from hosts.
-    pub received_bytes: u64,
-    /// One entry for each destination and outcome: the first 16 that were allowed, and the first 16 that were not.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 2 * MAX_ENTRIES))]
-    pub destinations: Vec<Destination>,
-    /// Some entries were left out. The totals still count them.
-    #[serde(skip_serializing_if = "is_default")]
-    pub truncated: bool,
-    /// A proxy restarted during the run or did not answer, so requests may be missing here. Its log has them.
-    #[serde(skip_serializing_if = "is_default")]
-    pub incomplete: bool,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Destination {
-    /// The host and port that the code asked for; empty if it named no valid one.
-    #[schemars(length(max = 261))]
-    pub host: String,
-    /// Allowed; Denied, by the policy or at a limit; or Failed, if it was allowed and did not work.
-    pub decision: Decision,
-    /// The route that matched.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 63))]
-    pub route: Option<String>,
-    /// The cause and the remedy, unless it was allowed.
-    #[serde(skip_serializing_if = "String::is_empty")]
-    #[schemars(length(max = 512))]
-    pub message: String,
-    /// How many requests and tunnels had this outcome.
-    pub requests: u64,
-    /// Bytes sent to the host.
-    pub sent_bytes: u64,
-    /// Bytes received from the host.
-    pub received_bytes: u64,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum Decision {
-    Allowed,
-    #[default]
-    Denied,
-    Failed,
-}
-
-impl EgressSummary {
-    /// Counts `new`. Allowed requests have room of their own, so that they cannot crowd out a denial.
-    pub fn add(&mut self, new: Destination) {
-        self.requests += new.requests;
-        self.denied += if new.decision == Decision::Denied { new.requests } else { 0 };
-        self.sent_bytes += new.sent_bytes;
-        self.received_bytes += new.received_bytes;
-        self.list(new);
-    }
-
-    /// Adds another proxy's account of the same run.
-    pub fn merge(&mut self, other: Self) {
-        self.requests += other.requests;
-        self.denied += other.denied;
-        self.sent_bytes += other.sent_bytes;
-        self.received_bytes += other.received_bytes;
-        self.truncated |= other.truncated;
-        self.incomplete |= other.incomplete;
-        other.destinations.into_iter().for_each(|new| self.list(new));
-    }
-
-    fn list(&mut self, new: Destination) {
-        let allowed = |entry: &Destination| entry.decision == Decision::Allowed;
-        let room = self.destinations.iter().filter(|old| allowed(old) == allowed(&new)).count() < MAX_ENTRIES;
-        let same = |old: &&mut Destination| {
-            (&old.host, old.decision, &old.route, &old.message) == (&new.host, new.decision, &new.route, &new.message)
-        };
-        if let Some(old) = self.destinations.iter_mut().find(same) {
-            old.requests += new.requests;
-            old.sent_bytes += new.sent_bytes;
-            old.received_bytes += new.received_bytes;
-        } else if room {
-            self.destinations.push(new);
-        } else {
-            self.truncated = true;
-        }
+    match pattern.strip_prefix('*') {
+        Some(suffix) => host.len() > suffix.len() && host.ends_with(suffix),
+        None => pattern == host,
     }
 }
 
@@ -314,17 +190,5 @@ mod tests {
         for bad in ["", "*", "*.1", "a.*.com", "A.com", "a.com.", "a.com:443", "https://a.com", "1.2.3", "01.2.3.4"] {
             assert!(!pattern.is_match(bad), "{bad}");
         }
-    }
-
-    #[test]
-    fn allowed_requests_cannot_crowd_a_denial_out_of_a_summary() {
-        let entry = |host: String, decision| Destination { host, decision, requests: 1, ..Destination::default() };
-        let mut summary = EgressSummary::default();
-        (0..100).for_each(|n| summary.add(entry(format!("{n}.example.com:443"), Decision::Allowed)));
-        summary.add(entry("other.test:443".into(), Decision::Denied));
-        summary.merge(summary.clone());
-        assert_eq!((summary.requests, summary.denied, summary.truncated), (202, 2, true));
-        assert_eq!(summary.destinations.len(), MAX_ENTRIES + 1);
-        assert_eq!(summary.destinations[MAX_ENTRIES].requests, 2);
     }
 }
