@@ -1,4 +1,4 @@
-"""Each framework's agent loop, with a script for its model, goes through what a model does wrong, and goes on."""
+"""Each framework's agent loop, with a scripted model, goes on after the model's faults, and not the platform's."""
 
 import io
 from pathlib import Path
@@ -18,14 +18,15 @@ from inspect_ai.dataset import Sample
 from inspect_ai.model import ModelOutput, ModelUsage, get_model
 from inspect_ai.solver import generate, use_tools
 from inspect_ai.tool import ToolError, bash
-from inspect_ai.util import SandboxEnvironmentSpec, SandboxUnavailableError
+from inspect_ai.util import SandboxEnvironmentSpec
 from langchain.agents import create_agent
 from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage, ToolMessage
+from langsmith.sandbox import SandboxClientError
 from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart, ToolReturnPart
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.workspaces import WorkspaceError, WorkspaceTimeoutError
-from sandboxrun import Sandbox, SandboxError
+from sandboxrun import Sandbox
 from sandboxrun.adapters.deepagents import SandboxrunBackend
 from sandboxrun.adapters.inspect_ai import Config, SandboxrunEnvironment
 from sandboxrun.adapters.openai_agents import SandboxrunClient
@@ -178,29 +179,91 @@ def test_smolagents(sandbox):
     assert not any("spec." in reply or "limits." in reply for reply in replies), replies
 
 
-async def test_a_refused_write_and_a_fault_of_the_platform_raise_the_frameworks_own_errors(sandbox):
-    with sandbox.create_workspace() as workspace:
-        with pytest.raises(ToolError, match="maxSize"):
-            await SandboxrunEnvironment(workspace).write_file("large", bytes(MAX_SIZE + 1))
+async def test_a_refused_write_raises_the_frameworks_error_for_the_model(sandbox):
+    with sandbox.create_workspace() as workspace, pytest.raises(ToolError, match="maxSize"):
+        await SandboxrunEnvironment(workspace).write_file("large", bytes(MAX_SIZE + 1))
 
-        # No pod can be made for a runtime that the policy lacks.
-        broken = sandbox.workspace(workspace.name, runtime="absent")
-        with pytest.raises(SandboxError, match="absent"):
-            SandboxrunBackend(broken).execute("true")
-        with pytest.raises(SandboxUnavailableError, match="absent"):
-            await SandboxrunEnvironment(broken).exec(["true"])
-        with pytest.raises(smolagents.AgentError, match=r"sandbox failed.*absent"):
-            SandboxrunExecutor(broken)("1")
-
-    backend = SandboxrunWorkspace(sandbox, runtime="absent")
-    with pytest.raises(WorkspaceError, match="absent"):
-        await backend.run(["true"])
-    await backend.destroy()
-
-    client = SandboxrunClient(sandbox, runtime="absent")
+    client = SandboxrunClient(sandbox)
     session = await client.create()
-    with pytest.raises(ExecTransportError, match="absent"):
-        await session.exec("true")
     with pytest.raises(WorkspaceArchiveWriteError, match="maxSize"):
         await session.write(Path("large"), io.BytesIO(bytes(MAX_SIZE + 1)))
     await client.delete(session)
+
+
+# In the tests below, the platform fails because the policy lacks the runtime, or because the workspace is deleted.
+# Each model has a second reply ready, and the loop must end without asking for it.
+
+
+@pytest.mark.parametrize(
+    "call", [("execute", {"command": "true"}), ("write_file", {"file_path": "/work/a", "content": ""})]
+)
+async def test_a_fault_of_the_platform_ends_a_run_of_deepagents(sandbox, call):
+    model = calling([call])
+    agent = create_deep_agent(model, backend=SandboxrunBackend(sandbox.workspace("deleted")))
+    with pytest.raises(SandboxClientError, match="workspace"):
+        await agent.ainvoke({"messages": "Go."})
+    assert next(model.messages).text == "done"
+
+
+def test_a_fault_of_the_platform_fails_a_sample_of_inspect(tight, policy, tmp_path):
+    outputs = [
+        ModelOutput.for_tool_call("mockllm/model", "bash", {"command": "true"}),
+        ModelOutput.from_content("mockllm/model", "done"),
+    ]
+    for output in outputs:
+        output.usage = ModelUsage()
+    provider = SandboxEnvironmentSpec("sandboxrun", Config(policy=tight, runtime="absent"))
+    task = inspect_ai.Task([Sample("Go.")], solver=[use_tools(bash()), generate()], sandbox=provider)
+    model = get_model("mockllm/model", custom_outputs=outputs)
+
+    (log,) = inspect_ai.eval(task, model=model, log_dir=str(tmp_path), display="none", fail_on_error=False)
+    (sample,) = log.samples
+    assert "RuntimeError" in sample.error.message and "absent" in sample.error.message
+    assert [event.event for event in sample.events].count("model") == 1
+
+
+async def test_a_fault_of_the_platform_ends_a_run_of_openai_agents(sandbox):
+    client = SandboxrunClient(sandbox)
+    session = await client.create()
+
+    class Deleting(agents.RunHooks):
+        async def on_tool_start(self, *_):
+            await client.delete(session)
+
+    call = function_call("exec_command", {"cmd": "true"}, call_id="call")
+    model = ScriptedModel([[call], [assistant_message("done")]])
+    config = agents.RunConfig(sandbox=SandboxRunConfig(session=session), tracing_disabled=True)
+    with pytest.raises(agents.UserError) as raised:
+        await agents.Runner.run(SandboxAgent(name="coder", model=model), "Go.", run_config=config, hooks=Deleting())
+    assert isinstance(raised.value.__cause__, ExecTransportError)
+    assert not any(item.get("type") == "function_call_output" for item in model.last_call.input)
+
+
+async def test_a_fault_of_the_platform_ends_a_run_of_pydantic_ai(sandbox):
+    parts = iter([ToolCallPart("shell", {}), TextPart("done")])
+    agent = pydantic_ai.Agent(FunctionModel(lambda _messages, _info: ModelResponse([next(parts)])))
+
+    @agent.tool
+    async def shell(context: pydantic_ai.RunContext) -> str:
+        return (await context.workspace.run(["true"])).stdout
+
+    backend = SandboxrunWorkspace(sandbox, runtime="absent")
+    with pytest.raises(WorkspaceError, match="absent"):
+        await agent.run("Go.", workspace=backend)
+    await backend.destroy()
+    assert next(parts).content == "done"
+
+
+def test_a_fault_of_the_platform_ends_a_run_of_smolagents(sandbox):
+    codes = iter(["print(1)", "final_answer(2)"])
+
+    class Deleting(smolagents.Model):
+        def generate(self, messages, **_options):
+            workspace.delete()
+            return smolagents.ChatMessage(role="assistant", content=f"<code>\n{next(codes)}\n</code>")
+
+    with sandbox.create_workspace(runtime="python-data") as workspace:
+        agent = smolagents.CodeAgent([], Deleting(), executor=SandboxrunExecutor(workspace), verbosity_level=-1)
+        with pytest.raises(smolagents.AgentGenerationError, match=r"sandbox failed.*workspace"):
+            agent.run("Go.")
+    assert next(codes) == "final_answer(2)"

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import httpx2
 import pytest
-import sandboxrun.backend
+import sandboxrun.retry
 from sandboxrun import NoWorkspace, PullConflict, Sandbox, SandboxError, WorkspaceWarning
 
 PER_HOP = ("connection", "transfer-encoding", "host")
@@ -217,7 +217,7 @@ def clock_ahead(home, monkeypatch):
     """A file with the seconds by which the clock of the SDK's retries is ahead."""
     (file := home / "clock").write_text("0")
     clock = types.SimpleNamespace(sleep=time.sleep, monotonic=lambda: time.monotonic() + int(file.read_text()))
-    monkeypatch.setattr(sandboxrun.backend, "time", clock)
+    monkeypatch.setattr(sandboxrun.retry, "time", clock)
     return file
 
 

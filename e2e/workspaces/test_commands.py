@@ -75,5 +75,5 @@ def test_a_run_is_cancelled_when_its_workspace_is_deleted(make_workspace):
 def test_a_run_in_a_workspace_outlasts_the_30_s_of_one_without(make_workspace):
     workspace = make_workspace(runtime="bash")
     with concurrent.futures.ThreadPoolExecutor() as threads:
-        alone = threads.submit(workspace._sandbox.run, "sleep 33", runtime="bash")
+        alone = threads.submit(workspace._runner.run, "sleep 33", {"runtime": "bash"})
         assert (workspace.run("sleep 33").reason, alone.result().reason) == ("Completed", "TimedOut")

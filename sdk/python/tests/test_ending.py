@@ -1,4 +1,4 @@
-"""Whose fault an end is. The messages here say nothing, since only codes may decide."""
+"""Tests whose fault the end of a run is. The messages here say nothing, since only codes may decide."""
 
 import pytest
 from sandboxrun import NoWorkspace, SandboxError, ending, result
@@ -9,7 +9,7 @@ def ended(reason, not_saved=None, **cause):
     if not_saved:
         condition = {"type": "FilesTransferred", "status": "False", "reason": "WorkspaceNotSaved", "message": "words"}
         status |= {"workspace": {"notSaved": not_saved}, "conditions": [condition]}
-    return result.parse({"metadata": {"name": "run"}, "status": status}, lambda _: ())
+    return result.parse_result({"metadata": {"name": "run"}, "status": status}, lambda _: ())
 
 
 @pytest.mark.parametrize(
@@ -23,7 +23,7 @@ def ended(reason, not_saved=None, **cause):
     ],
 )
 def test_the_codes_own_fault_gives_a_note_and_does_not_raise(end):
-    ending.check_platform(end)
+    ending.raise_for_platform_fault(end)
     assert ending.notes(end)
 
 
@@ -43,13 +43,13 @@ def test_the_codes_own_fault_gives_a_note_and_does_not_raise(end):
 )
 def test_the_platforms_fault_and_an_unknown_code_raise(end, error):
     with pytest.raises(SandboxError) as raised:
-        ending.check_platform(end)
+        ending.raise_for_platform_fault(end)
     assert raised.type is error
 
 
 def test_only_a_timeout_is_lowered_and_only_once():
     too_long = ended("Denied", code="LimitAboveMaximum", field="timeoutSeconds", max="600")
-    assert ending.within_limits({"timeout": 900}, too_long) == {"timeout": 600}
-    assert ending.within_limits({"timeout": 600}, too_long) is None
+    assert ending.options_for_retry({"timeout": 900}, too_long) == {"timeout": 600}
+    assert ending.options_for_retry({"timeout": 600}, too_long) is None
     too_much = ended("Denied", code="LimitAboveMaximum", field="memory", max="2Gi")
-    assert ending.within_limits({"memory": "8Gi", "timeout": 900}, too_much) is None
+    assert ending.options_for_retry({"memory": "8Gi", "timeout": 900}, too_much) is None

@@ -5,7 +5,7 @@ import random
 
 import pytest
 from sandboxrun import SandboxError, spec
-from sandboxrun.live import Tail
+from sandboxrun.live_output import LiveOutput
 
 
 def state(kept, written, phase="Running"):
@@ -16,19 +16,20 @@ def test_a_stream_is_shown_once_however_it_is_sampled():
     generator = random.Random(7)
     for _ in range(100):
         text = "".join(generator.choices(["a", "€", "\n", "\n[... 7 bytes left out ...]\n"], k=20))
-        whole, shown = text.encode(), []
-        tail = Tail("stdout", shown.append)
+        whole = text.encode()
+        shown = []
+        output = LiveOutput("stdout", shown.append)
         for end in range(0, len(whole), generator.randint(1, 9)):
-            tail.observe(state(whole[:end], end))
-        tail.observe(state(whole, len(whole), "Succeeded"))
+            output.observe(state(whole[:end], end))
+        output.observe(state(whole, len(whole), "Succeeded"))
         assert "".join(shown) == text
 
 
 def test_a_gap_is_marked_and_an_escape_is_not_passed_on():
     shown = []
-    tail = Tail("stdout", shown.append)
-    tail.observe(state(b"abc\x1b", 4))
-    tail.observe(state(b"ab\n[... 99995 bytes left out ...]\nxyz", 100_000, "Succeeded"))
+    output = LiveOutput("stdout", shown.append)
+    output.observe(state(b"abc\x1b", 4))
+    output.observe(state(b"ab\n[... 99995 bytes left out ...]\nxyz", 100_000, "Succeeded"))
     assert shown == ["abc\ufffd", "\n[... 99993 bytes left out ...]\nxyz"]
 
 

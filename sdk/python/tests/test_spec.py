@@ -5,7 +5,7 @@ import hashlib
 import random
 
 import pytest
-from sandboxrun import SandboxError, result, spec
+from sandboxrun import SandboxError, encoding, input_files, result, spec
 
 
 def upload(file):
@@ -18,7 +18,7 @@ def test_any_bytes_come_back_from_what_admission_accepts():
     chance = random.Random(7)
     for _ in range(500):
         content = b"".join(chance.choices(pieces, k=chance.randrange(4)))
-        encoded = spec.encode(content, "text", "base64")
+        encoded = encoding.encode(content, "text", "base64")
         if "text" in encoded:
             assert encoded["text"].encode() == content
             assert not set(encoded["text"]) & set("\x7f\x93\ufffe")
@@ -41,7 +41,7 @@ def test_small_files_stay_in_the_spec_and_the_rest_goes_to_the_bucket(tmp_path):
         ("", {"timeout_seconds": 1}, TypeError, "no option 'timeout_seconds'"),
         ("", {"args": "one"}, TypeError, "a list of strings"),
         ("", {"files": {str(n): "" for n in range(65)}}, SandboxError, "at most 64 files"),
-        ("#" * spec.MAX_SPEC_BYTES, {}, SandboxError, "512 KiB"),
+        ("#" * input_files.MAX_SPEC_BYTES, {}, SandboxError, "512 KiB"),
     ],
     ids=["misspelt", "string", "many", "large"],
 )
@@ -53,7 +53,7 @@ def test_a_bad_call_is_refused_with_its_cause(code, options, error, cause):
 def test_a_file_that_was_changed_in_the_bucket_is_not_saved(tmp_path):
     listed = {"path": "out", "size": 3, "key": "key", "sha256": hashlib.sha256(b"abc").hexdigest()}
     run = {"metadata": {"name": "run"}, "status": {"reason": "Completed", "files": [listed]}}
-    assert result.parse(run, lambda _: [b"a", b"bc"]).files["out"].read() == b"abc"
+    assert result.parse_result(run, lambda _: [b"a", b"bc"]).files["out"].read() == b"abc"
     with pytest.raises(SandboxError, match="changed in the bucket"):
-        result.parse(run, lambda _: [b"abd"]).files["out"].save(tmp_path / "out")
+        result.parse_result(run, lambda _: [b"abd"]).files["out"].save(tmp_path / "out")
     assert not list(tmp_path.iterdir())

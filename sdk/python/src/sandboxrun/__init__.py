@@ -6,10 +6,11 @@ from .errors import NoWorkspace, PullConflict, SandboxError, WorkspaceWarning
 from .files import Entry, Files
 from .folder.pull import Pulled
 from .folder.push import Pushed
+from .input_files import Content
 from .result import CodeError, Display, OutputFile, Result, Table, Variables
 from .sandbox import Sandbox, run
 from .search import Match, Matches, SearchNote
-from .spec import Content, Options
+from .spec import Options
 from .workspace import Workspace
 
 __all__ = [

@@ -1,4 +1,4 @@
-"""The asyncio interface: a run that is waited for holds no thread. Only submitting and cancelling borrow one."""
+"""The asyncio interface: waiting for a run needs no thread. Only submitting and cancelling use one."""
 
 import asyncio
 import os
@@ -11,7 +11,7 @@ from .workspace import Workspace
 
 
 class AsyncSandbox:
-    """Like `Sandbox`. Cancelling the task cancels the run."""
+    """Runs code as `Sandbox` does. Cancelling the task cancels the run."""
 
     def __init__(
         self,
@@ -26,7 +26,7 @@ class AsyncSandbox:
         self._blocking = Sandbox(namespace, policy=policy, context=context, kubeconfig=kubeconfig, url=url, token=token)
 
     async def run(self, code: str | bytes | None = None, **options: Unpack[Options]) -> Result:
-        return await self._blocking._run_async(code, options)
+        return await self._blocking._runner.run_async(code, options)
 
     async def create_workspace(
         self, name: str | None = None, *, idle_seconds: int | None = None, **defaults: Unpack[Options]

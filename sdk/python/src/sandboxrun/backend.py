@@ -1,53 +1,39 @@
-"""What a sandbox needs of whatever holds its runs: the API server, or the HTTP service."""
+"""The interface that both ways to reach the platform implement: the API server, and the HTTP service."""
 
-import errno
-import random
-import time
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, BinaryIO, Protocol, TypeVar
+from collections.abc import Iterable
+from typing import Any, BinaryIO, Protocol
 
 import httpx2
 
-from .errors import NoWorkspace, SandboxError
+from .retry import RequestFailed
 
 Json = dict[str, Any]
-T = TypeVar("T")
 
-# How long the other side may fail, or stay out of reach once it has answered.
-PATIENCE_SECONDS = 120
-# Whoever cancels a run is on their way out.
-CANCEL_SECONDS = 15
-# Both sides say something more often than this, so a connection that is silent for longer is dead.
+# Both servers send something more often than this, so a connection that is silent for longer is dead.
 TIMEOUT = httpx2.Timeout(45, connect=10)
-# Asks the service to end a body of unknown length with a mark, since a gateway may end a cut answer cleanly.
-END_MARK = "sandboxrun-end-mark"
-
-
-class Refused(SandboxError):
-    """A request failed. `code` is 0 if no answer came, and `passing` says whether it may succeed later."""
-
-    def __init__(self, message: str, code: int, passing: bool) -> None:
-        super().__init__(message)
-        self.code, self.passing = code, passing
+# Each thread that shares a sandbox may hold a connection, and none should wait for another's.
+CONNECTION_LIMITS = httpx2.Limits(max_connections=None)
 
 
 class Watch(Protocol):
-    """The requests that follow one run, and what their answers mean. It sends nothing itself."""
+    """Builds the requests that follow one run, and reads their responses. It sends nothing itself."""
 
     run: Json
 
     def request(self) -> httpx2.Request: ...
 
-    def take(self, line: str) -> None: ...
+    def read_line(self, line: str) -> None:
+        """Updates `run` from one line of a response."""
 
-    def ended(self) -> None:
-        """An answer came to its end with no error."""
+    def on_end(self) -> None:
+        """The follower calls this when a response has ended without an error."""
 
-    def refusal(self, answer: httpx2.Response) -> Refused: ...
+    def on_failure(self, response: httpx2.Response) -> RequestFailed:
+        """Gives the error for a response whose status is not a success."""
 
 
 class Backend(Protocol):
-    """Each call is safe to repeat."""
+    """Each method retries its own requests, and has its effect at most once."""
 
     def submit(self, spec: Json) -> Json: ...
 
@@ -60,87 +46,32 @@ class Backend(Protocol):
 
     def watch(self, run: Json) -> Watch: ...
 
-    def transport(self) -> dict[str, Any]:
-        """The options of a client that can send a watch's requests."""
+    def client_options(self) -> dict[str, Any]:
+        """Gives the options for an HTTP client that can send a watch's requests."""
 
     def create_workspace(self, name: str, spec: Json) -> Json:
-        """Returns once the workspace has its first snapshot. `created` in the answer says that this call made it."""
+        """Returns once the workspace has its first snapshot. Its key `created` says whether this call made it."""
 
     def fork_workspace(self, source: Json, name: str, snapshot: str) -> Json:
-        """Answers as `create_workspace` does, and counts as a use of the source."""
+        """Returns as `create_workspace` does, and counts as a use of the source."""
 
     def workspace(self, name: str) -> Json:
-        """Raises `NoWorkspace`, as the calls below do, only if the other side says that this workspace is missing."""
+        """This and the methods below raise `NoWorkspace` only if the server says that the workspace is missing."""
 
     def workspaces(self) -> list[Json]: ...
 
     def delete_workspace(self, name: str, uid: str) -> None:
-        """Leaves a later workspace of the same name alone."""
+        """The UID protects a later workspace of the same name."""
 
-    def query(self, name: str, route: str, params: Json) -> httpx2.Response:
-        """One of the service's routes that read a workspace's files. The caller closes the answer."""
+    def read_files(self, name: str, route: str, params: Json) -> httpx2.Response:
+        """Calls one of the service's routes that read a workspace's files. The caller closes the response."""
 
-    def change(self, name: str, method: str, route: str, params: Json, body: BinaryIO) -> Json:
-        """One that writes them. The change is then in the workspace's queue, or applied, exactly once.
+    def write_files(self, name: str, method: str, route: str, params: Json, body: BinaryIO) -> Json:
+        """Calls one of the routes that write them. The write is then applied, or in the workspace's queue.
 
-        Each try sends all of `body`, so nothing else may write to it.
+        Each attempt sends all of `body`, so nothing else may write to it.
         """
-
-
-def retried(call: Callable[[], T], patience: float = PATIENCE_SECONDS) -> T:
-    """The patience starts at the first failure, so that a long upload is tried again too."""
-    deadline: float | None = None
-    pause = 0.05
-    while True:
-        try:
-            return call()
-        except Refused as refusal:
-            deadline = deadline or time.monotonic() + patience
-            if not refusal.passing or time.monotonic() >= deadline:
-                raise
-        time.sleep(pause * random.uniform(0.5, 1.5))
-        pause = min(2 * pause, 2)
 
 
 def is_finished(run: Json) -> bool:
     return run.get("status", {}).get("phase") in ("Succeeded", "Failed")
-
-
-def problem(answer: httpx2.Response) -> Refused | None:
-    """The service's own refusal, which says whether it may pass. A gateway's error has no problem document."""
-    if answer.headers.get("content-type") != "application/problem+json":
-        return None
-    try:
-        said = answer.json()
-    except ValueError:
-        return None
-    if answer.status_code == 404 and said.get("field") == "workspace":
-        raise NoWorkspace(said["detail"])
-    if "code" in said:
-        raise OSError(getattr(errno, said["code"], errno.EIO), said["detail"])
-    return Refused(said["detail"], answer.status_code, "retry-after" in answer.headers)
-
-
-def whole(answer: httpx2.Response) -> Iterator[bytes]:
-    """The answer's body without its end mark. It raises if that is missing."""
-    mark = answer.headers.get(END_MARK, "").encode()
-    held = b""
-    try:
-        for chunk in answer.iter_bytes():
-            held += chunk
-            ready = max(len(held) - len(mark), 0)
-            yield held[:ready]
-            held = held[ready:]
-    except httpx2.RequestError as error:
-        raise SandboxError("the answer broke off; try again") from error
-    if held != mark:
-        raise SandboxError("the answer broke off; try again")
-
-
-def pauses(seconds: float) -> Iterator[None]:
-    """Steps that start close together, since the controller mostly answers within milliseconds."""
-    deadline, pause = time.monotonic() + seconds, 0.008
-    while time.monotonic() < deadline:
-        yield
-        time.sleep(pause)
-        pause = min(1.4 * pause, 0.25)

@@ -13,14 +13,17 @@ from .files import Files
 from .result import Result
 from .spec import Options
 
-# The most that goes in a run itself: of the script or the input, and of the output.
-MOST_IN, MOST_OUT = 128 << 10, 16 << 10
+# A longer script or input does not go in the run itself, but in a file of the workspace.
+MAX_INLINE_INPUT = 128 << 10
+# A run's status is sure to hold this much output. If there is more, the script keeps its copies in the workspace.
+MAX_INLINE_OUTPUT = 16 << 10
 # A run's spec takes no longer timeout.
-MOST_SECONDS = 86400
+MAX_TIMEOUT_SECONDS = 86400
 
-# The output goes through pipes, so that writing to /dev/stdout overwrites nothing. Each stream goes to the run's own,
-# whose start and end are kept whatever happens, and to a file, which is removed unless it is whole. What the program
-# leaves running is killed before they are drained, and one that has left its process group is not waited for long.
+# The program's output goes through pipes, so that writing to /dev/stdout overwrites nothing. Each stream is copied to
+# the run's own stream, whose start and end are always kept, and to a file, which is removed unless it is complete.
+# The script kills what the program leaves running before it drains the pipes. A process that has left its process
+# group may hold them open, so the script waits for them for only two seconds.
 SCRIPT = """\
 exec 3>&1 4>&2 2>/dev/null
 mkdir -p {folder}
@@ -37,7 +40,7 @@ kill -KILL -- -$!
 exec 5>&- 6>&-
 (sleep 2; kill $pipes) &
 wait $pipes $files
-[ "$(cat {folder}/std{{out,err}} | head -c {more} | wc -c)" = {more} ] || rm -r {folder}
+[ "$(cat {folder}/std{{out,err}} | head -c {long} | wc -c)" = {long} ] || rm -r {folder}
 exit $status
 """
 
@@ -54,9 +57,9 @@ class Completed:
     stdout: bytes
     stderr: bytes
     timed_out: bool
-    # There was no room for all of the output, so a line in its middle says how much is left out.
+    # If this is true, there was no room for all of the output, so a line in its middle says how much is left out.
     truncated: bool = False
-    # The policy's maximum, if that took the place of a longer timeout.
+    # This is the policy's maximum, if that took the place of a longer timeout.
     capped_timeout: int | None = None
 
 
@@ -75,58 +78,98 @@ class Command:
         self._timeout = timeout
         self._merge_stderr = merge_stderr
         self._stdin = stdin.encode() if isinstance(stdin, str) else stdin or b""
-        setup = [f"export {quoted(f'{name}={value}')}" for name, value in (env or {}).items()]
-        setup += [f"cd -- {quoted(cwd)}"] if cwd else []
+
+        setup = [f"export {_quote(f'{name}={value}')}" for name, value in (env or {}).items()]
+        if cwd:
+            setup.append(f"cd -- {_quote(cwd)}")
+        words = ["bash", "-c", command] if isinstance(command, str) else command
+
         self._script = SCRIPT.format(
             folder=self._folder,
-            stdin=f"<{self._folder}/stdin" if len(self._stdin) > MOST_IN else "",
+            stdin=f"<{self._folder}/stdin" if len(self._stdin) > MAX_INLINE_INPUT else "",
             stderr=5 if merge_stderr else 6,
             setup="".join(f"{step} && " for step in setup),
-            words=" ".join(map(quoted, ["bash", "-c", command] if isinstance(command, str) else command)),
-            more=MOST_OUT + 1,
+            words=" ".join(map(_quote, words)),
+            long=MAX_INLINE_OUTPUT + 1,
             kibibytes="unlimited" if max_output is None else math.ceil(max_output / 1024),
         )
 
     def prepare(self, files: Files) -> tuple[str, Options]:
-        """The bash code to run, and its options."""
+        """Writes any large input to the workspace. It gives the bash code to run, and the run's options."""
         options: Options = {"outputs": []}
         if self._timeout is not None:
-            options["timeout"] = math.ceil(max(1, min(self._timeout, MOST_SECONDS)))
-        if len(self._stdin) > MOST_IN:
+            options["timeout"] = math.ceil(max(1, min(self._timeout, MAX_TIMEOUT_SECONDS)))
+
+        if len(self._stdin) > MAX_INLINE_INPUT:
             files.write(f"{self._folder}/stdin", self._stdin)
         else:
             options["stdin"] = self._stdin
-        if len(self._script) <= MOST_IN:
-            return self._script, options
-        files.write(f"{self._folder}/script", self._script)
-        return f". {self._folder}/script", options
+
+        if len(self._script) > MAX_INLINE_INPUT:
+            files.write(f"{self._folder}/script", self._script)
+            return f". {self._folder}/script", options
+        return self._script, options
 
     def finish(self, files: Files, result: Result, capped_timeout: int | None) -> Completed:
+        """Reads any large output from the workspace, and removes the command's files."""
         streams = {"stdout": result.stdout_bytes, "stderr": result.stderr_bytes}
-        cut = streams.keys() & result.truncated
-        is_long = bool(cut) or sum(map(len, streams.values())) > MOST_OUT
-        is_saved = result.snapshot_after not in (None, result.snapshot_before)
-        has_inputs = max(len(self._stdin), len(self._script)) > MOST_IN
-        has_ended = result.reason in ("Completed", "NonZeroExit")
+        truncated = streams.keys() & result.truncated
+        is_long = bool(truncated) or sum(map(len, streams.values())) > MAX_INLINE_OUTPUT
+
         try:
-            ending.check_platform(result)
-            for name in sorted(cut) if is_saved else ():
-                with contextlib.suppress(FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError):
-                    streams[name] = files.read(f"{self._folder}/{name}", snapshot=result.snapshot_after)
-                    cut.remove(name)
+            ending.raise_for_platform_fault(result)
+            for name in sorted(truncated):
+                if (complete := self._read_copy(files, result, name)) is not None:
+                    streams[name] = complete
+                    truncated.remove(name)
         finally:
-            if (is_long or not has_ended) if is_saved else has_inputs:
-                # A file that is left behind must not cost the caller the result.
+            if self._has_left_files(result, is_long):
+                # A file that cannot be removed must not cost the caller the result.
                 with contextlib.suppress(OSError, SandboxError):
                     files.remove(self._folder)
 
         notes = ending.notes(result)
         if result.not_saved and is_long:
             notes.append("Long output counts as a file, so printing less may help.")
-        last = "stdout" if self._merge_stderr else "stderr"
-        streams[last] = with_lines(streams[last], notes)
-        timed_out = result.reason == "TimedOut"
-        return Completed(_exit_code(result), streams["stdout"], streams["stderr"], timed_out, bool(cut), capped_timeout)
+        error_stream = "stdout" if self._merge_stderr else "stderr"
+        streams[error_stream] = with_lines(streams[error_stream], notes)
+
+        return Completed(
+            exit_code=_exit_code(result),
+            stdout=streams["stdout"],
+            stderr=streams["stderr"],
+            timed_out=result.reason == "TimedOut",
+            truncated=bool(truncated),
+            capped_timeout=capped_timeout,
+        )
+
+    def _read_copy(self, files: Files, result: Result, stream: str) -> bytes | None:
+        """Gives None if the copy was not saved, or if the program has removed or replaced it."""
+        if not _has_saved_changes(result):
+            return None
+        try:
+            return files.read(f"{self._folder}/{stream}", snapshot=result.snapshot_after)
+        except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError):
+            return None
+
+    def _has_left_files(self, result: Result, is_long: bool) -> bool:
+        if not _has_saved_changes(result):
+            # The workspace is as it was before the run, with whatever `prepare` wrote.
+            return max(len(self._stdin), len(self._script)) > MAX_INLINE_INPUT
+
+        # The script removes the folder itself if it reaches its end and the output is short.
+        has_reached_end = result.reason in ("Completed", "NonZeroExit")
+        return is_long or not has_reached_end
+
+
+def with_lines(output: bytes, lines: Sequence[str]) -> bytes:
+    if lines and output and not output.endswith(b"\n"):
+        output += b"\n"
+    return output + "".join(f"{line}\n" for line in lines).encode()
+
+
+def _has_saved_changes(result: Result) -> bool:
+    return result.snapshot_after not in (None, result.snapshot_before)
 
 
 def _exit_code(result: Result) -> int:
@@ -141,14 +184,12 @@ def _exit_code(result: Result) -> int:
             return result.exit_code or int(not result.ok)
 
 
-def with_lines(output: bytes, lines: Sequence[str]) -> bytes:
-    gap = b"\n" if lines and output and not output.endswith(b"\n") else b""
-    return output + gap + "".join(f"{line}\n" for line in lines).encode()
-
-
-def quoted(word: str) -> str:
-    """In printable ASCII, since a script's line ends are changed before it runs."""
+def _quote(word: str) -> str:
+    """Quotes a word for bash in printable ASCII, since the supervisor changes a script's line ends before it runs."""
     if "\0" in word:
         raise ValueError("a command cannot hold a NUL character; pass such data as its input")
-    spelled = re.sub(rb"[^ -&(-\[\]-~]", lambda byte: b"\\x%02x" % byte[0][0], word.encode(errors="surrogateescape"))
-    return f"$'{spelled.decode()}'"
+
+    # The pattern matches a single quote, a backslash, and each byte that is not printable.
+    raw = word.encode(errors="surrogateescape")
+    escaped = re.sub(rb"[^ -&(-\[\]-~]", lambda match: b"\\x%02x" % ord(match[0]), raw)
+    return f"$'{escaped.decode()}'"

@@ -26,10 +26,10 @@ class PullConflict(SandboxError):
 
 
 class WorkspaceWarning(UserWarning):
-    """Files were moved, and there is something that its user should know."""
+    """Files were moved, and the user should know something about how that went."""
 
 
 def some(paths: Sequence[str]) -> str:
-    """The first few for a message. They are quoted, since code may have chosen them."""
+    """Lists the first few paths for a message. They are quoted, since code may have chosen them."""
     more = f" and {len(paths) - 10} more" if len(paths) > 10 else ""
     return ", ".join(map(repr, paths[:10])) + more

@@ -7,19 +7,24 @@ from collections.abc import Callable, Iterator
 
 import httpx2
 
-from .backend import PATIENCE_SECONDS, TIMEOUT, Backend, Json, Refused, is_finished
+from .backend import TIMEOUT, Backend, Json, is_finished
 from .errors import SandboxError
+from .retry import RETRY_SECONDS, RequestFailed
 
 PAUSE_SECONDS = 0.4
+DEFAULT_START_DEADLINE_SECONDS = 300
 
 
 class Follower:
-    """`observe` is shown each state of the run, the last included."""
+    """It calls `observe` with each state of the run, the last included."""
 
     def __init__(self, backend: Backend, run: Json, observe: Callable[[Json], None]) -> None:
-        self._backend, self._watch, self._observe = backend, backend.watch(run), observe
-        self._began = self._answered = time.monotonic()
-        self._rest = b""
+        self._backend = backend
+        self._watch = backend.watch(run)
+        self._observe = observe
+        self._started_at = time.monotonic()
+        self._answered_at = self._started_at
+        self._partial_line = b""
         observe(run)
 
     def wait(self) -> Json:
@@ -27,14 +32,15 @@ class Follower:
             with self._attempt():
                 request = self._watch.request()
                 with (
-                    httpx2.Client(timeout=TIMEOUT, **self._backend.transport()) as client,
-                    contextlib.closing(client.send(request, stream=True)) as answer,
+                    httpx2.Client(timeout=TIMEOUT, **self._backend.client_options()) as client,
+                    contextlib.closing(client.send(request, stream=True)) as response,
                 ):
-                    if not answer.is_success:
-                        answer.read()
-                        raise self._watch.refusal(answer)
-                    for chunk in answer.iter_bytes():
-                        if self._take(chunk):
+                    if not response.is_success:
+                        response.read()
+                        raise self._watch.on_failure(response)
+                    for chunk in response.iter_bytes():
+                        self._read(chunk)
+                        if is_finished(self._watch.run):
                             return self._watch.run
             time.sleep(PAUSE_SECONDS)
         return self._watch.run
@@ -42,53 +48,59 @@ class Follower:
     async def wait_async(self) -> Json:
         while not is_finished(self._watch.run):
             with self._attempt():
-                # Renewing a token can start a program.
+                # Building the request may renew a token by running a program, which would block the event loop.
                 request = await asyncio.to_thread(self._watch.request)
                 async with (
-                    httpx2.AsyncClient(timeout=TIMEOUT, **self._backend.transport()) as client,
-                    contextlib.aclosing(await client.send(request, stream=True)) as answer,
+                    httpx2.AsyncClient(timeout=TIMEOUT, **self._backend.client_options()) as client,
+                    contextlib.aclosing(await client.send(request, stream=True)) as response,
                 ):
-                    if not answer.is_success:
-                        await answer.aread()
-                        raise self._watch.refusal(answer)
-                    async for chunk in answer.aiter_bytes():
-                        if self._take(chunk):
+                    if not response.is_success:
+                        await response.aread()
+                        raise self._watch.on_failure(response)
+                    async for chunk in response.aiter_bytes():
+                        self._read(chunk)
+                        if is_finished(self._watch.run):
                             return self._watch.run
             await asyncio.sleep(PAUSE_SECONDS)
         return self._watch.run
 
-    def _take(self, chunk: bytes) -> bool:
-        """Whether the run has ended. Lines are split as bytes, since text can hold other line ends than a line feed."""
-        *lines, self._rest = (self._rest + chunk).split(b"\n")
+    def _read(self, chunk: bytes) -> None:
+        # The lines are split as bytes, since text can hold other line ends than a line feed.
+        *lines, self._partial_line = (self._partial_line + chunk).split(b"\n")
         for line in lines:
             before = self._watch.run
-            self._watch.take(line.decode())
-            self._answered = time.monotonic()
+            self._watch.read_line(line.decode())
+            self._answered_at = time.monotonic()
+
             if self._watch.run is not before:
                 self._observe(self._watch.run)
             if is_finished(self._watch.run):
-                return True
-        self._check_taken_up()
-        return False
+                return
+        self._check_start_deadline()
 
     @contextlib.contextmanager
     def _attempt(self) -> Iterator[None]:
-        self._rest = b""
+        """Surrounds one request, and suppresses its failure if another request is worth sending."""
+        self._partial_line = b""
         try:
             yield
-            self._watch.ended()
-            self._answered = time.monotonic()
+            self._watch.on_end()
+            self._answered_at = time.monotonic()
         except httpx2.TransportError as error:
-            if time.monotonic() - self._answered > PATIENCE_SECONDS:
+            if self._has_failed_too_long():
                 raise SandboxError(f"the run may go on, but cannot be followed ({error}); check the network") from error
-        except Refused as refusal:
-            if not refusal.passing or time.monotonic() - self._answered > PATIENCE_SECONDS:
+        except RequestFailed as failure:
+            if not failure.is_transient or self._has_failed_too_long():
                 raise
-        self._check_taken_up()
+        self._check_start_deadline()
 
-    def _check_taken_up(self) -> None:
+    def _has_failed_too_long(self) -> bool:
+        return time.monotonic() - self._answered_at > RETRY_SECONDS
+
+    def _check_start_deadline(self) -> None:
+        """The controller enforces this deadline. If none is running, the run never gets a status."""
         run = self._watch.run
-        if "status" not in run and time.monotonic() - self._began > run["spec"].get("startDeadlineSeconds", 300):
-            raise SandboxError(
-                f"no controller has taken up run {run['metadata']['name']}; `sandboxrun doctor` says why"
-            )
+        deadline = self._started_at + run["spec"].get("startDeadlineSeconds", DEFAULT_START_DEADLINE_SECONDS)
+        if "status" not in run and time.monotonic() > deadline:
+            name = run["metadata"]["name"]
+            raise SandboxError(f"no controller has taken up run {name}; `sandboxrun doctor` says why")

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 
 from .backend import Json
 from .errors import SandboxError, WorkspaceWarning
-from .files import Files
+from .file_routes import FileRoutes
 from .folder.state import decoded
+from .input_files import MAX_FILES
 from .result import OutputFile
-from .spec import MAX_FILES
 
 # The supervisor leaves the same folders out of a run's outputs.
 CACHES = ("__pycache__", "node_modules")
@@ -23,12 +23,12 @@ def may_have_more(run: Json, returned: int) -> bool:
 
 
 class Outputs(Mapping[str, OutputFile]):
-    """It asks the workspace only once it is listed, or lacks a path."""
+    """It sends no request until a caller lists it, or asks for a path that the status lacks."""
 
-    def __init__(self, run: Json, returned: Mapping[str, OutputFile], files: Files) -> None:
+    def __init__(self, run: Json, returned: Mapping[str, OutputFile], routes: FileRoutes) -> None:
         self._run = run
         self._returned = returned
-        self._files = files
+        self._routes = routes
 
     def __getitem__(self, path: str) -> OutputFile:
         return self._returned.get(path) or self._all[path]
@@ -40,7 +40,8 @@ class Outputs(Mapping[str, OutputFile]):
         return len(self._all)
 
     def __repr__(self) -> str:
-        return f"{{{', '.join([*map(repr, self._returned), '...'])}}}"
+        paths = ", ".join([*map(repr, self._returned), "..."])
+        return "{" + paths + "}"
 
     @functools.cached_property
     def _all(self) -> dict[str, OutputFile]:
@@ -48,28 +49,44 @@ class Outputs(Mapping[str, OutputFile]):
             paths = self._other_paths()[: MAX_FILES - len(self._returned)]
             return {**self._returned, **{path: self._output(path) for path in paths}}
         except SandboxError as error:
-            warnings.warn(f"the result lacks any large files that the run wrote ({error})", WorkspaceWarning, 2)
+            warnings.warn(
+                f"the result lacks any large files that the run wrote ({error})", WorkspaceWarning, stacklevel=2
+            )
             return dict(self._returned)
 
     def _other_paths(self) -> list[str]:
         spec = self._run["spec"]
-        change = self._run["status"]["workspace"]
-        found = self._files._json(
-            "changes", since=change["before"], snapshot=change["after"], gitignore=False, trust=True
+        excluded = {*self._returned, *(file["path"] for file in spec.get("files", ()))}
+        if "resultSchema" in spec:
+            excluded.add("result.json")
+
+        snapshots = self._run["status"]["workspace"]
+        listing = self._routes.read_json(
+            "changes", since=snapshots["before"], snapshot=snapshots["after"], gitignore=False, trust=True
         )
-        given = {file["path"] for file in spec.get("files", ())} | (
-            {"result.json"} if "resultSchema" in spec else set()
-        )
-        files = [each for each in found["changes"] if (each.get("new") or "").startswith(("file:", "executable:"))]
-        paths = (decoded(each["path"]) for each in files)
-        return [path for path in paths if path not in self._returned and path not in given and _is_output(path)]
+
+        paths = []
+        for change in listing["changes"]:
+            path = decoded(change["path"])
+            is_file = (change.get("new") or "").startswith(("file:", "executable:"))
+            if is_file and path not in excluded and _is_output(path):
+                paths.append(path)
+        return paths
 
     def _output(self, path: str) -> OutputFile:
         snapshot = self._run["status"]["workspace"]["after"]
-        size = self._files.stat(path, snapshot=snapshot).size
-        chunks = functools.partial(self._files._query, "file", path=path, snapshot=snapshot)
-        return OutputFile(self._run["metadata"]["name"], path, size, None, None, None, chunks)
+        entry = self._routes.read_json("entries", path=path, snapshot=snapshot)["entry"]
+        return OutputFile(
+            run=self._run["metadata"]["name"],
+            path=path,
+            size=entry["size"],
+            sha256=None,
+            media_type=None,
+            skipped=None,
+            _chunks=functools.partial(self._routes.read, "file", path=path, snapshot=snapshot),
+        )
 
 
 def _is_output(path: str) -> bool:
-    return path.isprintable() and not any(name.startswith(".") or name in CACHES for name in path.split("/"))
+    is_left_out = any(name.startswith(".") or name in CACHES for name in path.split("/"))
+    return path.isprintable() and not is_left_out

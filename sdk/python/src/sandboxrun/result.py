@@ -33,31 +33,33 @@ class OutputFile:
     media_type: str | None
     skipped: str | None
     _chunks: Callable[[], Iterable[bytes]] = field(repr=False, compare=False)
-    # Set on a smaller copy of a picture that was skipped as too large: that picture's path.
+    # If this file is a smaller copy of a picture that was skipped as too large, this is that picture's path.
     preview_of: str | None = None
 
     def read(self) -> bytes:
-        return b"".join(self._checked())
+        return b"".join(self._checked_chunks())
 
     def save(self, destination: str | os.PathLike[str]) -> None:
         """Writes the file, whole or not at all, to a path of yours. Its own `path` was chosen by the code."""
         partial = Path(destination).with_name(f".sandboxrun-{secrets.token_hex(6)}")
         try:
             with partial.open("xb") as file:
-                file.writelines(self._checked())
+                file.writelines(self._checked_chunks())
             partial.replace(destination)
         finally:
             partial.unlink(missing_ok=True)
 
-    def _checked(self) -> Iterator[bytes]:
+    def _checked_chunks(self) -> Iterator[bytes]:
         if self.skipped:
             raise SandboxError(f"{self.path!r} was not returned: {self.skipped}")
+
         digest = hashlib.sha256()
         size = 0
         for chunk in self._chunks():
             size += len(chunk)
             digest.update(chunk)
             yield chunk
+
         if size != self.size:
             raise SandboxError(f"the download of {self.path!r} broke off, or the file was changed in the bucket")
         # A file that is read from a workspace has no hash here, and the service checks each of its chunks.
@@ -83,7 +85,7 @@ class Display:
     html: str | None
     markdown: str | None
     latex: str | None
-    # Its picture, or a plotly figure's page.
+    # This is the object's picture, or a plotly figure's page.
     file: OutputFile | None
     plotly: Any
     table: Table | None
@@ -95,7 +97,7 @@ class Variables:
 
     kept: tuple[str, ...]
     not_kept: Mapping[str, str]
-    # This cell's were not saved, as after a timeout.
+    # If this is true, this cell's variables were not saved, as after a timeout, and the names are an earlier cell's.
     from_earlier_cell: bool
 
 
@@ -118,21 +120,25 @@ class Result:
 
     @property
     def ok(self) -> bool:
-        """The code exited with 0, and the platform lost none of its outputs."""
+        """Whether the code exited with 0, and the platform lost none of its outputs."""
         conditions = {condition["type"]: condition["status"] for condition in self.status.get("conditions", ())}
         return self.reason == "Completed" and conditions.get("FilesTransferred") != "False"
 
     @property
     def displays(self) -> tuple[Display, ...]:
         """What a cell showed, in order: each display(), and its last expression's value."""
-        return tuple(_display(shown, self.files) for shown in self.status.get("displays", ()))
+        return tuple(_parse_display(shown, self.files) for shown in self.status.get("displays", ()))
 
     @property
     def variables(self) -> Variables | None:
-        if (found := self.status.get("variables")) is None:
+        variables = self.status.get("variables")
+        if variables is None:
             return None
-        not_kept = {lost["name"]: lost["type"] for lost in found.get("notKept", ())}
-        return Variables(tuple(found.get("kept", ())), not_kept, found.get("fromEarlierCell", False))
+        return Variables(
+            kept=tuple(variables.get("kept", ())),
+            not_kept={lost["name"]: lost["type"] for lost in variables.get("notKept", ())},
+            from_earlier_cell=variables.get("fromEarlierCell", False),
+        )
 
     @property
     def snapshot_before(self) -> str | None:
@@ -145,28 +151,39 @@ class Result:
     @property
     def not_saved(self) -> str | None:
         """Why the run's changes to its workspace were lost, if they were."""
-        conditions = self.status.get("conditions", ())
-        return next((each["message"] for each in conditions if each["reason"] == "WorkspaceNotSaved"), None)
+        for condition in self.status.get("conditions", ()):
+            if condition["reason"] == "WorkspaceNotSaved":
+                return str(condition["message"])
+        return None
 
     @property
     def stdout_bytes(self) -> bytes:
-        return exact(self.status, "stdout", "stdoutBase64")
+        return exact_bytes(self.status, "stdout", "stdoutBase64")
 
     @property
     def stderr_bytes(self) -> bytes:
-        return exact(self.status, "stderr", "stderrBase64")
+        return exact_bytes(self.status, "stderr", "stderrBase64")
 
 
-def parse(run: Mapping[str, Any], download: Callable[[dict[str, Any]], Iterable[bytes]]) -> Result:
+def parse_result(run: Mapping[str, Any], download: Callable[[dict[str, Any]], Iterable[bytes]]) -> Result:
     """`download` gives the bytes of a file that is in the bucket."""
-    name, status = run["metadata"]["name"], run["status"]
+    name = run["metadata"]["name"]
+    status = run["status"]
 
     def output(file: dict[str, Any]) -> OutputFile:
         def chunks() -> Iterable[bytes]:
-            return download(file) if "key" in file else [exact(file, "text", "base64")]
+            return download(file) if "key" in file else [exact_bytes(file, "text", "base64")]
 
-        about = (file.get("sha256"), file.get("mediaType"), file.get("skipped"))
-        return OutputFile(name, file["path"], file["size"], *about, chunks, file.get("previewOf"))
+        return OutputFile(
+            run=name,
+            path=file["path"],
+            size=file["size"],
+            sha256=file.get("sha256"),
+            media_type=file.get("mediaType"),
+            skipped=file.get("skipped"),
+            _chunks=chunks,
+            preview_of=file.get("previewOf"),
+        )
 
     error = status.get("error")
     return Result(
@@ -177,7 +194,7 @@ def parse(run: Mapping[str, Any], download: Callable[[dict[str, Any]], Iterable[
         stdout=status.get("stdout", ""),
         stderr=status.get("stderr", ""),
         truncated=tuple(status.get("truncated", ())),
-        error=error and CodeError(error["type"], error["message"], error.get("line")),
+        error=CodeError(error["type"], error["message"], error.get("line")) if error else None,
         hints=tuple(status.get("hints", ())),
         result=status.get("result"),
         files={file["path"]: output(file) for file in status.get("files", ())},
@@ -185,22 +202,35 @@ def parse(run: Mapping[str, Any], download: Callable[[dict[str, Any]], Iterable[
     )
 
 
-def exact(fields: Mapping[str, Any], as_text: str, as_base64: str) -> bytes:
-    return base64.b64decode(fields[as_base64]) if as_base64 in fields else str(fields.get(as_text, "")).encode()
+def exact_bytes(fields: Mapping[str, Any], text_field: str, base64_field: str) -> bytes:
+    """A status has the field for base64 only if the text is not exactly what the code wrote."""
+    if base64_field in fields:
+        return base64.b64decode(fields[base64_field])
+    return str(fields.get(text_field, "")).encode()
 
 
-def _display(shown: Mapping[str, str], files: Mapping[str, OutputFile]) -> Display:
-    def parsed(key: str) -> Any:
-        # The code wrote it, so it may be anything.
-        try:
-            return json.loads(shown.get(key, "null"))
-        except (ValueError, RecursionError):
-            return None
+def _parse_display(display: Mapping[str, str], files: Mapping[str, OutputFile]) -> Display:
+    return Display(
+        text=display["text"],
+        html=display.get("html"),
+        markdown=display.get("markdown"),
+        latex=display.get("latex"),
+        file=files.get(display["file"]) if "file" in display else None,
+        plotly=_parse_untrusted(display.get("plotly", "null")),
+        table=_parse_table(display.get("table", "null")),
+    )
 
-    table = None
-    match parsed("table"):
+
+def _parse_table(text: str) -> Table | None:
+    match _parse_untrusted(text):
         case {"columns": list(columns), "index": list(index), "data": list(rows), "totalRows": int(total)}:
-            table = Table(columns, index, rows, total)
-    html, markdown, latex = (shown.get(key) for key in ("html", "markdown", "latex"))
-    file = files.get(shown["file"]) if "file" in shown else None
-    return Display(shown["text"], html, markdown, latex, file, parsed("plotly"), table)
+            return Table(columns, index, rows, total)
+    return None
+
+
+def _parse_untrusted(text: str) -> Any:
+    """The code wrote this JSON, so it may be malformed or nested too deeply."""
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None

@@ -1,19 +1,16 @@
 """The blocking interface."""
 
-import asyncio
-import contextlib
-import dataclasses
 import os
 from typing import Unpack
 
-from . import result, spec
 from .backend import Backend, Json
+from .cluster.backend import Cluster
 from .errors import SandboxError
-from .files import Files
-from .follow import Follower
-from .live import Tail
-from .outputs import Outputs, may_have_more
-from .workspace import Workspace, create
+from .result import Result
+from .runner import Runner
+from .service import Service
+from .spec import Options
+from .workspace import Workspace, open_created, random_name
 
 
 class Sandbox:
@@ -33,87 +30,52 @@ class Sandbox:
         url: str | None = None,
         token: str | None = None,
     ) -> None:
-        self._policy = policy
-        self._backend: Backend
-        if url := url or (None if context or kubeconfig else os.environ.get("SANDBOXRUN_URL")):
-            from .service import Service
+        self._runner = Runner(_choose_backend(namespace, context, kubeconfig, url, token), policy)
 
-            if namespace or context or kubeconfig:
-                raise SandboxError(
-                    "with the service's URL, the token chooses the cluster and the namespace; name neither"
-                )
-            self._backend = Service(url, token or os.environ.get("SANDBOXRUN_TOKEN"))
-        elif token:
-            raise SandboxError("a token is for the service; set SANDBOXRUN_URL too, or pass url=")
-        else:
-            from .cluster import Cluster
-
-            self._backend = Cluster(namespace, context, kubeconfig)
-
-    def run(self, code: str | bytes | None = None, **options: Unpack[spec.Options]) -> result.Result:
+    def run(self, code: str | bytes | None = None, **options: Unpack[Options]) -> Result:
         """Runs `code`, or else `command`, once and waits for its end. Ctrl-C cancels the run."""
-        run = self._backend.submit(self._spec(code, options))
-        try:
-            return self._result(self._follower(run, options).wait())
-        except BaseException:
-            self._abandon(run)
-            raise
+        return self._runner.run(code, options)
 
     def create_workspace(
-        self, name: str | None = None, *, idle_seconds: int | None = None, **defaults: Unpack[spec.Options]
+        self, name: str | None = None, *, idle_seconds: int | None = None, **defaults: Unpack[Options]
     ) -> Workspace:
-        """An empty workspace, or the one of that name if there is one. `defaults` are options for each of its runs."""
-        idle = {} if idle_seconds is None else {"ttlSecondsAfterIdle": idle_seconds}
-        wanted = {"policyName": self._policy} | idle
-        return create(self, name, lambda name: self._backend.create_workspace(name, wanted), defaults)
+        """Gives an empty workspace, or the one of that name if there is one. `defaults` are options for its runs."""
+        spec: Json = {"policyName": self._runner.policy}
+        if idle_seconds is not None:
+            spec["ttlSecondsAfterIdle"] = idle_seconds
 
-    def workspace(self, name: str, **defaults: Unpack[spec.Options]) -> Workspace:
-        """One that exists under this sandbox's policy. This sends no request, and a `with` block never deletes it."""
-        return Workspace(self, name, defaults)
+        created = self._runner.backend.create_workspace(name or random_name(), spec)
+        return open_created(self._runner, created, defaults)
+
+    def workspace(self, name: str, **defaults: Unpack[Options]) -> Workspace:
+        """Gives a workspace that exists under this policy. It sends no request, and a `with` block never deletes it."""
+        return Workspace(self._runner, name, defaults)
 
     def workspace_names(self) -> list[str]:
-        return [found["metadata"]["name"] for found in self._backend.workspaces()]
-
-    async def _run_async(self, code: str | bytes | None, options: spec.Options) -> result.Result:
-        built = await asyncio.to_thread(self._spec, code, options)
-        submitted = asyncio.ensure_future(asyncio.to_thread(self._backend.submit, built))
-        try:
-            return self._result(await self._follower(await asyncio.shield(submitted), options).wait_async())
-        except BaseException:
-            # A request that is on its way cannot be called back, so its run is cancelled once it exists.
-            async def abandon() -> None:
-                with contextlib.suppress(SandboxError):
-                    await asyncio.to_thread(self._abandon, await submitted)
-
-            await asyncio.shield(abandon())
-            raise
-
-    def _spec(self, code: str | bytes | None, options: spec.Options) -> Json:
-        return spec.build(code, self._policy, options, lambda file: self._backend.upload(self._policy, file))
-
-    def _follower(self, run: Json, options: spec.Options) -> Follower:
-        callbacks = {"stdout": options.get("on_stdout"), "stderr": options.get("on_stderr")}
-        tails = [Tail(stream, show) for stream, show in callbacks.items() if show]
-
-        def observe(run: Json) -> None:
-            for tail in tails:
-                tail.observe(run)
-
-        return Follower(self._backend, run, observe)
-
-    def _result(self, run: Json) -> result.Result:
-        parsed = result.parse(run, lambda file: self._backend.download(run, file))
-        if not may_have_more(run, len(parsed.files)):
-            return parsed
-        files = Files(self._backend, run["spec"]["workspace"]["name"])
-        return dataclasses.replace(parsed, files=Outputs(run, parsed.files, files))
-
-    def _abandon(self, run: Json) -> None:
-        """No one waits for the run any more, so it must not go on or start later."""
-        with contextlib.suppress(SandboxError):
-            self._backend.cancel(run)
+        return [workspace["metadata"]["name"] for workspace in self._runner.backend.workspaces()]
 
 
-def run(code: str | bytes | None = None, **options: Unpack[spec.Options]) -> result.Result:
+def run(code: str | bytes | None = None, **options: Unpack[Options]) -> Result:
     """Runs `code` once under the policy `default`, as `Sandbox()` does."""
     return Sandbox().run(code, **options)
+
+
+def _choose_backend(
+    namespace: str | None,
+    context: str | None,
+    kubeconfig: str | os.PathLike[str] | None,
+    url: str | None,
+    token: str | None,
+) -> Backend:
+    names_cluster = bool(context or kubeconfig)
+    if not url and not names_cluster:
+        url = os.environ.get("SANDBOXRUN_URL")
+
+    if url:
+        if namespace or names_cluster:
+            raise SandboxError("with the service's URL, the token chooses the cluster and the namespace; name neither")
+        return Service(url, token or os.environ.get("SANDBOXRUN_TOKEN"))
+
+    if token:
+        raise SandboxError("a token is for the service; set SANDBOXRUN_URL too, or pass url=")
+    return Cluster(namespace, context, kubeconfig)

@@ -3,47 +3,48 @@
 import asyncio
 import contextlib
 import secrets
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from collections.abc import Mapping, Sequence
+from typing import Any, Self, Unpack
 
 from . import ending
 from .backend import Json
 from .command import Command, Completed
 from .errors import NoWorkspace, SandboxError
+from .file_routes import FileRoutes
 from .files import Files
 from .result import Result
+from .runner import Runner
 from .spec import Options
-
-if TYPE_CHECKING:
-    from .sandbox import Sandbox
 
 
 class Workspace:
-    """Made by `Sandbox.create_workspace` or `Sandbox.workspace`.
+    """`Sandbox.create_workspace` and `Sandbox.workspace` give one.
 
     A `with` block deletes it at the end only if the call that gave it also made it. One that existed before stays.
 
     The methods whose names begin with `a` are for asyncio, where cancelling the task cancels the run.
     """
 
-    def __init__(self, sandbox: "Sandbox", name: str, defaults: Options, created_uid: str | None = None) -> None:
+    def __init__(self, runner: Runner, name: str, defaults: Options, created_uid: str | None = None) -> None:
         self.name = name
-        self.files = Files(sandbox._backend, name)
-        self._sandbox = sandbox
+        self._runner = runner
+        self._backend = runner.backend
         self._defaults = defaults
         self._created_uid = created_uid
+        self._routes = FileRoutes(runner.backend, name)
+        self.files = Files(self._routes)
 
     @property
     def status(self) -> Mapping[str, Any]:
-        """Read anew each time."""
+        """Each access reads it from the server again."""
         return dict(self._object().get("status", {}))
 
     def run(self, code: str | bytes | None = None, **options: Unpack[Options]) -> Result:
-        """Like `Sandbox.run`, in this workspace."""
-        return self._sandbox.run(code, **self._options(options))
+        """Runs code in this workspace, with the options of `Sandbox.run`."""
+        return self._runner.run(code, self._with_defaults(options))
 
     async def arun(self, code: str | bytes | None = None, **options: Unpack[Options]) -> Result:
-        return await self._sandbox._run_async(code, self._options(options))
+        return await self._runner.run_async(code, self._with_defaults(options))
 
     def cell(self, code: str, **options: Unpack[Options]) -> Result:
         """Runs Python as the next cell of a notebook, which finds the last one's variables."""
@@ -75,7 +76,8 @@ class Workspace:
         """
         prepared = Command(command, stdin, cwd, env, timeout, merge_stderr, max_output)
         code, options = prepared.prepare(self.files)
-        return prepared.finish(self.files, *self._run_within_limits(code, self._shell(options)))
+        result, capped_timeout = self._run_within_limits(code, self._with_shell_runtime(options))
+        return prepared.finish(self.files, result, capped_timeout)
 
     async def aexec(
         self,
@@ -90,19 +92,21 @@ class Workspace:
     ) -> Completed:
         prepared = Command(command, stdin, cwd, env, timeout, merge_stderr, max_output)
         code, options = await asyncio.to_thread(prepared.prepare, self.files)
-        ran = await self._arun_within_limits(code, self._shell(options))
-        return await asyncio.to_thread(prepared.finish, self.files, *ran)
+        result, capped_timeout = await self._arun_within_limits(code, self._with_shell_runtime(options))
+        return await asyncio.to_thread(prepared.finish, self.files, result, capped_timeout)
 
     def fork(self, name: str | None = None, *, snapshot: str | None = None) -> "Workspace":
-        """A workspace that starts as this one is now, or as it was: a result's `snapshot_before` undoes its run.
+        """Gives a copy of this workspace as it is now, or as it was in `snapshot`, such as a `snapshot_before`.
 
         If `name` is taken, it is refused, unless that workspace started from the same snapshot and has not changed.
         """
         source = self._object()
-        if not (start := snapshot or source.get("status", {}).get("snapshot")):
+        snapshot = snapshot or source.get("status", {}).get("snapshot")
+        if not snapshot:
             raise SandboxError(f"workspace {self.name!r} has no snapshot to fork yet; try again")
-        backend = self._sandbox._backend
-        return create(self._sandbox, name, lambda name: backend.fork_workspace(source, name, start), self._defaults)
+
+        created = self._backend.fork_workspace(source, name or random_name(), snapshot)
+        return open_created(self._runner, created, self._defaults)
 
     def restore(self, snapshot: str | None = None, *, if_snapshot: str | None = None) -> str:
         """Puts the files and variables back as in `snapshot`, such as a result's `snapshot_before`.
@@ -110,11 +114,11 @@ class Workspace:
         Without it, each call undoes one more run or write. With `if_snapshot`, it is refused unless that is still the
         current snapshot. It gives the new snapshot.
         """
-        return self.files.restore(snapshot, if_snapshot=if_snapshot)
+        return self._routes.write("PUT", "restore", snapshot=snapshot, ifSnapshot=if_snapshot)
 
     def delete(self) -> None:
         with contextlib.suppress(NoWorkspace):
-            self._sandbox._backend.delete_workspace(self.name, self._object()["metadata"]["uid"])
+            self._backend.delete_workspace(self.name, self._object()["metadata"]["uid"])
 
     def __enter__(self) -> Self:
         return self
@@ -122,33 +126,50 @@ class Workspace:
     def __exit__(self, *_error: object) -> None:
         if self._created_uid:
             with contextlib.suppress(NoWorkspace):
-                self._sandbox._backend.delete_workspace(self.name, self._created_uid)
+                self._backend.delete_workspace(self.name, self._created_uid)
 
     def _object(self) -> Json:
-        return self._sandbox._backend.workspace(self.name)
+        return self._backend.workspace(self.name)
 
-    def _options(self, options: Options) -> Options:
+    def _with_defaults(self, options: Options) -> Options:
         return {**self._defaults, **options, "workspace": self.name}
 
-    def _run_within_limits(self, code: str, options: Options) -> tuple[Result, int | None]:
-        """With the timeout that took the place of a longer one."""
-        given = asked = self._options(options)
-        while lowered := ending.within_limits(given, result := self.run(code, **given)):
-            given = lowered
-        return result, given.get("timeout") if given.get("timeout") != asked.get("timeout") else None
-
-    async def _arun_within_limits(self, code: str, options: Options) -> tuple[Result, int | None]:
-        given = asked = self._options(options)
-        while lowered := ending.within_limits(given, result := await self.arun(code, **given)):
-            given = lowered
-        return result, given.get("timeout") if given.get("timeout") != asked.get("timeout") else None
-
-    def _shell(self, options: Options) -> Options:
+    def _with_shell_runtime(self, options: Options) -> Options:
         return {"runtime": self._defaults.get("runtime", "dev"), **options}
 
+    def _run_within_limits(self, code: str, options: Options) -> tuple[Result, int | None]:
+        """Tries again with other limits if the run is denied for them. It also gives the timeout, if it was lowered."""
+        requested = self._with_defaults(options)
+        options = requested
+        while True:
+            result = self._runner.run(code, options)
+            adjusted = ending.options_for_retry(options, result)
+            if adjusted is None:
+                return result, _capped_timeout(requested, options)
+            options = adjusted
 
-def create(sandbox: "Sandbox", name: str | None, make: Callable[[str], Json], defaults: Options) -> Workspace:
-    found = make(name or f"sdk-{secrets.token_hex(6)}")
-    return Workspace(
-        sandbox, found["metadata"]["name"], defaults, found["metadata"]["uid"] if found["created"] else None
-    )
+    async def _arun_within_limits(self, code: str, options: Options) -> tuple[Result, int | None]:
+        requested = self._with_defaults(options)
+        options = requested
+        while True:
+            result = await self._runner.run_async(code, options)
+            adjusted = ending.options_for_retry(options, result)
+            if adjusted is None:
+                return result, _capped_timeout(requested, options)
+            options = adjusted
+
+
+def random_name() -> str:
+    """The client chooses the name, so that a request that is repeated makes no second workspace."""
+    return f"sdk-{secrets.token_hex(6)}"
+
+
+def open_created(runner: Runner, workspace: Json, defaults: Options) -> Workspace:
+    """`workspace` is what a backend's `create_workspace` or `fork_workspace` has returned."""
+    metadata = workspace["metadata"]
+    created_uid = metadata["uid"] if workspace["created"] else None
+    return Workspace(runner, metadata["name"], defaults, created_uid)
+
+
+def _capped_timeout(requested: Options, used: Options) -> int | None:
+    return None if used.get("timeout") == requested.get("timeout") else used.get("timeout")

@@ -44,25 +44,28 @@ class Session(BaseSandboxSession):
     state: State
 
     def __init__(self, state: State, workspace: Workspace) -> None:
-        self.state, self.workspace = state, workspace
+        self.state = state
+        self.workspace = workspace
 
     async def _prepare_backend_workspace(self) -> None:
-        with _starting(self.state.manifest):
+        with _start_errors(self.state.manifest):
             await asyncio.to_thread(self.workspace.files.make_folder, self.state.manifest.root)
 
     async def _exec_internal(self, *command: str | Path, timeout: float | None = None) -> ExecResult:
         words = list(map(str, command))
         with platform_errors(lambda error: ExecTransportError(command=command, message=str(error), cause=error)):
-            done = await aexecute(
+            completed = await aexecute(
                 self.workspace, words, cwd=self.state.manifest.root, timeout=timeout, max_output=MAX_OUTPUT
             )
         # After this error the SDK tells the model that all of `timeout` has passed, which is false of a capped one.
-        if done.timed_out and done.capped_timeout is None:
+        if completed.timed_out and completed.capped_timeout is None:
             raise ExecTimeoutError(command=command, timeout_s=timeout)
-        return ExecResult(stdout=done.stdout, stderr=with_timeout_note(done.stderr, done), exit_code=done.exit_code)
+
+        stderr = with_timeout_note(completed.stderr, completed)
+        return ExecResult(stdout=completed.stdout, stderr=stderr, exit_code=completed.exit_code)
 
     async def read(self, path: Path, *, user: str | User | None = None) -> io.IOBase:
-        _check(user)
+        _check_user(user)
         try:
             return io.BytesIO(await asyncio.to_thread(self.workspace.files.read, str(self.normalize_path(path))))
         except FileNotFoundError as error:
@@ -71,11 +74,10 @@ class Session(BaseSandboxSession):
             raise WorkspaceArchiveReadError(path=path, cause=error) from error
 
     async def write(self, path: Path, data: io.IOBase, *, user: str | User | None = None) -> None:
-        _check(user)
+        _check_user(user)
         try:
-            await asyncio.to_thread(
-                self.workspace.files.write, str(self.normalize_path(path, for_write=True)), data.read()
-            )
+            destination = str(self.normalize_path(path, for_write=True))
+            await asyncio.to_thread(self.workspace.files.write, destination, data.read())
         except (OSError, SandboxError) as error:
             raise WorkspaceArchiveWriteError(path=path, cause=error, message=f"{path}: {error}") from error
 
@@ -83,23 +85,26 @@ class Session(BaseSandboxSession):
         return await asyncio.to_thread(_exists, self.workspace)
 
     async def persist_workspace(self) -> io.IOBase:
-        def packed() -> io.BytesIO:
-            archive, root = io.BytesIO(), self.state.manifest.root
-            # What the manifest calls ephemeral, such as credentials, must not be in the archive.
-            with self.workspace.fork() as copy:
-                kept = {entry.path for entry in copy.files.list(root, recursive=True)}
-                real_root = copy.files.stat(root).path
-                for path in sorted(
-                    kept & {f"{real_root}/{path}" for path in self._persist_workspace_skip_relpaths()}, reverse=True
-                ):
-                    copy.files.remove(path)
-                copy.files.pull(archive, root, all=True)
-            archive.seek(0)
-            return archive
-
         root = Path(self.state.manifest.root)
         with platform_errors(lambda error: WorkspaceArchiveReadError(path=root, cause=error)):
-            return await asyncio.to_thread(packed)
+            return await asyncio.to_thread(self._archive)
+
+    def _archive(self) -> io.BytesIO:
+        """What the manifest calls ephemeral, such as credentials, is removed from a fork before that is archived."""
+        root = self.state.manifest.root
+        archive = io.BytesIO()
+        with self.workspace.fork() as fork:
+            real_root = fork.files.stat(root).path
+            ephemeral = {f"{real_root}/{path}" for path in self._persist_workspace_skip_relpaths()}
+            existing = {entry.path for entry in fork.files.list(root, recursive=True)}
+
+            # In reverse order, a file is removed before its folder.
+            for path in sorted(ephemeral & existing, reverse=True):
+                fork.files.remove(path)
+            fork.files.pull(archive, root, all=True)
+
+        archive.seek(0)
+        return archive
 
     async def hydrate_workspace(self, data: io.IOBase) -> None:
         root = self.state.manifest.root
@@ -114,7 +119,8 @@ class SandboxrunClient(BaseSandboxClient[None]):
     supports_default_options = True
 
     def __init__(self, sandbox: Sandbox | None = None, **defaults: Unpack[Options]) -> None:
-        self._sandbox, self._defaults = sandbox or Sandbox(), defaults
+        self._sandbox = sandbox or Sandbox()
+        self._defaults = defaults
 
     async def create(
         self,
@@ -123,9 +129,11 @@ class SandboxrunClient(BaseSandboxClient[None]):
         manifest: Manifest | None = None,
         options: None = None,
     ) -> SandboxSession:
-        manifest, session_id = self._validate_manifest_for_create(manifest or Manifest()), uuid.uuid4()
-        with _starting(manifest):
+        manifest = self._validate_manifest_for_create(manifest or Manifest())
+        with _start_errors(manifest):
             workspace = await asyncio.to_thread(self._sandbox.create_workspace, **self._defaults)
+
+        session_id = uuid.uuid4()
         state = State(
             session_id=session_id,
             manifest=manifest,
@@ -135,31 +143,34 @@ class SandboxrunClient(BaseSandboxClient[None]):
         return self._wrap_session(Session(state, workspace))
 
     async def delete(self, session: SandboxSession) -> SandboxSession:
-        await asyncio.to_thread(self._sandbox.workspace(State.model_validate(session.state).workspace).delete)
+        name = State.model_validate(session.state).workspace
+        await asyncio.to_thread(self._sandbox.workspace(name).delete)
         return session
 
     async def resume(self, state: SandboxSessionState) -> SandboxSession:
         state = State.model_validate(state)
         workspace = self._sandbox.workspace(state.workspace, **self._defaults)
-        with _starting(state.manifest):
-            is_there = await asyncio.to_thread(_exists, workspace)
-            if not is_there:
+        with _start_errors(state.manifest):
+            exists = await asyncio.to_thread(_exists, workspace)
+            if not exists:
                 workspace = await asyncio.to_thread(self._sandbox.create_workspace, **self._defaults)
-                state.workspace, state.workspace_root_ready = workspace.name, False
+                state.workspace = workspace.name
+                state.workspace_root_ready = False
+
         session = Session(state, workspace)
-        session._set_start_state_preserved(is_there)
+        session._set_start_state_preserved(exists)
         return self._wrap_session(session)
 
     def deserialize_session_state(self, payload: dict[str, object]) -> SandboxSessionState:
         return self._deserialize_session_state_payload(payload, State)
 
 
-def _starting(manifest: Manifest) -> AbstractContextManager[None]:
+def _start_errors(manifest: Manifest) -> AbstractContextManager[None]:
     return platform_errors(lambda error: WorkspaceStartError(path=Path(manifest.root), message=str(error), cause=error))
 
 
 def _exists(workspace: Workspace) -> bool:
-    """One that has no status yet, as just after a restore, still has its files and must not be replaced."""
+    """A workspace that has no status yet, as just after a restore, still has its files and must not be replaced."""
     try:
         _ = workspace.status
     except NoWorkspace:
@@ -167,6 +178,7 @@ def _exists(workspace: Workspace) -> bool:
     return True
 
 
-def _check(user: str | User | None) -> None:
-    if (user.name if isinstance(user, User) else user) not in (None, "sandbox"):
+def _check_user(user: str | User | None) -> None:
+    name = user.name if isinstance(user, User) else user
+    if name not in (None, "sandbox"):
         raise SandboxError("files belong only to the user sandbox; name no other")

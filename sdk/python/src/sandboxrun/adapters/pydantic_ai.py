@@ -35,7 +35,9 @@ class SandboxrunWorkspace:
     def __init__(
         self, sandbox: Sandbox | None = None, *, ref: WorkspaceRef | None = None, **defaults: Unpack[Options]
     ) -> None:
-        self._sandbox, self._defaults, self._making = sandbox or Sandbox(), defaults, threading.Lock()
+        self._sandbox = sandbox or Sandbox()
+        self._defaults = defaults
+        self._creation_lock = threading.Lock()
         self._workspace = self._sandbox.workspace(ref.id, **defaults) if ref else None
 
     @property
@@ -43,11 +45,11 @@ class SandboxrunWorkspace:
         return WorkspaceRef(provider=PROVIDER, id=self._workspace.name) if self._workspace else None
 
     async def working_dir(self) -> str:
-        await self._with(lambda workspace: workspace.status)
+        await self._in_thread(lambda workspace: workspace.status)
         return "/work"
 
     async def destroy(self) -> None:
-        await self._with(Workspace.delete)
+        await self._in_thread(Workspace.delete)
 
     async def run(
         self,
@@ -71,34 +73,37 @@ class SandboxrunWorkspace:
         if isinstance(command, str) != shell:
             raise TypeError("give a string with shell=True, or else a list of words")
         validate_timeout(timeout)
-        workspace = await self._with(lambda workspace: workspace)
-        with platform_errors(_own_error):
-            done = await aexecute(workspace, command, cwd=cwd, env=env, timeout=timeout)
-        stdout, stderr = done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace")
-        if done.timed_out:
-            raise WorkspaceTimeoutError(timeout_note(done.capped_timeout), stdout=stdout, stderr=stderr)
-        return CommandResult(exit_code=done.exit_code, stdout=stdout, stderr=stderr)
+
+        with platform_errors(_framework_error):
+            workspace = await asyncio.to_thread(self._ensure_workspace)
+            completed = await aexecute(workspace, command, cwd=cwd, env=env, timeout=timeout)
+
+        stdout = completed.stdout.decode(errors="replace")
+        stderr = completed.stderr.decode(errors="replace")
+        if completed.timed_out:
+            raise WorkspaceTimeoutError(timeout_note(completed.capped_timeout), stdout=stdout, stderr=stderr)
+        return CommandResult(exit_code=completed.exit_code, stdout=stdout, stderr=stderr)
 
     async def read_bytes(self, path: str) -> bytes:
-        return await self._with(lambda workspace: workspace.files.read(path))
+        return await self._in_thread(lambda workspace: workspace.files.read(path))
 
     async def write_bytes(self, path: str, data: bytes) -> None:
-        await self._with(lambda workspace: workspace.files.write(path, data))
+        await self._in_thread(lambda workspace: workspace.files.write(path, data))
 
     async def stat(self, path: str) -> FileEntry:
-        return _entry(path, await self._with(lambda workspace: workspace.files.stat(path)))
+        return _entry(path, await self._in_thread(lambda workspace: workspace.files.stat(path)))
 
     async def list_dir(self, path: str) -> Sequence[FileEntry]:
-        entries = await self._with(lambda workspace: workspace.files.list(path))
+        entries = await self._in_thread(lambda workspace: workspace.files.list(path))
         return [_entry(posixpath.join(path, posixpath.basename(entry.path)), entry) for entry in entries]
 
     async def make_dir(self, path: str) -> None:
-        await self._with(lambda workspace: workspace.files.make_folder(path))
+        await self._in_thread(lambda workspace: workspace.files.make_folder(path))
 
     async def remove(self, path: str) -> None:
         if posixpath.normpath(path) in ("/", "/work"):
             raise ValueError("the working directory and what is above it cannot be removed")
-        await self._with(lambda workspace: workspace.files.remove(path))
+        await self._in_thread(lambda workspace: workspace.files.remove(path))
 
     async def exists(self, path: str) -> bool:
         with contextlib.suppress(OSError):
@@ -106,19 +111,23 @@ class SandboxrunWorkspace:
             return True
         return False
 
-    async def _with(self, call: Callable[[Workspace], T]) -> T:
-        def blocking() -> T:
-            with platform_errors(_own_error):
-                with self._making:
-                    self._workspace = self._workspace or self._sandbox.create_workspace(**self._defaults)
-                with file_errors():
-                    return call(self._workspace)
+    async def _in_thread(self, call: Callable[[Workspace], T]) -> T:
+        with platform_errors(_framework_error):
+            workspace = await asyncio.to_thread(self._ensure_workspace)
+            with file_errors():
+                return await asyncio.to_thread(call, workspace)
 
-        return await asyncio.to_thread(blocking)
+    def _ensure_workspace(self) -> Workspace:
+        with self._creation_lock:
+            if self._workspace is None:
+                self._workspace = self._sandbox.create_workspace(**self._defaults)
+            return self._workspace
 
 
-def _own_error(error: SandboxError) -> WorkspaceError:
-    return (WorkspaceUnavailableError if isinstance(error, NoWorkspace) else WorkspaceError)(str(error))
+def _framework_error(error: SandboxError) -> WorkspaceError:
+    if isinstance(error, NoWorkspace):
+        return WorkspaceUnavailableError(str(error))
+    return WorkspaceError(str(error))
 
 
 def _entry(path: str, entry: Entry) -> FileEntry:

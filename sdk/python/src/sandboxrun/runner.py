@@ -1,0 +1,72 @@
+"""Submits a run, follows it and gives its result. Sandboxes and workspaces both run code through this."""
+
+import asyncio
+import contextlib
+import dataclasses
+
+from . import spec
+from .backend import Backend, Json
+from .errors import SandboxError
+from .file_routes import FileRoutes
+from .follow import Follower
+from .live_output import LiveOutput
+from .outputs import Outputs, may_have_more
+from .result import Result, parse_result
+
+
+class Runner:
+    def __init__(self, backend: Backend, policy: str) -> None:
+        self.backend = backend
+        self.policy = policy
+
+    def run(self, code: str | bytes | None, options: spec.Options) -> Result:
+        run = self.backend.submit(self._build_spec(code, options))
+        try:
+            finished = self._follower(run, options).wait()
+            return self._result(finished)
+        except BaseException:
+            self._abandon(run)
+            raise
+
+    async def run_async(self, code: str | bytes | None, options: spec.Options) -> Result:
+        run_spec = await asyncio.to_thread(self._build_spec, code, options)
+        submission = asyncio.ensure_future(asyncio.to_thread(self.backend.submit, run_spec))
+        try:
+            run = await asyncio.shield(submission)
+            finished = await self._follower(run, options).wait_async()
+            return self._result(finished)
+        except BaseException:
+            await asyncio.shield(self._abandon_when_submitted(submission))
+            raise
+
+    def _build_spec(self, code: str | bytes | None, options: spec.Options) -> Json:
+        return spec.build(code, self.policy, options, lambda file: self.backend.upload(self.policy, file))
+
+    def _follower(self, run: Json, options: spec.Options) -> Follower:
+        callbacks = {"stdout": options.get("on_stdout"), "stderr": options.get("on_stderr")}
+        streams = [LiveOutput(stream, show) for stream, show in callbacks.items() if show]
+
+        def observe(run: Json) -> None:
+            for stream in streams:
+                stream.observe(run)
+
+        return Follower(self.backend, run, observe)
+
+    def _result(self, run: Json) -> Result:
+        result = parse_result(run, lambda file: self.backend.download(run, file))
+        if not may_have_more(run, len(result.files)):
+            return result
+
+        routes = FileRoutes(self.backend, run["spec"]["workspace"]["name"])
+        return dataclasses.replace(result, files=Outputs(run, result.files, routes))
+
+    def _abandon(self, run: Json) -> None:
+        """Nobody waits for the run any more, so it must not go on or start later."""
+        with contextlib.suppress(SandboxError):
+            self.backend.cancel(run)
+
+    async def _abandon_when_submitted(self, submission: "asyncio.Future[Json]") -> None:
+        """A request that is on its way cannot be called back, so its run is cancelled once it exists."""
+        with contextlib.suppress(SandboxError):
+            run = await submission
+            await asyncio.to_thread(self._abandon, run)
