@@ -32,8 +32,9 @@ raise KeyError("late")
     assert agent.wait_for("late", "NonZeroExit")["spec"]["requester"] == f"system:serviceaccount:{agent.name}:agent"
 
 
-def test_large_files_go_through_the_bucket_and_on_to_the_next_run(sandbox, tmp_path):
-    content = random.Random(7).randbytes(2 << 20)
+@pytest.mark.parametrize("size", [2 << 20, 9 << 20], ids=["one request", "in parts"])
+def test_large_files_go_through_the_bucket_and_on_to_the_next_run(sandbox, tmp_path, size):
+    content = random.Random(7).randbytes(size)
     (tmp_path / "in").write_bytes(content)
     first = sandbox.run("open('out', 'wb').write(open('in', 'rb').read()[::-1])", files={"in": tmp_path / "in"})
     assert "key" in first.status["files"][0], first

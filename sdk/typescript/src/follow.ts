@@ -1,7 +1,8 @@
 /** Follows a run to its end, over as many streams of events as that takes. */
 
-import { type Connection, pause, SandboxError } from "./connection.js";
+import { type Connection, SandboxError } from "./connection.js";
 import { parseExactly } from "./json.js";
+import { pause } from "./pause.js";
 import type { RunOptions } from "./spec.js";
 import type { Run } from "./types.js";
 
@@ -10,22 +11,31 @@ const SILENCE_MS = 45_000;
 
 export async function follow(connection: Connection, run: Run, { onStdout, onStderr, signal }: RunOptions): Promise<Run> {
   const { name } = run.metadata;
-  const overdue = Date.now() + 1000 * (run.spec.startDeadlineSeconds ?? 300);
-  let [lastId, isTakenUp] = ["0,0", false];
+  // The controller enforces this deadline. If none is running, the run never gets a status.
+  const startDeadline = Date.now() + 1000 * (run.spec.startDeadlineSeconds ?? 300);
+  let lastId = "0,0";
+  let isTakenUp = false;
+
   for (;;) {
     const answer = await connection.send(["runs", name, "events"], { headers: { "last-event-id": lastId }, signal });
     let fields: Record<string, string> = {};
     for await (const line of lines(answer)) {
       const colon = line.indexOf(":");
       if (colon > 0) fields[line.slice(0, colon)] = line.slice(colon + 1).trimStart();
+
+      // An empty line ends an event.
       if (line === "" && fields.data) {
         const data = parseExactly(fields.data);
         if (fields.event === "end") return data as Run;
         if (fields.event === "stdout") onStdout?.((data as { text: string }).text);
         if (fields.event === "stderr") onStderr?.((data as { text: string }).text);
-        [lastId, isTakenUp, fields] = [fields.id ?? lastId, true, {}];
+
+        lastId = fields.id ?? lastId;
+        isTakenUp = true;
+        fields = {};
       }
-      if (!isTakenUp && Date.now() > overdue) {
+
+      if (!isTakenUp && Date.now() > startDeadline) {
         throw new SandboxError(`no controller has taken up run ${name}; tell the cluster's owner`);
       }
     }
@@ -33,7 +43,7 @@ export async function follow(connection: Connection, run: Run, { onStdout, onStd
   }
 }
 
-/** The whole lines of an answer, until it ends, breaks or falls silent. */
+/** Yields the complete lines of an answer, until it ends, breaks or falls silent. */
 async function* lines(answer: Response): AsyncGenerator<string> {
   const reader = answer.body?.pipeThrough(new TextDecoderStream()).getReader();
   const close = () => reader?.cancel().catch(() => undefined);
@@ -44,6 +54,7 @@ async function* lines(answer: Response): AsyncGenerator<string> {
       const chunk = await reader?.read().catch(() => undefined);
       clearTimeout(timer);
       if (chunk?.value === undefined) return;
+
       const parts = (rest + chunk.value).split("\n");
       rest = parts.pop() ?? "";
       yield* parts;

@@ -4,9 +4,10 @@ import { SandboxError } from "./connection.js";
 
 export function parseExactly(text: string): unknown {
   return JSON.parse(text, (_key, value: unknown, context?: { source?: string }) => {
-    if (typeof value !== "number" || Number.isSafeInteger(value) || !Number.isInteger(value) || Math.abs(value) > 2 ** 63) {
-      return value;
-    }
+    const mayBeRounded = typeof value === "number" && Number.isInteger(value) && !Number.isSafeInteger(value);
+    // Kubernetes stores no integer beyond 64 bits, so a larger number was a float to begin with.
+    if (!mayBeRounded || Math.abs(value) > 2 ** 63) return value;
+
     if (context?.source === undefined) {
       throw new SandboxError("the result holds an integer that this JavaScript would round; use Node 21 or later");
     }

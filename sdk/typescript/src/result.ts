@@ -1,40 +1,45 @@
 /** A finished run. All that the code wrote is untrusted data. */
 
-import { type Connection, SandboxError, whole } from "./connection.js";
+import { checkedBody } from "./body.js";
+import { type Connection, SandboxError } from "./connection.js";
 import type { FileEntry, Run, RunStatus } from "./types.js";
+
+type Download = (signal?: AbortSignal) => Promise<ReadableStream<Uint8Array>>;
 
 /** A returned file. Given to a later run among its `files`, it is passed on without a download. */
 export class OutputFile {
   readonly run: string;
-  /** Chosen by the code, so never use it as a path on your machine. */
+  /** The code chose it, so never use it as a path on your machine. */
   readonly path: string;
   readonly size: number;
   readonly sha256: string | undefined;
   readonly mediaType: string | undefined;
   /** Why it was not returned. */
   readonly skipped: string | undefined;
-  /** Set on a smaller copy of a picture that was skipped as too large: that picture's path. */
+  /** If this file is a smaller copy of a picture that was skipped as too large, this is that picture's path. */
   readonly previewOf: string | undefined;
-  readonly #connection: Connection;
   readonly #entry: FileEntry;
-  readonly #fromWorkspace: (() => Promise<Response>) | undefined;
+  readonly #download: Download;
 
-  constructor(connection: Connection, run: string, entry: FileEntry, fromWorkspace?: () => Promise<Response>) {
-    this.#fromWorkspace = fromWorkspace;
-    [this.#connection, this.#entry, this.run] = [connection, entry, run];
-    ({ path: this.path, size: this.size, sha256: this.sha256, mediaType: this.mediaType } = entry);
-    ({ skipped: this.skipped, previewOf: this.previewOf } = entry);
+  constructor(run: string, entry: FileEntry, download: Download) {
+    this.run = run;
+    this.path = entry.path;
+    this.size = entry.size;
+    this.sha256 = entry.sha256;
+    this.mediaType = entry.mediaType;
+    this.skipped = entry.skipped;
+    this.previewOf = entry.previewOf;
+    this.#entry = entry;
+    this.#download = download;
   }
 
-  /** For a large file. It ends in an error if the content is not the one that the run made. */
+  /** Use this for a large file. The stream ends in an error if the content is not the one that the run made. */
   async stream(signal?: AbortSignal): Promise<ReadableStream<Uint8Array>> {
-    const { text, base64 } = this.#entry;
     if (this.skipped) throw new SandboxError(`${JSON.stringify(this.path)} was not returned: ${this.skipped}`);
-    if (text !== undefined || base64 !== undefined) return new Blob([exact(text, base64)]).stream();
-    if (this.#fromWorkspace) return ((await this.#fromWorkspace()).body ?? new Blob().stream()).pipeThrough(new TransformStream(), { signal });
-    // Envoy redirects a path that has an encoded slash.
-    const answer = await this.#connection.send(["runs", this.run, "files", ...this.path.split("/")], { signal });
-    return whole(answer, { size: this.size, signal });
+
+    const { text, base64 } = this.#entry;
+    if (text !== undefined || base64 !== undefined) return new Blob([exactBytes(text, base64)]).stream();
+    return this.#download(signal);
   }
 
   async bytes(signal?: AbortSignal): Promise<Uint8Array> {
@@ -60,7 +65,7 @@ export interface Display {
   html?: string;
   markdown?: string;
   latex?: string;
-  /** Its picture, or a plotly figure's page. */
+  /** This is the object's picture, or a plotly figure's page. */
   file: OutputFile | undefined;
   plotly: unknown;
   table: Table | undefined;
@@ -68,14 +73,14 @@ export interface Display {
 
 export class Result {
   readonly name: string;
-  /** The code exited with 0, and the platform lost none of its outputs. */
+  /** Whether the code exited with 0, and the platform lost none of its outputs. */
   readonly ok: boolean;
-  /** Completed, or why not. */
+  /** This is Completed, or a code that says why the run did not complete. */
   readonly reason: string;
   /** The cause and the remedy, in the platform's words. */
   readonly message: string;
   readonly exitCode: number | undefined;
-  /** Safe to print. `stdoutBytes` is exact. */
+  /** This is safe to print, and `stdoutBytes` is exact. */
   readonly stdout: string;
   readonly stderr: string;
   readonly truncated: string[];
@@ -83,7 +88,7 @@ export class Result {
   readonly hints: string[];
   /** The value in result.json, if the run had a schema. An integer above 2^53 is a bigint. */
   readonly result: unknown;
-  /** By path. A Map, because the code chooses the keys. */
+  /** The keys are paths. It is a Map and not an object, because the code chooses them. */
   readonly files: Map<string, OutputFile>;
   /** What a cell showed, in order: each display(), and its last expression's value. */
   readonly displays: Display[];
@@ -104,29 +109,39 @@ export class Result {
     this.error = status.error;
     this.hints = status.hints ?? [];
     this.result = status.result;
-    this.files = new Map(status.files?.map((entry) => [entry.path, new OutputFile(connection, name, entry)]));
+    this.files = new Map(status.files?.map((entry) => [entry.path, outputFileOf(connection, name, entry)]));
     this.displays = (status.displays ?? []).map(({ file = "", plotly, table, ...forms }) => {
-      return { ...forms, file: this.files.get(file), plotly: parsed(plotly), table: tableOf(parsed(table)) };
+      return { ...forms, file: this.files.get(file), plotly: parseUntrusted(plotly), table: tableOf(parseUntrusted(table)) };
     });
     this.notSaved = status.conditions?.find(({ reason }) => reason === "WorkspaceNotSaved")?.message;
     this.status = status;
   }
 
   get stdoutBytes(): Uint8Array {
-    return exact(this.stdout, this.status.stdoutBase64);
+    return exactBytes(this.stdout, this.status.stdoutBase64);
   }
 
   get stderrBytes(): Uint8Array {
-    return exact(this.stderr, this.status.stderrBase64);
+    return exactBytes(this.stderr, this.status.stderrBase64);
   }
 }
 
-function exact(text: string | undefined, base64: string | undefined): Uint8Array<ArrayBuffer> {
-  return base64 === undefined ? new TextEncoder().encode(text) : Uint8Array.from(atob(base64), (byte) => byte.charCodeAt(0));
+function outputFileOf(connection: Connection, run: string, entry: FileEntry): OutputFile {
+  return new OutputFile(run, entry, async (signal) => {
+    // Each segment is encoded alone, because Envoy redirects a path that has an encoded slash.
+    const answer = await connection.send(["runs", run, "files", ...entry.path.split("/")], { signal });
+    return checkedBody(answer, { size: entry.size, signal });
+  });
 }
 
-/** The code wrote it, so it may be anything. */
-function parsed(text = ""): unknown {
+/** A status has base64 only if the text is not exactly what the code wrote. */
+function exactBytes(text: string | undefined, base64: string | undefined): Uint8Array<ArrayBuffer> {
+  if (base64 === undefined) return new TextEncoder().encode(text);
+  return Uint8Array.from(atob(base64), (byte) => byte.charCodeAt(0));
+}
+
+/** The code wrote this JSON, so it may be malformed. */
+function parseUntrusted(text = ""): unknown {
   try {
     return JSON.parse(text);
   } catch {

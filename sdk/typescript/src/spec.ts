@@ -7,17 +7,17 @@ import type { InputFile, RunSpec } from "./types.js";
 /** A string is the file's text, never its path. For a large file on disk, give `await fs.openAsBlob(path)`. */
 export type Content = string | Uint8Array | Blob | OutputFile;
 
-type Passed = "args" | "env" | "packages" | "outputs" | "limits" | "network" | "workspace" | "notebook" | "startDeadlineSeconds" | "ttlSecondsAfterFinished";
+type SpecField = "args" | "env" | "packages" | "outputs" | "limits" | "network" | "workspace" | "notebook" | "startDeadlineSeconds" | "ttlSecondsAfterFinished";
 
-export interface RunOptions extends Pick<RunSpec, Passed> {
-  /** Default: python. */
+export interface RunOptions extends Pick<RunSpec, SpecField> {
+  /** It defaults to `python`. */
   runtime?: string;
-  /** By their paths in /work. The files of an earlier result will do. */
+  /** The keys are paths in /work. The `files` of an earlier result can be given as they are. */
   files?: Record<string, Content> | Map<string, Content>;
   stdin?: string | Uint8Array;
   /** A JSON Schema that /work/result.json must meet. */
   resultSchema?: object;
-  /** Called with new output while the code runs, at most every 2 s, and with the rest at its end. */
+  /** This is called with new output while the code runs, at most every 2 s, and with the rest at its end. */
   onStdout?: (text: string) => void;
   onStderr?: (text: string) => void;
   /** Aborting it cancels the run, and rejects with its reason. */
@@ -26,57 +26,86 @@ export interface RunOptions extends Pick<RunSpec, Passed> {
 
 export type Program = { code: string | Uint8Array } | { command: string[] };
 
-/** What a run may hold, less room for the hashes and for the fields that the service adds. */
-const ROOM = (512 - 32) << 10;
+type Upload = (file: Blob) => Promise<string>;
 
-export async function build(program: Program, policyName: string, options: RunOptions, upload: (file: Blob) => Promise<string>): Promise<RunSpec> {
-  // The service refuses an option that it does not know by its name, so a misspelt one is never dropped in silence.
-  const { runtime = "python", files = {}, stdin, resultSchema, ...passed } = options;
-  const spec: RunSpec = { ...passed, ...{ onStdout: undefined, onStderr: undefined, signal: undefined }, runtime, policyName };
-  if ("command" in program) spec.command = program.command;
-  else ({ text: spec.code, base64: spec.codeBase64 } = encode(program.code));
-  if (stdin !== undefined) ({ text: spec.stdin, base64: spec.stdinBase64 } = encode(stdin));
+/** A run may hold 512 KiB, and some of that is kept free for the hashes and for the fields that the service adds. */
+const MAX_SPEC_BYTES = (512 - 32) << 10;
+/** Text up to this size stays text, even if base64 would be shorter. */
+const SMALL_TEXT_BYTES = 4096;
+/** Admission refuses these control characters and noncharacters. U+FFFD may stand for invalid UTF-8. */
+const REFUSED_CHARACTERS = /[\u007f-\u009f\ufffd-\uffff]/;
+/** These options are the client's own. JSON leaves out a field that is undefined. */
+const CLIENT_OPTIONS = { onStdout: undefined, onStderr: undefined, signal: undefined };
+
+export async function build(program: Program, policyName: string, options: RunOptions, upload: Upload): Promise<RunSpec> {
+  // All other options are passed on. The service refuses one that it does not know, so a misspelt one is never dropped.
+  const { runtime = "python", files = {}, stdin, resultSchema, ...others } = options;
+  const spec: RunSpec = { ...others, ...CLIENT_OPTIONS, runtime, policyName };
+
+  if ("command" in program) {
+    spec.command = program.command;
+  } else {
+    const encoded = encode(program.code);
+    spec.code = encoded.text;
+    spec.codeBase64 = encoded.base64;
+  }
+
+  if (stdin !== undefined) {
+    const encoded = encode(stdin);
+    spec.stdin = encoded.text;
+    spec.stdinBase64 = encoded.base64;
+  }
   if (resultSchema) spec.resultSchema = JSON.stringify(resultSchema);
 
-  let room = ROOM - storedLength(spec);
-  const own: [InputFile, Blob][] = [];
-  spec.files = (await withContent(files instanceof Map ? [...files] : Object.entries(files))).map(([path, content]) => {
+  const contents = files instanceof Map ? [...files] : Object.entries(files);
+  spec.files = await inputFiles(contents, MAX_SPEC_BYTES - storedSize(spec), upload);
+  return spec;
+}
+
+/** The files go in the spec, smallest first, while they fit in `room`. The others are uploaded. */
+async function inputFiles(contents: [string, Content][], room: number, upload: Upload): Promise<InputFile[]> {
+  const entries: InputFile[] = [];
+  const localFiles: { entry: InputFile; blob: Blob }[] = [];
+  for (const [path, content] of contents) {
+    if (content instanceof OutputFile && content.sha256 && !content.skipped) {
+      entries.push({ path, sha256: content.sha256, fromRun: { name: content.run, path: content.path } });
+      continue;
+    }
+
+    // An output with no hash is only in its run's workspace, so it is downloaded. That throws if it was skipped.
+    const bytes = content instanceof OutputFile ? await content.bytes() : content;
     const entry: InputFile = { path };
-    if (!(content instanceof OutputFile)) own.push([entry, new Blob([content as BlobPart])]);
-    else if (content.skipped) throw new SandboxError(`${JSON.stringify(content.path)} was not returned: ${content.skipped}`);
-    else Object.assign(entry, { sha256: content.sha256, fromRun: { name: content.run, path: content.path } });
-    return entry;
-  });
-  for (const [entry, blob] of own.sort(([, a], [, b]) => a.size - b.size)) {
+    entries.push(entry);
+    localFiles.push({ entry, blob: new Blob([bytes as BlobPart]) });
+  }
+
+  localFiles.sort((a, b) => a.blob.size - b.blob.size);
+  for (const { entry, blob } of localFiles) {
     const inline = blob.size <= room ? encode(new Uint8Array(await blob.arrayBuffer())) : undefined;
-    if (inline && storedLength(inline) <= room) {
-      room -= storedLength(Object.assign(entry, inline));
+    if (inline && storedSize(inline) <= room) {
+      Object.assign(entry, inline);
+      room -= storedSize(entry);
     } else {
       entry.sha256 = await upload(blob);
     }
   }
-  return spec;
+  return entries;
 }
 
-/** An output with no hash is only in its run's workspace, so it cannot be passed on without a download. */
-async function withContent(files: [string, Content][]): Promise<[string, Content][]> {
-  const given: [string, Content][] = [];
-  for (const [path, content] of files) {
-    given.push([path, content instanceof OutputFile && !content.skipped && !content.sha256 ? await content.bytes() : content]);
-  }
-  return given;
-}
-
-/** Text, which a person can read in the object, unless admission would refuse it or base64 saves real room. */
+/** Prefers text, which a person can read in the object, unless admission would refuse it or base64 saves room. */
 function encode(content: string | Uint8Array): { text?: string; base64?: string } {
   const bytes = typeof content === "string" ? new TextEncoder().encode(content) : content;
   const text = new TextDecoder("utf-8", { ignoreBOM: true }).decode(bytes);
-  if (!/[\u007f-\u009f\ufffd-\uffff]/.test(text) && storedLength(text) <= Math.max((bytes.length * 4) / 3, 4096)) return { text };
-  return { base64: btoa(Array.from(bytes, (byte) => String.fromCharCode(byte)).join("")) };
+  const base64Size = (bytes.length * 4) / 3;
+  if (!REFUSED_CHARACTERS.test(text) && storedSize(text) <= Math.max(base64Size, SMALL_TEXT_BYTES)) return { text };
+
+  const binary = Array.from(bytes, (byte) => String.fromCharCode(byte)).join("");
+  return { base64: btoa(binary) };
 }
 
-/** At least the bytes that the API server stores, in JSON that is escaped for HTML too. */
-function storedLength(value: unknown): number {
+/** Gives an upper bound on the bytes that the API server stores. Its JSON has six-byte escapes for more characters. */
+function storedSize(value: unknown): number {
   const json = JSON.stringify(value);
-  return new TextEncoder().encode(json).length + 5 * (json.match(/[<>&\u2028\u2029]|\\[bf]/g)?.length ?? 0);
+  const longerEscapes = json.match(/[<>&\u2028\u2029]|\\[bf]/g)?.length ?? 0;
+  return new TextEncoder().encode(json).length + 5 * longerEscapes;
 }

@@ -1,28 +1,36 @@
 /** Files and variables that last, while each run still gets a pod of its own. */
 
-import { type Connection, END_MARK, idempotent, parsed, pause, retried, SandboxError, whole } from "./connection.js";
+import { checkedBody, END_MARK } from "./body.js";
+import { type Connection, idempotencyHeader, parseAnswer, retried, SandboxError } from "./connection.js";
+import { pause } from "./pause.js";
 import { some } from "./quoting.js";
 import type { Result } from "./result.js";
-import type { Sandbox } from "./sandbox.js";
 import type { RunOptions } from "./spec.js";
 import type { Changes, Found, Listing, WorkspaceObject, WorkspaceStatus, Written } from "./types.js";
 
 type Params = Record<string, string | number | boolean | undefined>;
 
 export type FolderOptions = {
-  /** An earlier snapshot that is still kept. Default: the current one. */
+  /** An earlier snapshot that is still kept. It defaults to the current one. */
   snapshot?: string;
-  /** Only what differs from this snapshot, or with `empty` all. */
+  /** Only what differs from this snapshot is given. With `empty`, everything is. */
   since?: string;
   /** Whether new files that git ignores are left out. */
   gitignore?: boolean;
-  /** Also what a tool would run unasked, and links that lead out of the folder. Git's own files never come. */
+  /** This adds what a tool would run unasked, and links that lead out of the folder. Git's own files never come. */
   trust?: boolean;
 };
 
 /** A write that has neither a snapshot nor a message still waits. */
 type Outcome = { staged: string; snapshot?: string; message?: string; note?: string };
 
+/** A workspace uses this much of the `Sandbox` that it came from. */
+export interface WorkspaceSandbox {
+  readonly onNote: (note: string) => void;
+  run(code: string | Uint8Array, options: RunOptions): Promise<Result>;
+}
+
+/** A write waits for at most this long behind the workspace's earlier runs. */
 const WRITE_MS = 900_000;
 
 /**
@@ -31,10 +39,10 @@ const WRITE_MS = 900_000;
  */
 export class Workspace {
   readonly name: string;
-  readonly sandbox: Sandbox;
+  readonly sandbox: WorkspaceSandbox;
   readonly #connection: Connection;
 
-  constructor(connection: Connection, sandbox: Sandbox, name: string) {
+  constructor(connection: Connection, sandbox: WorkspaceSandbox, name: string) {
     this.#connection = connection;
     this.sandbox = sandbox;
     this.name = name;
@@ -44,7 +52,7 @@ export class Workspace {
     return (await this.#object()).status;
   }
 
-  /** Like `Sandbox.run`. With `readOnly`, the run's changes are dropped and it waits for no other. */
+  /** Runs code here as `Sandbox.run` does. With `readOnly`, the run's changes are dropped and it waits for no other. */
   run(code: string | Uint8Array, { readOnly = false, ...options }: RunOptions & { readOnly?: boolean } = {}): Promise<Result> {
     return this.sandbox.run(code, { ...options, workspace: { name: this.name, readOnly } });
   }
@@ -60,29 +68,29 @@ export class Workspace {
   }
 
   async list(path = ".", options: { recursive?: boolean; snapshot?: string } = {}): Promise<Listing> {
-    return parsed(await (await this.#query("entries", { path, ...options })).text());
+    return this.#queryJson("entries", { path, ...options });
   }
 
-  /** The first 200 lines that match a regular expression. `truncated` and `notes` say what was not searched. */
+  /** Gives the first 200 lines that match a regular expression. `truncated` and `notes` say what was not searched. */
   async search(pattern: string, options: { path?: string; glob?: string; gitignore?: boolean } = {}): Promise<Found> {
-    return parsed(await (await this.#query("search", { pattern, ...options })).text());
+    return this.#queryJson("search", { pattern, ...options });
   }
 
   /**
-   * A patch for `git apply`, by default of all that has changed since it was pushed. Its paths start at the top of the
+   * Gives a patch for `git apply`, by default of all that has changed since it was pushed. Its paths start at the top of the
    * repository that the folder was pushed from, or with `relative` at the folder.
    */
   diff(options: { from?: string; to?: string; path?: string; trust?: boolean; relative?: boolean } = {}): Promise<Response> {
     return this.#query("diff", options);
   }
 
-  /** The paths in a folder that differ from the baseline, but for those that git ignores. They are percent-encoded. */
+  /** Gives the paths in a folder that differ from the baseline, but for those that git ignores. They are percent-encoded. */
   async changes(path = ".", options: FolderOptions = {}): Promise<Changes> {
-    return parsed(await (await this.#query("changes", { path, ...options })).text());
+    return this.#queryJson("changes", { path, ...options });
   }
 
   /**
-   * A folder's content as a tar archive, which is as untrusted as the code. To unpack it, use `pullFolder` of
+   * Gives a folder's content as a tar archive, which is as untrusted as the code. To unpack it, use `pullFolder` of
    * `sandboxrun/node`. With `all`, nothing is held back, not even `.git`, which is for a push to another workspace.
    */
   async pull(path = ".", options: FolderOptions & { all?: boolean } = {}): Promise<Response> {
@@ -101,7 +109,7 @@ export class Workspace {
     return this.#change("PUT", "folder", { path });
   }
 
-  /** With all that is in it. */
+  /** Removes a file, or a folder with all that is in it. */
   remove(path: string): Promise<string> {
     return this.#change("DELETE", "file", { path });
   }
@@ -120,13 +128,13 @@ export class Workspace {
   }
 
   /**
-   * A workspace that starts as this one is now, or as it was: give a run's `status.workspace.before` to undo it.
+   * Gives a workspace that starts as this one is now, or as it was: give a run's `status.workspace.before` to undo it.
    * If `name` is taken, it is refused, unless that workspace started from the same snapshot and has not changed.
    */
   async fork({ name = randomName(), snapshot }: { name?: string; snapshot?: string } = {}): Promise<Workspace> {
-    // Every try must ask for the same snapshot, even if this workspace changes meanwhile.
+    // Every attempt must ask for the same snapshot, even if this workspace changes meanwhile.
     snapshot ??= (await this.status()).snapshot;
-    const request = { method: "POST", query: given({ name, snapshot }), headers: idempotent() };
+    const request = { method: "POST", query: queryOf({ name, snapshot }), headers: idempotencyHeader() };
     const made = await this.#connection.json<WorkspaceObject>(["workspaces", this.name, "fork"], request);
     return new Workspace(this.#connection, this.sandbox, made.metadata.name);
   }
@@ -134,13 +142,17 @@ export class Workspace {
   async delete(): Promise<void> {
     const path = ["workspaces", this.name];
     const { uid } = (await this.#object()).metadata;
-    // After a try whose answer was lost, the workspace may be gone, or another may have its name.
-    await retried(async () => {
-      const now = await this.#connection.json<WorkspaceObject>(path, { patienceMs: 0 });
-      if (now.metadata.uid === uid) await this.#connection.send(path, { method: "DELETE", patienceMs: 0 });
-    }).catch((error: unknown) => {
-      if (!(error instanceof SandboxError && error.status === 404 && error.field === "workspace")) throw error;
-    });
+
+    try {
+      // After an attempt whose answer was lost, the workspace may be gone, or another may have its name.
+      await retried(async () => {
+        const current = await this.#connection.json<WorkspaceObject>(path, { retryMs: 0 });
+        if (current.metadata.uid === uid) await this.#connection.send(path, { method: "DELETE", retryMs: 0 });
+      });
+    } catch (error) {
+      const isGone = error instanceof SandboxError && error.status === 404 && error.field === "workspace";
+      if (!isGone) throw error;
+    }
   }
 
   #object(): Promise<WorkspaceObject> {
@@ -148,14 +160,21 @@ export class Workspace {
   }
 
   async #query(route: string, params: Params): Promise<Response> {
-    const answer = await this.#connection.send(["workspaces", this.name, route], { query: given(params), headers: { [END_MARK]: "wanted" } });
-    return new Response(whole(answer), answer);
+    const answer = await this.#connection.send(["workspaces", this.name, route], { query: queryOf(params), headers: { [END_MARK]: "wanted" } });
+    return new Response(checkedBody(answer), answer);
+  }
+
+  async #queryJson<T>(route: string, params: Params): Promise<T> {
+    const answer = await this.#query(route, params);
+    return parseAnswer<T>(await answer.text());
   }
 
   async #change(method: string, route: string, params: Params, body = new Blob()): Promise<string> {
-    const request = { method, query: given(params), headers: idempotent(), body };
+    const request = { method, query: queryOf(params), headers: idempotencyHeader(), body };
     let outcome: Outcome = await this.#connection.json<Written>(["workspaces", this.name, route], request);
-    for (const deadline = Date.now() + WRITE_MS; Date.now() < deadline; ) {
+
+    const deadline = Date.now() + WRITE_MS;
+    while (Date.now() < deadline) {
       if (outcome.note) this.sandbox.onNote(outcome.note);
       if (outcome.snapshot) return outcome.snapshot;
       if (outcome.message) throw new SandboxError(outcome.message);
@@ -172,11 +191,15 @@ function outcomeOf({ spec, status }: WorkspaceObject, staged: string): Outcome {
   return known.find((write) => write.staged === staged) ?? forgotten;
 }
 
-/** Chosen here, so that a request that is repeated makes no second workspace. */
+/** The client chooses the name, so that a request that is repeated makes no second workspace. */
 export function randomName(): string {
   return `sdk-${crypto.getRandomValues(new Uint32Array(2)).join("-")}`;
 }
 
-function given(params: Params): Record<string, string> {
-  return Object.fromEntries(Object.entries(params).flatMap(([name, value]) => (value === undefined ? [] : [[name, `${value}`]])));
+function queryOf(params: Params): Record<string, string> {
+  const query: Record<string, string> = {};
+  for (const [name, value] of Object.entries(params)) {
+    if (value !== undefined) query[name] = `${value}`;
+  }
+  return query;
 }

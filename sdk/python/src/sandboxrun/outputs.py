@@ -49,9 +49,8 @@ class Outputs(Mapping[str, OutputFile]):
             paths = self._other_paths()[: MAX_FILES - len(self._returned)]
             return {**self._returned, **{path: self._output(path) for path in paths}}
         except SandboxError as error:
-            warnings.warn(
-                f"the result lacks any large files that the run wrote ({error})", WorkspaceWarning, stacklevel=2
-            )
+            note = f"the result lacks any large files that the run wrote ({error})"
+            warnings.warn(note, WorkspaceWarning, stacklevel=2)
             return dict(self._returned)
 
     def _other_paths(self) -> list[str]:
