@@ -1,6 +1,5 @@
 /** Turns the arguments of `run` into a spec, choosing text, base64 or an upload for each file. */
 
-import { SandboxError } from "./connection.js";
 import { OutputFile } from "./result.js";
 import type { InputFile, RunSpec } from "./types.js";
 
