@@ -13,13 +13,13 @@ umask 022
 say() { printf '==> %s\n' "$*" >&2; }
 die() { printf 'error: %s\n' "$*" >&2; exit 1; }
 
-# The runtime images to build.
+# IMAGES holds the runtime images to build.
 IFS=', ' read -ra IMAGES <<<"${SANDBOXRUN_IMAGES:-${RUNTIMES[*]}}"
 for image in "${IMAGES[@]}"; do
   [[ " ${RUNTIMES[*]} " == *" $image "* ]] || die "SANDBOXRUN_IMAGES names '$image': choose from ${RUNTIMES[*]}"
 done
 
-# A short name for whatever arrives on stdin.
+# Prints a short name for whatever arrives on stdin.
 fingerprint() { sha256sum | cut -c1-16; }
 
 # locked NAME COMMAND...: no other COMMAND of that NAME runs meanwhile. Start no daemon in it: it would keep the lock.
@@ -73,7 +73,7 @@ apt_install() {
   DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=300 install -y --no-install-recommends "$@"
 }
 
-# debian_mirror LABEL: the address that this machine uses for the archive Debian or Debian-Security.
+# debian_mirror LABEL: prints the address that this machine uses for the archive Debian or Debian-Security.
 debian_mirror() {
   # shellcheck disable=SC2016
   local query=(apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' "Label: $1")

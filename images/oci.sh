@@ -62,7 +62,7 @@ add_image() {
   mv "$LAYOUT/index.new" "$LAYOUT/index.json"
 }
 
-# add_product_images BINARIES RUNTIME...: the operator and those runtimes, with the binaries of that folder on top.
+# add_product_images BINARIES RUNTIME...: adds the operator and those runtimes, with the binaries of that folder on top.
 add_product_images() {
   local supervisor operator name below layers
   supervisor=$(binary_layer "$1/sandboxrun-supervisor" /sandboxrun/supervisor)

@@ -26,7 +26,8 @@ mount_cgroups() {
     mkdir "/sys/fs/cgroup/$controller"
     mount -t cgroup -o "${hierarchy/name=/none,name=}" cgroup "/sys/fs/cgroup/$controller"
   done
-  # As systemd does on a real node. Otherwise each thread of each daemon weighs half as much as all pods together.
+  # The daemons get one cgroup, as systemd gives them on a real node. Otherwise each of their threads would weigh half
+  # as much as all pods together.
   mkdir -p /sys/fs/cgroup/cpu/node
   echo $$ >/sys/fs/cgroup/cpu/node/cgroup.procs
 }
@@ -34,7 +35,7 @@ mount_cgroups() {
 mount_private_folders() {
   local dir key
   for dir in /run /var/log; do mount -t tmpfs tmpfs $dir; done
-  # An overlay, so that the folders which the kubelet and CNI insist on are not left on the machine.
+  # With an overlay, the folders which the kubelet and CNI insist on are not left on the machine.
   mkdir /run/lib-{upper,work}
   mount -t overlay overlay -o lowerdir=/var/lib,upperdir=/run/lib-upper,workdir=/run/lib-work /var/lib
   for dir in /var/lib/{kubelet,cni}; do mkdir -p "$dir" && mount -t tmpfs tmpfs "$dir"; done
@@ -48,10 +49,12 @@ mount_private_folders() {
   mount -t proc proc /run/proc
 }
 
-# prepare_node NUMBER: everything but the node's own link.
+# prepare_node NUMBER: sets up everything but the node's own link.
 prepare_node() {
   local other
-  NAME=node$1 NODE=$(address_of "$1") PODS=$(pods_of "$1")
+  NAME=node$1
+  NODE=$(address_of "$1")
+  PODS=$(pods_of "$1")
   export NODE PODS
   hostname "$NAME"
   mount --make-rshared /

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Which cluster the scripts beside this one mean, and how they reach it.
+# This says which cluster the scripts beside it mean, and how they reach it.
 
 # shellcheck source=images/host.sh
 . "$(dirname "${BASH_SOURCE[0]}")/../../images/host.sh"
@@ -8,19 +8,23 @@ export SANDBOXRUN_CLUSTER=${SANDBOXRUN_CLUSTER:-default}
 [[ $SANDBOXRUN_CLUSTER =~ ^[a-z0-9][a-z0-9-]{0,39}$ ]] ||
   die "SANDBOXRUN_CLUSTER must be 1 to 40 lower-case letters, digits and hyphens, and not start with a hyphen"
 STATE=$CACHE/clusters/$SANDBOXRUN_CLUSTER
-export SANDBOXRUN_CLUSTER_STATE=$STATE KUBECONFIG=$STATE/kubeconfig KUBECACHEDIR=$STATE/kubectl
-export PATH=$STATE/bin:$CACHE/bin:$CACHE/venv/bin:$PATH NODE_PATH=$CACHE/node/node_modules
+export SANDBOXRUN_CLUSTER_STATE=$STATE
+export KUBECONFIG=$STATE/kubeconfig KUBECACHEDIR=$STATE/kubectl
+export PATH=$STATE/bin:$CACHE/bin:$CACHE/venv/bin:$PATH
+export NODE_PATH=$CACHE/node/node_modules
 # shellcheck disable=SC2034
-LOCAL=$ROOT/e2e/local V1_CONTROLLERS=(cpu cpuacct cpuset memory devices freezer blkio pids)
+LOCAL=$ROOT/e2e/local
+# shellcheck disable=SC2034
+V1_CONTROLLERS=(cpu cpuacct cpuset memory devices freezer blkio pids)
 
+# `e2e/cluster up` sets these variables from its options.
 NODES=${SANDBOXRUN_NODES:-1}
-[[ $NODES =~ ^[1-4]$ ]] || die "SANDBOXRUN_NODES is '$NODES': use 1 to 4"
-# The oldest that the chart supports, the usual one, and the newest, which has to be compiled.
+[[ $NODES =~ ^[1-4]$ ]] || die "--nodes is '$NODES': use 1 to 4"
 KUBERNETES=${SANDBOXRUN_KUBERNETES:-1.34}
-[[ $KUBERNETES =~ ^1\.(33|34|37)$ ]] || die "SANDBOXRUN_KUBERNETES is '$KUBERNETES': use 1.33, 1.34 or 1.37"
+[[ $KUBERNETES =~ ^1\.(33|34|37)$ ]] || die "--kubernetes is '$KUBERNETES': use 1.33, 1.34 or 1.37"
 HELM=${SANDBOXRUN_HELM:-4}
-[[ $HELM =~ ^[34]$ ]] || die "SANDBOXRUN_HELM is '$HELM': use 3 or 4"
-[[ ${SANDBOXRUN_ENGINE:-reject} =~ ^(reject|drop)$ ]] || die "SANDBOXRUN_ENGINE is '$SANDBOXRUN_ENGINE': use reject or drop"
+[[ $HELM =~ ^[34]$ ]] || die "--helm is '$HELM': use 3 or 4"
+[[ ${SANDBOXRUN_ENGINE:-reject} =~ ^(reject|drop)$ ]] || die "--engine is '$SANDBOXRUN_ENGINE': use reject or drop"
 
 # A state folder can outlive its cluster, and its pid can be reused.
 alive() {
@@ -29,7 +33,7 @@ alive() {
   grep -qsx unshare "/proc/$pid/comm" && grep -qsaxzF "SANDBOXRUN_CLUSTER_STATE=$STATE" "/proc/$pid/environ"
 }
 
-# node_pid NODE: the first process of that node. node1 also holds the control plane.
+# node_pid NODE: prints the first process of that node. node1 also holds the control plane.
 node_pid() {
   local first launcher
   alive || die "the cluster '$SANDBOXRUN_CLUSTER' is not up: run e2e/cluster up"
@@ -39,7 +43,7 @@ node_pid() {
   pgrep -P "$launcher"
 }
 
-# The nodes of the running cluster.
+# Prints the nodes of the running cluster.
 node_names() { echo node1; find "$STATE" -maxdepth 1 -name 'node[2-9]' -printf '%f\n' | sort; }
 
 # Replaces this process with a command in the network of the node $ON_NODE, by default the first.
@@ -111,7 +115,3 @@ later_debian() {
     LATER_DEBIAN+=(-o "APT::Architecture=$DEBIAN_ARCH" -o "APT::Architectures=$DEBIAN_ARCH" -o Dir::State::status=/dev/null)
   apt-get "${LATER_DEBIAN[@]}" update
 }
-
-# The disruptive tests that `e2e/matrix long` runs and ./test does not.
-# shellcheck disable=SC2034
-LONG_TESTS=(chaos::no_fault chaos::workspace company:: image_volumes:: kata:: limits:: outage::the_time_limit release:: verify::verify_finds)

@@ -17,7 +17,7 @@ make_initramfs() {
   mkdir -p "$1"/{bin,modules}
   cp /bin/busybox "$1/bin/"
   cp "$2" "$1/init"
-  # Numbered, since each needs those before it.
+  # The modules are numbered, since each needs those before it.
   modprobe -d "$KERNEL" -S "$(ls "$KERNEL/lib/modules")" --show-depends -a "${@:3}" |
     awk '$1 == "insmod" && !seen[$2]++ {print 100 + NR, $2}' |
     while read -r number module; do xz -dc "$module" >"$1/modules/$number.ko"; done

@@ -1,4 +1,4 @@
-# An emulated node gets only what the demo and the tests of the ceilings need, and more time.
+# An emulated node gets only what an example and the tests of the ceilings need, and more time.
 controller: {replicas: 1, leaseSeconds: 25}
 admission: {fillRequester: false}
 proxy: {enabled: false}
