@@ -14,9 +14,9 @@ const LINES: u32 = 2000;
 
 pub struct Executions {
     port: u16,
-    /// By run, the pod of each execution.
+    /// Maps each run's name to the pod of each of its executions.
     by_run: Arc<Mutex<BTreeMap<String, Vec<String>>>>,
-    /// The run that is kept waiting in the middle of its output.
+    /// Names the run that is kept waiting in the middle of its output.
     pub paused: watch::Sender<String>,
     _hole: Undo,
 }
@@ -27,12 +27,15 @@ impl Executions {
         let listener = TcpListener::bind((ADDRESS, 0)).await.unwrap();
         let port = listener.local_addr().unwrap().port();
         let this = Self { port, by_run: Arc::default(), paused: watch::Sender::default(), _hole: way_in };
-        let (executions, paused) = (this.by_run.clone(), this.paused.subscribe());
+        let executions = this.by_run.clone();
+        let paused = this.paused.subscribe();
         tokio::spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
-                let (executions, mut paused) = (executions.clone(), paused.clone());
+                let executions = executions.clone();
+                let mut paused = paused.clone();
                 tokio::spawn(async move {
-                    let (mut stream, mut line) = (BufReader::new(stream), String::new());
+                    let mut stream = BufReader::new(stream);
+                    let mut line = String::new();
                     stream.read_line(&mut line).await.ok()?;
                     let (run, pod) = line.trim().split_once(' ')?;
                     executions.lock().unwrap().entry(run.to_owned()).or_default().push(pod.to_owned());

@@ -8,7 +8,7 @@ use super::stage::{Stage, Step};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
     KillLeader,
-    /// Until the standby has taken the lease.
+    /// Freezes the leader until the standby has taken the lease.
     FreezeLeader,
     RestartApiServer,
     /// Restarts the kubelet, through which every stream goes.
@@ -19,17 +19,12 @@ pub enum Fault {
     KillStore,
 }
 
-pub const PLAN: [(Fault, &[Step]); 6] = {
-    use Step::{Bound, Claimed, Created, Exited, Finished, Running, Starting};
-    [
-        (Fault::KillLeader, &[Created, Starting, Claimed, Bound, Running, Exited, Finished]),
-        (Fault::FreezeLeader, &[Claimed, Running]),
-        (Fault::RestartApiServer, &[Running]),
-        (Fault::CutStreams, &[Running]),
-        (Fault::DeletePod, &[Starting, Claimed, Running]),
-        (Fault::DeleteRun, &[Starting, Claimed, Running]),
-    ]
-};
+/// Lists faults, each with the steps at which it strikes.
+pub type Plan = &'static [(Fault, &'static [Step])];
+
+pub fn strikes(plan: Plan) -> Vec<(Fault, Step)> {
+    plan.iter().flat_map(|(fault, steps)| steps.iter().map(|step| (*fault, *step))).collect()
+}
 
 impl Fault {
     /// Dropping the result wakes a frozen leader.

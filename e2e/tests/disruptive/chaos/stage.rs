@@ -28,7 +28,8 @@ pub enum Step {
     Finished,
 }
 
-/// The gaps between the controller's writes last milliseconds. Refusing the next write widens them.
+/// The gaps between the controller's writes last milliseconds. This admission policy widens one by refusing the write
+/// that the object's annotation `barred` names.
 pub fn barrier() -> Undo {
     let object = |kind: &str, spec: Value| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": "barrier"}, "spec": spec});
     let rules = json!([{"apiGroups": ["sandboxrun.dev"], "apiVersions": ["*"], "operations": ["UPDATE"], "resources": ["sandboxruns/status", "sandboxworkspaces/status"]}]);
@@ -54,7 +55,7 @@ pub struct Stage<'a> {
 }
 
 impl Stage<'_> {
-    /// The result goes to `release`.
+    /// Brings the run to that step. The caller passes the result to `release`.
     pub async fn reach(&self, step: Step) -> Option<Undo> {
         let Self { ns, executions, policy, name, workspace } = *self;
         eventually("the last run's pod is gone", async || ns.pods_of(policy).await.is_empty().then_some(())).await;
@@ -69,6 +70,7 @@ impl Stage<'_> {
             "metadata": {"name": name, "annotations": {"barred": "Running"}},
         });
         ns.runs.create(&kube::api::PostParams::default(), &serde_json::from_value(run).unwrap()).await.unwrap();
+
         if step >= Step::Starting {
             self.pod().await;
         }

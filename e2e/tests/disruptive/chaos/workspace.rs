@@ -6,33 +6,52 @@ use sandboxrun_e2e::{CliFixture, Task, TestNamespace, controller, eventually};
 use serde_json::json;
 
 use super::executions::Executions;
-use super::fault::Fault;
-use super::stage::{self, Stage, Step};
+use super::fault::{Fault, Plan, strikes};
+use super::stage::Step::{Bound, Claimed, Exited, Finished, Running, Starting, Stored};
+use super::stage::{self, Stage};
 
-const PLAN: [(Fault, &[Step]); 4] = {
-    use Step::{Bound, Claimed, Exited, Finished, Running, Starting, Stored};
-    [
-        (Fault::KillLeader, &[Starting, Claimed, Bound, Running, Stored, Exited, Finished]),
-        (Fault::DeletePod, &[Claimed, Running, Stored, Exited]),
-        (Fault::DeleteRun, &[Running, Stored, Exited]),
-        (Fault::KillStore, &[Bound, Running, Stored]),
-    ]
-};
+/// Each kind of fault strikes once between the code's end and the commit, where it could split the snapshot.
+const SHORT_PLAN: Plan = &[
+    (Fault::KillLeader, &[Stored, Exited]),
+    (Fault::DeletePod, &[Running, Stored]),
+    (Fault::DeleteRun, &[Stored]),
+    (Fault::KillStore, &[Stored]),
+];
+
+const FULL_PLAN: Plan = &[
+    (Fault::KillLeader, &[Starting, Claimed, Bound, Running, Stored, Exited, Finished]),
+    (Fault::DeletePod, &[Claimed, Running, Stored, Exited]),
+    (Fault::DeleteRun, &[Running, Stored, Exited]),
+    (Fault::KillStore, &[Bound, Running, Stored]),
+];
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn no_fault_leaves_a_workspace_between_two_snapshots_or_at_odds_with_its_run() {
-    let (ns, executions, _barrier) = (TestNamespace::new().await, Executions::start().await, stage::barrier());
+    strike_runs_in_one_workspace(SHORT_PLAN).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn no_fault_at_any_step_leaves_a_workspace_between_two_snapshots_or_at_odds_with_its_run() {
+    strike_runs_in_one_workspace(FULL_PLAN).await;
+}
+
+async fn strike_runs_in_one_workspace(plan: Plan) {
+    let ns = TestNamespace::new().await;
+    let executions = Executions::start().await;
+    let _barrier = stage::barrier();
     let storage = Api::<SandboxPolicy>::all(ns.client.clone()).get("default").await.unwrap().spec.storage;
     let change =
         json!({"isolation": {"proofTimeoutSeconds": 100}, "storage": storage, "workspaces": {"loadedPods": 0}});
-    let (policy, cli) = (ns.policy(change).await, CliFixture::of_administrator(&ns));
+    let policy = ns.policy(change).await;
+
+    let cli = CliFixture::of_administrator(&ns);
     cli.write("first/out", "first\n");
     cli.write("first/copy", "first\n");
     cli.sh(&format!("sandboxrun workspace create w --policy {policy} && sandboxrun workspace push w first")).ok();
     let workspaces = Api::<SandboxWorkspace>::namespaced(ns.client.clone(), &ns.namespace);
 
     let mut last = "first".to_owned();
-    for (fault, step) in PLAN.iter().flat_map(|(fault, steps)| steps.iter().map(|step| (*fault, *step))) {
+    for (fault, step) in strikes(plan) {
         println!("{fault:?} at {step:?}");
         let name = format!("{fault:?}-{step:?}").to_lowercase();
         let stage = Stage { ns: &ns, executions: &executions, policy: &policy, name: &name, workspace: Some("w") };
@@ -46,12 +65,13 @@ async fn no_fault_leaves_a_workspace_between_two_snapshots_or_at_odds_with_its_r
         let read = "sandboxrun workspace cat w out && sandboxrun workspace cat w copy";
         let found =
             eventually("the files can be read", async || Some(cli.sh(read)).filter(|it| it.code == Some(0))).await;
+
         let now = workspaces.get("w").await.unwrap().status.unwrap();
         let is_saved = now.last_run.as_ref() == Some(&name);
         if let Some(end) = end {
             let told = end.workspace.as_ref().unwrap();
             assert_eq!((&told.after, told.after != told.before), (&now.snapshot, is_saved), "{end:#?}");
-            assert!(is_saved || (fault, step) == (Fault::DeletePod, Step::Running), "{end:#?}");
+            assert!(is_saved || (fault, step) == (Fault::DeletePod, Running), "{end:#?}");
         }
         if is_saved {
             last.clone_from(&name);
