@@ -1,15 +1,19 @@
-"""The service's long checks, which `e2e/service/run` runs."""
+"""The service's long checks, which `e2e/matrix service` runs."""
 
 import os
+import re
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
 
+METHODS = ("get", "head", "put", "post", "patch", "delete")
+
 
 def test_a_replica_killed_amid_200_requests_loses_none_and_runs_none_twice(cluster, client_of, token):
     victim = cluster.pods()[0]["status"]["containerStatuses"][0]["containerID"].split("/")[-1]
-    api, broken = client_of(token, limits=httpx2.Limits(max_connections=None)), []
+    api = client_of(token, limits=httpx2.Limits(max_connections=None))
+    broken = []
 
     def ask(number):
         def attempt():
@@ -40,7 +44,7 @@ def test_a_replica_killed_amid_200_requests_loses_none_and_runs_none_twice(clust
 def test_schemathesis_finds_no_server_error_and_no_answer_that_departs_from_the_document(
     cluster, url, api, token, tmp_path
 ):
-    # A finished run with a file, so that the routes that read one are tried on a real answer too.
+    # With a finished run that has a file, the routes that read one are tried on a real answer too.
     api.post("/v1/runs?name=real", json={"runtime": "python", "code": "open('a', 'w').write('1'); print(1); 1 / 0"})
     (tmp_path / "schemathesis.toml").write_text(
         "".join(
@@ -48,27 +52,22 @@ def test_schemathesis_finds_no_server_error_and_no_answer_that_departs_from_the_
             for name in ("getRun", "followRun", "getFile")
         )
     )
-    checks = (
-        "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance,ignored_auth"
-    )
-    options = [
-        "--checks",
-        checks,
-        "--seed",
-        "7",
-        "--max-examples",
-        "100",
-        "--rate-limit",
-        "80/s",
-        "--request-timeout",
-        "60",
+    checks = [
+        "not_a_server_error",
+        "status_code_conformance",
+        "content_type_conformance",
+        "response_schema_conformance",
+        "ignored_auth",
     ]
-    bearer = ["--header", f"Authorization: Bearer {token}"]
-    report = cluster.sh(
-        os.environ["SCHEMATHESIS"], "run", f"{url}/openapi.json", *options, *bearer, cwd=tmp_path
-    ).stdout
+    command = [os.environ["SCHEMATHESIS"], "run", f"{url}/openapi.json", f"--checks={','.join(checks)}"]
+    command += ["--seed=7", "--max-examples=100", "--rate-limit=80/s", "--request-timeout=60"]
+
+    report = cluster.sh(*command, f"--header=Authorization: Bearer {token}", cwd=tmp_path).stdout
     print(report)
-    assert "9 selected" in report or "Tested: 9" in report
+
+    paths = api.get("/openapi.json").json()["paths"]
+    operations = [key for path, item in paths.items() if path != "/openapi.json" for key in item if key in METHODS]
+    assert re.search(rf"Tested: {len(operations)}\b", report)
 
 
 def test_the_stores_keys_and_files_outlast_an_upgrade_and_a_restart(cluster, api):

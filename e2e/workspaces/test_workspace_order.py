@@ -1,9 +1,13 @@
 """Nothing is lost: the order of runs and writes, forks, approvals, and what is deleted when."""
 
+import contextlib
+import os
 import re
+import select
+import socket
 import subprocess
-import time
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlsplit
 
 import pytest
 from sandboxrun import NoWorkspace, Sandbox, SandboxError
@@ -19,7 +23,7 @@ def status_of(api, name, wait=0):
 
 
 def stored(cluster, policy):
-    """The snapshots and packs of a policy in the bundled store."""
+    """Returns the names of the snapshots and packs of a policy in the bundled store."""
     ask = f"fs.tree /buckets/runs/sandboxrun/agents/workspaces/{policy}"
     shell = "kubectl exec -i -n sandboxrun-system sandboxrun-store-0 -c store -- weed shell -master 127.0.0.1:9333"
     names = [line.split("─")[-1].strip() for line in cluster.sh(*shell.split(), input=ask + "\n").stdout.splitlines()]
@@ -63,7 +67,7 @@ def test_a_write_during_a_run_follows_it_and_readers_wait_for_nobody(cluster, ap
     assert {line["audit"] for line in writes if line["snapshotBefore"]} == {"write", "dispatch", "end"}
 
 
-def test_a_cancelled_run_or_a_killed_client_leaves_the_workspace_as_it_was(cluster, api, env, make_workspace, tmp_path):
+def test_a_cancelled_run_leaves_the_workspace_as_it_was(cluster, api, make_workspace):
     workspace = make_workspace()
     before = workspace.files.write("kept", "kept")
     name = submit(api, workspace, "rm kept; echo started; sleep 600", limits={"timeoutSeconds": 600})
@@ -75,13 +79,53 @@ def test_a_cancelled_run_or_a_killed_client_leaves_the_workspace_as_it_was(clust
         before,
         "WorkspaceNotSaved",
     )
-    for number in range(40):
-        (tmp_path / f"{number}").write_bytes(bytes([number]) * 2_000_000)
-    for pause in (0.05, 0.2, 0.5):
-        with subprocess.Popen(["sandboxrun", "workspace", "push", workspace.name, tmp_path], env=env) as client:
-            time.sleep(pause)
-            client.kill()
-        assert len(workspace.files.list()) in (1, 41)
+
+
+def relay_until_sent(listener, url, size, sockets):
+    """Passes a client's connections on to the service, and returns once the service has been sent `size` bytes."""
+    service = urlsplit(url)
+    peers = {}
+    clients = set()
+    sent = 0
+    while sent < size:
+        readable, _, _ = select.select([listener, *peers], [], [], 60)
+        assert readable, f"the client sent only {sent} bytes"
+        for source in readable:
+            if source is listener:
+                client = sockets.enter_context(listener.accept()[0])
+                upstream = sockets.enter_context(socket.create_connection((service.hostname, service.port), 60))
+                peers |= {client: upstream, upstream: client}
+                clients.add(client)
+            elif data := source.recv(1 << 16):
+                peers[source].sendall(data)
+                sent += len(data) if source in clients else 0
+            else:
+                peers.pop(source).shutdown(socket.SHUT_WR)
+
+
+def test_a_client_that_is_killed_in_the_middle_of_a_push_leaves_the_workspace_as_it_was(
+    cluster, url, env, make_workspace, tmp_path
+):
+    workspace = make_workspace()
+    for number in range(20):
+        (tmp_path / f"{number}").write_bytes(os.urandom(1_000_000))
+    push = ["sandboxrun", "workspace", "push", workspace.name, tmp_path]
+
+    for size in (100_000, 10_000_000, 19_500_000):
+        with contextlib.ExitStack() as sockets:
+            listener = sockets.enter_context(socket.create_server(("127.0.0.1", 0)))
+            relay = f"http://127.0.0.1:{listener.getsockname()[1]}"
+            with subprocess.Popen(push, env=env | {"SANDBOXRUN_URL": relay}) as client:
+                try:
+                    relay_until_sent(listener, url, size, sockets)
+                finally:
+                    client.kill()
+        # Writes are applied in order, so this one would follow a part of the push that had been queued.
+        workspace.files.write("kept", str(size))
+        assert [entry.path for entry in workspace.files.list()] == ["/work/kept"]
+
+    cluster.sh(*push, env=env)
+    assert len(workspace.files.list()) == 21
 
 
 def test_an_approval_holds_only_for_the_snapshot_that_was_shown(cluster, api, make_policy, make_workspace):
@@ -93,7 +137,7 @@ def test_an_approval_holds_only_for_the_snapshot_that_was_shown(cluster, api, ma
     writer = submit(api, workspace, ". ./script", policy)
     for name in (reader, writer):
         assert cluster.eventually(lambda name=name: status_of(api, name).get("workspace", {}).get("before")) == shown
-    # This one stays, since it could be the result of a run that starts from `shown`.
+    # The next snapshot is not collected, since it could be the result of a run that starts from `shown`.
     workspace.files.write("script", "echo next")
     planted = workspace.files.write("script", "echo planted").removeprefix("sha256:")
     workspace.files.write("script", "echo planted again")

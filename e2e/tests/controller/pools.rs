@@ -149,11 +149,17 @@ async fn each_node_lets_four_more_warm_pods_start_at_once() {
     let _second = node("second");
     let there = json!({"scheduling": {"nodeSelector": {"kubelet": "none"}}});
     let policy = test.ns.policy(sandboxrun_e2e::merged(test.warm_pods(20).await, &there)).await;
-    let start = async |count| {
-        eventually(&format!("{count} pods start"), async || (test.pods(&policy).await.len() == count).then_some(()))
+    let on_first_node = json!({"scheduling": {"nodeSelector": {"kubernetes.io/hostname": "node"}}});
+    let other_policy = test.ns.policy(on_first_node).await;
+    let starts_exactly = async |count: usize| {
+        eventually(&format!("{count} pods start"), async || (test.pods(&policy).await.len() >= count).then_some(()))
             .await;
+        // A pool with no bound would go on creating pods while another policy's run goes through its whole life.
+        assert_eq!(test.ns.run(bash(&other_policy, "", json!({}))).await.reason, "Completed");
+        assert_eq!(test.pods(&policy).await.len(), count);
     };
-    start(8).await;
+
+    starts_exactly(8).await;
     let _third = node("third");
-    start(12).await;
+    starts_exactly(12).await;
 }
