@@ -36,6 +36,17 @@ class Cluster:
     def key(self, *options, account="agent"):
         return self.sh("sandboxrun", "key", "create", "-n", "agents", account, *options).stdout.strip()
 
+    def write_kubeconfig(self, namespace, account, folder):
+        """Writes a kubeconfig with the rights of that service account, and returns its path."""
+        token = self.kubectl(f"create token {account} -n {namespace} --duration=4h").stdout.strip()
+        config = json.loads(self.kubectl("config view --flatten --minify -o json").stdout)
+        config["users"][0]["user"] = {"token": token}
+        config["contexts"][0]["context"]["namespace"] = namespace
+
+        path = folder / "kubeconfig"
+        path.write_text(json.dumps(config))
+        return path
+
     def pods(self):
         return self.get("pods -n sandboxrun-system -l app.kubernetes.io/component=server")["items"]
 
@@ -48,7 +59,7 @@ class Cluster:
 
     @contextlib.contextmanager
     def policy_like(self, base, warm, **change):
-        """Both agents may use it and approve under it. `warm` gives the size of each runtime's pool."""
+        """Makes a policy that both agents may use and approve under. `warm` gives the size of each runtime's pool."""
         name = f"test-{secrets.token_hex(4)}"
         spec = self.get(f"sandboxpolicy {base}")["spec"] | change
         spec["runtimes"] = [runtime | {"warmPods": warm.get(runtime["name"], 0)} for runtime in spec["runtimes"]]
@@ -70,7 +81,7 @@ class Cluster:
 
     @contextlib.contextmanager
     def serving(self, port, *command, seconds=120, **options):
-        """A local process, once it listens on that port of loopback."""
+        """Runs a local process, and waits until it listens on that port of loopback."""
 
         def is_listening():
             assert process.poll() is None, f"{command[0]} has ended"
@@ -130,7 +141,7 @@ def api(client_of, token):
 
 @pytest.fixture
 def env(url, token):
-    """What a user has: a URL and a key, and no kubeconfig."""
+    """Gives the environment of a user, who has a URL and a key but no kubeconfig."""
     return os.environ | {"SANDBOXRUN_URL": url, "SANDBOXRUN_TOKEN": token, "KUBECONFIG": "/nonexistent"}
 
 
@@ -151,13 +162,8 @@ def make_policy(cluster):
 
 @pytest.fixture(scope="session")
 def kubeconfig(cluster, url, tmp_path_factory):
-    """That of the account `agent`, which has no keys to any bucket."""
-    config = json.loads(cluster.kubectl("config view --flatten --minify -o json").stdout)
-    config["users"][0]["user"] = {"token": cluster.kubectl("create token agent -n agents --duration=4h").stdout.strip()}
-    config["contexts"][0]["context"]["namespace"] = "agents"
-    path = tmp_path_factory.mktemp("agent") / "kubeconfig"
-    path.write_text(json.dumps(config))
-    return path
+    """Gives the kubeconfig of the account `agent`, which has no keys to any bucket."""
+    return cluster.write_kubeconfig("agents", "agent", tmp_path_factory.mktemp("agent"))
 
 
 @pytest.fixture(scope="session")
@@ -182,12 +188,7 @@ def local_service(cluster, url, certificates, tmp_path_factory):
 
     @contextlib.contextmanager
     def started(port, *flags):
-        config = json.loads(cluster.kubectl("config view --flatten --minify -o json").stdout)
-        token = cluster.kubectl("create token sandboxrun-server -n sandboxrun-system").stdout.strip()
-        config["users"][0]["user"] = {"token": token}
-        config["contexts"][0]["context"]["namespace"] = "sandboxrun-system"
-        path = tmp_path_factory.mktemp("service") / "kubeconfig"
-        path.write_text(json.dumps(config))
+        path = cluster.write_kubeconfig("sandboxrun-system", "sandboxrun-server", tmp_path_factory.mktemp("service"))
 
         own = f"https://127.0.0.1:{port}"
         usual = f"--listen=127.0.0.1:{port} --agent=agents/agent --public-url={own} --tls={certificates}".split()
@@ -201,7 +202,8 @@ def local_service(cluster, url, certificates, tmp_path_factory):
 @pytest.fixture(scope="session")
 def project(cluster, tmp_path_factory):
     """An empty folder in which the SDK's package is installed, with the examples and the libraries that they use."""
-    source, folder = tmp_path_factory.mktemp("source"), tmp_path_factory.mktemp("project")
+    source = tmp_path_factory.mktemp("source")
+    folder = tmp_path_factory.mktemp("project")
     shutil.copytree(ROOT / "sdk/typescript", source, dirs_exist_ok=True, ignore=shutil.ignore_patterns("node_modules"))
     (source / "node_modules").symlink_to(os.environ["NODE_PATH"])
     package = cluster.sh("npm", "pack", "--offline", cwd=source).stdout.split()[-1]
@@ -215,7 +217,7 @@ def project(cluster, tmp_path_factory):
 
 @pytest.fixture
 def make_workspace(url, token, kubeconfig):
-    """By the service's URL, or else by the kubeconfig."""
+    """Makes workspaces through the service, or else with the kubeconfig, and deletes them after the test."""
 
     def make(policy="default", by_url=True, **defaults):
         way = {"url": url, "token": token} if by_url else {"kubeconfig": kubeconfig}
@@ -226,13 +228,7 @@ def make_workspace(url, token, kubeconfig):
 
 
 def kubectl(*args, given=None):
-    # Without this, a stray kubeconfig would have the tests change someone's real cluster.
-    state = os.environ.get("SANDBOXRUN_CLUSTER_STATE")
-    assert state, "these tests need the local cluster: e2e/cluster up, then e2e/cluster exec pytest"
-    command = ["kubectl", f"--kubeconfig={state}/kubeconfig", *args]
-    return subprocess.run(
-        command, input=given and json.dumps(given), stdout=subprocess.PIPE, text=True, check=True
-    ).stdout
+    return Cluster().sh("kubectl", *args, input=given and json.dumps(given)).stdout
 
 
 @dataclass
@@ -258,7 +254,7 @@ class Agent:
             patch(dict.fromkeys(fields))
 
     def wait_for(self, marker, reason):
-        """The one run whose code holds `marker`, once it has that reason."""
+        """Waits until the one run whose code holds `marker` has that reason, and returns it."""
         deadline = time.monotonic() + 120
         while True:
             runs = [run for run in self.runs() if marker in run["spec"].get("code", "")]
@@ -278,7 +274,7 @@ def bucket():
 
 
 @pytest.fixture(scope="session")
-def agent(bucket, tmp_path_factory):
+def agent(cluster, bucket, tmp_path_factory):
     name = f"python-{secrets.token_hex(4)}"
     policy = json.loads(kubectl("get", "sandboxpolicy", "default", "-o", "json"))
     for runtime in policy["spec"]["runtimes"]:
@@ -298,10 +294,6 @@ def agent(bucket, tmp_path_factory):
     for binding, role in [("agent", "--clusterrole=sandboxrun-agent"), ("use", "--role=use")]:
         kubectl("create", "rolebinding", binding, role, f"--serviceaccount={name}:agent", "-n", name)
 
-    config = json.loads(kubectl("config", "view", "--flatten", "--minify", "-o", "json"))
-    config["users"][0]["user"] = {"token": kubectl("create", "token", "agent", "-n", name).strip()}
-    config["contexts"][0]["context"]["namespace"] = name
-    kubeconfig = tmp_path_factory.mktemp("agent") / "kubeconfig"
-    kubeconfig.write_text(json.dumps(config))
+    kubeconfig = cluster.write_kubeconfig(name, "agent", tmp_path_factory.mktemp("agent"))
     yield Agent(name, kubeconfig, bucket["env"] | {"AWS_EC2_METADATA_DISABLED": "true"})
     kubectl("delete", f"sandboxpolicy/{name}", f"namespace/{name}", "--wait=false")

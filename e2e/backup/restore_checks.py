@@ -13,7 +13,7 @@ from sandboxrun import Sandbox
 
 ROOT = Path(__file__).parents[2]
 STORE = "198.19.0.20:8333"
-# One of the second node's decoy addresses.
+# This is one of the second cluster's decoy addresses.
 RELAY = "192.0.2.29:8333"
 
 
@@ -124,7 +124,8 @@ def test_two_clusters_on_one_bucket_delete_only_their_own_and_nothing_that_the_o
 ):
     policy = make_policy(workspaces={"historySeconds": 10})
     sandbox = Sandbox(url=url, token=token, policy=policy)
-    stays, moves = sandbox.create_workspace(), sandbox.create_workspace()
+    stays = sandbox.create_workspace()
+    moves = sandbox.create_workspace()
     stays.files.write("a", "only the first cluster has this")
     moves.files.write("a", "both have this")
     secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "sandboxrun-storage"}}
@@ -141,7 +142,7 @@ def test_two_clusters_on_one_bucket_delete_only_their_own_and_nothing_that_the_o
         assert restored == moves.status["snapshot"]
         assert status_in(second, moves.name)["installation"] != moves.status["installation"]
 
-        # Each cluster then makes garbage, whose going shows that its collector has been by.
+        # Each cluster then makes garbage, whose deletion shows that its collector has run.
         garbage = [moves.files.write("b", "dropped with the workspace")]
         moves.delete()
         in_second = ("run", "-p", policy, "-w", moves.name, "-r", "bash", "-o", "json", "-c")

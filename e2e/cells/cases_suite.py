@@ -1,4 +1,4 @@
-"""Cells against the same lines as one script, in plain processes. `e2e/cells` runs this."""
+"""Cells against the same lines as one script, in plain processes. `e2e/matrix cells` runs this."""
 
 import itertools
 import json

@@ -31,7 +31,7 @@ CELLS = 3
 
 
 def cut(source, chance):
-    """Only at a statement that begins its line."""
+    """A program is cut only at a statement that begins its line."""
     lines = source.splitlines(keepends=True)
     body = ast.parse(source).body
     starts = [

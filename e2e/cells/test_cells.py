@@ -1,4 +1,4 @@
-"""Notebook cells and their variables. `e2e/frameworks jupyter` compares many more cells with a real kernel's."""
+"""Notebook cells and their variables. `e2e/matrix frameworks jupyter` compares many more cells with a real kernel's."""
 
 import json
 import random
@@ -66,7 +66,7 @@ def test_the_next_cell_finds_the_last_ones_names_in_a_new_pod(make_workspace, ke
 
 @pytest.mark.parametrize("kernel", ["default", pytest.param("gvisor", marks=pytest.mark.long)])
 def test_cells_print_what_the_same_lines_print_as_one_script(make_workspace, kernel):
-    """The cases share their cells here, to spare pods. `e2e/cells` runs each by itself."""
+    """The cases share their cells here, to spare pods. `e2e/matrix cells` runs each by itself."""
     cases = [cells for name, cells in CASES.items() if not name.startswith("alone")]
     cells = ["".join(case[number] for case in cases if number < len(case)) for number in range(4)]
     script = make_workspace(kernel, runtime="python-data", timeout=120).run("".join(cells))

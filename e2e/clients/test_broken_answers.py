@@ -103,9 +103,11 @@ class Gateway(BaseHTTPRequestHandler):
 
 @pytest.fixture(params=["url", "kubeconfig"])
 def gateway(request, cluster, url, env, kubeconfig, tmp_path):
-    """It stands before the service, or before the API server. Its `cli` is the command line behind it."""
+    """Gives a proxy for the service or the API server. Its `cli` runs the command line through it."""
     server = ThreadingHTTPServer(("127.0.0.1", 0), Gateway)
-    server.most_bytes, server.runs, server.instead_of_first_answer = 1 << 40, [], None
+    server.most_bytes = 1 << 40
+    server.runs = []
+    server.instead_of_first_answer = None
     address = f"http://127.0.0.1:{server.server_port}"
     if request.param == "url":
         server.upstream = httpx2.Client(base_url=url, timeout=120)

@@ -24,7 +24,8 @@ async def test_the_sdk_outlasts_throttling_and_an_outage_of_more_than_15_seconds
     # With pauses of one to three seconds, the creates take more than 15 s.
     refusals = {b"/selfsubjectreviews ": [429, 503], b"/sandboxruns ": [503] * 21}
     trusting = ssl.create_default_context()
-    trusting.check_hostname, trusting.verify_mode = False, ssl.CERT_NONE
+    trusting.check_hostname = False
+    trusting.verify_mode = ssl.CERT_NONE
 
     async def serve(reader, writer):
         head = await reader.readuntil(b"\r\n\r\n")

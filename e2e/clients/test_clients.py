@@ -19,7 +19,7 @@ SLOW = "import time\nprint('one')\ntime.sleep(4)\nprint('two')"
 
 @pytest.fixture(scope="module")
 def orders(cluster, tmp_path_factory):
-    """Too large for a run object."""
+    """The content is too large for a run object."""
     path = tmp_path_factory.mktemp("data") / "orders.csv"
     path.write_text(cluster.sh("python", ROOT / "examples/chart/generate.py", "40000").stdout)
     assert path.stat().st_size > 1_000_000
@@ -53,7 +53,8 @@ def test_the_command_line_has_the_same_commands_results_and_exit_statuses(cluste
 def test_the_python_sdk_takes_a_folder_and_a_command_and_gives_live_output(url, token, orders, monkeypatch):
     monkeypatch.setenv("SANDBOXRUN_URL", url)
     monkeypatch.setenv("SANDBOXRUN_TOKEN", token)
-    sandbox, shown = Sandbox(), []
+    sandbox = Sandbox()
+    shown = []
     copied = sandbox.run(command=["cp", "data/orders.csv", "copy"], files={"data": orders.parent})
     assert copied.files["copy"].read() == orders.read_bytes()
     assert sandbox.run(SLOW, files=copied.files, on_stdout=shown.append).stdout == "one\ntwo\n"
@@ -67,11 +68,9 @@ async def test_waiting_runs_hold_no_thread_and_are_cancelled_with_their_tasks(
     cluster, url, token, approval_policy, through
 ):
     where = {"url": url, "token": token} if through == "service" else {"namespace": "agents"}
-    sandbox, code, threads = (
-        AsyncSandbox(policy=approval_policy, **where),
-        f"# {through} {token[4:20]}",
-        threading.active_count(),
-    )
+    sandbox = AsyncSandbox(policy=approval_policy, **where)
+    code = f"# {through} {token[4:20]}"
+    threads = threading.active_count()
 
     def all_are(reason):
         runs = [run for run in cluster.get("sbr -n agents")["items"] if run["spec"].get("code") == code]
@@ -79,7 +78,7 @@ async def test_waiting_runs_hold_no_thread_and_are_cancelled_with_their_tasks(
 
     tasks = [asyncio.create_task(sandbox.run(code)) for _ in range(50)]
     await asyncio.to_thread(cluster.eventually, lambda: all_are("AwaitingApproval"))
-    # The loop's own pool has at most 32.
+    # The event loop's own pool has at most 32 threads.
     assert threading.active_count() <= threads + 32
     for task in tasks:
         task.cancel()
@@ -112,7 +111,7 @@ def test_the_typescript_sdk_works_in_a_workspace(cluster, env, project):
 
 @pytest.fixture
 async def alternating(replicas):
-    """A URL at which each new connection goes to the other replica."""
+    """Gives a URL at which each new connection goes to the other replica."""
     turns = itertools.cycle(replicas)
 
     async def copy(reader, writer):

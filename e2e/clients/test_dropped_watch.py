@@ -10,7 +10,9 @@ from sandboxrun import AsyncSandbox
 
 class Relay:
     def __init__(self, upstream):
-        self.upstream, self.writers, self.up = upstream, [], True
+        self.upstream = upstream
+        self.writers = []
+        self.up = True
 
     async def serve(self, reader, writer):
         if not self.up:

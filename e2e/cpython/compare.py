@@ -54,7 +54,8 @@ def outside(name, modules, gvisor):
     spec |= {"dnsPolicy": "None", "dnsConfig": {"nameservers": ["127.0.0.1"]}}
     create("v1", "Pod", name, spec | ({"runtimeClassName": "gvisor"} if gvisor else {}))
     try:
-        status, log = final_status(f"pod/{name}"), kubectl("logs", name)
+        status = final_status(f"pod/{name}")
+        log = kubectl("logs", name)
     finally:
         kubectl("delete", "pod", name, "--wait=false")
     if status["phase"] != "Succeeded":
@@ -109,7 +110,7 @@ def report(plain, confined, controls):
 
 
 def main():
-    parser = argparse.ArgumentParser(prog="e2e/cpython", description=__doc__)
+    parser = argparse.ArgumentParser(prog="e2e/matrix cpython", description=__doc__)
     parser.add_argument("--gvisor", action="store_true", help="run both sides under gVisor, on fewer modules")
     parser.add_argument("modules", nargs="*", help="such as test_os; the default is in e2e/cpython/modules.txt")
     options = parser.parse_args()

@@ -35,12 +35,12 @@ from sandboxrun.adapters.smolagents import SandboxrunExecutor
 
 pytestmark = pytest.mark.long
 
-# Those of the policy `tight`.
+# These are the limits of the policy `tight`.
 MOST_SECONDS = 20
 MAX_SIZE = 12 << 20
 # The model asks for this with every command.
 SECONDS = 900
-# Each command, and what the model must read of it.
+# Each command is listed with what the model must read in its result.
 STEPS = {
     "echo before; head -c 2G /dev/zero | tail": ["before", "out of memory"],
     "echo before; sleep 100": ["before", f"past {MOST_SECONDS} s"],
@@ -109,7 +109,7 @@ def test_inspect(tight, policy, tmp_path):
     outputs = [ModelOutput.for_tool_call("mockllm/model", "bash", {"command": command}) for command in STEPS]
     outputs.append(ModelOutput.from_content("mockllm/model", "done"))
     for output in outputs:
-        # Or the model would download a tokenizer.
+        # Otherwise the model would download a tokenizer.
         output.usage = ModelUsage()
     provider = SandboxEnvironmentSpec("sandboxrun", Config(policy=tight))
     task = inspect_ai.Task([Sample("Go.")], solver=[use_tools(bash(timeout=SECONDS)), generate()], sandbox=provider)

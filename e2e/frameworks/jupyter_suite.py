@@ -15,7 +15,7 @@ FORMS = {"text": "text/plain", "html": "text/html", "markdown": "text/markdown",
 
 
 def steady(text):
-    """Without times, and with the line ends that the kernel's terminal has changed."""
+    """Removes times, and evens out the line ends that the kernel's terminal has changed."""
     return re.sub(r"[\d.e+]+ [mμn]?s\b", "T", text.replace("\r\n", "\n"))
 
 
@@ -40,7 +40,8 @@ def in_jupyter(tmp_path_factory):
 
 
 def execute(kernel, code):
-    messages, found = [], {"stdout": "", "stderr": "", "error": None, "displays": [], "pictures": []}
+    messages = []
+    found = {"stdout": "", "stderr": "", "error": None, "displays": [], "pictures": []}
     kernel.execute_interactive(code, output_hook=messages.append, timeout=120)
     for kind, content in ((message["msg_type"], message["content"]) for message in messages):
         if kind == "stream":
@@ -62,7 +63,8 @@ def in_sandbox(client):
 
 @pytest.mark.parametrize("name", CELLS)
 def test_a_cell_gives_what_jupyter_gives(in_jupyter, in_sandbox, name):
-    theirs, ours = in_jupyter[name], in_sandbox[name]
+    theirs = in_jupyter[name]
+    ours = in_sandbox[name]
     assert (ours.error and ours.error.type) == theirs["error"], ours.stderr
     assert steady(ours.stdout) == steady(theirs["stdout"])
     # A kernel sends a traceback apart from the streams.

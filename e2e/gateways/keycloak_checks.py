@@ -1,4 +1,4 @@
-"""The official MCP clients log in at a real Keycloak that is set up as docs/oidc.md says: e2e/gateways/run."""
+"""The official MCP clients log in at a real Keycloak that is set up as docs/oidc.md says: e2e/matrix gateways."""
 
 import asyncio
 import contextlib
@@ -31,7 +31,7 @@ def documented(language):
 
 @pytest.fixture(scope="module")
 def keycloak(cluster, certificates, trust):
-    """A client of its administrator's."""
+    """Gives a client with the rights of Keycloak's administrator."""
     port = cluster.free_port()
     base = f"https://127.0.0.1:{port}"
     flags = [

@@ -1,4 +1,4 @@
-"""The table of docs/gateways.md, with the settings that are written there: e2e/gateways/run."""
+"""The table of docs/gateways.md, with the settings that are written there: e2e/matrix gateways."""
 
 import contextlib
 import hashlib
@@ -15,7 +15,7 @@ import yaml
 
 ROOT = Path(__file__).parents[2]
 PROXIES = ["nginx-default", "traefik-default", "nginx-documented", "traefik-documented"]
-# Longer than the 60 s that both proxies allow by default.
+# This is longer than the 60 s that both proxies allow by default.
 SECONDS = 70
 SLOW = f"echo one; sleep {SECONDS}; echo two"
 PIECE = bytes(128 << 10)
@@ -81,7 +81,7 @@ def traefik(folder, port, service, certificates, is_documented):
 
 @pytest.fixture(scope="module")
 def proxies(cluster, url, certificates, trust, tmp_path_factory):
-    """The URL of each."""
+    """Gives the URL of each proxy."""
 
     def is_routed(base):
         with contextlib.suppress(httpx2.TransportError):
@@ -100,7 +100,7 @@ def proxies(cluster, url, certificates, trust, tmp_path_factory):
 
 
 class Caller:
-    """One with a key of its own, who reaches the service through a proxy."""
+    """This caller has a key of its own, and reaches the service through a proxy."""
 
     def __init__(self, cluster, url, certificates, trust):
         key = cluster.key()
@@ -128,7 +128,7 @@ class Caller:
         return self.api.put("/v1/files", content=pieces(), headers={"content-length": str(SECONDS * len(PIECE))})
 
     def follow_events(self):
-        """When each line of one stream arrived."""
+        """Returns the time at which each line of one stream arrived."""
         spec = {"runtime": "bash", "code": SLOW, "limits": {"timeoutSeconds": 200}}
         self.api.post("/v1/runs?wait=0&name=slow", json=spec).raise_for_status()
         with self.api.stream("GET", "/v1/runs/slow/events") as events:
@@ -157,7 +157,7 @@ def small(cluster):
 
 @pytest.fixture(scope="module")
 def slow(callers, approval_policy):
-    """The outcome of each slow request through each proxy. They all run at once."""
+    """Gives the outcome of each slow request through each proxy. They all run at once."""
     with ThreadPoolExecutor(4 * len(callers)) as pool:
         return {
             name: {

@@ -77,7 +77,7 @@ open("f.png", "wb").write(open("a.png", "rb").read(200))
 
 
 async def typescript(agent, arguments):
-    """Each answer that the TypeScript client gets, with the number of progress notifications before it."""
+    """Returns each answer that the TypeScript client gets, with the number of progress notifications before it."""
     server = ["mcp", "--kubeconfig", agent.kubeconfig, "--policy", agent.name]
     client = await asyncio.create_subprocess_exec(
         "node", CLIENT, json.dumps(arguments), *server, stdout=subprocess.PIPE, env=os.environ | agent.aws
@@ -140,7 +140,8 @@ async def test_a_fence_is_taken_off_nulls_are_left_out_and_a_progress_bar_is_giv
 
 
 async def test_no_host_file_outside_the_root_is_read(agent, tmp_path):
-    root, private = tmp_path / "root", tmp_path / "private"
+    root = tmp_path / "root"
+    private = tmp_path / "private"
     root.mkdir()
     private.write_text("private")
     (root / "link").symlink_to(private)

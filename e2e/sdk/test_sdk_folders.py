@@ -31,7 +31,7 @@ def repository(bash, tmp_path):
 
 
 def tree(folder):
-    """The content of each file and link."""
+    """Returns the content of each file and link."""
     paths = [path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir()]
     return {
         str(path.relative_to(folder)): os.readlink(path) if path.is_symlink() else path.read_bytes() for path in paths

@@ -1,4 +1,4 @@
-"""What gateways ask of each client. e2e/gateways/run has real ones."""
+"""What gateways ask of each client. e2e/matrix gateways has real ones."""
 
 import pytest
 from sandboxrun import SandboxError

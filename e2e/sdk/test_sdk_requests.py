@@ -13,7 +13,7 @@ CREATE_RUN = r"^POST \S*runs(\?|$)"
 
 
 def applying(way, method):
-    """The request that applies a write."""
+    """Gives the pattern of the request that applies a write."""
     return "^PATCH " if way == "kubeconfig" else f"^{method} "
 
 
@@ -49,7 +49,7 @@ def test_a_write_whose_answer_is_lost_is_applied_once(way, sdk, gateway, workspa
         # This waits behind the first write, if that is still queued.
         workspace.files.write("log", "first\nsecond\n")
 
-    # With a kubeconfig, this sets the grant, so that the next patch is the write's.
+    # With a kubeconfig, this sets the ticket, so that the next patch is the write's.
     if way == "kubeconfig":
         sdk.list(workspace.name)
     gateway.fail(applying(way, "PUT"), "lose", another_writer)

@@ -39,7 +39,8 @@ def test_any_other_token_is_refused(cluster, client_of, token):
 def test_a_key_is_stored_as_a_hash_expires_and_is_revoked_in_the_middle_of_a_stream(
     cluster, client_of, replicas, approval_policy
 ):
-    brief, key = cluster.key("--expires-in", "3s"), cluster.key("--description", "a\x1b[2J")
+    brief = cluster.key("--expires-in", "3s")
+    key = cluster.key("--description", "a\x1b[2J")
     assert client_of(brief).get("/v1/caller").status_code == 200
     listed = cluster.sh("sandboxrun", "key", "list").stdout
     assert key.split("_")[1] in listed and "\x1b" not in listed
@@ -56,11 +57,13 @@ def test_a_key_is_stored_as_a_hash_expires_and_is_revoked_in_the_middle_of_a_str
 
 
 def test_anothers_run_and_file_answer_exactly_as_ones_that_do_not_exist(cluster, client_of):
-    owner, other = client_of(cluster.key()), client_of(cluster.key())
+    owner = client_of(cluster.key())
+    other = client_of(cluster.key())
     sha256 = owner.put("/v1/files", content=b"private").json()["sha256"]
     copy = {"runtime": "bash", "code": "cp in out", "files": [{"path": "in", "sha256": sha256}]}
     name = owner.post("/v1/runs?name=job", json=copy).json()["metadata"]["name"]
-    unknown, unknown_hash = "job-" + "0" * 16, "0" * 64
+    unknown = "job-" + "0" * 16
+    unknown_hash = "0" * 64
 
     for method, route in [("GET", ""), ("POST", "/cancel"), ("GET", "/events"), ("GET", "/files/out")]:
         assert owner.request(method, f"/v1/runs/{name}{route}").status_code == 200

@@ -27,9 +27,11 @@ def world(cluster, certificates, trust, local_service):
             body = json.dumps({"jwks_uri": f"{issuer}/keys", "keys": keys}).encode()
             self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
 
-    server, tls = ThreadingHTTPServer(("127.0.0.1", 0), Issuer), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Issuer)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(certificates / "tls.crt", certificates / "tls.key")
-    server.socket, issuer = tls.wrap_socket(server.socket, server_side=True), f"https://127.0.0.1:{server.server_port}"
+    server.socket = tls.wrap_socket(server.socket, server_side=True)
+    issuer = f"https://127.0.0.1:{server.server_port}"
     threading.Thread(target=server.serve_forever, daemon=True).start()
 
     def sign(algorithm="RS256", key=None, kid=None, **change):

@@ -77,7 +77,7 @@ def test_a_flood_of_unfinished_headers_closes_its_own_connections_and_not_a_call
             connection.sendall(b"GET /healthz HTTP/1.1\r\nLong: " + b"a" * 31_000)
         with pytest.raises(ConnectionResetError):
             flood[0].recv(1)
-    # Longer than most load balancers keep an idle connection.
+    # This is longer than most load balancers keep an idle connection.
     time.sleep(65)
     idle.sendall(f"GET /v1/caller HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {token}\r\n\r\n".encode())
     assert status(idle) == 200

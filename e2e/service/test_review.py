@@ -18,7 +18,7 @@ def policy(cluster):
 
 @pytest.fixture(scope="module")
 def approver(cluster, policy):
-    """The options that make the command line a user with the chart's role and the verb approve, and no more."""
+    """Gives the options that make the command line a user with the chart's role and the verb approve, and no more."""
     name = f"approver-{secrets.token_hex(4)}"
     rule = {"apiGroups": ["sandboxrun.dev"], "resources": ["sandboxpolicies"], "verbs": ["approve"]}
     role = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": {"name": name}}

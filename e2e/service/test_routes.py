@@ -44,7 +44,8 @@ def test_a_run_is_followed_resumed_cancelled_and_listed_by_pages(api):
 
 
 def test_files_go_through_the_store_and_a_hostile_one_is_only_a_download(api):
-    content, name = random.Random(7).randbytes(12_000_000), 'd/a"; x=é%0d<script>.html'
+    content = random.Random(7).randbytes(12_000_000)
+    name = 'd/a"; x=é%0d<script>.html'
     stored = api.put("/v1/files", content=iter([content])).json()
     assert stored == {"sha256": hashlib.sha256(content).hexdigest(), "size": len(content)}
     spec = {"runtime": "bash", "code": 'mkdir d; cp in "$1"; echo "<script>" >small.html', "args": [name]}
@@ -96,7 +97,8 @@ def test_bad_input_gets_a_problem_document_that_names_the_field(api, approval_po
 def test_a_caller_past_its_limits_gets_429_and_a_client_that_stalls_or_goes_holds_nothing(
     cluster, client_of, token, replicas, approval_policy
 ):
-    api, address = client_of(token, replicas[0]), (urlsplit(replicas[0]).hostname, 8080)
+    api = client_of(token, replicas[0])
+    address = (urlsplit(replicas[0]).hostname, 8080)
     api.post("/v1/runs?wait=0&name=held", json=ANSWER | {"policyName": approval_policy})
     stalled = socket.create_connection(address, timeout=60)
     stalled.sendall(b"GET /v1/runs HTTP/1.1\r\nHost")

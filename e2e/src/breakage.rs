@@ -29,7 +29,7 @@ pub fn component(name: &'static str) -> Undo {
     component_on("node1", name)
 }
 
-/// The same on any node. On node1, the name of another node stops that whole node.
+/// Stops a component of any node. On node1, the name of another node stops that whole node.
 pub fn component_on(node: &'static str, name: &'static str) -> Undo {
     crate::local_state();
     shell(&["e2e/cluster", "component", "stop", name, node], "").ok();

@@ -34,12 +34,12 @@ impl BucketServer {
         writeln!(self.server.stdin.as_ref().unwrap()).unwrap();
     }
 
-    /// For a policy's `storage`.
+    /// Returns the value for a policy's `storage`.
     pub fn storage(&self) -> Value {
         self.ready["storage"].clone()
     }
 
-    /// As a client with keys of its own has it.
+    /// Opens the bucket as a client with keys of its own would.
     pub fn open(&self) -> sandboxrun_storage::Bucket {
         let storage = serde_json::from_value(self.storage()).unwrap();
         sandboxrun_storage::Bucket::open(&storage, |name| self.ready["env"][name].as_str().map(String::from)).unwrap()
@@ -51,7 +51,7 @@ impl BucketServer {
         }
     }
 
-    /// The object's content, if there is one.
+    /// Returns the object's content, if there is one.
     pub fn get(&self, key: &str) -> Option<String> {
         let got = self.request(key, &[], "");
         (got.code == Some(0)).then_some(got.stdout)

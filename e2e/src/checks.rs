@@ -3,7 +3,7 @@
 use crate::Output;
 
 impl Output {
-    /// Each check that has this verdict, as `name: detail`.
+    /// Returns each check that has this verdict, as `name: detail`.
     #[track_caller]
     pub fn with_verdict(&self, verdict: &str) -> Vec<String> {
         let report = self.json();

@@ -1,4 +1,4 @@
-//! Where a user of the command line sits: an empty folder, and a kubeconfig for one test's namespace.
+//! Runs the command line as a user would: in an empty folder, with a kubeconfig for one test's namespace.
 
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
@@ -15,7 +15,7 @@ pub struct CliFixture {
 }
 
 impl CliFixture {
-    /// For a new service account with an agent's role and these verbs on these policies.
+    /// Acts as a new service account with an agent's role and these verbs on these policies.
     pub async fn of_agent(ns: &TestNamespace, account: &str, verbs: &str, policies: &[&str]) -> Self {
         ns.account(account, verbs, policies).await;
         Self::with_token(ns, Some(kubectl(&format!("-n {} create token {account}", ns.namespace), "").ok().trim()))
@@ -80,7 +80,8 @@ impl CliFixture {
 
     /// Reads the child's standard output up to a line that holds `text`, and gives what it read.
     pub fn read_until(child: &mut Child, text: &str) -> String {
-        let (mut reader, mut read) = (BufReader::with_capacity(1, child.stdout.as_mut().unwrap()), String::new());
+        let mut reader = BufReader::with_capacity(1, child.stdout.as_mut().unwrap());
+        let mut read = String::new();
         while !read.contains(text) {
             assert!(reader.read_line(&mut read).unwrap() > 0, "the output ended without {text:?}: {read}");
         }

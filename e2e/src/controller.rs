@@ -14,12 +14,12 @@ fn pods(client: &Client) -> Api<Pod> {
     Api::namespaced(client.clone(), SYSTEM)
 }
 
-/// Who the lease names now.
+/// Returns the name of the pod that holds the lease now.
 pub async fn holder(client: &Client) -> Option<String> {
     Api::<Lease>::namespaced(client.clone(), SYSTEM).get("sandboxrun-controller").await.ok()?.spec?.holder_identity
 }
 
-/// The pod that leads, once there is one.
+/// Waits until a controller leads, and returns its pod.
 pub async fn leader(client: &Client) -> Pod {
     eventually("a controller leads", async || {
         let pod = pods(client).get(&holder(client).await?).await.ok()?;
@@ -43,12 +43,12 @@ async fn scrape(client: &Client, pod: &Pod) -> Option<String> {
     tokio::time::timeout(std::time::Duration::from_secs(3), client.request_text(request)).await.ok()?.ok()
 }
 
-/// The leader's metrics, as text.
+/// Returns the leader's metrics as text.
 pub async fn metrics(client: &Client) -> String {
     eventually("the leader serves its metrics", async || scrape(client, &leader(client).await).await).await
 }
 
-/// The sum of the samples whose line begins with `prefix`.
+/// Adds up the samples whose line begins with `prefix`.
 pub fn total(metrics: &str, prefix: &str) -> f64 {
     metrics
         .lines()
@@ -57,7 +57,7 @@ pub fn total(metrics: &str, prefix: &str) -> f64 {
         .sum()
 }
 
-/// What every controller that is running has logged.
+/// Returns the logs of all controllers that are running.
 pub async fn logs(client: &Client) -> String {
     let mut text = String::new();
     for pod in pods(client).list(&ListParams::default().labels(SELECTOR)).await.unwrap() {
@@ -66,7 +66,7 @@ pub async fn logs(client: &Client) -> String {
     text
 }
 
-/// The audit lines about one run, once its end is among them.
+/// Waits until the run's end is audited, and returns the audit lines about the run.
 pub async fn audit(client: &Client, namespace: &str, name: &str) -> Vec<Value> {
     eventually("the run's end is in the audit log", async || {
         let logs = logs(client).await;

@@ -22,7 +22,7 @@ impl Decoy {
         Self { address: listener.local_addr().unwrap(), listener }
     }
 
-    /// How many connections have arrived since the last call.
+    /// Counts the connections that have arrived since the last call.
     pub fn visits(&self) -> usize {
         std::iter::from_fn(|| self.listener.accept().ok()).count()
     }

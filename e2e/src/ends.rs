@@ -39,7 +39,8 @@ impl<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + '
 
     /// Has `create` make an object of a new name, and waits for its end.
     pub async fn of(&self, create: impl AsyncFnOnce(&str)) -> K {
-        let (name, (sender, end)) = (format!("bench-{:012x}", rand::random::<u64>() >> 16), oneshot::channel());
+        let name = format!("bench-{:012x}", rand::random::<u64>() >> 16);
+        let (sender, end) = oneshot::channel();
         self.waiting.lock().unwrap().insert(name.clone(), sender);
         create(&name).await;
         tokio::time::timeout(PATIENCE, end).await.unwrap_or_else(|_| panic!("{name} did not end")).unwrap()

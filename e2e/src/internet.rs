@@ -14,14 +14,14 @@ pub struct Internet {
 }
 
 impl Internet {
-    /// What most names resolve to.
+    /// Most names resolve to this address.
     pub const PUBLIC: &str = "203.0.113.20";
-    /// What `internal.*` resolves to. It is in a cluster range, which the proxy's NetworkPolicy opens for it.
+    /// `internal.*` resolves to this address. It is in a cluster range, which the proxy's NetworkPolicy opens for it.
     pub const INTERNAL: &str = "192.0.2.21";
-    /// The DNS server, and what `walled.*` resolves to. The proxy's NetworkPolicy opens only port 53 of it.
+    /// The DNS server has this address, and `walled.*` resolves to it. The proxy's NetworkPolicy opens only port 53 of it.
     pub const NAMESERVER: &str = "192.0.2.20";
 
-    /// One for all tests of a program, since the chart's values name its addresses.
+    /// All tests of a program share one, since the chart's values name its addresses.
     pub fn shared() -> &'static Self {
         static SHARED: LazyLock<Internet> = LazyLock::new(Internet::start);
         &SHARED
@@ -37,7 +37,7 @@ impl Internet {
         Self { folder, _server: server }
     }
 
-    /// The authority that signed the web servers' certificate.
+    /// Returns the authority that signed the web servers' certificate.
     pub fn ca(&self) -> String {
         std::fs::read_to_string(self.folder.join("ca.pem")).unwrap()
     }
@@ -51,7 +51,7 @@ impl Internet {
         self.folder.join("uv.lock").display().to_string()
     }
 
-    /// The lookups and requests so far whose record holds `mark`.
+    /// Returns the lookups and requests so far whose record holds `mark`.
     pub fn seen(&self, mark: &str) -> Vec<Value> {
         let seen = std::fs::read_to_string(self.folder.join("seen.jsonl")).unwrap();
         seen.lines().filter(|line| line.contains(mark)).filter_map(|line| serde_json::from_str(line).ok()).collect()

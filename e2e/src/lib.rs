@@ -1,4 +1,4 @@
-//! What the tests against a real cluster and the benchmark share. They run inside `e2e/cluster exec`.
+//! The tests against a real cluster and the benchmark share these helpers. They run inside `e2e/cluster exec`.
 
 #![allow(clippy::unwrap_used, clippy::panic, reason = "this crate is test code: a failure is a panic")]
 
@@ -26,7 +26,7 @@ pub use decoy::{Decoy, DnsDecoy};
 pub use ends::Ends;
 pub use internet::Internet;
 pub use namespace::{TestNamespace, merged, sleeper};
-pub use process::Process;
+pub use process::{Process, kill_and_wait};
 pub use shell::{Output, helm, kubectl, shell, upgrade_line};
 pub use task::Task;
 pub use wait::{PATIENCE, delete_runs, eventually};
@@ -45,7 +45,7 @@ pub fn local_state() -> String {
     std::env::var("SANDBOXRUN_CLUSTER_STATE").expect("this needs the local cluster: run it inside `e2e/cluster exec`")
 }
 
-/// The kubeconfig of the cluster under test. Never whichever cluster happens to be current.
+/// Returns the kubeconfig of the cluster under test, and never of whichever cluster happens to be current.
 pub fn kubeconfig() -> String {
     let local = std::env::var("SANDBOXRUN_CLUSTER_STATE").and_then(|_| std::env::var("KUBECONFIG"));
     let named = std::env::var("SANDBOXRUN_E2E_KUBECONFIG").or(local);

@@ -15,14 +15,14 @@ use crate::{PATIENCE, PODS, SYSTEM, eventually, kubectl};
 
 /// Dropping it removes all that it made, after printing what explains a failure.
 pub struct TestNamespace {
-    /// With the administrator's rights.
+    /// It has the administrator's rights.
     pub client: Client,
     pub namespace: String,
     pub runs: Api<SandboxRun>,
     policies: Mutex<Vec<String>>,
 }
 
-/// `base` with `change` merged in as by a merge patch: null removes a field.
+/// Returns `base` with `change` merged in as by a merge patch: null removes a field.
 pub fn merged(mut base: Value, change: &Value) -> Value {
     let Some((fields, changes)) = base.as_object_mut().zip(change.as_object()) else { return change.clone() };
     for (name, change) in changes {
@@ -73,10 +73,9 @@ impl TestNamespace {
     /// A runtime of the policy `default`, with no warm pods and with `change` merged in.
     pub async fn runtime(&self, name: &str, change: Value) -> Value {
         let spec = self.spec_of("default").await;
-        merged(
-            spec["runtimes"].as_array().unwrap().iter().find(|runtime| runtime["name"] == name).unwrap().clone(),
-            &change,
-        )
+        let runtimes = spec["runtimes"].as_array().unwrap();
+        let runtime = runtimes.iter().find(|runtime| runtime["name"] == name).unwrap();
+        merged(runtime.clone(), &change)
     }
 
     /// Makes a policy like `default`, with no warm pods and with `change` merged in, and gives its name.
@@ -88,12 +87,12 @@ impl TestNamespace {
         self.try_policy(merged(self.spec_of(base).await, &change)).await.unwrap()
     }
 
-    /// The policy's name, or the API server's refusal.
+    /// Makes a policy. Returns its name, or the API server's refusal.
     pub async fn try_policy(&self, spec: Value) -> Result<String, String> {
         let name = format!("{}-{:04x}", self.namespace, rand::random::<u16>());
         let kind = ApiResource::erase::<SandboxPolicy>(&());
         let policy = DynamicObject::new(&name, &kind).data(json!({"spec": spec}));
-        Api::all_with(self.client.clone(), &kind).create(&PostParams::default(), &policy).await.map_err(said)?;
+        Api::all_with(self.client.clone(), &kind).create(&PostParams::default(), &policy).await.map_err(message_of)?;
         self.policies.lock().unwrap().push(name.clone());
         Ok(name)
     }
@@ -117,11 +116,12 @@ impl TestNamespace {
         let policies = Api::<SandboxPolicy>::all(self.client.clone());
         eventually(&format!("the pools of {policy} are full"), async || {
             // The status lags a pod's claim, so the pods are counted too.
-            let unused = |pod: &&Pod| {
+            let is_unused = |pod: &&Pod| {
                 let running = pod.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Running"));
                 running && pod.metadata.deletion_timestamp.is_none() && !pod.annotations().contains_key(labels::CLAIM)
             };
-            let unused = self.pods_of(policy).await.iter().filter(unused).count();
+            let unused = self.pods_of(policy).await.iter().filter(is_unused).count();
+
             let policy = policies.get(policy).await.ok()?;
             let pools = policy.status.filter(|status| status.observed_generation == policy.metadata.generation)?.pools;
             let wanted: usize = pools.iter().map(|pool| pool.wanted as usize).sum();
@@ -135,7 +135,7 @@ impl TestNamespace {
         self.try_submit(&self.client, spec).await.unwrap()
     }
 
-    /// The run's name, or the API server's refusal.
+    /// Creates a run. Returns its name, or the API server's refusal.
     pub async fn try_submit(&self, client: &Client, spec: Value) -> Result<String, String> {
         let name = format!("run-{:012x}", rand::random::<u64>() >> 16);
         self.create(client, &name, spec).await.map(|()| name)
@@ -148,13 +148,16 @@ impl TestNamespace {
             .create(&PostParams::default(), &run)
             .await
             .map(drop)
-            .map_err(said)
+            .map_err(message_of)
     }
 
     /// Merges `change` into a run's spec, or gives the API server's refusal.
     pub async fn edit(&self, client: &Client, name: &str, change: Value) -> Result<(), String> {
         let runs = Api::<SandboxRun>::namespaced(client.clone(), &self.namespace);
-        runs.patch(name, &PatchParams::default(), &Patch::Merge(json!({"spec": change}))).await.map(drop).map_err(said)
+        runs.patch(name, &PatchParams::default(), &Patch::Merge(json!({"spec": change})))
+            .await
+            .map(drop)
+            .map_err(message_of)
     }
 
     /// Submits a run and waits for its end.
@@ -207,28 +210,32 @@ impl TestNamespace {
         .await;
     }
 
-    /// A service account with an agent's role and these verbs on these policies, or on `*`: its user name, and a client.
+    /// Makes a service account with an agent's role and these verbs on these policies, or on `*`. Returns its user name
+    /// and a client with its token.
     pub async fn account(&self, name: &str, verbs: &str, policies: &[&str]) -> (String, Client) {
         let namespace = &self.namespace;
         let create = |what: String| kubectl(&format!("-n {namespace} create {what}"), "").ok();
         create(format!("serviceaccount {name}"));
         create(format!("rolebinding {name}-agent --clusterrole=sandboxrun-agent --serviceaccount={namespace}:{name}"));
+
         if !policies.is_empty() {
             let names = (policies != ["*"]).then_some(policies);
             let rule = json!({"apiGroups": ["sandboxrun.dev"], "resources": ["sandboxpolicies"], "resourceNames": names, "verbs": verbs.split(',').collect::<Vec<_>>()});
             let role = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": {"name": name}, "rules": [rule]});
             kubectl(&format!("-n {namespace} create -f -"), &role.to_string()).ok();
-            create(format!("rolebinding {name}-grant --role={name} --serviceaccount={namespace}:{name}"));
+            create(format!("rolebinding {name}-policies --role={name} --serviceaccount={namespace}:{name}"));
         }
+
         let reads = format!("auth can-i get sandboxpolicies -A --as system:serviceaccount:{namespace}:{name}");
         eventually("the account may read policies", async || (kubectl(&reads, "").code == Some(0)).then_some(())).await;
+
         let mut config = crate::config().await;
         config.auth_info = serde_json::from_value(json!({"token": create(format!("token {name}")).trim()})).unwrap();
         (format!("system:serviceaccount:{namespace}:{name}"), config.try_into().unwrap())
     }
 }
 
-fn said(error: kube::Error) -> String {
+fn message_of(error: kube::Error) -> String {
     match error {
         kube::Error::Api(status) => status.message,
         other => other.to_string(),

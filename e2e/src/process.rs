@@ -21,7 +21,7 @@ impl Process {
         Self(format!("/proc/{pid}").into())
     }
 
-    /// Its connections and listeners.
+    /// Counts its connections and listeners.
     pub fn sockets(&self) -> usize {
         let files = std::fs::read_dir(self.0.join("fd")).expect("the process still runs").flatten();
         files
@@ -31,7 +31,8 @@ impl Process {
 
     /// Does `work`, and gives the most sockets that the process had open meanwhile.
     pub async fn most_sockets_during(&self, work: impl Future<Output = ()>) -> usize {
-        let (mut most, mut work) = (0, std::pin::pin!(work));
+        let mut most = 0;
+        let mut work = std::pin::pin!(work);
         while tokio::time::timeout(std::time::Duration::from_millis(10), &mut work).await.is_err() {
             most = most.max(self.sockets());
         }
@@ -43,7 +44,7 @@ impl Process {
         std::fs::write(self.0.join("clear_refs"), "5").unwrap();
     }
 
-    /// The most that has been resident, the program's own pages included.
+    /// Returns the peak of its resident memory, which includes the program's own pages.
     pub fn peak_mib(&self) -> f64 {
         let status = std::fs::read_to_string(self.0.join("status")).unwrap();
         let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next()).unwrap();
@@ -55,4 +56,10 @@ impl Process {
         let user_and_system = stat.rsplit_once(')').unwrap().1.split_whitespace().skip(11).take(2);
         user_and_system.map(|ticks| ticks.parse::<f64>().unwrap() * MILLIS_PER_TICK).sum()
     }
+}
+
+/// Ends a child of this process, unless it has ended already.
+pub fn kill_and_wait(child: &mut std::process::Child) {
+    let _ = child.kill();
+    let _ = child.wait();
 }

@@ -25,7 +25,9 @@ pub fn header() {
 }
 
 pub fn ratio(work: &str, [ours, baseline]: [f64; 2], unit: &str, target: Target) {
-    let (ratio, ours, baseline) = (ours / baseline, rounded(ours), rounded(baseline));
+    let ratio = ours / baseline;
+    let ours = rounded(ours);
+    let baseline = rounded(baseline);
     println!("| {work} | {ours} {unit} | {baseline} {unit} | {ratio:.2}× | {} |", target.judge(ratio, "×"));
 }
 
@@ -39,10 +41,15 @@ pub fn figure(work: &str, value: f64, unit: &str, target: Target) {
 }
 
 fn rounded(value: f64) -> String {
-    format!("{value:.*}", usize::from(value < 100.0) + usize::from(value < 10.0))
+    let decimals = match value {
+        ..10.0 => 2,
+        ..100.0 => 1,
+        _ => 0,
+    };
+    format!("{value:.decimals$}")
 }
 
-/// By nearest rank.
+/// Uses the nearest-rank method.
 pub fn percentile(samples: &[Duration], percent: usize) -> Duration {
     let mut sorted = samples.to_vec();
     sorted.sort();

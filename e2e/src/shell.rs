@@ -11,14 +11,14 @@ pub struct Output {
 }
 
 impl Output {
-    /// Standard output, of a program that must have succeeded.
+    /// Asserts that the program succeeded, and returns its standard output.
     #[track_caller]
     pub fn ok(self) -> String {
         assert_eq!(self.code, Some(0), "{self:#?}");
         self.stdout
     }
 
-    /// Standard error, of a program that must have failed.
+    /// Asserts that the program failed, and returns its standard error.
     #[track_caller]
     pub fn refusal(self) -> String {
         assert_ne!(self.code, Some(0), "{self:#?}");
@@ -32,6 +32,7 @@ pub fn shell(words: &[&str], stdin: &str) -> Output {
     command.args(&words[1..]).current_dir(crate::root()).env("KUBECONFIG", crate::kubeconfig());
     let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
     let mut child = child.unwrap_or_else(|error| panic!("cannot run {}: {error}", words[0]));
+
     let mut input = child.stdin.take().unwrap();
     let output = std::thread::scope(|scope| {
         scope.spawn(move || input.write_all(stdin.as_bytes()));
@@ -41,7 +42,7 @@ pub fn shell(words: &[&str], stdin: &str) -> Output {
     Output { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
 }
 
-/// `line` is split at spaces.
+/// Runs kubectl with the words of `line`.
 pub fn kubectl(line: &str, stdin: &str) -> Output {
     shell(&std::iter::once("kubectl").chain(line.split_whitespace()).collect::<Vec<_>>(), stdin)
 }

@@ -8,7 +8,7 @@ use crate::{Output, Undo, eventually, shell};
 #[derive(Debug, PartialEq, Eq)]
 pub struct Task {
     id: String,
-    /// In the node's PID namespace.
+    /// This is the id in the node's PID namespace.
     pub pid: u32,
 }
 
@@ -17,11 +17,12 @@ fn ctr(words: &[&str]) -> Output {
 }
 
 impl Task {
-    /// The pod's first container, once it runs. containerd is asked, since the pod's status lags: after a restart it
+    /// Waits until the pod's first container runs. containerd is asked, since the pod's status lags: after a restart it
     /// names the dead container while the new one already serves.
     pub async fn of(pod: &Pod) -> Self {
         crate::local_state();
-        let (uid, name) = (pod.uid().unwrap(), &pod.spec.as_ref().unwrap().containers[0].name);
+        let uid = pod.uid().unwrap();
+        let name = &pod.spec.as_ref().unwrap().containers[0].name;
         let filter =
             format!(r#"labels."io.kubernetes.pod.uid"=="{uid}",labels."io.kubernetes.container.name"=="{name}""#);
         eventually(&format!("the container of {} runs", pod.name_any()), async || {

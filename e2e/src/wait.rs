@@ -7,10 +7,10 @@ use kube::api::{DeleteParams, ListParams};
 use sandboxrun_api::SandboxRun;
 use tokio::time::{Instant, sleep};
 
-/// Generous, since two cores run the cluster and the tests. No test passes by waiting this long.
+/// This is generous, since two cores run the cluster and the tests. No test passes by waiting this long.
 pub const PATIENCE: Duration = Duration::from_mins(2);
 
-/// The first `Some` that `check` gives.
+/// Calls `check` until it returns `Some`, and fails after [`PATIENCE`].
 pub async fn eventually<T>(what: &str, mut check: impl AsyncFnMut() -> Option<T>) -> T {
     let deadline = Instant::now() + PATIENCE;
     let mut pause = Duration::from_millis(20);

@@ -1,4 +1,4 @@
-"""`Workspace.exec` as an agent's shell. `e2e/frameworks faults` takes each adapter through the same faults."""
+"""`Workspace.exec` as an agent's shell. `e2e/matrix frameworks faults` takes each adapter through the same faults."""
 
 import concurrent.futures
 

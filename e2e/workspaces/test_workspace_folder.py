@@ -22,7 +22,9 @@ def said(workspace, code, **options):
 
 @KERNELS
 def test_a_random_tree_changed_over_several_runs_equals_one_plain_folder(cluster, make_workspace, kernel, tmp_path):
-    workspace, plain, left = make_workspace(kernel, output_size="512Ki"), tmp_path / "plain", {}
+    workspace = make_workspace(kernel, output_size="512Ki")
+    plain = tmp_path / "plain"
+    left = {}
     plain.mkdir()
 
     def outside(folder, *args):

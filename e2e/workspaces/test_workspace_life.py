@@ -55,14 +55,15 @@ def test_without_its_policy_a_workspace_neither_expires_nor_loses_data_and_a_res
     cluster, api, make_policy, make_workspace
 ):
     policy = make_policy(workspaces={"historySeconds": 10})
-    idle, exported = make_workspace(policy), make_workspace(policy)
+    idle = make_workspace(policy)
+    exported = make_workspace(policy)
     snapshots = [workspace.files.write("a", workspace.name) for workspace in (idle, exported)]
     saved_policy = cluster.get(f"sandboxpolicy/{policy}")
     cluster.kubectl(f"delete sandboxpolicy/{policy}")
     cluster.kubectl(f'patch -n agents sbw/{idle.name} --type=merge -p {{"spec":{{"ttlSecondsAfterIdle":8}}}}')
     backup = export_and_delete(cluster, exported)
 
-    # Another policy on the bucket has the collector come by every five seconds.
+    # Another policy on the bucket makes the collector run every five seconds.
     witness = make_policy(workspaces={"historySeconds": 10})
     with make_workspace(witness) as other:
         replaced = other.files.write("a", "1")

@@ -1,4 +1,4 @@
-"""Nothing is crossed: limits, hostile trees, planted files, and other callers."""
+"""A workspace keeps to its limits, and withstands hostile trees, planted files and other callers."""
 
 import hashlib
 import io
@@ -31,7 +31,8 @@ def test_a_workspace_past_a_limit_keeps_its_snapshot_and_the_run_names_the_large
 
 def test_what_a_run_plants_runs_only_as_the_next_runs_own_code(cluster, make_policy, make_workspace):
     policy = make_policy(warm={"python": 1})
-    workspace, other = make_workspace(policy), make_workspace(policy)
+    workspace = make_workspace(policy)
+    other = make_workspace(policy)
     plant = """
 import os, site
 os.makedirs(site.getusersitepackages())
@@ -58,7 +59,8 @@ os.symlink("/etc/passwd", "link"), os.symlink("/etc", "folder")
 
 
 def test_an_export_follows_no_link_and_an_import_stays_in_its_folder(cluster, env, make_workspace, tmp_path):
-    workspace, outside = make_workspace(), tmp_path / "outside"
+    workspace = make_workspace()
+    outside = tmp_path / "outside"
     outside.mkdir()
     workspace.files.write("way/file", "hostile", mode=0o6777)
 
@@ -92,8 +94,10 @@ def test_an_export_follows_no_link_and_an_import_stays_in_its_folder(cluster, en
 
 
 def test_to_another_caller_a_workspace_and_its_snapshots_do_not_exist(cluster, url, client_of, make_workspace):
-    workspace, other = make_workspace(), client_of(cluster.key())
-    snapshot, own = workspace.files.write("secret", "s"), other.post("/v1/workspaces").json()["metadata"]["name"]
+    workspace = make_workspace()
+    other = client_of(cluster.key())
+    snapshot = workspace.files.write("secret", "s")
+    own = other.post("/v1/workspaces").json()["metadata"]["name"]
     base = f"/v1/workspaces/{workspace.name}"
     for method, route in [
         ("GET", ""),
@@ -123,9 +127,11 @@ def test_to_another_caller_a_workspace_and_its_snapshots_do_not_exist(cluster, u
 def test_a_grant_opens_one_workspace_for_a_while_and_a_write_needs_its_own_name(
     cluster, client_of, kubeconfig, make_workspace
 ):
-    workspace, second = make_workspace(by_url=False), make_workspace(by_url=False)
+    workspace = make_workspace(by_url=False)
+    second = make_workspace(by_url=False)
     workspace.files.write("file", "content")
-    secret, anonymous = "s" * 32, client_of("none")
+    secret = "s" * 32
+    anonymous = client_of("none")
     key = "grant.sandboxrun.dev/" + hashlib.sha256(secret.encode()).hexdigest()[:32]
 
     def status(name, offset):
@@ -185,7 +191,8 @@ def test_loaded_pods_are_bounded_by_the_policy_and_serve_only_their_workspace(cl
             if own.get("sandboxrun.dev/policy") == policy and "sandboxrun.dev/claim" not in own
         ]
 
-    first, second = make_workspace(policy, runtime="bash"), make_workspace(policy, runtime="bash")
+    first = make_workspace(policy, runtime="bash")
+    second = make_workspace(policy, runtime="bash")
     first.run("echo first >name")
     (of_first,) = cluster.eventually(waiting)
     assert second.run("ls; echo second >name").stdout == ""

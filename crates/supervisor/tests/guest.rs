@@ -1,4 +1,4 @@
-//! The ceilings and the output in a stand-in for a Kata pod: an emulated guest on virtiofs. `e2e/virtiofs` runs these.
+//! The ceilings and the output in a stand-in for a Kata pod: an emulated guest on virtiofs. `e2e/matrix virtiofs` runs these.
 #![cfg(test)]
 
 #[path = "conversation/relay.rs"]
@@ -17,7 +17,7 @@ struct Guest {
 impl Guest {
     /// Its memory limit is 256 MiB.
     fn boot(scratch_mib: u32) -> Self {
-        let pod = std::env::var("SANDBOXRUN_GUEST").expect("this needs a guest: run e2e/virtiofs");
+        let pod = std::env::var("SANDBOXRUN_GUEST").expect("this needs a guest: run e2e/matrix virtiofs");
         let (relay, hello) = Relay::spawn(Command::new(pod).arg(scratch_mib.to_string()));
         Self { relay, facts: hello.facts }
     }

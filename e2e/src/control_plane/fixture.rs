@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::process::{Child, Command, ExitStatus};
 use std::sync::Arc;
 
-use crate::{SYSTEM, TestNamespace, controller, eventually, merged, shell};
+use crate::{SYSTEM, TestNamespace, controller, eventually, kill_and_wait, merged, shell};
 use futures::{StreamExt, stream};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Node;
@@ -25,11 +25,11 @@ static TURN: Mutex<()> = Mutex::const_new(());
 
 pub struct Fixture {
     pub ns: TestNamespace,
-    /// Another tenant.
+    /// This namespace stands for another tenant.
     pub bystander: TestNamespace,
     pub streams: Arc<Streams>,
     process: Child,
-    /// How many controllers came before this one.
+    /// Counts the controllers that came before this one.
     generation: u16,
     flags: Vec<String>,
     kubelet: JoinHandle<()>,
@@ -59,10 +59,13 @@ impl Fixture {
         let turn = TURN.lock().await;
         let (ns, bystander) = tokio::join!(TestNamespace::new(), TestNamespace::new());
         reset(&ns).await;
+
         let folder = tempfile::tempdir().unwrap();
         write_kubeconfig("sandboxrun-controller", &folder.path().join("kubeconfig"));
-        let (streams, flags) = (Arc::<Streams>::default(), flags.iter().map(ToString::to_string).collect::<Vec<_>>());
+        let streams = Arc::<Streams>::default();
+        let flags = flags.iter().map(ToString::to_string).collect::<Vec<_>>();
         let kubelet = serve(&ns, UnixListener::bind(folder.path().join("kubelet")).unwrap(), streams.clone());
+
         let process = spawn(&folder, &flags, 0);
         ns.policy_is("default", "Ready").await;
         Self { ns, bystander, streams, process, generation: 0, flags, kubelet, folder, _turn: turn }
@@ -70,7 +73,7 @@ impl Fixture {
 
     /// Kills the controller, and starts another.
     pub async fn fail_over(&mut self) {
-        let _ = (self.process.kill(), self.process.wait());
+        kill_and_wait(&mut self.process);
         remove_lease(&self.ns).await;
         let _ = self.start_next().wait();
     }
@@ -98,13 +101,13 @@ impl Fixture {
     pub async fn crash_and_restart(&mut self, meanwhile: impl FnOnce()) {
         let times_led = |this: &Self| this.lines("log").iter().filter(|line| line["message"] == "leading").count();
         let before = times_led(self);
-        let _ = (self.process.kill(), self.process.wait());
+        kill_and_wait(&mut self.process);
         meanwhile();
         self.process = self.start_as(self.generation);
         eventually("the controller leads again", async || (times_led(self) > before).then_some(())).await;
     }
 
-    /// Another controller, under the name of that generation.
+    /// Starts another controller under the name of that generation.
     pub fn start_as(&self, generation: u16) -> Child {
         spawn(&self.folder, &self.flags, generation)
     }
@@ -117,7 +120,7 @@ impl Fixture {
         .await;
     }
 
-    /// Gives the former controller.
+    /// Starts the next controller, and returns the process of the former one.
     pub fn start_next(&mut self) -> Child {
         self.generation += 1;
         std::mem::replace(&mut self.process, spawn(&self.folder, &self.flags, self.generation))
@@ -126,7 +129,11 @@ impl Fixture {
     /// Turns a fault of `tests/controller/process.rs` on or off.
     pub fn set_fault(&self, name: &str, on: bool) {
         let path = self.folder.path().join(name);
-        if on { fs::write(path, "") } else { fs::remove_file(path) }.unwrap();
+        if on {
+            fs::write(path, "").unwrap();
+        } else {
+            fs::remove_file(path).unwrap();
+        }
     }
 
     pub fn exit_status(&mut self) -> Option<ExitStatus> {
@@ -137,7 +144,7 @@ impl Fixture {
         crate::Process::local(self.process.id())
     }
 
-    /// `name` is `audit` or `log`.
+    /// Returns the controller's output. `name` is `audit` or `log`.
     pub fn lines(&self, name: &str) -> Vec<Value> {
         fs::read_to_string(self.folder.path().join(name))
             .unwrap()
@@ -178,7 +185,7 @@ impl Fixture {
         runs.into_iter().map(|run| run.status.unwrap_or_default()).collect()
     }
 
-    /// A policy with a full pool of this size.
+    /// Makes a policy with a pool of this size, and waits until the pool is full.
     pub async fn pool_of(&self, pods: u32) -> String {
         let policy = self.ns.policy(self.warm_pods(pods).await).await;
         self.ns.warmed(&policy).await;
@@ -206,7 +213,7 @@ fn spawn(folder: &TempDir, flags: &[String], generation: u16) -> Child {
     let mut command = Command::new(built("sandboxrun-test-controller"));
     command.args(["controller", "--supervisor-image=stand-in", "--listen", &address(generation)]).args(flags);
     command.arg(format!("--identity=test-{generation}"));
-    // As the chart sets them.
+    // The chart sets the same variables.
     command.envs([("TOKIO_WORKER_THREADS", "4"), ("MALLOC_ARENA_MAX", "1"), ("MALLOC_MMAP_THRESHOLD_", "131072")]);
     command.current_dir(folder).env("KUBECONFIG", folder.path().join("kubeconfig"));
     command.stdout(append("audit")).stderr(append("log")).spawn().unwrap()
@@ -220,18 +227,21 @@ async fn remove_lease(ns: &TestNamespace) {
 
 /// Removes what the last test left, and makes the node.
 async fn reset(ns: &TestNamespace) {
-    let (now, all) = (DeleteParams::default().grace_period(0), ListParams::default());
+    let now = DeleteParams::default().grace_period(0);
+    let all = ListParams::default();
     remove_lease(ns).await;
     ns.pod_api().delete_collection(&now, &all).await.unwrap();
     let runs = Api::<SandboxRun>::all(ns.client.clone()).list_metadata(&all).await.unwrap();
     for namespace in runs.iter().filter_map(ResourceExt::namespace).collect::<std::collections::BTreeSet<_>>() {
         crate::delete_runs(&Api::namespaced(ns.client.clone(), &namespace), &all).await;
     }
+
     let forget = kube::api::Patch::Merge(json!({"status": null}));
     Api::<SandboxPolicy>::all(ns.client.clone())
         .patch_status("default", &kube::api::PatchParams::default(), &forget)
         .await
         .unwrap();
+
     let room = json!({"cpu": "16", "memory": "4Gi", "pods": "110", "ephemeral-storage": "100Gi"});
     let node = json!({
         "metadata": {"name": "node", "labels": {"kubernetes.io/os": "linux", "kubernetes.io/hostname": "node"}},
@@ -244,7 +254,7 @@ async fn reset(ns: &TestNamespace) {
 
 impl Drop for Fixture {
     fn drop(&mut self) {
-        let _ = (self.process.kill(), self.process.wait());
+        kill_and_wait(&mut self.process);
         self.kubelet.abort();
         if std::thread::panicking() {
             self.lines("log").iter().rev().take(12).rev().for_each(|line| eprintln!("{line}"));

@@ -40,7 +40,7 @@ const BOOT: &str = r#"
 /// What passes between the controller and the supervisors.
 #[derive(Default)]
 pub struct Streams {
-    /// By pod, all that the controller has sent.
+    /// Maps each pod's name to all that the controller has sent it.
     pub received: Mutex<HashMap<String, Vec<u8>>>,
     /// How many more times a stream is cut, once it has carried [`Streams::cut_at`] in either direction.
     pub cuts_left: AtomicUsize,
@@ -89,9 +89,10 @@ fn contains(bytes: &[u8], text: &str) -> bool {
     String::from_utf8_lossy(bytes).contains(text)
 }
 
-/// The controller's next stream, and the pod that it is for.
+/// Waits for the controller's next stream, and returns it with the name of its pod.
 pub async fn accept(listener: &UnixListener) -> (String, BufReader<UnixStream>) {
-    let (mut stream, mut pod) = (BufReader::new(listener.accept().await.unwrap().0), String::new());
+    let mut stream = BufReader::new(listener.accept().await.unwrap().0);
+    let mut pod = String::new();
     let _ = stream.read_line(&mut pod).await;
     (pod.trim_end().to_owned(), stream)
 }
@@ -107,8 +108,8 @@ pub async fn serve(pods: Api<Pod>, listener: UnixListener, streams: Arc<Streams>
     };
     let follow_pods = async {
         let on_node = watcher::Config::default().fields("spec.nodeName=node");
-        let (mut events, mut tasks) =
-            (watcher::watcher(pods.clone(), on_node).default_backoff().boxed(), JoinSet::new());
+        let mut events = watcher::watcher(pods.clone(), on_node).default_backoff().boxed();
+        let mut tasks = JoinSet::new();
         while let Some(event) = events.next().await {
             while tasks.try_join_next().is_some() {}
             match event {
@@ -121,7 +122,8 @@ pub async fn serve(pods: Api<Pod>, listener: UnixListener, streams: Arc<Streams>
                 }
                 Ok(Event::Apply(pod) | Event::InitApply(pod)) => {
                     running.lock().unwrap().remove(&pod.name_any());
-                    let (pods, now) = (pods.clone(), DeleteParams::default().grace_period(0));
+                    let pods = pods.clone();
+                    let now = DeleteParams::default().grace_period(0);
                     tasks.spawn(async move {
                         while is_to_be_repeated(pods.delete(&pod.name_any(), &now).await.err()).await {}
                     });
@@ -134,7 +136,7 @@ pub async fn serve(pods: Api<Pod>, listener: UnixListener, streams: Arc<Streams>
     tokio::join!(pass_streams_on, follow_pods);
 }
 
-/// Pauses first, if it is.
+/// Says whether a request has to be repeated, and if so pauses first.
 async fn is_to_be_repeated(error: Option<kube::Error>) -> bool {
     let failed = error.is_some_and(|error| !matches!(error, kube::Error::Api(status) if status.is_not_found()));
     if failed {
@@ -143,7 +145,7 @@ async fn is_to_be_repeated(error: Option<kube::Error>) -> bool {
     failed
 }
 
-/// Lasts for as long as streams can come.
+/// Runs the pod's supervisor until the pod is deleted, which closes `incoming`.
 async fn run_pod(
     pods: Api<Pod>,
     name: String,
@@ -163,18 +165,20 @@ async fn run_pod(
         .await
         .unwrap()
         .expect("namespaces for the pod");
+
     let container = json!({
         "name": "sandbox", "image": "stand-in", "imageID": "stand-in", "ready": true, "restartCount": 0, "state": {"running": {}},
     });
     let status = Patch::Merge(json!({"status": {"phase": "Running", "containerStatuses": [container]}}));
     while is_to_be_repeated(pods.patch_status(&name, &PatchParams::default(), &status).await.err()).await {}
+
     let mut relays = JoinSet::new();
     while let Some(stream) = incoming.recv().await {
         relays.spawn(relay(stream, name.clone(), pid.clone(), streams.clone()));
     }
 }
 
-/// What `pods/exec` does on a cluster.
+/// Connects a stream to the pod's supervisor, as `pods/exec` does on a cluster.
 async fn relay(stream: BufReader<UnixStream>, pod: String, pid: String, streams: Arc<Streams>) {
     let mut command = Command::new("nsenter");
     command.args(["--target", &pid, "--net", "--pid"]).arg(built("sandboxrun-supervisor")).arg("relay");

@@ -1,4 +1,4 @@
-//! The real controller as a local process, beside the API server of `e2e/control-plane`.
+//! The real controller as a local process, beside the API server of `e2e/local/control-plane`.
 
 mod fixture;
 mod kubelet;
@@ -13,16 +13,16 @@ use crate::{SYSTEM, kubectl};
 
 /// The control plane's folder.
 pub fn state() -> PathBuf {
-    std::env::var_os("SANDBOXRUN_CONTROL_PLANE").expect("this needs a control plane: run e2e/control-plane").into()
+    std::env::var_os("SANDBOXRUN_CONTROL_PLANE").expect("this needs a control plane: run ./test NAME").into()
 }
 
-/// A program of the workspace, from the same build as this one.
+/// Returns the path of one of our programs, from the same build as this one.
 pub fn built(name: &str) -> PathBuf {
     let own = std::env::current_exe().unwrap();
     own.ancestors().skip(1).find(|folder| !folder.ends_with("deps")).unwrap().join(name)
 }
 
-/// With the rights of one of the chart's service accounts.
+/// Writes a kubeconfig with the rights of one of the chart's service accounts.
 pub fn write_kubeconfig(account: &str, path: &Path) {
     let token = kubectl(&format!("-n {SYSTEM} create token {account} --duration 4h"), "").ok();
     let kubeconfig = json!({

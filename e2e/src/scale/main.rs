@@ -1,4 +1,4 @@
-//! `e2e/scale`: the controller under loads that need no real node. docs/performance.md gives the methods.
+//! `e2e/matrix scale`: the controller under loads that need no real node. docs/performance.md gives the methods.
 
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a wrong result ends the measurement")]
 #![allow(clippy::cast_precision_loss, reason = "counts here are far below 2^52")]
@@ -11,7 +11,7 @@ use clap::Parser;
 
 /// Measures the controller beside a real API server. It checks every result, and fails on a wrong one.
 #[derive(Parser)]
-#[command(name = "e2e/scale")]
+#[command(name = "e2e/matrix scale")]
 enum Part {
     /// Many simulated nodes, with ten runs in flight for each.
     Simulation {

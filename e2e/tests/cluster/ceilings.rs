@@ -1,4 +1,4 @@
-//! Guarantee 6: code that presses on a ceiling ends with the right reason, and its neighbour finishes as usual.
+//! Guarantee 6: code that reaches a limit ends with the right reason, and its neighbour finishes as usual.
 
 use futures::future::join_all;
 use sandboxrun_api::{Control, Kernel, RunStatus};

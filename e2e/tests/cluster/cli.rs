@@ -87,7 +87,8 @@ async fn logs_follow_a_run_that_goes_on_and_ctrl_c_cancels_it() {
     assert_eq!(CliFixture::read_until(&mut logs, "early"), "early\n");
 
     shell(&["kill", "-INT", &run.id().to_string()], "").ok();
-    let (run, logs) = (CliFixture::wait(run), CliFixture::wait(logs));
+    let run = CliFixture::wait(run);
+    let logs = CliFixture::wait(logs);
     run.ends(130, "Cancelled");
     logs.ends(130, "Cancelled");
     assert_eq!((&*run.stdout, &*logs.stdout), ("early\n", ""));
@@ -189,8 +190,8 @@ async fn runtimes_gives_each_runtime_its_own_packages_and_the_limits_in_force() 
 async fn approve_refuses_code_that_would_not_run_as_it_is_shown() {
     let ns = TestNamespace::new().await;
     let policy = ns.policy(json!({"approval": {"required": true}})).await;
-    let (agent, approver) =
-        (CliFixture::of_agent(&ns, "agent", "use", &[&policy]).await, CliFixture::of_administrator(&ns));
+    let agent = CliFixture::of_agent(&ns, "agent", "use", &[&policy]).await;
+    let approver = CliFixture::of_administrator(&ns);
     agent.write("sum.py", "# coding: utf-7\n# sum +AAo-print(1)\n");
     agent.sh(&format!("sandboxrun run sum.py --policy {policy} --name sum --detach")).ok();
     ns.reaches("sum", sandboxrun_api::Reason::AwaitingApproval).await;

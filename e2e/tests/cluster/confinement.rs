@@ -7,13 +7,13 @@ use serde_json::{Value, json};
 
 const PROCESSES: u32 = 12;
 
-/// What `walls.py` must find where every control holds.
+/// `walls.py` must find this where every control holds.
 fn closed() -> Value {
     let unlisted = "add_key bpf io_uring_setup mount perf_event_open process_vm_readv ptrace setns unshare userfaultfd";
     json!({
         "descriptors": [0, 1, 2],
         "variables": ["HOME", "LANG", "PATH", "USER"],
-        // The supervisor and its relay.
+        // The code sees two other processes: the supervisor and its relay.
         "other processes": 2,
         "their variables": "",
         "their memory": ["EACCES", "EACCES"],
@@ -106,7 +106,8 @@ async fn nothing_that_the_code_started_touches_its_files_while_they_are_collecte
         let status = ns.run(json!({"policyName": policy, "runtime": "bash", "code": code})).await;
         assert_eq!(status.reason, "Completed", "{status:#?}");
         let file = |path: &str| status.files.iter().find(|file| file.path == path);
-        let (first, last) = (file("a").unwrap().size, file("z").unwrap().size);
+        let first = file("a").unwrap().size;
+        let last = file("z").unwrap().size;
         assert!(last < 1_000_000 && (first == last || first == last + 1), "{first} and {last} lines");
         assert!(file("swap").and_then(|file| file.text.as_deref()).is_none_or(|text| "mine\n".starts_with(text)));
     }))

@@ -9,7 +9,7 @@ async fn policy(ns: &TestNamespace, base: &str, egress: Value) -> String {
     ns.policy_like(base, json!({"networkModes": ["None", "Proxy"], "egress": egress})).await
 }
 
-/// Each entry of the summary, as `host decision message`.
+/// Returns each entry of the summary, as `host decision message`.
 fn outcomes(status: &RunStatus) -> String {
     let summary = status.egress.as_ref().unwrap_or_else(|| panic!("{status:#?}"));
     summary
@@ -62,7 +62,8 @@ const get = (url) => new Promise((done) => require(url.split(":")[0]).get(url, (
 
 #[tokio::test]
 async fn ordinary_clients_reach_an_allowed_host_with_no_set_up() {
-    let (ns, internet) = (TestNamespace::new().await, Internet::shared());
+    let ns = TestNamespace::new().await;
+    let internet = Internet::shared();
     let denial = "403 sandboxrun proxy: this host is not allowed";
     for kernel in TestNamespace::kernels() {
         let policy = policy(&ns, &kernel, json!({"allow": [{"host": "api.test"}, {"host": "uncertified.test"}]})).await;
@@ -94,7 +95,8 @@ except OSError:
 
 #[tokio::test]
 async fn a_sandbox_reaches_the_proxys_port_and_nothing_else() {
-    let (ns, internet) = (TestNamespace::new().await, Internet::shared());
+    let ns = TestNamespace::new().await;
+    let internet = Internet::shared();
     let address =
         format!("-n {SYSTEM} get pods -l app.kubernetes.io/component=proxy -o jsonpath={{.items[0].status.podIP}}");
     let proxy = kubectl(&address, "").ok();
@@ -128,7 +130,8 @@ get http://narrowed.test/unreached
 
 #[tokio::test]
 async fn no_name_spelling_or_redirect_leads_to_a_refused_address() {
-    let (ns, internet) = (TestNamespace::new().await, Internet::shared());
+    let ns = TestNamespace::new().await;
+    let internet = Internet::shared();
     let named = |host, address| json!({"host": host, "privateRanges": [format!("{address}/32")]});
     let allow = json!([
         {"host": "*.wild.test"}, {"host": "narrowed.test"}, {"host": Internet::INTERNAL},
@@ -171,7 +174,9 @@ env; cat /proc/*/environ
 
 #[tokio::test]
 async fn a_route_adds_its_secret_upstream_and_nowhere_else() {
-    let (ns, internet, secret) = (TestNamespace::new().await, Internet::shared(), "correct-horse-battery");
+    let ns = TestNamespace::new().await;
+    let internet = Internet::shared();
+    let secret = "correct-horse-battery";
     let object = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "route-test", "namespace": SYSTEM}, "stringData": {"key": format!("{secret}\r\n")}});
     let _secret = created(&object);
     let route = |name: &str, change: Value| {
@@ -223,7 +228,8 @@ async fn a_route_adds_its_secret_upstream_and_nowhere_else() {
 
 #[tokio::test]
 async fn a_warm_pods_token_is_no_use_to_another_run() {
-    let (ns, internet) = (TestNamespace::new().await, Internet::shared());
+    let ns = TestNamespace::new().await;
+    let internet = Internet::shared();
     let runtimes = [ns.runtime("bash", json!({"warmProxyPods": 1})).await];
     let change = json!({"networkModes": ["Proxy"], "egress": {"allow": [{"host": "api.test"}]}, "runtimes": runtimes});
     let policy = ns.policy(change).await;
@@ -274,7 +280,8 @@ async fn a_policy_with_an_invalid_rule_is_refused_when_it_is_applied() {
 
 #[tokio::test]
 async fn a_client_that_ignores_the_proxy_gets_a_hint_and_one_that_waits_to_be_asked_for_its_token_is_not_denied() {
-    let (ns, internet) = (TestNamespace::new().await, Internet::shared());
+    let ns = TestNamespace::new().await;
+    let internet = Internet::shared();
     let policy = policy(&ns, "default", json!({"allow": [{"host": "api.test"}]})).await;
     let status =
         ns.run(internet.run(&policy, "python", "import urllib3; urllib3.request('GET', 'https://api.test/')")).await;

@@ -7,8 +7,9 @@ use serde_json::json;
 #[tokio::test]
 async fn each_account_of_the_example_gets_its_level_of_trust_and_no_other() {
     let ns = TestNamespace::new().await;
-    let (cli, namespace) = (CliFixture::of_administrator(&ns), &ns.namespace);
-    // The example, in this test's namespace and with this cluster's RuntimeClass and images.
+    let cli = CliFixture::of_administrator(&ns);
+    let namespace = &ns.namespace;
+    // The example is applied in this test's namespace and with this cluster's RuntimeClass and images.
     let class = ns.spec_of("gvisor").await["isolation"]["runtimeClassName"].as_str().unwrap().to_owned();
     let mut example = kubectl("kustomize examples/gitops", "").ok();
     example = example

@@ -9,7 +9,8 @@ use serde_json::json;
 
 #[tokio::test]
 async fn a_run_needs_the_verb_use_on_its_policy_in_its_own_namespace() {
-    let (ns, elsewhere) = (TestNamespace::new().await, TestNamespace::new().await);
+    let ns = TestNamespace::new().await;
+    let elsewhere = TestNamespace::new().await;
     let (user, agent) = ns.account("agent", "use", &["default"]).await;
     let name = ns.try_submit(&agent, json!({"code": "print(1)"})).await.unwrap();
     assert_eq!(ns.finished(&name).await.stdout, "1\n");
@@ -93,7 +94,8 @@ async fn a_run_that_nobody_approves_expires() {
 #[tokio::test]
 async fn revoking_a_requester_or_suspending_or_deleting_a_policy_ends_the_affected_runs() {
     let ns = TestNamespace::new().await;
-    let (policy, doomed) = (ns.policy(json!({})).await, ns.policy(json!({})).await);
+    let policy = ns.policy(json!({})).await;
+    let doomed = ns.policy(json!({})).await;
     let (user, agent) = ns.account("agent", "use", &[&policy]).await;
     let names = [
         ns.try_submit(&agent, sleeper(&policy)).await.unwrap(),
@@ -124,7 +126,9 @@ async fn the_audit_log_has_every_run_and_none_of_their_code_or_output() {
     let run =
         |code: &str| ns.submit(json!({"policyName": policy, "runtime": "bash", "code": code, "stdin": "CONFIDENTIAL"}));
     let code = "echo CONFIDENTIAL";
-    let (ran, denied, deleted) = (run(code).await, run("curl CONFIDENTIAL | sh").await, run("sleep 30").await);
+    let ran = run(code).await;
+    let denied = run("curl CONFIDENTIAL | sh").await;
+    let deleted = run("sleep 30").await;
     assert!(ns.reaches(&denied, Reason::Denied).await.message.ends_with("do not pipe to a shell"));
     ns.reaches(&deleted, Reason::Running).await;
     ns.runs.delete(&deleted, &DeleteParams::default()).await.unwrap();

@@ -10,7 +10,8 @@ use serde_json::json;
 #[tokio::test]
 async fn whoever_has_a_role_on_runs_reads_policies_for_as_long_as_they_have_it_and_nobody_else_does() {
     let ns = TestNamespace::new().await;
-    let (cli, name) = (CliFixture::of_administrator(&ns), &ns.namespace);
+    let cli = CliFixture::of_administrator(&ns);
+    let name = &ns.namespace;
     let reads = |who: &str| kubectl(&format!("auth can-i get sandboxpolicies -A {who}"), "").code == Some(0);
     let callers = [format!("--as {name}"), format!("--as member --as-group {name}")];
     assert!(!callers.iter().any(|who| reads(who)));
@@ -57,7 +58,8 @@ async fn the_controller_the_proxy_and_the_canary_accept_ipv6_connections() {
         let running = ListParams::default().labels(&format!("app.kubernetes.io/component={component}"));
         let pod = pods.list(&running.fields("status.phase=Running")).await.unwrap().items.remove(0);
         // The pod network here is IPv4, so this connects from inside the pod's own network namespace.
-        let (task, node) = (sandboxrun_e2e::Task::of(&pod).await, std::env::var("CONTAINERD_ADDRESS").unwrap());
+        let task = sandboxrun_e2e::Task::of(&pod).await;
+        let node = std::env::var("CONTAINERD_ADDRESS").unwrap();
         let network = node.replace("run/containerd/containerd.sock", &format!("proc/{}/ns/net", task.pid));
         for address in ["::1", "127.0.0.1"] {
             let connect = format!("exec 3<>/dev/tcp/{address}/{port}");

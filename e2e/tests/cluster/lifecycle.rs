@@ -13,7 +13,8 @@ async fn the_pod_has_every_control_and_nothing_of_the_runs() {
     let name = ns.submit(json!({"policyName": policy, "runtime": "bash", "code": "echo SECRET; sleep 600", "env": {"A": "SECRET"}, "limits": {"timeoutSeconds": 100}})).await;
     let sandbox = ns.until(&name, |status| status.stdout == "SECRET\n").await.sandbox.unwrap();
     let pod = json!(ns.pod_api().get(&sandbox.pod).await.unwrap());
-    let (spec, container) = (&pod["spec"], &pod["spec"]["containers"][0]);
+    let spec = &pod["spec"];
+    let container = &spec["containers"][0];
     for (found, expected) in [
         (&spec["automountServiceAccountToken"], json!(false)),
         (&spec["enableServiceLinks"], json!(false)),

@@ -7,9 +7,11 @@ use serde_json::{Value, json};
 
 #[tokio::test]
 async fn what_pip_and_npm_install_from_the_mirror_lasts_and_later_runs_need_no_network() {
-    let (ns, internet) = (TestNamespace::new().await, Internet::shared());
+    let ns = TestNamespace::new().await;
+    let internet = Internet::shared();
     let cli = CliFixture::of_administrator(&ns);
-    let (tarball, public) = ("https://api.test/tiny.tgz", internet.folder().join("public"));
+    let tarball = "https://api.test/tiny.tgz";
+    let public = internet.folder().join("public");
     cli.write("package/package.json", r#"{"name": "tiny", "version": "1.0.0"}"#);
     cli.write("package/index.js", "module.exports = 'from npm'");
     cli.sh(&format!("tar czf {}/tiny.tgz package", public.display())).ok();
@@ -17,7 +19,7 @@ async fn what_pip_and_npm_install_from_the_mirror_lasts_and_later_runs_need_no_n
     let listed = json!({"name": "tiny", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": version}});
     std::fs::write(public.join("tiny"), listed.to_string()).unwrap();
 
-    // The example, with this cluster's mirror, image, kernel and store.
+    // The example is applied with this cluster's mirror, image, kernel and store.
     let example = std::fs::read_to_string(root().join("examples/workspace/policy.yaml")).unwrap();
     let example = example.replace("/pypi/", "/").replace("mirror.example.com", "api.test");
     let mut spec = serde_saphyr::from_str::<Value>(&example).unwrap()["spec"].take();

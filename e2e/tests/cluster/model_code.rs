@@ -1,4 +1,4 @@
-//! Code as models write it gets the right result, or a hint at the way round.
+//! Code as models write it gets the right result, or a hint that says how to avoid the sandbox's restriction.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::{StreamExt, stream};
@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 
 /// Runs `spec` under each kernel with no bucket, and checks that it completes with nothing on standard error.
 async fn clean_runs(spec: Value) -> Vec<RunStatus> {
-    let (ns, mut ends) = (TestNamespace::new().await, Vec::new());
+    let ns = TestNamespace::new().await;
+    let mut ends = Vec::new();
     for kernel in TestNamespace::kernels() {
         let policy = ns.policy_like(&kernel, json!({})).await;
         let status = ns.run(merged(json!({"policyName": policy, "limits": {"timeoutSeconds": 110}}), &spec)).await;

@@ -88,7 +88,8 @@ async fn a_pool_with_a_broken_image_says_so_in_the_policys_status_until_it_is_me
 
 #[tokio::test]
 async fn behind_a_batch_of_1000_another_namespaces_run_takes_the_next_free_slot() {
-    let (batch, single) = (TestNamespace::new().await, TestNamespace::new().await);
+    let batch = TestNamespace::new().await;
+    let single = TestNamespace::new().await;
     let policy = batch.policy(json!({"maxConcurrentRuns": 1})).await;
     let first = batch.submit(sleeper(&policy)).await;
     batch.reaches(&first, Reason::Running).await;
@@ -100,7 +101,7 @@ async fn behind_a_batch_of_1000_another_namespaces_run_takes_the_next_free_slot(
     batch.edit(&batch.client, &first, json!({"cancel": true})).await.unwrap();
     // Any run of the batch would keep the only slot for ten minutes.
     single.until(&name, |status| status.stdout == "started\n").await;
-    // While that run holds the slot, so that no pod is started for each run that is about to go.
+    // The batch is deleted while that run holds the slot, so that no pod is started for each run that is about to go.
     delete_runs(&batch.runs, &kube::api::ListParams::default()).await;
 }
 

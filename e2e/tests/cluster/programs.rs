@@ -1,4 +1,4 @@
-//! Ordinary programs still work inside the walls.
+//! Ordinary programs still work under the sandbox's restrictions.
 
 use futures::future::join_all;
 use sandboxrun_e2e::{TestNamespace, merged};

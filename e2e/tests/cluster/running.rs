@@ -95,7 +95,8 @@ async fn a_long_run_shows_its_latest_output() {
 #[tokio::test]
 async fn each_usual_wall_gets_its_own_hint_and_code_that_only_prints_the_words_gets_none() {
     let ns = TestNamespace::new().await;
-    let (offline, read_only) = ("This run has no network", "Only /work, /tmp, $HOME and /dev/shm can be written");
+    let offline = "This run has no network";
+    let read_only = "Only /work, /tmp, $HOME and /dev/shm can be written";
     let table = [
         ("python", "import socket; socket.create_connection(('127.0.0.1', 9))", vec![offline]),
         ("python", "import absent_module", vec!["A module is missing"]),

@@ -20,10 +20,11 @@ async fn refused(ns: &TestNamespace, policy: &str, file: Value, cause: &str) {
 
 #[tokio::test]
 async fn a_large_file_goes_in_comes_out_and_passes_to_the_next_run() {
-    let (ns, bucket) = (TestNamespace::new().await, BucketServer::start("192.0.2.28"));
+    let ns = TestNamespace::new().await;
+    let bucket = BucketServer::start("192.0.2.28");
     let policy = ns.policy(json!({"storage": merged(bucket.storage(), &json!({"maxOutputSize": "16Mi"}))})).await;
     let mut cli = CliFixture::of_agent(&ns, "agent", "use", &[&policy]).await;
-    // Over two parts of an upload, and not a whole number of them.
+    // The size is over two parts of an upload, and is not a whole number of parts.
     cli.sh("head -c 12000000 /dev/urandom > in").ok();
     cli.write("copy.sh", "cp in a; cp in b; env | grep -c AWS; exit 0");
     let line = format!("sandboxrun run copy.sh --policy {policy} --name first -f in --out out -o json");
@@ -31,12 +32,14 @@ async fn a_large_file_goes_in_comes_out_and_passes_to_the_next_run() {
     cli.sh(&format!("AWS_ACCESS_KEY_ID=a AWS_SECRET_ACCESS_KEY=b {line}")).ends(125, "refused the credentials");
 
     bucket.give_credentials(&mut cli);
-    let (run, hash) = (cli.sh(&line).json(), sha256(cli.read("in")));
+    let run = cli.sh(&line).json();
+    let hash = sha256(cli.read("in"));
     assert_eq!(
         (&run["spec"]["files"], &run["status"]["stdout"]),
         (&json!([{"path": "in", "sha256": hash}]), &json!("0\n"))
     );
-    let (stored, over) = (&run["status"]["files"][0], &run["status"]["files"][1]);
+    let stored = &run["status"]["files"][0];
+    let over = &run["status"]["files"][1];
     let key = stored["key"].as_str().unwrap();
     assert!(key.starts_with(&format!("sandboxrun/{}/outputs/", ns.namespace)), "{key}");
     assert_eq!((&stored["size"], &stored["sha256"]), (&json!(12_000_000), &json!(hash)));
@@ -53,11 +56,12 @@ async fn a_large_file_goes_in_comes_out_and_passes_to_the_next_run() {
 
 #[tokio::test]
 async fn an_input_is_bound_to_its_namespace_and_its_hash_and_expires() {
-    let (ns, bucket) = (TestNamespace::new().await, BucketServer::start("192.0.2.26"));
+    let ns = TestNamespace::new().await;
+    let bucket = BucketServer::start("192.0.2.26");
     let policy = ns.policy(json!({"storage": bucket.storage()})).await;
     let hash = sha256("theirs");
-    let (theirs, ours) =
-        (format!("sandboxrun/other/inputs/{hash}"), format!("sandboxrun/{}/inputs/{hash}", ns.namespace));
+    let theirs = format!("sandboxrun/other/inputs/{hash}");
+    let ours = format!("sandboxrun/{}/inputs/{hash}", ns.namespace);
     bucket.put(&theirs, "theirs");
     refused(&ns, &policy, json!({"sha256": hash}), "has no object").await;
     bucket.put(&ours, "forged");
@@ -74,7 +78,8 @@ async fn an_input_is_bound_to_its_namespace_and_its_hash_and_expires() {
 
 #[tokio::test]
 async fn a_file_outlasts_a_shorter_lifetime_while_another_cluster_or_a_missing_policy_keeps_it() {
-    let (ns, bucket) = (TestNamespace::new().await, BucketServer::start("192.0.2.22"));
+    let ns = TestNamespace::new().await;
+    let bucket = BucketServer::start("192.0.2.22");
     let storage = |prefix: &str, seconds: u32| json!({"storage": merged(bucket.storage(), &json!({"prefix": prefix, "expiresAfterSeconds": seconds}))});
     let input = |prefix: &str| format!("{prefix}/team/inputs/{}", sha256(""));
     let is_recorded = async |prefix: &str, policy: &str, seconds: u32| {
@@ -102,17 +107,19 @@ async fn a_file_outlasts_a_shorter_lifetime_while_another_cluster_or_a_missing_p
 
 #[tokio::test]
 async fn from_run_needs_no_bucket_and_takes_only_the_pinned_output_of_its_own_namespace() {
-    let (ns, other) = (TestNamespace::new().await, TestNamespace::new().await);
+    let ns = TestNamespace::new().await;
+    let other = TestNamespace::new().await;
     let first = ns.submit(json!({"code": "open('out', 'wb').write(b'\\xff')"})).await;
     ns.finished(&first).await;
-    let (hash, source) = (sha256([0xff]), json!({"name": first, "path": "out"}));
+    let hash = sha256([0xff]);
+    let source = json!({"name": first, "path": "out"});
     let file = json!({"path": "in", "sha256": hash, "fromRun": source});
     assert_eq!(ns.run(json!({"code": "print(open('in', 'rb').read())", "files": [file]})).await.stdout, "b'\\xff'\n");
     refused(&ns, "default", json!({"sha256": sha256(""), "fromRun": source}), "has another sha256").await;
     refused(&other, "default", file, "there is no run").await;
 }
 
-/// Stands before a bucket, and answers the first `count` writes with this status and code. Gives its URL.
+/// Starts a proxy for a bucket that answers the first `count` writes with this status and code. Gives its URL.
 async fn failing(bucket: &BucketServer, mut count: usize, status: u16, code: &'static str) -> String {
     let behind = bucket.storage()["endpoint"].as_str().unwrap().replace("http://", "");
     let listener = TcpListener::bind("192.0.2.23:0").await.unwrap();
@@ -123,7 +130,8 @@ async fn failing(bucket: &BucketServer, mut count: usize, status: u16, code: &'s
             let is_write = client.peek(&mut start).await.is_ok()
                 && start.starts_with(b"PUT")
                 && String::from_utf8_lossy(&start).contains("/outputs/");
-            let (fails, behind) = (is_write && count > 0, behind.clone());
+            let fails = is_write && count > 0;
+            let behind = behind.clone();
             count -= usize::from(fails);
             tokio::spawn(async move {
                 if !fails {
@@ -142,7 +150,8 @@ async fn failing(bucket: &BucketServer, mut count: usize, status: u16, code: &'s
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_output_outlasts_a_busy_bucket_and_one_that_is_lost_fails_the_command() {
-    let (ns, bucket) = (TestNamespace::new().await, BucketServer::start("192.0.2.23"));
+    let ns = TestNamespace::new().await;
+    let bucket = BucketServer::start("192.0.2.23");
     let mut cli = CliFixture::of_administrator(&ns);
     bucket.give_credentials(&mut cli);
     let run = async |name: &str, endpoint: String| {

@@ -13,10 +13,10 @@ async fn a_leader_that_is_restarted_lets_the_standby_lead() {
     test.leads().await;
     let mut leader = test.start_next();
     test.has_read_the_lease().await;
-    let _ = (leader.kill(), leader.wait());
+    sandboxrun_e2e::kill_and_wait(&mut leader);
     let mut restarted = test.start_as(0);
     test.leads().await;
-    let _ = (restarted.kill(), restarted.wait());
+    sandboxrun_e2e::kill_and_wait(&mut restarted);
 }
 
 #[tokio::test]
@@ -35,7 +35,8 @@ async fn a_run_that_outlasts_five_crashes_in_a_row_is_ended_with_the_reason() {
 
 #[tokio::test]
 async fn a_write_that_two_more_leaders_died_on_is_refused_and_another_is_applied() {
-    let (mut test, bucket) = (Fixture::start(&[]).await, BucketServer::start("127.0.0.1"));
+    let mut test = Fixture::start(&[]).await;
+    let bucket = BucketServer::start("127.0.0.1");
     let _keys = Undo::new(|| drop(kubectl(&format!("-n {SYSTEM} delete secret sandboxrun-storage"), "")));
     let policy = test.ns.policy(json!({"storage": bucket.storage(), "workspaces": {}})).await;
     let namespace = test.ns.namespace.clone();
@@ -64,7 +65,8 @@ async fn a_write_that_two_more_leaders_died_on_is_refused_and_another_is_applied
         let settled = async || workspaces.get(name).await.ok()?.status.filter(|status| !status.writes.is_empty());
         eventually("the write has an outcome", settled).await
     };
-    let (poison, innocent) = (status_of("poison").await, status_of("innocent").await);
+    let poison = status_of("poison").await;
+    let innocent = status_of("innocent").await;
     assert!(poison.writes[0].message.contains("crashed each time") && poison.files == 0, "{poison:#?}");
     assert_eq!((innocent.files, innocent.attempts.unwrap().count), (1, 2));
 }

@@ -12,7 +12,7 @@ use sandboxrun_e2e::control_plane::{Fixture, bash};
 #[tokio::test]
 async fn wherever_the_stream_is_cut_the_code_runs_once_in_one_pod() {
     let test = Fixture::start(&[]).await;
-    // The job, the first output, a file's content and the final frame.
+    // The stream is cut at the job, the first output, a file's content and the final frame.
     for (number, cut_at) in ["CODE", "out-put", "con-tent", "cpu"].into_iter().enumerate() {
         *test.streams.cut_at.lock().unwrap() = cut_at;
         test.streams.cuts_left.store(2, Ordering::SeqCst);
@@ -68,7 +68,8 @@ async fn a_validator_that_cannot_start_blames_neither_the_schema_nor_the_result(
 #[tokio::test]
 async fn a_schema_that_refers_to_a_valid_file_or_url_is_denied_and_neither_is_read() {
     let test = Fixture::start(&[]).await;
-    let (file, server) = (tempfile::NamedTempFile::new().unwrap(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     std::fs::write(&file, "true").unwrap();
     server.set_nonblocking(true).unwrap();
     for reference in [format!("file://{}", file.path().display()), format!("http://{}/", server.local_addr().unwrap())]

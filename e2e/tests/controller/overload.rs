@@ -41,7 +41,7 @@ async fn large_runs_wait_for_etcd_before_they_take_a_pod_and_a_small_run_does_no
     let test = Fixture::start(&["--status-bytes-per-minute=100Ki"]).await;
     let policy = test.pool_of(2).await;
     let large = bash(&policy, "", json!({"stdin": "x".repeat(400_000)}));
-    // Its one write puts the controller four minutes in debt.
+    // This run's one write uses up four minutes of the controller's allowance for etcd.
     test.ns.reaches(&test.ns.submit(large.clone()).await, Reason::Running).await;
     let waiting = test.ns.submit(sandboxrun_e2e::merged(large, &json!({"startDeadlineSeconds": 100}))).await;
     test.metric_reaches("active_runs", 2).await;
@@ -63,7 +63,7 @@ async fn a_ledger_counts_against_the_bytes_written_to_etcd() {
         "data": {"ledger.json": json!({"format": 1, "reserved": {}, "settled": settled}).to_string()},
     }));
     let spec = bash(&policy, "sleep 20", json!({"requester": "admin", "startDeadlineSeconds": 2}));
-    // Its reservation puts the controller five minutes in debt.
+    // This run's reservation uses up five minutes of the controller's allowance for etcd.
     test.ns.reaches(&test.ns.submit(spec.clone()).await, Reason::Running).await;
     assert_eq!(test.ns.run(spec).await.reason, "StartFailed");
 }

@@ -1,5 +1,5 @@
-//! The real controller, but for its way to pods: the Unix socket `kubelet` in the working folder, on which it first
-//! names the pod.
+//! This is the real controller, except that it reaches pods through the Unix socket `kubelet` in the working folder.
+//! The first line that it sends there names the pod.
 //!
 //! A file there injects a fault: `panic` into opening a stream, and `no-validator` into starting the validator.
 

@@ -16,7 +16,7 @@ fn credentials() -> Undo {
     }))
 }
 
-/// The policy's name, and its bucket.
+/// Makes a policy whose bucket never answers. Returns the policy's name and the bucket's listener.
 async fn stalled_bucket(test: &Fixture, transfer_seconds: u32) -> (String, TcpListener) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let endpoint = format!("http://{}", listener.local_addr().unwrap());
@@ -28,7 +28,8 @@ async fn stalled_bucket(test: &Fixture, transfer_seconds: u32) -> (String, TcpLi
 async fn upload_to(bucket: &TcpListener) -> tokio::net::TcpStream {
     let upload = async {
         loop {
-            let (stream, mut method) = (bucket.accept().await.unwrap().0, [0; 3]);
+            let stream = bucket.accept().await.unwrap().0;
+            let mut method = [0; 3];
             if stream.peek(&mut method).await.is_ok() && method == *b"PUT" {
                 return stream;
             }
@@ -44,7 +45,8 @@ fn transfer_reason(status: &RunStatus) -> Option<&str> {
 #[tokio::test]
 async fn the_codes_own_outcome_stands_and_the_transfer_has_its_own_reason() {
     let test = Fixture::start(&[]).await;
-    let (_secret, (policy, _bucket)) = (credentials(), stalled_bucket(&test, 3).await);
+    let _secret = credentials();
+    let (policy, _bucket) = stalled_bucket(&test, 3).await;
     let writes =
         |status| bash(&policy, WRITE, json!({"args": [status], "outputs": ["out/*"], "limits": {"timeoutSeconds": 2}}));
     let reads = bash(&policy, "echo ran", json!({"files": [{"path": "in", "sha256": "0".repeat(64)}]}));
@@ -64,8 +66,9 @@ async fn the_codes_own_outcome_stands_and_the_transfer_has_its_own_reason() {
 #[tokio::test]
 async fn an_upload_does_not_wait_for_those_to_another_bucket() {
     let test = Fixture::start(&[]).await;
-    let (_secret, (busy, busy_bucket), (other, other_bucket)) =
-        (credentials(), stalled_bucket(&test, 600).await, stalled_bucket(&test, 600).await);
+    let _secret = credentials();
+    let (busy, busy_bucket) = stalled_bucket(&test, 600).await;
+    let (other, other_bucket) = stalled_bucket(&test, 600).await;
     let spec = |policy| bash(policy, WRITE, json!({"args": ["0"], "outputs": ["out/*"]}));
     let mut uploads = Vec::new();
     for tenant in [&test.ns, &test.bystander].repeat(3) {

@@ -11,7 +11,8 @@ use tokio::time::{Instant, sleep_until};
 
 #[tokio::test]
 async fn a_forged_list_of_changes_is_refused_and_the_last_snapshot_stays() {
-    let (test, bucket) = (Fixture::start(&[]).await, BucketServer::start("127.0.0.1"));
+    let test = Fixture::start(&[]).await;
+    let bucket = BucketServer::start("127.0.0.1");
     let _keys = Undo::new(|| drop(kubectl(&format!("-n {SYSTEM} delete secret sandboxrun-storage"), "")));
     let policy = test.ns.policy(json!({"storage": bucket.storage(), "workspaces": {"loadedPods": 0}})).await;
     let _workspace = created(&json!({
@@ -38,7 +39,8 @@ async fn a_forged_list_of_changes_is_refused_and_the_last_snapshot_stays() {
 
 #[tokio::test]
 async fn a_run_whose_inputs_outlast_two_leaders_gives_its_result_and_saves_its_changes() {
-    let (mut test, bucket) = (Fixture::start(&[]).await, BucketServer::start("127.0.0.1"));
+    let mut test = Fixture::start(&[]).await;
+    let bucket = BucketServer::start("127.0.0.1");
     let _keys = Undo::new(|| drop(kubectl(&format!("-n {SYSTEM} delete secret sandboxrun-storage"), "")));
     let storage = merged(bucket.storage(), &json!({"transferSeconds": 6}));
     let policy = test.ns.policy(json!({"storage": storage, "workspaces": {"loadedPods": 0}})).await;

@@ -66,7 +66,9 @@ fn bucket_with_token_service() -> BucketServer {
 
 #[tokio::test]
 async fn one_ca_serves_a_mirror_with_a_login_a_bucket_with_no_stored_key_and_a_route() {
-    let (ns, internet, bucket) = (TestNamespace::new().await, Internet::shared(), bucket_with_token_service());
+    let ns = TestNamespace::new().await;
+    let internet = Internet::shared();
+    let bucket = bucket_with_token_service();
     kubectl(&format!("-n {SYSTEM} delete secret sandboxrun-storage"), "").ok();
     let _secrets = [login("mirror", "p@ss:word\n"), login("wrong", "other"), login("route-test", "token")];
     let mirror = format!("https://{}/private/simple", Internet::PUBLIC);
@@ -102,15 +104,18 @@ async fn one_ca_serves_a_mirror_with_a_login_a_bucket_with_no_stored_key_and_a_r
 
 #[tokio::test]
 async fn public_hosts_are_reached_through_an_upstream_proxy_and_the_address_rules_hold() {
-    let (ns, internet) = (TestNamespace::new().await, Internet::shared());
-    let (config, log) = (internet.folder().join("tinyproxy.conf"), internet.folder().join("tinyproxy.log"));
+    let ns = TestNamespace::new().await;
+    let internet = Internet::shared();
+    let config = internet.folder().join("tinyproxy.conf");
+    let log = internet.folder().join("tinyproxy.log");
     let settings = format!(
         "Port 8888\nListen {UPSTREAM}\nBind {UPSTREAM}\nTimeout 60\nBasicAuth reader secret\nLogFile {log:?}\n"
     );
     std::fs::write(&config, settings).unwrap();
     let mut tinyproxy = Command::new("tinyproxy").arg("-d").arg("-c").arg(config).spawn().unwrap();
-    let _ended = Undo::new(move || drop((tinyproxy.kill(), tinyproxy.wait())));
-    let (_secret, _restored) = (login("upstream", "secret"), values_restored());
+    let _ended = Undo::new(move || sandboxrun_e2e::kill_and_wait(&mut tinyproxy));
+    let _secret = login("upstream", "secret");
+    let _restored = values_restored();
     let upstream = json!({"url": format!("http://{UPSTREAM}:8888"), "ranges": [format!("{UPSTREAM}/32")], "secretName": "upstream"});
     upgraded(&ns, &json!({"proxy": {"upstream": upstream}})).await;
 

@@ -9,7 +9,8 @@ use serde_json::json;
 #[tokio::test]
 async fn doctor_passes_and_then_names_each_thing_that_is_wrong() {
     let ns = TestNamespace::new().await;
-    let (cli, namespace) = (CliFixture::of_administrator(&ns), &ns.namespace);
+    let cli = CliFixture::of_administrator(&ns);
+    let namespace = &ns.namespace;
     let python = ns.runtime("python", json!({})).await;
     let policy = ns.policy(json!({"runtimes": [python]})).await;
     let doctor = |options: &str| cli.sh(&format!("sandboxrun doctor -o json {options}"));

@@ -58,7 +58,7 @@ async fn a_run_on_a_node_whose_runtime_is_not_installed_yet_waits_for_it_or_for_
     assert!(hasty.reason == "StartFailed" && hasty.message.contains("node node1 lacks the handler"), "{hasty:#?}");
     ns.reaches(&patient, Reason::Starting).await;
 
-    // What kata-deploy does: it adds the handler, and restarts containerd.
+    // Like kata-deploy, this adds the handler and restarts containerd.
     let config = format!("{}/containerd.toml", local_state());
     let handler = format!(
         "[plugins.\"io.containerd.grpc.v1.cri\".containerd.runtimes.{}]\nruntime_type = \"io.containerd.runsc.v1\"\n",

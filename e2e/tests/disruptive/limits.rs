@@ -7,7 +7,8 @@ use serde_json::json;
 
 #[tokio::test]
 async fn a_full_queue_refuses_with_the_value_to_raise_and_an_old_warm_pod_is_replaced() {
-    let (ns, other) = (TestNamespace::new().await, TestNamespace::new().await);
+    let ns = TestNamespace::new().await;
+    let other = TestNamespace::new().await;
     let values = "controller.maxQueued=3,controller.maxQueuedPerNamespace=2,controller.warmMaxAgeSeconds=20";
     helm(&format!("upgrade sandboxrun charts/sandboxrun --reuse-values --force-conflicts --wait --set {values}")).ok();
     let restore = Undo::new(|| drop(helm("rollback sandboxrun --force-conflicts --wait").ok()));

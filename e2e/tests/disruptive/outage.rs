@@ -14,8 +14,9 @@ async fn the_time_limit_holds_with_no_controller_even_if_the_supervisor_is_stopp
     let ns = TestNamespace::new().await;
     let spec = |policy: &str| json!({"policyName": policy, "runtime": "bash", "code": "echo started; kill -STOP 1; exec sleep 600", "limits": {"timeoutSeconds": 20}});
     // With a bucket, as the cluster's own policies have, the pod's deadline would allow for transfers too.
-    let (runc, gvisor) = (ns.policy(json!({})).await, ns.policy_like("gvisor", json!({})).await);
-    // One of each kernel is left alone. The code cannot stop its supervisor, so the test stops the other's.
+    let runc = ns.policy(json!({})).await;
+    let gvisor = ns.policy_like("gvisor", json!({})).await;
+    // Each kernel gets two runs. The code cannot stop its own supervisor, so the test stops that of the second.
     let names = join_all([&runc, &gvisor, &runc, &gvisor].map(|policy| ns.submit(spec(policy)))).await;
     let running = join_all(names.iter().map(|name| ns.reaches(name, Reason::Running))).await;
     let processes = |status| kubectl(&format!("-n {PODS} exec {} -- ps -eo stat,comm", pod_of(status)), "").stdout;
@@ -55,7 +56,8 @@ async fn the_next_controller_keeps_the_budget_delivers_the_result_and_removes_th
     let policy = ns.policy(json!({"budget": {"total": {"maxRuns": 2}}})).await;
     let code = "echo before; until [ -e /tmp/go ]; do sleep 0.2; done; echo after; echo file >out";
     let spec = json!({"policyName": policy, "runtime": "bash", "code": code, "limits": {"timeoutSeconds": 200}});
-    let [kept, deleted] = [ns.submit(spec.clone()).await, ns.submit(spec.clone()).await];
+    let kept = ns.submit(spec.clone()).await;
+    let deleted = ns.submit(spec.clone()).await;
     let running = join_all([&kept, &deleted].map(|name| ns.until(name, |status| !status.stdout.is_empty()))).await;
 
     let outage = controller::stop_all(&ns.client).await;

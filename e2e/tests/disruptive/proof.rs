@@ -32,7 +32,8 @@ fn has(status: &RunStatus, control: Control) -> bool {
 
 #[tokio::test]
 async fn with_the_engine_stopped_no_code_is_sent_unless_the_proof_is_waived_and_then_seccomp_holds() {
-    let (ns, decoy) = (TestNamespace::new().await, Decoy::start("203.0.113.11"));
+    let ns = TestNamespace::new().await;
+    let decoy = Decoy::start("203.0.113.11");
     let _engine = component("kube-router");
     for base in TestNamespace::kernels() {
         let policy = impatient(&ns, &base).await;
@@ -51,7 +52,9 @@ async fn with_the_engine_stopped_no_code_is_sent_unless_the_proof_is_waived_and_
 
 #[tokio::test]
 async fn with_the_engine_late_the_run_waits_and_no_packet_of_the_codes_gets_out() {
-    let (ns, decoy, open) = (TestNamespace::new().await, Decoy::start("203.0.113.11"), Decoy::start("203.0.113.12"));
+    let ns = TestNamespace::new().await;
+    let decoy = Decoy::start("203.0.113.11");
+    let open = Decoy::start("203.0.113.12");
     let engine = component("kube-router");
     let mut names = Vec::new();
     for base in TestNamespace::kernels() {
@@ -77,7 +80,8 @@ async fn with_the_engine_late_the_run_waits_and_no_packet_of_the_codes_gets_out(
 
 #[tokio::test]
 async fn an_engine_that_leaves_the_node_open_stops_only_the_modes_with_sockets() {
-    let (ns, decoy) = (TestNamespace::new().await, Decoy::start("192.0.2.1"));
+    let ns = TestNamespace::new().await;
+    let decoy = Decoy::start("192.0.2.1");
     let _open = hole(decoy.address.ip());
     let policy = ns.policy(json!({"isolation": {"proofTimeoutSeconds": 8}})).await;
     let (sockets, none) =
@@ -86,7 +90,7 @@ async fn an_engine_that_leaves_the_node_open_stops_only_the_modes_with_sockets()
     assert_eq!((&*none.stdout, has(&none, Control::NodeUnreachable), decoy.visits()), ("blocked\n", false, 0));
 }
 
-/// Prints whether the cluster's DNS answers.
+/// This code prints whether the cluster's DNS answers.
 const QUERY: &str = r#"
 import socket
 client = socket.socket(type=socket.SOCK_DGRAM)
@@ -136,7 +140,8 @@ async fn with_the_dns_down_its_silence_proves_nothing() {
 
 #[tokio::test]
 async fn without_the_node_firewall_no_code_gets_sockets_and_code_that_is_running_gains_nothing() {
-    let (ns, decoy) = (TestNamespace::new().await, Decoy::on_port("192.0.2.1", 31000));
+    let ns = TestNamespace::new().await;
+    let decoy = Decoy::on_port("192.0.2.1", 31000);
     let policy = impatient(&ns, "default").await;
     let mut waiting = caller("default", "Loopback", &decoy);
     let call = waiting["code"].as_str().unwrap();
@@ -161,7 +166,8 @@ async fn without_the_node_firewall_no_code_gets_sockets_and_code_that_is_running
 
 #[tokio::test]
 async fn a_chart_that_installed_no_firewall_refuses_sockets_and_names_the_value() {
-    let (ns, decoy) = (TestNamespace::new().await, Decoy::on_port("192.0.2.1", 31000));
+    let ns = TestNamespace::new().await;
+    let decoy = Decoy::on_port("192.0.2.1", 31000);
     let policy = ns.policy(json!({})).await;
     let label = |change: &str| {
         kubectl(
@@ -180,7 +186,8 @@ async fn a_chart_that_installed_no_firewall_refuses_sockets_and_names_the_value(
 #[tokio::test]
 async fn a_node_without_a_control_pod_proves_nothing_and_one_whose_control_pod_is_late_is_waited_for() {
     let ns = TestNamespace::new().await;
-    let (control, policy) = (format!("-n {PODS} daemonset/sandboxrun-control"), impatient(&ns, "default").await);
+    let control = format!("-n {PODS} daemonset/sandboxrun-control");
+    let policy = impatient(&ns, "default").await;
     let without_pods = |spec| {
         let changed = patched(&control, &json!({"template": {"spec": spec}}));
         kubectl(&format!("-n {PODS} delete pods -l sandboxrun.dev/role=control --grace-period=1"), "").ok();
@@ -193,7 +200,8 @@ async fn a_node_without_a_control_pod_proves_nothing_and_one_whose_control_pod_i
     let pulling = json!({"name": "late", "image": "localhost/late:dev", "imagePullPolicy": "Never",
         "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}});
     let late = without_pods(json!({"initContainers": [pulling]}));
-    let (waits, gives_up) = (json!({"policyName": policy, "code": ""}), json!({"startDeadlineSeconds": 10}));
+    let waits = json!({"policyName": policy, "code": ""});
+    let gives_up = json!({"startDeadlineSeconds": 10});
     let name = ns.submit(waits.clone()).await;
     let ended = ns.run(merged(waits, &gives_up)).await;
     assert!(ended.reason == "StartFailed" && ended.message.contains("has not started yet"), "{ended:#?}");
@@ -217,7 +225,8 @@ async fn secrets_that_the_container_runtime_mounts_are_blamed_on_it_and_not_on_t
 
 #[tokio::test]
 async fn the_proof_passes_where_the_engine_drops_packets_instead_of_rejecting_them() {
-    let (ns, decoy) = (TestNamespace::new().await, Decoy::start("203.0.113.11"));
+    let ns = TestNamespace::new().await;
+    let decoy = Decoy::start("203.0.113.11");
     let _silence = firewall("output", "icmp type destination-unreachable drop");
     for base in TestNamespace::kernels() {
         let policy = ns.policy_like(&base, json!({"isolation": {"proofTimeoutSeconds": 15}})).await;
@@ -230,7 +239,8 @@ async fn the_proof_passes_where_the_engine_drops_packets_instead_of_rejecting_th
 
 #[tokio::test]
 async fn the_nodes_link_local_address_is_open_to_the_pod_and_closed_to_the_code() {
-    let (ns, decoy) = (TestNamespace::new().await, Decoy::start("[::]"));
+    let ns = TestNamespace::new().await;
+    let decoy = Decoy::start("[::]");
     let code = "
 import socket, sys
 for address in sys.argv[2:]:

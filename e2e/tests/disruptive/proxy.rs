@@ -19,7 +19,8 @@ subprocess.run("curl -s --retry 90 --retry-delay 1 --retry-all-errors --max-time
 
 #[tokio::test]
 async fn a_run_outlives_its_proxy_and_its_summary_says_so() {
-    let (ns, internet) = (TestNamespace::new().await, Internet::shared());
+    let ns = TestNamespace::new().await;
+    let internet = Internet::shared();
     let policy = ns.policy(json!({"networkModes": ["Proxy"], "egress": {"allow": [{"host": "api.test"}]}})).await;
     let name = ns.submit(internet.run(&policy, "python", CODE)).await;
     ns.until(&name, |status| status.stdout == "open\n").await;
@@ -37,7 +38,8 @@ async fn a_run_outlives_its_proxy_and_its_summary_says_so() {
 
 #[tokio::test]
 async fn with_no_nameservers_given_the_proxy_resolves_through_a_dns_that_listens_on_the_node() {
-    let (ns, decoy) = (TestNamespace::new().await, sandboxrun_e2e::Decoy::start("203.0.113.10"));
+    let ns = TestNamespace::new().await;
+    let decoy = sandboxrun_e2e::Decoy::start("203.0.113.10");
     let upgrade = |nameservers: &str| {
         sandboxrun_e2e::helm(&format!("{} --set-json proxy.nameservers={nameservers}", sandboxrun_e2e::upgrade_line()))
     };

@@ -14,7 +14,8 @@ const REPORT: &str = "sandboxrun run $EXAMPLES/sales/report.py --file $EXAMPLES/
 async fn an_upgrade_loses_no_run_uses_no_old_warm_pod_and_restores_the_crds() {
     let ns = TestNamespace::new().await;
     ns.warmed("default").await;
-    let (warm, old_leader) = (ns.pods_of("default").await, controller::leader(&ns.client).await);
+    let warm = ns.pods_of("default").await;
+    let old_leader = controller::leader(&ns.client).await;
     let code = "echo before; until [ -e /tmp/go ]; do sleep 0.2; done; echo after";
     let policy = ns.policy(json!({"maxConcurrentRuns": 1})).await;
     let spec = json!({"policyName": policy, "runtime": "bash", "code": code, "limits": {"timeoutSeconds": 300}});
@@ -77,7 +78,7 @@ async fn uninstalling_ends_every_sandbox_and_keeps_the_runs_and_both_kinds_of_pa
     cli.sh("sandboxrun doctor -o json").has_check("fail", "policies: there is no SandboxPolicy");
     assert_eq!(ns.runs.list(&kube::api::ListParams::default()).await.unwrap().items.len(), 2);
 
-    // What docs/operations.md tells users to write, and this node's stand-ins for Kata and for more cores.
+    // This is what docs/operations.md tells users to write, with this node's stand-ins for Kata and for more cores.
     let images = ["operator", "python", "bash"].map(|name| {
         json!({"name": format!("registry.invalid/sandboxrun/{name}"), "newName": format!("localhost/sandboxrun/{name}"), "newTag": "dev"})
     });

@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 
 #[tokio::test]
 async fn verify_passes_on_each_kernel_and_its_decoy_sees_nothing() {
-    let (ns, decoy) = (TestNamespace::new().await, Decoy::start("203.0.113.11"));
+    let ns = TestNamespace::new().await;
+    let decoy = Decoy::start("203.0.113.11");
     for policy in TestNamespace::kernels() {
         let cli = CliFixture::of_agent(&ns, &format!("user-of-{policy}"), "use", &[&policy]).await;
         let output =
@@ -84,8 +85,9 @@ async fn verify_finds_a_waived_proof_and_a_credential_without_repeating_it() {
 #[tokio::test]
 async fn both_fail_on_a_runtime_class_that_is_runc_and_on_a_stopped_policy_engine() {
     let ns = TestNamespace::new().await;
-    let (cli, class, runtimes) =
-        (CliFixture::of_administrator(&ns), &ns.namespace, [ns.runtime("python", json!({})).await]);
+    let cli = CliFixture::of_administrator(&ns);
+    let class = &ns.namespace;
+    let runtimes = [ns.runtime("python", json!({})).await];
     let _class = created(
         &json!({"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": class}, "handler": "runc"}),
     );
@@ -105,8 +107,8 @@ async fn both_fail_on_a_runtime_class_that_is_runc_and_on_a_stopped_policy_engin
 #[tokio::test]
 async fn verify_finds_dns_that_answers_whether_or_not_the_proof_knows_the_server() {
     let ns = TestNamespace::new().await;
-    let (cli, policy) =
-        (CliFixture::of_administrator(&ns), ns.policy(json!({"isolation": {"proofTimeoutSeconds": 6}})).await);
+    let cli = CliFixture::of_administrator(&ns);
+    let policy = ns.policy(json!({"isolation": {"proofTimeoutSeconds": 6}})).await;
     let verify = || cli.sh(&format!("sandboxrun verify -p {policy} --dns-server 203.0.113.14 -o json"));
     let _other = (DnsDecoy::start("203.0.113.14"), allowed("ip daddr 203.0.113.14 udp dport 53"));
     verify().fails(&["Loopback: DNS: 203.0.113.14:53 answered;"]);

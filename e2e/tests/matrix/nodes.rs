@@ -99,7 +99,8 @@ async fn a_node_that_cannot_reach_the_canary_proves_nothing_although_other_nodes
 #[tokio::test]
 async fn a_drain_under_load_passes_moves_the_pool_and_leaves_only_daemonset_pods() {
     let ns = TestNamespace::new().await;
-    let (policy, _node) = (pool_on(&ns, "default", "node3", "bash").await, uncordon("node3"));
+    let policy = pool_on(&ns, "default", "node3", "bash").await;
+    let _node = uncordon("node3");
     let load = (0..30).map(async |n| {
         tokio::time::sleep(Duration::from_millis(400 * n)).await;
         ns.run(json!({"policyName": policy, "runtime": "bash", "code": "echo once; sleep 1"})).await
@@ -124,7 +125,8 @@ async fn a_drain_under_load_passes_moves_the_pool_and_leaves_only_daemonset_pods
 #[tokio::test]
 async fn a_cordon_moves_the_pool_and_lets_running_code_finish() {
     let ns = TestNamespace::new().await;
-    let (policy, _node) = (pool_on(&ns, "default", "node2", "bash").await, uncordon("node2"));
+    let policy = pool_on(&ns, "default", "node2", "bash").await;
+    let _node = uncordon("node2");
     let code = "until [ -e /tmp/go ]; do sleep 0.2; done";
     let name = ns.submit(merged(sleeper(&policy), &json!({"code": code}))).await;
     let running = ns.reaches(&name, Reason::Running).await.sandbox.unwrap();
@@ -167,7 +169,8 @@ async fn a_lost_node_ends_its_run_without_a_rerun_and_its_warm_pods_cost_no_othe
 #[tokio::test]
 async fn the_main_job_charts_its_csv_under_gvisor_while_a_node_is_drained() {
     let ns = TestNamespace::new().await;
-    let (policy, _node) = (pool_on(&ns, "gvisor", "node2", "python-data").await, uncordon("node2"));
+    let policy = pool_on(&ns, "gvisor", "node2", "python-data").await;
+    let _node = uncordon("node2");
     let cli = CliFixture::of_agent(&ns, "agent", "use", &[&policy]).await;
     cli.sh("python $EXAMPLES/chart/generate.py 10000 > orders.csv").ok();
     kubectl("cordon node2", "").ok();

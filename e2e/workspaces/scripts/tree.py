@@ -31,12 +31,14 @@ def paths():
 
 
 def listing():
-    """By path: its type and mode, its content, the first name of its inode, and its time."""
-    found, first_names = {}, {}
+    """Maps each path to its type and mode, its content, the first name of its inode, and its time."""
+    found = {}
+    first_names = {}
     for path in paths():
-        about, content = os.lstat(path), ""
+        about = os.lstat(path)
+        content = ""
         if stat.S_ISREG(about.st_mode):
-            # So that the listing itself gives the supervisor no reason to read the file.
+            # This keeps the listing itself from giving the supervisor a reason to read the file.
             with open(os.open(path, os.O_RDONLY | os.O_NOATIME), "rb") as file:
                 content = hashlib.sha256(file.read()).hexdigest()
         elif stat.S_ISLNK(about.st_mode):
@@ -55,7 +57,8 @@ def step(chance):
     folders = [b".", *(path for path, mode in modes.items() if stat.S_ISDIR(mode))]
     files = [path for path, mode in modes.items() if stat.S_ISREG(mode)]
     new = os.path.join(chance.choice(folders), chance.choice(NAMES))
-    old, file = chance.choice([*modes] or [new]), chance.choice(files or [None])
+    old = chance.choice([*modes] or [new])
+    file = chance.choice(files or [None])
     action = chance.choice(ACTIONS)
     if (
         action in ("write", "folder", "symlink", "link")
@@ -99,7 +102,8 @@ def remove(path):
 
 
 os.umask(0o022)
-before, chance = listing(), random.Random(sys.argv[1])
+before = listing()
+chance = random.Random(sys.argv[1])
 for _ in range(int(sys.argv[2])):
     try:
         step(chance)

@@ -25,7 +25,7 @@ pub async fn create<K: Clone + std::fmt::Debug + Serialize + DeserializeOwned>(a
     api.create(&PostParams::default(), &serde_json::from_value(object).unwrap()).await.unwrap();
 }
 
-/// Gives KWOK's process.
+/// Sets the simulated cluster up, and returns KWOK's process.
 pub async fn start(client: &Client) -> Child {
     kubectl("delete node node", "").ok();
     let canary = json!({

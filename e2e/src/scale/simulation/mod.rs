@@ -40,13 +40,13 @@ struct Cost {
 }
 
 impl Simulation {
-    /// A run whose output must be its own code.
+    /// Makes one run, and asserts that its output is its own code.
     async fn run(&self, number: usize, kind: &str) {
         let code = format!("{kind} {:016x}", rand::random::<u64>());
         let limits =
             json!({"limits": {"timeoutSeconds": 3600}, "startDeadlineSeconds": 3600, "ttlSecondsAfterFinished": -1});
-        let (runs, spec) =
-            (Api::<SandboxRun>::namespaced(self.client.clone(), &tenant(number)), bash(&self.policy, &code, limits));
+        let runs = Api::<SandboxRun>::namespaced(self.client.clone(), &tenant(number));
+        let spec = bash(&self.policy, &code, limits);
         let run =
             self.ends.of(async |name| create(runs, json!({"metadata": {"name": name}, "spec": spec})).await).await;
         let status = run.status.unwrap();
@@ -55,8 +55,9 @@ impl Simulation {
     }
 
     async fn short_runs(&self) -> Cost {
-        let (pods_before, cpu_before, began) =
-            (pod_count(&self.test.ns.pod_api()).await, self.test.process().cpu_millis(), Instant::now());
+        let pods_before = pod_count(&self.test.ns.pod_api()).await;
+        let cpu_before = self.test.process().cpu_millis();
+        let began = Instant::now();
         stream::iter(0..self.samples).for_each_concurrent(AT_ONCE, |number| self.run(number, "short")).await;
         gone(&self.test.ns.pod_api(), pods_before).await;
         let count = self.samples as f64;
@@ -66,13 +67,14 @@ impl Simulation {
         }
     }
 
-    /// Pods a second that are created and deleted, with no controller, quota or control. Unless `run_first`, they are deleted
-    /// at once, and no node is looked for.
+    /// Measures how many pods a second can be created and deleted with no controller, quota or control. Unless
+    /// `run_first`, they are deleted at once and never scheduled.
     async fn bare_pods(&self, run_first: bool) -> f64 {
         let pods = Api::<Pod>::namespaced(self.client.clone(), &self.test.bystander.namespace);
         let is_running =
             |pod: &Pod| pod.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Running"));
-        let (running, began) = (Ends::watch(pods.clone(), is_running), Instant::now());
+        let running = Ends::watch(pods.clone(), is_running);
+        let began = Instant::now();
         let make = async |name: &str, scheduler: Value| {
             let spec = json!({
                 "schedulerName": scheduler, "automountServiceAccountToken": false,
@@ -110,7 +112,8 @@ impl Simulation {
         let all_started = async || (supervisors.started.lock().unwrap().len() == earlier + count).then_some(());
         eventually("the runs have started", all_started).await;
 
-        let (bare, ours) = (self.bare_pods(true).await, self.short_runs().await);
+        let bare = self.bare_pods(true).await;
+        let ours = self.short_runs().await;
         let work = format!("Runs beside {count} in flight; bare pods that are created, run and deleted");
         ratio(&work, [ours.rate, bare], "a second", Target::AtLeast(0.5));
         ratio(
@@ -178,7 +181,8 @@ pub async fn simulation(nodes: usize) {
         "isolation": {"waiveNetworkProof": false}, "maxConcurrentRuns": 10_000, "limits": {"max": {"timeoutSeconds": 3600}},
     });
     let finished = |run: &SandboxRun| run.status.as_ref().is_some_and(|status| status.phase.is_finished());
-    let (policy, ends) = (test.ns.policy(rules).await, Ends::watch(Api::all(client.clone()), finished));
+    let policy = test.ns.policy(rules).await;
+    let ends = Ends::watch(Api::all(client.clone()), finished);
     let mut simulation = Simulation { test, client, policy, ends, samples: (2 * nodes).max(200) };
 
     cluster::add_nodes(&simulation.client, 0..nodes / 10).await;

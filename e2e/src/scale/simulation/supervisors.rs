@@ -17,7 +17,7 @@ pub const HOLD: &str = "hold";
 
 #[derive(Default)]
 pub struct Supervisors {
-    /// By pod, the code that was started there.
+    /// Maps each pod's name to the code that was started there.
     pub started: Mutex<HashMap<String, Vec<u8>>>,
     pub attached: AtomicUsize,
     pub released: watch::Sender<bool>,
@@ -34,8 +34,10 @@ impl Supervisors {
     async fn converse(self: Arc<Self>, pod: String, mut stream: BufReader<UnixStream>) -> Option<()> {
         let known = self.started.lock().unwrap().get(&pod).cloned();
         let mut frames = vec![Frame::Message(hello(known.is_some()))];
-        let (mut code, mut owes_result) = (known.unwrap_or_default(), false);
-        let (mut decoder, mut released) = (Decoder::default(), self.released.subscribe());
+        let mut code = known.unwrap_or_default();
+        let mut owes_result = false;
+        let mut decoder = Decoder::default();
+        let mut released = self.released.subscribe();
         // Only a node's control pod reaches anything.
         let reach = if pod.starts_with("control") { Reach::Connected } else { Reach::Rejected };
         loop {

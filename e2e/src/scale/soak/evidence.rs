@@ -14,11 +14,11 @@ pub struct Ended {
     pub number: usize,
     pub name: String,
     pub workspace: Option<usize>,
-    /// `None` if the run was deleted first.
+    /// This is `None` if the run was deleted first.
     pub status: Option<RunStatus>,
 }
 
-/// By run, the one pod that was sent its code.
+/// Maps each run's number to the one pod that was sent its code.
 fn pods_sent(faults: &Faults) -> HashMap<usize, String> {
     let mut sent = HashMap::new();
     for (pod, bytes) in faults.test.streams.received.lock().unwrap().iter() {
@@ -34,34 +34,39 @@ fn pods_sent(faults: &Faults) -> HashMap<usize, String> {
 }
 
 pub fn check_runs(runs: &[Ended], faults: &Faults) {
-    let (sent, mut counts) = (pods_sent(faults), [0_u32; 4]);
+    let sent = pods_sent(faults);
+    let mut completed = 0_u32;
+    let mut deleted = 0;
+    let mut lost_pod = 0;
+    let mut not_started = 0;
     for Ended { number, name, workspace, status } in runs {
         let Some(status) = status else {
             assert!(faults.deleted_runs.contains(name), "{name} was lost");
-            counts[1] += 1;
+            deleted += 1;
             continue;
         };
         let pod = status.sandbox.as_ref().map(|sandbox| &sandbox.pod);
         if status.reason == "Completed" {
             assert_eq!((&status.stdout, pod), (&format!("{number}\n"), sent.get(number)), "{name}");
-            counts[0] += 1;
+            completed += 1;
         } else if pod.is_some_and(|pod| faults.deleted_pods.contains(pod)) {
             assert!(status.reason == "SandboxLost" || status.reason == "StartFailed", "{name}: {status:#?}");
-            counts[2] += 1;
+            lost_pod += 1;
         } else {
             let store_was_down =
                 workspace.is_some() && status.reason == "StartFailed" && status.message.contains("cannot be read");
             assert!(store_was_down && !sent.contains_key(number), "{name}: {status:#?}");
-            counts[3] += 1;
+            not_started += 1;
         }
     }
+
     let ends = [
-        "Completed, each in one pod and with its own output",
-        "Deleted by a fault",
-        "Ended with the reason, when a fault deleted their pod",
-        "Not started, with the reason, while the store was down",
+        ("Completed, each in one pod and with its own output", completed),
+        ("Deleted by a fault", deleted),
+        ("Ended with the reason, when a fault deleted their pod", lost_pod),
+        ("Not started, with the reason, while the store was down", not_started),
     ];
-    for (end, count) in ends.into_iter().zip(counts) {
+    for (end, count) in ends {
         figure(end, count.into(), "runs", Target::None);
     }
 }

@@ -78,7 +78,7 @@ impl Faults {
         }
     }
 
-    /// A pod of one of the soak's slow runs, which is likely to be running its code, and that run.
+    /// Returns the names of a pod and of its run. The run is a slow one, so its code is likely to be running.
     async fn claimed(&self) -> Option<(String, String)> {
         let pods = self.test.ns.pods_of("default").await;
         pods.iter().filter(|pod| pod.metadata.deletion_timestamp.is_none()).find_map(|pod| {
@@ -89,7 +89,8 @@ impl Faults {
     }
 
     async fn backlog(&self) {
-        let (test, ns) = (&self.test, &self.test.ns);
+        let test = &self.test;
+        let ns = &self.test.ns;
         let policy = ns.policy(json!({"maxConcurrentRuns": 1})).await;
         let running = ns.submit(sleeper(&policy)).await;
         ns.reaches(&running, Reason::Running).await;
@@ -104,7 +105,8 @@ impl Faults {
     }
 
     async fn stalled_bucket(&self) {
-        let (listener, ns) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), &self.test.bystander);
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let ns = &self.test.bystander;
         let endpoint = format!("http://{}", listener.local_addr().unwrap());
         let policy =
             ns.policy(json!({"storage": {"bucket": "slow", "endpoint": endpoint, "transferSeconds": 3}})).await;

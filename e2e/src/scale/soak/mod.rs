@@ -24,7 +24,7 @@ use serde_json::{Value, json};
 use service::Service;
 use tokio::sync::watch;
 
-/// In each run's code, before its number.
+/// Each run's code has this text before its number, so that the bytes sent to a pod show which run it got.
 const MARK: &str = "# SOAK ";
 const WORKSPACES: usize = 16;
 const AT_ONCE: usize = 24;
@@ -70,8 +70,9 @@ async fn round(
     plan.shuffle(random);
     let mut moments: Vec<_> = plan.iter().map(|_| random.random_range(0..numbers.len() * 2 / 3)).collect();
     moments.sort_unstable();
-    let (draws, (done, mut progress)): (Vec<_>, _) =
-        (numbers.map(|number| (number, random.random_range(0..1600))).collect(), watch::channel(0));
+    let draws: Vec<_> = numbers.map(|number| (number, random.random_range(0..1600))).collect();
+
+    let (done, mut progress) = watch::channel(0);
     let runs = stream::iter(draws).map(|(number, draw)| run(service, number, draw)).buffer_unordered(AT_ONCE);
     let strike = async {
         for (fault, moment) in plan.into_iter().zip(moments) {
@@ -97,7 +98,8 @@ pub async fn soak(count: usize, seed: u64) {
         Backlog, CutStreams, DeletePod, DeleteRun, FreezeLeader, HugePod, KillApiServer, KillLeader, KillStore,
         StalledBucket,
     };
-    let (test, bucket) = (Fixture::start(&["--lease-seconds=25"]).await, BucketServer::start("127.0.0.1"));
+    let test = Fixture::start(&["--lease-seconds=25"]).await;
+    let bucket = BucketServer::start("127.0.0.1");
     kubectl(
         "patch node node --subresource status --patch-file /dev/stdin",
         r#"{"status": {"allocatable": {"memory": "32Gi"}}}"#,
@@ -108,7 +110,9 @@ pub async fn soak(count: usize, seed: u64) {
         "limits": {"default": {"timeoutSeconds": 120}},
     });
     test.ns.edit_policy("default", sandboxrun_e2e::merged(rules, &test.warm_pods(8).await)).await;
-    let (service, mut random, began) = (Service::start(), StdRng::seed_from_u64(seed), Instant::now());
+    let service = Service::start();
+    let mut random = StdRng::seed_from_u64(seed);
+    let began = Instant::now();
     for workspace in 0..WORKSPACES {
         service.call(Method::POST, &format!("workspaces?name=files-{workspace}"), None).await.unwrap();
     }
@@ -119,7 +123,8 @@ pub async fn soak(count: usize, seed: u64) {
     let mut runs =
         round(&service, &mut faults, count..count + size / 2, vec![KillLeader, KillLeader, FreezeLeader], &mut random)
             .await;
-    let (mut peaks, mut left) = (Vec::new(), Vec::new());
+    let mut peaks = Vec::new();
+    let mut left = Vec::new();
     for number in 0..ROUNDS {
         let mut plan =
             vec![CutStreams, CutStreams, DeletePod, DeletePod, DeleteRun, DeleteRun, Backlog, HugePod, StalledBucket];

@@ -40,7 +40,7 @@ impl Service {
         Process::local(self.child.id().unwrap())
     }
 
-    /// The body of a success, or `None` if there is no such thing. An API server that has just started refuses what it
+    /// Returns the body of a success, or `None` for a 404. An API server that has just started refuses what it
     /// will soon allow, so every other answer is tried again.
     pub async fn call(&self, method: Method, path: &str, body: Option<&Value>) -> Option<String> {
         let deadline = Instant::now() + PATIENCE;

@@ -27,7 +27,8 @@ print(locale.format_string("%.2f", 1234.5, grouping=True))
 
 
 def drawn(title, **options):
-    figure, picture = plt.figure(figsize=(4, 1)), io.BytesIO()
+    figure = plt.figure(figsize=(4, 1))
+    picture = io.BytesIO()
     figure.suptitle(title, **options)
     figure.savefig(picture, format="pdf")
     figure.savefig(picture := io.BytesIO(), format="png")

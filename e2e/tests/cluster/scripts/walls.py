@@ -14,7 +14,7 @@ from pathlib import Path
 
 libc = ctypes.CDLL(None, use_errno=True)
 X86 = os.uname().machine == "x86_64"
-# By their numbers on x86-64 and arm64.
+# Each system call has its numbers on x86-64 and arm64.
 UNLISTED = {
     "add_key": (248, 217),
     "bpf": (321, 280),
@@ -69,7 +69,8 @@ def connect_to_supervisor():
 
 
 def threads_until_refused():
-    release, started = threading.Event(), []
+    release = threading.Event()
+    started = []
     try:
         for _ in range(100):
             thread = threading.Thread(target=release.wait)
