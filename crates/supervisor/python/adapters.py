@@ -7,16 +7,16 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-# One path a line. An image lists here the fonts for the scripts that matplotlib's own font lacks.
+# An image lists here, one path to a line, the fonts for the scripts that matplotlib's own font lacks.
 FALLBACK_FONTS = "/usr/share/sandboxrun/fallback-fonts.txt"
 PNG_MODES = ("1", "L", "LA", "I;16", "P", "RGB", "RGBA")
 
 
-def wraps(plain: "Any") -> "Callable[[Any], Any]":
-    """Every interpreter that waits loads this file, and most never need functools."""
+def wraps(original: "Any") -> "Callable[[Any], Any]":
+    """functools is imported late, because every warm interpreter loads this file and most never need it."""
     import functools
 
-    return functools.wraps(plain)
+    return functools.wraps(original)
 
 
 class Adapters:
@@ -25,12 +25,14 @@ class Adapters:
         self.main_pid = main_pid
         self.load = load
         self.count = 0
-        self.gallery: Any = None
-        # Those of `displays.py`, while a cell runs.
+        self.figure_saver: Any = None
+        # While a cell runs, this is its `Displays`.
         self.displays: Any = None
 
     def adapt(self, module: "Any") -> None:
-        getattr(self, module.__name__.replace(".", "_").lower())(module)
+        """Calls the method that is named after the module."""
+        method_name = module.__name__.replace(".", "_").lower()
+        getattr(self, method_name)(module)
 
     def next_path(self, extension: str) -> str:
         while True:
@@ -44,20 +46,24 @@ class Adapters:
             self.displays.add_file(thing, path)
 
     def matplotlib_pyplot(self, pyplot: "Any") -> None:
-        self.gallery = self.load("figures")["Gallery"](pyplot, self.folder, self.main_pid, self.next_path, self.shown)
-        self.gallery.install()
+        self.figure_saver = self.load("figures")["FigureSaver"](
+            pyplot, self.folder, self.main_pid, self.next_path, self.shown
+        )
+        self.figure_saver.install()
 
     def ipython_core_display_functions(self, module: "Any") -> None:
-        plain = module.display
+        original = module.display
 
-        @wraps(plain)
+        @wraps(original)
         def display(*things: object, **options: "Any") -> "Any":
-            return (plain if self.displays is None else self.displays.display)(*things, **options)
+            if self.displays is None:
+                return original(*things, **options)
+            return self.displays.display(*things, **options)
 
         module.display = display
 
     def matplotlib_font_manager(self, module: "Any") -> None:
-        """A list in `font.family` would do the same, but every style and seaborn's themes replace that."""
+        """Adds the fallback fonts. A list in `font.family` would too, but styles and seaborn's themes replace that."""
         chosen_fonts = getattr(module.FontManager, "_find_fonts_by_props", None)
         if chosen_fonts is None or not os.path.exists(FALLBACK_FONTS):
             return
@@ -74,7 +80,8 @@ class Adapters:
         @wraps(module.Image.show)
         def show(image: "Any", *_args: "Any", **_options: "Any") -> None:
             path = self.next_path("png")
-            (image if image.mode in PNG_MODES else image.convert("RGBA")).save(path, "PNG")
+            saveable = image if image.mode in PNG_MODES else image.convert("RGBA")
+            saveable.save(path, "PNG")
             self.shown(image, path)
 
         module.Image.show = show

@@ -18,10 +18,10 @@ SUBCLASSES = ("numpy.memmap", "numpy.matrix", "numpy.rec.recarray", "numpy.recar
 PICKLING = {"__reduce__", "__reduce_ex__", "__setstate__"}
 
 
-def reducer_for(kind: Any, session: Any) -> Any:
+def reducer_for(kind: Any, context: Any) -> Any:
     if kind is numpy.ndarray or f"{kind.__module__}.{kind.__name__}" in SUBCLASSES:
         return reduce_array
-    if kind.__bases__ == (numpy.ndarray,) and kind.__module__ in session.own and PICKLING.isdisjoint(vars(kind)):
+    if kind.__bases__ == (numpy.ndarray,) and kind.__module__ in context.own and PICKLING.isdisjoint(vars(kind)):
         return reduce_array
     if kind.__module__ == "pandas.core.internals.blocks" and hasattr(kind, "refs"):
         return reduce_block
@@ -37,7 +37,7 @@ def reduce_block(block: Any, pickler: Any) -> Any:
     make, (values, *rest) = block.__reduce__()
     if type(values) is numpy.ndarray and has_plain_items(values):
         make_values, arguments = reduce_copy(values)
-        return make, (pickler.session.Call(make_values, *arguments), *rest)
+        return make, (pickler.context.Call(make_values, *arguments), *rest)
     return make, (values.copy(), *rest)
 
 
@@ -46,7 +46,7 @@ def has_plain_items(array: Any) -> bool:
 
 
 def items_of(array: Any) -> Any:
-    """All its items in the order of their addresses, as a flat view. None if there are gaps between them."""
+    """Gives a flat view of the items in the order of their addresses, or None if there are gaps between them."""
     plain = numpy.ndarray.view(array, numpy.ndarray)
     if not plain.flags.c_contiguous:
         plain = plain.transpose(sorted(range(plain.ndim), key=lambda axis: -plain.strides[axis]))
@@ -57,7 +57,9 @@ def memory_of(owner: Any) -> Any:
     if isinstance(owner, bytearray):
         return numpy.frombuffer(owner, numpy.uint8)
     items = items_of(owner)
-    return items if items is None or items.dtype.hasobject else items.view(numpy.uint8)
+    if items is None or items.dtype.hasobject:
+        return items
+    return items.view(numpy.uint8)
 
 
 def address_of(array: Any) -> int:
@@ -65,35 +67,47 @@ def address_of(array: Any) -> int:
 
 
 def owner_of(array: Any) -> tuple[Any, int]:
-    """The object whose memory it has, and the most references that there are to any of the objects between them."""
-    owner, references, most, link = array, 0, 0, array.base
+    """Gives the object that owns the array's memory, and the highest reference count on the way to that object."""
+    owner = array
+    references = 0
+    most = 0
+    link = array.base
     while link is not None:
         most = max(most, sys.getrefcount(link))
         if isinstance(link, (numpy.ndarray, bytearray)):
-            owner, references = link, most
+            owner = link
+            references = most
         link = link.obj if isinstance(link, memoryview) else getattr(link, "base", None)
     return owner, references
 
 
-# What `owner_of` counts when only one view holds the owner.
+# `owner_of` gives this count when only one view holds the owner.
 UNSHARED = owner_of(numpy.empty(2)[1:])[1]
 
 
 def reduce_array(array: Any, pickler: Any) -> Any:
-    owner, references = (array, 0) if array.base is None else pickler.session.once(array, lambda: owner_of(array))
+    if array.base is None:
+        owner = array
+        references = 0
+    else:
+        owner, references = pickler.context.once(array, lambda: owner_of(array))
+
     is_mapped = isinstance(owner, numpy.memmap) and owner.filename is not None and owner.mode != "c"
     if is_mapped and owner is array:
         mode = "r" if array.mode == "r" else "r+"
         order = "C" if array.flags.c_contiguous else "F"
         return numpy.memmap, (array.filename, array.dtype, mode, array.offset, array.shape, order)
+
     # A small part of an array that nothing else holds is saved without the rest.
     is_alone = references <= UNSHARED and not is_mapped and array.nbytes <= getattr(owner, "nbytes", array.nbytes)
     reduced = None if owner is array or is_alone else reduce_view(array, owner)
     if reduced is None and not has_plain_items(array):
         return NotImplemented
+
     attributes = getattr(array, "__dict__", None) if not isinstance(array, numpy.memmap) else None
     state = (attributes, array.flags.writeable) if attributes or not array.flags.writeable else None
-    return *(reduced or reduce_copy(array)), state, None, None, fill_array
+    make, arguments = reduced or reduce_copy(array)
+    return make, arguments, state, None, None, fill_array
 
 
 def reduce_copy(array: Any) -> tuple[Any, Any]:
@@ -104,16 +118,22 @@ def reduce_copy(array: Any) -> tuple[Any, Any]:
 def reduce_view(array: Any, owner: Any) -> tuple[Any, Any] | None:
     if not array.nbytes:
         return None
+
     if isinstance(owner, bytearray) or (has_plain_items(array) and has_plain_items(owner)):
         # A subclass that pickles itself may come back with its items in another order.
-        is_known = type(owner) is numpy.ndarray or f"{type(owner).__module__}.{type(owner).__name__}" in SUBCLASSES
-        is_known = is_known or isinstance(owner, bytearray) or owner.flags.c_contiguous
+        has_stable_layout = (
+            type(owner) is numpy.ndarray or f"{type(owner).__module__}.{type(owner).__name__}" in SUBCLASSES
+        )
+        has_stable_layout = has_stable_layout or isinstance(owner, bytearray) or owner.flags.c_contiguous
     else:
-        is_known = type(array) is type(owner) is numpy.ndarray and array.dtype == owner.dtype == object
-        is_known = is_known and (owner.flags.c_contiguous or owner.flags.f_contiguous)
-    memory = memory_of(owner) if is_known else None
-    offset = -1 if memory is None else address_of(array) - address_of(memory)
-    if memory is None or not 0 <= offset < memory.nbytes:
+        has_stable_layout = type(array) is type(owner) is numpy.ndarray and array.dtype == owner.dtype == object
+        has_stable_layout = has_stable_layout and (owner.flags.c_contiguous or owner.flags.f_contiguous)
+
+    memory = memory_of(owner) if has_stable_layout else None
+    if memory is None:
+        return None
+    offset = address_of(array) - address_of(memory)
+    if not 0 <= offset < memory.nbytes:
         return None
     return make_view, (type(array), array.shape, array.dtype, array.strides, owner, offset)
 
@@ -124,6 +144,7 @@ def make_array(kind: Any, shape: Any, dtype: Any, strides: Any, content: Any) ->
         # The memory of a read-only array comes as a read-only view of a map that can be written.
         is_map = view.readonly and isinstance(view.obj, mmap.mmap)
         return numpy.ndarray.__new__(kind, shape, dtype, view.obj if is_map else content, 0, strides)
+
     array = numpy.ndarray.__new__(kind, shape, dtype, strides=strides)
     memory_of(array)[:] = numpy.frombuffer(content, numpy.uint8)
     return array
@@ -133,6 +154,7 @@ def make_view(kind: Any, shape: Any, dtype: Any, strides: Any, owner: Any, offse
     memory = memory_of(owner)
     if dtype.hasobject:
         return numpy.lib.stride_tricks.as_strided(memory[offset // dtype.itemsize :], shape, strides)
+
     view = numpy.ndarray.__new__(kind, shape, dtype, memory, offset, strides)
     if isinstance(view, numpy.memmap) and isinstance(owner, numpy.memmap):
         vars(view).update(vars(owner))

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-# What the cell's rewritten lines call, among the built-in names.
+# The cell's rewritten lines find the runner under this built-in name.
 HOOK = "__cell__"
 FLAGS = _ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
 CO_COROUTINE = 0x80
@@ -22,26 +22,34 @@ CO_COROUTINE = 0x80
 
 class Runner:
     def __init__(self, glue: str, work: str, load: "Callable[[str], dict[str, Any]]", adapters: "Any") -> None:
-        self.glue, self.work, self.load, self.adapters = glue, work, load, adapters
+        self.glue = glue
+        self.work = work
+        self.load = load
+        self.adapters = adapters
         self.displays = load("displays")["Displays"](os.path.join(glue, "displays"), work, load, adapters)
         self.magics: Any = None
         self.variables: Any = None
-        self.watch: Any = None
+        self.library_state: Any = None
 
     def watch_modules(self) -> None:
-        """An interpreter that waits does this beforehand for the modules that it has preloaded."""
-        if self.watch is None:
-            self.watch = self.load("library_state")["Watch"](self.load("settings"))
-        self.watch.add_modules(self.watch.new_modules())
+        """A warm interpreter does this beforehand for the modules that it has preloaded."""
+        if self.library_state is None:
+            self.library_state = self.load("library_state")["LibraryState"](self.load("settings"))
+        self.library_state.add_modules(self.library_state.new_modules())
 
     def take_over(self, script: str, mode: str) -> None:
         """If a script's path has an importer, Python asks the module `runpy` to run it, and never opens it."""
-        started_with, runpy = sys.argv[0], sys.modules.get("runpy")
+        started_with = sys.argv[0]
+        runpy = sys.modules.get("runpy")
 
         def run_module_as_main(*_args: object) -> None:
-            del sys.modules["runpy"], sys.path_importer_cache[started_with]
-            sys.modules.update({"runpy": runpy} if runpy else {})
-            sys.path[0], sys.argv[0] = self.work, script
+            del sys.modules["runpy"]
+            del sys.path_importer_cache[started_with]
+            if runpy:
+                sys.modules["runpy"] = runpy
+
+            sys.path[0] = self.work
+            sys.argv[0] = script
             try:
                 self.run(script, mode)
             except BaseException as error:
@@ -52,37 +60,45 @@ class Runner:
         stand_in = type(sys)("runpy")
         vars(stand_in)["_run_module_as_main"] = run_module_as_main
         sys.modules["runpy"] = stand_in
+
         importer: Any = self
         sys.path_importer_cache[started_with] = importer
 
     def remove_own_frames(self, error: BaseException) -> None:
-        entry, kept = error.__traceback__, []
+        entry = error.__traceback__
+        kept = []
         while entry is not None:
             if os.path.dirname(entry.tb_frame.f_code.co_filename) != self.glue:
                 kept.append(entry)
             entry = entry.tb_next
+
+        following = None
         for entry in reversed(kept):
-            entry.tb_next = error.__traceback__ if entry is not kept[-1] else None
-            error.__traceback__ = entry
-        if not kept:
-            error.__traceback__ = None
+            entry.tb_next = following
+            following = entry
+        error.__traceback__ = following
 
     def run(self, script: str, mode: str) -> None:
         with open(script, "rb") as file:
             source = file.read()
+
         names = vars(sys.modules["__main__"])
         if mode in ("cell-that-saves", "cell-that-restores"):
             self.watch_modules()
-            self.variables = self.load("variables")["Variables"](self.load, self.watch)
+            self.variables = self.load("variables")["Variables"](self.load, self.library_state)
             script = self.variables.keep_source(source)
+
         names.update(__file__=script, __cached__=None)
         if mode == "script":
             return exec(compile(source, script, "exec", dont_inherit=True), names)
+
         self.adapters.displays = self.displays
         vars(builtins).update({HOOK: self, "display": self.displays.display})
-        tree, own_pid = self.parse(source, script), os.getpid()
+        tree = self.parse(source, script)
+        own_pid = os.getpid()
         if self.variables:
             self.variables.restore()
+
         try:
             self.execute(tree, source, script)
         except NameError as error:
@@ -110,14 +126,16 @@ class Runner:
     def execute(self, tree: "Any", source: bytes, script: str) -> None:
         last = tree.body[-1] if tree.body else None
         if isinstance(last, _ast.Expr) and not is_silenced(last, source):
-            place: dict[str, Any] = {name: getattr(last, name) for name in last._attributes}
-            show = _ast.Attribute(_ast.Name(HOOK, _ast.Load(), **place), "show", _ast.Load(), **place)
-            last.value = _ast.Call(show, [last.value], [], **place)
+            position: dict[str, Any] = {name: getattr(last, name) for name in last._attributes}
+            show = _ast.Attribute(_ast.Name(HOOK, _ast.Load(), **position), "show", _ast.Load(), **position)
+            last.value = _ast.Call(show, [last.value], [], **position)
+
         names = vars(sys.modules["__main__"])
         # An earlier cell's `from __future__ import annotations` has left its name.
-        is_postponed = type(names.get("annotations")).__module__ == "__future__"
-        flags = FLAGS | (names["annotations"].compiler_flag if is_postponed else 0)
+        has_postponed_annotations = type(names.get("annotations")).__module__ == "__future__"
+        flags = FLAGS | (names["annotations"].compiler_flag if has_postponed_annotations else 0)
         code = compile(tree, script, "exec", flags, dont_inherit=True)
+
         outcome = eval(code, names)
         if code.co_flags & CO_COROUTINE:
             self.wait_for(outcome)
@@ -132,7 +150,7 @@ class Runner:
                 return error
             return None
 
-        # Raised here, so that the traceback has none of asyncio's frames.
+        # The error is raised here, so that the traceback has none of asyncio's frames.
         if (error := asyncio.run(caught())) is not None:
             raise error
 
@@ -144,6 +162,7 @@ class Runner:
 def is_silenced(last: "Any", source: bytes) -> bool:
     """A semicolon after the last expression hides its value."""
     lines = source.split(b"\n")
-    return bool(
-        last.end_lineno <= len(lines) and lines[last.end_lineno - 1][last.end_col_offset :].lstrip()[:1] == b";"
-    )
+    if last.end_lineno > len(lines):
+        return False
+    rest: bytes = lines[last.end_lineno - 1][last.end_col_offset :]
+    return rest.lstrip().startswith(b";")

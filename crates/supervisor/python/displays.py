@@ -12,14 +12,16 @@ if TYPE_CHECKING:
 MAX_TEXT = 64 << 10
 MAX_FORM = 128 << 10
 MAX_DISPLAYS = 65
-# By media type, the method that gives it, and its key or its file's extension.
+# Each value names the method `_repr_VALUE_`, and is also the display's key or its file's extension.
 TEXTS = {"text/html": "html", "text/markdown": "markdown", "text/latex": "latex"}
 PICTURES = {"image/png": "png", "image/jpeg": "jpeg", "image/svg+xml": "svg"}
 
 
 class Displays:
     def __init__(self, path: str, work: str, load: "Callable[[str], dict[str, Any]]", adapters: "Any") -> None:
-        self.path, self.work, self.adapters = path, work, adapters
+        self.path = path
+        self.work = work
+        self.adapters = adapters
         self.load = load
         self.pretty = load("pretty")["pretty"]
         self.count = 0
@@ -30,11 +32,15 @@ class Displays:
         for thing in things:
             if raw:
                 self.add_bundle(thing, "")
-            elif is_a(thing, "matplotlib.figure", "Figure") and self.adapters.gallery and len(thing.get_children()) > 1:
-                self.adapters.gallery.save(thing)
+            elif (
+                is_a(thing, "matplotlib.figure", "Figure")
+                and self.adapters.figure_saver
+                and len(thing.get_children()) > 1
+            ):
+                self.adapters.figure_saver.save(thing)
             elif is_a(thing, "plotly.basedatatypes", "BaseFigure"):
                 thing.show()
-            elif show := method(thing, "_ipython_display_"):
+            elif show := find_method(thing, "_ipython_display_"):
                 show()
             else:
                 self.add_object(thing)
@@ -45,14 +51,17 @@ class Displays:
         if pandas is not None and pandas.get_option("display.max_columns") == 0:
             with pandas.option_context("display.max_columns", 20):
                 return self.add_object(thing)
+
         table = None if pandas is None else self.load("table")["table_of"](thing)
         self.add_bundle(bundle_of(thing), self.pretty(thing), table=table)
 
     def add_bundle(self, bundle: "dict[str, Any]", text: str, **forms: "str | None") -> None:
         forms |= {key: bundle.get(kind) for kind, key in TEXTS.items()}
+
         kind = next((kind for kind in PICTURES if bundle.get(kind)), None)
         if kind is not None and self.count < MAX_DISPLAYS:
-            content, path = bundle[kind], self.adapters.next_path(PICTURES[kind])
+            content = bundle[kind]
+            path = self.adapters.next_path(PICTURES[kind])
             if isinstance(content, str):
                 content = content.encode() if PICTURES[kind] == "svg" else __import__("base64").b64decode(content)
             with open(path, "wb") as file:
@@ -61,19 +70,21 @@ class Displays:
         self.write(str(bundle.get("text/plain", text)), forms)
 
     def add_file(self, thing: "Any", path: str) -> None:
-        """For what the adapters have saved. A figure that is shown again unchanged is listed once."""
-        if path not in self.files:
-            self.files.add(path)
-            is_plotly = is_a(thing, "plotly.basedatatypes", "BaseFigure")
-            text = f"<plotly Figure with {len(thing.data)} traces>" if is_plotly else self.pretty(thing)
-            self.write(
-                text, {"file": os.path.relpath(path, self.work), "plotly": thing.to_json() if is_plotly else None}
-            )
+        """Lists a file that an adapter has saved. A figure that is shown again unchanged is listed once."""
+        if path in self.files:
+            return
+        self.files.add(path)
+
+        file = os.path.relpath(path, self.work)
+        if is_a(thing, "plotly.basedatatypes", "BaseFigure"):
+            self.write(f"<plotly Figure with {len(thing.data)} traces>", {"file": file, "plotly": thing.to_json()})
+        else:
+            self.write(self.pretty(thing), {"file": file})
 
     def show_open_figures(self) -> None:
-        if self.adapters.gallery is not None:
-            self.adapters.gallery.save_at_exit(is_shown=True)
-            self.adapters.gallery.pyplot.close("all")
+        if self.adapters.figure_saver is not None:
+            self.adapters.figure_saver.save_at_exit(is_shown=True)
+            self.adapters.figure_saver.pyplot.close("all")
 
     def write(self, text: str, forms: "dict[str, str | None]") -> None:
         self.count += 1
@@ -81,19 +92,22 @@ class Displays:
         for key, form in forms.items():
             if isinstance(form, str):
                 fields.append((key, form) if len(form) <= MAX_FORM else ("cut", ""))
-        record = "".join(name + "\0" + value.replace("\0", "\ufffd") + "\0" for name, value in [*fields, ("end", "")])
+        fields.append(("end", ""))
+
+        # A NUL ends each name and each value, so a value may not hold one.
+        record = "".join(name + "\0" + value.replace("\0", "\ufffd") + "\0" for name, value in fields)
         if self.count <= MAX_DISPLAYS:
             with open(self.path, "ab") as file:
                 file.write(record.encode(errors="replace"))
 
 
 def is_a(thing: object, module: str, name: str) -> bool:
-    """Without importing the module."""
+    """This does not import the module. If that is not loaded, nothing can be an instance of its class."""
     return isinstance(thing, getattr(sys.modules.get(module), name, ()))
 
 
-def method(thing: object, name: str) -> "Any":
-    """Not a class's, and not one that an object such as a mock makes up for any name."""
+def find_method(thing: object, name: str) -> "Any":
+    """Finds an instance's method. It ignores a class, and an object such as a mock that makes up any name."""
     try:
         found = getattr(thing, name, None)
         is_real = callable(found) and not isinstance(thing, type) and not hasattr(thing, "_no_such_method_exists_")
@@ -103,11 +117,12 @@ def method(thing: object, name: str) -> "Any":
 
 
 def bundle_of(thing: object) -> "dict[str, Any]":
-    """By Jupyter's protocol. A method that fails costs only its own form."""
+    """Collects the object's forms by Jupyter's protocol. A method that fails costs only its own form."""
 
     def called(name: str, **options: object) -> "Any":
         try:
-            form = (method(thing, name) or (lambda **_: None))(**options)
+            found = find_method(thing, name)
+            form = found(**options) if found else None
         except Exception as error:
             print(f"{type(thing).__name__}.{name} failed: {error!r}", file=sys.stderr)
             return None

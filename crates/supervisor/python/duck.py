@@ -11,10 +11,11 @@ import sys
 import tempfile
 from typing import Any
 
-# The name under which a file is attached for copying. The glue's folder is not a part of the workspace.
+# A file is attached under this name while a database is copied.
 COPY = "sandboxrun_copy"
+# The copies go in the glue's folder, because that is not a part of the workspace.
 FOLDER = os.path.dirname(sys._getframe().f_code.co_filename)
-# These follow the pod's limits or the database's path, or can be set only as a database starts.
+# These settings are not saved. They follow the pod's limits or the database's path, or are fixed at its start.
 OWN_SETTINGS = {"temp_directory", "max_temp_directory_size", "access_mode", "duckdb_api", "schema", "search_path"}
 
 
@@ -22,7 +23,7 @@ def duckdb() -> Any:
     return __import__("duckdb")
 
 
-def reducer_for(kind: type, _session: Any) -> Any:
+def reducer_for(kind: type, _context: Any) -> Any:
     return reduce_connection if kind.__name__ == "DuckDBPyConnection" else None
 
 
@@ -30,28 +31,35 @@ def quoted(name: str, mark: str = '"') -> str:
     return mark + name.replace(mark, mark * 2) + mark
 
 
+def literal(text: str) -> str:
+    return quoted(text, "'")
+
+
 def rows(connection: Any, query: str) -> list[Any]:
     return list(connection.execute(query).fetchall())
 
 
 def reduce_connection(connection: Any, pickler: Any) -> Any:
-    reduced, omitted = pickler.session.once(connection, lambda: read_connection(connection, pickler.session))
+    reduced, omitted = pickler.context.once(connection, lambda: read_connection(connection, pickler.context))
     pickler.group.omitted |= omitted
     return reduced
 
 
-def read_connection(connection: Any, session: Any) -> tuple[Any, dict[str, list[str]]]:
+def read_connection(connection: Any, context: Any) -> tuple[Any, dict[str, list[str]]]:
     omitted = {}
     try:
         if connection.description is not None and connection.fetchone() is not None and not is_count(connection):
             omitted["unread rows"] = ["duckdb result", "a result ends with its cell; fetch it there"]
     except duckdb().Error:
         pass
+
     try:
+        # Outside a transaction, each statement has an id of its own.
         if rows(connection, "SELECT txid_current()") == rows(connection, "SELECT txid_current()"):
             raise pickle.PicklingError("a transaction of DuckDB cannot stay open; commit it first")
     except duckdb().ConnectionException:
         return (make_closed, ()), {}
+
     with duckdb().connect() as new:
         settings = dict(set(read_settings(connection)) - set(read_settings(new)))
         query = "SELECT DISTINCT function_name FROM duckdb_functions() WHERE function_type = 'scalar'"
@@ -60,8 +68,10 @@ def read_connection(connection: Any, session: Any) -> tuple[Any, dict[str, list[
             cause = "a function that was added to a connection cannot be read; add it again"
             added = set(rows(connection, query)) - set(rows(new, query))
             omitted |= {f"{name}()": ["duckdb function", cause] for (name,) in added}
-    state = read_session(connection, omitted) | {"settings": settings}
-    others = session.once(reduce_connection, list)
+    state = read_temporary_state(connection, omitted) | {"settings": settings}
+
+    # The connections that this save has read so far are kept in one list.
+    others = context.once(reduce_connection, list)
     if sibling := next((other for other in others if shares_database(connection, other)), None):
         return (make_cursor, (sibling,), state, None, None, fill_connection), omitted
     others.append(connection)
@@ -87,8 +97,8 @@ def shares_database(connection: Any, other: Any) -> bool:
         connection.execute(f"DETACH {COPY}")
 
 
-def copied(connection: Any, statements: list[str]) -> bytes:
-    """The file of a new database, which the statements fill."""
+def copy_out(connection: Any, statements: list[str]) -> bytes:
+    """Gives the content of a new database file, which the statements fill."""
     with tempfile.TemporaryDirectory(dir=FOLDER) as folder:
         run_attached(connection, folder + "/copy", "READ_WRITE", statements)
         with open(folder + "/copy", "rb") as file:
@@ -96,7 +106,7 @@ def copied(connection: Any, statements: list[str]) -> bytes:
 
 
 def run_attached(connection: Any, path: str, mode: str, statements: list[str]) -> None:
-    connection.execute(f"ATTACH {quoted(path, chr(39))} AS {COPY} ({mode})")
+    connection.execute(f"ATTACH {literal(path)} AS {COPY} ({mode})")
     try:
         for statement in statements:
             connection.execute(statement)
@@ -112,7 +122,7 @@ def copy_back(connection: Any, image: bytes, statements: list[str]) -> None:
 
 
 def read_databases(connection: Any) -> list[tuple[str, str | bytes, bool, str]]:
-    """For each: its name, its path or its content, whether it is read-only, and its type. The first was opened."""
+    """Gives each database's name, path or content, whether it is read-only, and type. The main one comes first."""
     query = (
         "SELECT database_name, path, readonly, type FROM duckdb_databases() WHERE NOT internal ORDER BY database_oid"
     )
@@ -120,28 +130,32 @@ def read_databases(connection: Any) -> list[tuple[str, str | bytes, bool, str]]:
     for name, path, is_read_only, kind in rows(connection, query):
         source = os.path.abspath(path) if path and os.path.exists(path) else path
         if not path or path.startswith(":memory:"):
-            source = copied(connection, [f"COPY FROM DATABASE {quoted(name)} TO {COPY}"])
+            source = copy_out(connection, [f"COPY FROM DATABASE {quoted(name)} TO {COPY}"])
         databases.append((name, source, is_read_only, kind))
     return databases
 
 
-def read_session(connection: Any, omitted: dict[str, list[str]]) -> dict[str, Any]:
+def read_temporary_state(connection: Any, omitted: dict[str, list[str]]) -> dict[str, Any]:
     tables = rows(connection, "SELECT table_name, sql FROM duckdb_tables() WHERE temporary ORDER BY table_oid")
+
     views = []
     query = "SELECT view_name, sql FROM duckdb_views() WHERE temporary AND NOT internal ORDER BY view_oid"
     for name, sql in rows(connection, query):
         # A registered frame is a view of this process's memory, so its rows are kept.
         is_registered = not sql or any(scan in sql for scan in ("pandas_scan(", "arrow_scan(", "arrow_scan_dumb("))
         views.append((name, None if is_registered else sql))
+
     names = [name for name, _ in tables] + [name for name, sql in views if sql is None]
     copies = [f"CREATE TABLE {COPY}.{quoted(name)} AS FROM temp.{quoted(name)}" for name in names]
+
     query = "SELECT DISTINCT function_name FROM duckdb_functions() WHERE database_name = 'temp'"
     for (name,) in rows(connection, f"{query} UNION SELECT sequence_name FROM duckdb_sequences() WHERE temporary"):
         omitted[name] = ["duckdb macro or sequence", "a temporary one ends with its cell; create it without TEMP"]
+
     return {
         "tables": tables,
         "views": views,
-        "image": copied(connection, copies) if copies else None,
+        "image": copy_out(connection, copies) if copies else None,
         "variables": rows(connection, "SELECT name, CAST(value AS VARCHAR), type FROM duckdb_variables()"),
         "schema": rows(connection, "SELECT current_database(), current_schema()")[0],
     }
@@ -160,14 +174,16 @@ def make_cursor(connection: Any) -> Any:
 def make_connection(databases: list[Any], is_default: bool) -> Any:
     _, source, is_read_only, _ = databases[0]
     connection = duckdb().connect(source, is_read_only) if isinstance(source, str) else duckdb().connect()
+
     opened = {name for (name,) in rows(connection, "SELECT database_name FROM duckdb_databases()")}
     for name, source, is_read_only, kind in databases:
         if name not in opened:
             path = source if isinstance(source, str) else ":memory:"
             mode = "READ_ONLY" if is_read_only else "READ_WRITE"
-            connection.execute(f"ATTACH {quoted(path, chr(39))} AS {quoted(name)} (TYPE {kind}, {mode})")
+            connection.execute(f"ATTACH {literal(path)} AS {quoted(name)} (TYPE {kind}, {mode})")
         if isinstance(source, bytes):
             copy_back(connection, source, [f"COPY FROM DATABASE {COPY} TO {quoted(name)}"])
+
     if is_default:
         duckdb().set_default_connection(connection)
     return connection
@@ -175,6 +191,7 @@ def make_connection(databases: list[Any], is_default: bool) -> Any:
 
 def fill_connection(connection: Any, state: dict[str, Any]) -> None:
     connection.execute("USE " + ".".join(map(quoted, state["schema"])))
+
     statements = []
     for name, sql in state["tables"]:
         statements += [sql, f"INSERT INTO temp.{quoted(name)} FROM {COPY}.{quoted(name)}"]
@@ -182,16 +199,20 @@ def fill_connection(connection: Any, state: dict[str, Any]) -> None:
         registered = [name for name, sql in state["views"] if sql is None]
         statements += [f"CREATE TEMP TABLE {quoted(COPY + name)} AS FROM {COPY}.{quoted(name)}" for name in registered]
         copy_back(connection, state["image"], statements)
+
     for name, sql in state["views"]:
         if sql is None:
             table = connection.execute(f"FROM temp.{quoted(COPY + name)}")
             connection.register(name, rows_as_table(table))
         connection.execute(sql or f"DROP TABLE temp.{quoted(COPY + name)}")
+
     for name, value, kind in state["variables"]:
         connection.execute(f"SET VARIABLE {quoted(name)} = CAST(? AS {kind})", [value])
+
+    # A locked configuration refuses every later setting, so that one comes last.
     for name, value in sorted(state["settings"].items(), key=lambda setting: setting[0] == "lock_configuration"):
         if rows(connection, f"SELECT value FROM duckdb_settings() WHERE name = '{name}'") != [(value,)]:
-            connection.execute(f"SET {name} = {quoted(value, chr(39))}")
+            connection.execute(f"SET {name} = {literal(value)}")
 
 
 def rows_as_table(result: Any) -> Any:
@@ -202,7 +223,7 @@ def rows_as_table(result: Any) -> Any:
 
 
 def default_connection() -> Any:
-    """The connection of `duckdb.sql`, if it holds anything. No variable need refer to it."""
+    """Gives the connection of `duckdb.sql`, if it holds anything. No variable need refer to it."""
     try:
         connection = duckdb().default_connection()
         query = "SELECT 1 FROM duckdb_tables() UNION SELECT 1 FROM duckdb_views() WHERE NOT internal"

@@ -1,4 +1,4 @@
-"""Gives matplotlib a screen: a figure that is shown, or left open at exit, becomes a PNG file in /work."""
+"""Saves a matplotlib figure that is shown, or left open at exit, as a PNG file in /work."""
 
 import atexit
 import functools
@@ -8,11 +8,11 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-# The formats that a model can see.
+# A model can see only pictures in these formats.
 VIEWABLE = (".png", ".jpg", ".jpeg")
 
 
-class Gallery:
+class FigureSaver:
     def __init__(
         self,
         pyplot: Any,
@@ -26,21 +26,22 @@ class Gallery:
         self.main_pid = main_pid
         self.next_path = next_path
         self.shown = shown
-        # Each figure's latest file.
+        # This has the path of each figure's latest file.
         self.saved: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
 
     def install(self) -> None:
         figure_type = self.pyplot.Figure
-        plain_savefig = figure_type.savefig
+        original_savefig = figure_type.savefig
 
-        @functools.wraps(plain_savefig)
+        @functools.wraps(original_savefig)
         def savefig(figure: Any, *args: Any, **options: Any) -> Any:
             try:
-                result = plain_savefig(figure, *args, **options)
+                result = original_savefig(figure, *args, **options)
             except BaseException as error:
                 # A bare `raise` adds no entry, so the traceback is left without this frame.
                 error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
                 raise
+
             target: Any = args[0] if args else options.get("fname")
             if self.is_returned(target):
                 self.saved[figure] = os.path.abspath(os.fsdecode(target))
@@ -59,14 +60,18 @@ class Gallery:
         def show_one(figure: Any, *_args: Any, **_options: Any) -> None:
             self.save(figure)
 
-        figure_type.savefig, figure_type.show, self.pyplot.show = savefig, show_one, show
-        # Registered after matplotlib's own exit function, so it runs before that destroys the figures.
+        figure_type.savefig = savefig
+        figure_type.show = show_one
+        self.pyplot.show = show
+
+        # This is registered after matplotlib's exit function, so it runs before that one destroys the figures.
         atexit.register(self.save_at_exit)
 
     def is_returned(self, target: object) -> bool:
-        return isinstance(target, (str, os.PathLike)) and os.path.abspath(os.fsdecode(target)).startswith(
-            self.folder + os.sep
-        )
+        """Whether the run returns the file that a figure is saved to."""
+        if not isinstance(target, (str, os.PathLike)):
+            return False
+        return os.path.abspath(os.fsdecode(target)).startswith(self.folder + os.sep)
 
     def save_open_figures(self, is_shown: bool = True) -> None:
         managers = self.pyplot._pylab_helpers.Gcf.get_all_fig_managers()
@@ -85,6 +90,7 @@ class Gallery:
         # Every figure has one child, its background.
         if len(figure.get_children()) <= 1:
             return
+
         is_saved = figure in self.saved and not figure.stale
         if not is_saved or (is_shown and not self.saved[figure].lower().endswith(VIEWABLE)):
             figure.savefig(self.next_path("png"), format="png", bbox_inches="tight")

@@ -8,7 +8,7 @@ import os
 import sys
 from typing import Any
 
-# It saved the state of four libraries under this name.
+# That release saved the state of four libraries under this name.
 LIBRARIES = "__libraries__"
 
 
@@ -40,5 +40,7 @@ def restore_libraries(states: dict[str, Any]) -> None:
                     module.set_option(key, value)
             elif name == "matplotlib":
                 module.rcParams.update(state)
+            elif name == "random":
+                module.setstate(state)
             else:
-                (module.setstate if name == "random" else module.set_state)(state)
+                module.set_state(state)

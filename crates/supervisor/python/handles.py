@@ -23,7 +23,7 @@ VIEWS = {type(getattr(mapping, method)()): method for mapping in MAPPINGS for me
 NEWLINES = ("", "\n", "\r", "\r\n")
 
 
-def reducer_for(kind: type, _session: Any) -> Any:
+def reducer_for(kind: type, _context: Any) -> Any:
     if kind in VIEWS:
         return lambda view, _: (operator.methodcaller(VIEWS[kind]), (gc.get_referents(view)[-1],))
     name = f"{kind.__module__}.{kind.__qualname__}"
@@ -36,17 +36,19 @@ def reduce_standard_stream(file: Any, pickler: Any) -> Any:
         if file is stream:
             return getattr, (sys, name)
         if file is getattr(stream, "buffer", None):
-            return getattr, (pickler.session.Call(getattr, sys, name), "buffer")
+            return getattr, (pickler.context.Call(getattr, sys, name), "buffer")
     return None
 
 
 def reduce_raw_file(file: Any, pickler: Any) -> Any:
     if stream := reduce_standard_stream(file, pickler):
         return stream
+
     try:
         path = os.readlink(f"/proc/self/fd/{file.fileno()}")
     except OSError:
         path = os.path.abspath(str(file.name))
+
     is_there = os.path.isfile(path) and os.path.samestat(os.stat(path), os.fstat(file.fileno()))
     if not is_there or path.startswith(("/dev/", "/proc/")):
         raise pickle.PicklingError("only a file with a name in the workspace can stay open")
@@ -54,9 +56,10 @@ def reduce_raw_file(file: Any, pickler: Any) -> Any:
 
 
 def make_raw_file(path: str, mode: str, position: int, name: Any) -> Any:
-    file = io.FileIO(
-        path, mode, opener=lambda path, flags: os.open(path, flags & ~(os.O_TRUNC | os.O_CREAT | os.O_EXCL))
-    )
+    def open_existing(path: str, flags: int) -> int:
+        return os.open(path, flags & ~(os.O_TRUNC | os.O_CREAT | os.O_EXCL))
+
+    file = io.FileIO(path, mode, opener=open_existing)
     file.seek(position)
     file.name = name
     return file
@@ -81,21 +84,21 @@ def reduce_closable(reducer: Any) -> Any:
     def reduce(file: Any, pickler: Any) -> Any:
         if not file.closed:
             return reducer(file, pickler)
+
         raw = getattr(getattr(file, "buffer", file), "raw", file)
         mode = getattr(file, "mode", "r") if isinstance(raw, io.FileIO) else "r"
         name = raw.name if isinstance(raw, io.FileIO) else None
-        return make_closed_file, (
-            mode.replace("x", "w"),
-            type(file) is io.FileIO,
-            getattr(file, "encoding", None),
-            name,
-        )
+        is_raw = type(file) is io.FileIO
+        return make_closed_file, (mode.replace("x", "w"), is_raw, getattr(file, "encoding", None), name)
 
     return reduce
 
 
 def make_closed_file(mode: str, is_raw: bool, encoding: str | None, name: Any) -> Any:
-    mode = mode.replace("b", "") if encoding else mode.replace("b", "") + "b"
+    mode = mode.replace("b", "")
+    if not encoding:
+        mode += "b"
+
     with open(os.devnull, mode, buffering=0 if is_raw else -1, encoding=encoding) as file:
         buffered: Any = getattr(file, "buffer", file)
         getattr(buffered, "raw", buffered).name = name
@@ -105,11 +108,14 @@ def make_closed_file(mode: str, is_raw: bool, encoding: str | None, name: Any) -
 def reduce_text_file(file: Any, pickler: Any) -> Any:
     if stream := reduce_standard_stream(file, pickler):
         return stream
-    # Only the garbage collector is told of the argument `newline`, which it finds after the encoding.
+
+    # Only the garbage collector can give the argument `newline`, which it lists after the encoding.
     texts = [each for each in gc.get_referents(file) if type(each) is str]
     newline = texts[1] if texts[1] in NEWLINES else None
+
     # A loop over the lines turns `tell` off, and a flush would turn it on again with a wrong answer.
-    position = pickler.session.once(file, lambda: file.tell() if file.readable() else file.flush())
+    position = pickler.context.once(file, lambda: file.tell() if file.readable() else file.flush())
+
     options = (file.encoding, file.errors, newline, file.line_buffering, file.write_through)
     return make_text_file, (file.buffer, options, position), vars(file)
 
@@ -142,6 +148,7 @@ def reduce_weak_reference(reference: Any, _pickler: Any) -> Any:
 
 
 def make_weak_reference(target: Any) -> Any:
+    # A dead reference is made from an object that is freed at once.
     return weakref.ref(set() if target is None else target)
 
 
@@ -152,7 +159,8 @@ def reduce_weak_mapping(mapping: Any, _pickler: Any) -> Any:
 def reduce_finalizer(finalizer: Any, pickler: Any) -> Any:
     pickler.group.finalized.append(finalizer)
     call = finalizer.peek()
-    return object.__new__, (weakref.finalize,), call and (*call, finalizer.atexit), None, None, fill_finalizer
+    state = (*call, finalizer.atexit) if call else None
+    return object.__new__, (weakref.finalize,), state, None, None, fill_finalizer
 
 
 def fill_finalizer(finalizer: Any, state: Any) -> None:
@@ -161,15 +169,19 @@ def fill_finalizer(finalizer: Any, state: Any) -> None:
     finalizer.atexit = at_exit
 
 
-def spare(things: list[Any]) -> None:
+def prevent_cleanup(things: list[Any]) -> None:
     """Keeps saved objects from cleaning up as this process ends, which would remove a temporary folder, for one."""
     for thing in things:
         if type(thing) is weakref.finalize:
             thing.detach()
-    __import__("ctypes").pythonapi.Py_IncRef(__import__("ctypes").py_object(things))
+
+    # A reference that is never released keeps each `__del__` from running.
+    ctypes = __import__("ctypes")
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(things))
 
 
 def reduce_match(match: Any, _pickler: Any) -> Any:
+    """A match has no constructor, so this looks for a call of its pattern that gives it again."""
     for method in ("search", "match", "fullmatch"):
         for start in (match.pos, match.start()):
             arguments = (match.string, start, match.endpos)
@@ -183,6 +195,7 @@ def reduce_memory_view(view: Any, _pickler: Any) -> Any:
         return make_memory_view, (view.tobytes(), 0, view.nbytes, view.format, view.shape)
     if view.readonly or not view.c_contiguous or not view.nbytes:
         raise pickle.PicklingError("only a contiguous view of bytes, or a writable one, can be kept")
+
     char = __import__("ctypes").c_char
     address_of = __import__("ctypes").addressof
     start = address_of(char.from_buffer(view)) - address_of(char.from_buffer(view.obj))
@@ -239,7 +252,7 @@ REDUCERS: dict[Any, Any] = {
     re.Match: reduce_match,
     memoryview: reduce_memory_view,
 }
-# These need no import of their modules.
+# These types are listed by name, so that this file need not import their modules.
 REDUCERS_BY_NAME = {
     "subprocess.Popen": reduce_process,
     "_contextvars.ContextVar": reduce_context_variable,

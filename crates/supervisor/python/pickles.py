@@ -17,17 +17,20 @@ import cloudpickle
 
 # A buffer of this size has a file of its own, which is mapped and not read, and is written only when it has changed.
 LARGE = 1 << 20
-# The first pass keeps track of this many objects of one value, and of all values. The rest form one group.
-MAX_TRACKED, MAX_ALL_TRACKED = 50_000, 400_000
+# The first pass tracks this many objects of one value, and of all values. The values past that form one group.
+MAX_TRACKED = 50_000
+MAX_ALL_TRACKED = 400_000
 LONG_TEXT = 1024
 ATOMS = frozenset({int, float, bool, type(None)})
 # Pickle handles these itself, and asks no reducer.
 CONTAINERS = frozenset({dict, list, set, tuple, frozenset, bytearray})
-# By package, the file of the glue that reduces its objects. `definitions` and `handles` are asked about all.
+# This names the file of the glue that reduces a package's objects. `definitions` and `handles` are asked about all.
 REDUCERS = {"numpy": "arrays", "pandas": "arrays", "sqlite3": "sqlite", "duckdb": "duck", "_duckdb": "duck"}
+# A pickle may name the functions of these files, which rebuild its objects.
 REBUILDERS = {"definitions", "handles", "library_state", "settings", *REDUCERS.values()}
 # What these packages pickle is known to load.
 RELIABLE = {"builtins", "numpy", "pandas", "pyarrow", "datetime", "decimal", "collections", "re", "pathlib", "zoneinfo"}
+# This takes the place of a value's number, and stands for the group of values that were too large to track.
 OVERSIZED = -1
 
 
@@ -39,22 +42,22 @@ class Call:
 
 
 class TooManyObjects(BaseException):
-    """No reducer of a library catches it."""
+    """Stops a pickler that has seen too many objects. It is no `Exception`, so no library's reducer catches it."""
 
 
 def rebuilder(_file: str, _name: str) -> None:
     """Stands for the function that finds a function of the glue, whose files are not modules."""
 
 
-class Session:
+class SaveContext:
     """What all the picklers of one save have in common."""
 
     Call = Call
 
-    def __init__(self, load: Callable[[str], dict[str, Any]], watch: Any, own: set[str]) -> None:
+    def __init__(self, load: Callable[[str], dict[str, Any]], library_state: Any, own: set[str]) -> None:
         self.load = load
-        self.watch = watch
-        # The modules whose functions and classes are saved by value.
+        self.library_state = library_state
+        # The functions and classes of these modules are saved by value.
         self.own = own
         self.namespaces = {id(vars(sys.modules[name])): sys.modules[name] for name in own}
         self.follow = load("library_state")["follow"]
@@ -62,19 +65,26 @@ class Session:
         self.results: dict[int, tuple[Any, Any]] = {}
 
     def reference(self, thing: Any) -> Any:
-        """How to find a module's own object again."""
+        """Gives the call that finds an object of a module again, or None if it belongs to no module."""
         if id(thing) in self.namespaces:
             return vars, (self.namespaces[id(thing)],)
-        place = self.watch.places.get(id(thing))
-        return None if place is None or place[4] in self.own else (self.follow, place[1:4])
+
+        location = self.library_state.locations.get(id(thing))
+        if location is None:
+            return None
+        _, parent, is_attribute, key, module = location
+        if module in self.own:
+            return None
+        return self.follow, (parent, is_attribute, key)
 
     def once(self, thing: Any, read: Callable[[], Any]) -> Any:
-        """For a reading that changes what a second one would give."""
+        """Remembers what `read` gives or raises, for objects such as cursors that can be read only once."""
         if id(thing) not in self.results:
             try:
                 self.results[id(thing)] = thing, read()
             except Exception as error:
                 self.results[id(thing)] = thing, error
+
         result = self.results[id(thing)][1]
         if isinstance(result, Exception):
             raise result
@@ -82,12 +92,16 @@ class Session:
 
     def reducer_for(self, kind: type) -> Any:
         if kind not in self.reducers:
-            packages = [package_of(base) for base in kind.__mro__]
-            files = [*(REDUCERS[package] for package in packages if package in REDUCERS), "handles", "definitions"]
-            self.reducers[kind] = next(
-                filter(None, (self.load(file)["reducer_for"](kind, self) for file in files)), None
-            )
+            self.reducers[kind] = self.find_reducer(kind)
         return self.reducers[kind]
+
+    def find_reducer(self, kind: type) -> Any:
+        packages = [package_of(base) for base in kind.__mro__]
+        files = [REDUCERS[package] for package in packages if package in REDUCERS]
+        for file in [*files, "handles", "definitions"]:
+            if reducer := self.load(file)["reducer_for"](kind, self):
+                return reducer
+        return None
 
 
 class Group:
@@ -95,26 +109,28 @@ class Group:
 
     def __init__(self) -> None:
         self.keys: list[Any] = []
-        # The stream. A large piece is the value's own memory.
+        # These pieces make up the stream. A large piece is a view of the value's own memory.
         self.pieces: list[memoryview] = []
         self.buffers: list[memoryview] = []
-        # The files that the pickled functions came from.
+        # The pickled functions came from these files.
         self.sources: set[str] = set()
-        # Each class that is saved by value, and one object of each class that might not load, with its value's key.
+        # A trial loads these: each class that is saved by value, and one object of each class that might not load.
+        # Each comes with the key of the value that has it.
         self.samples: dict[Any, tuple[Any, Any]] = {}
-        # The objects that would undo something as this process ends, though they live on in the next.
+        # These objects would undo something as this process ends, though they live on in the next.
         self.finalized: list[Any] = []
-        # By name, the type and the cause of each part of a value that is not kept.
+        # This maps the name of each part of a value that is not kept to its type and the cause.
         self.omitted: dict[str, list[str]] = {}
 
     def write(self, piece: Any) -> None:
         self.pieces.append(pickle.PickleBuffer(piece).raw())
 
     def set_aside(self, buffer: pickle.PickleBuffer) -> bool:
-        """True keeps it in the stream."""
-        if buffer.raw().nbytes >= LARGE:
-            self.buffers.append(buffer.raw())
-        return buffer.raw().nbytes < LARGE
+        """Takes a large buffer out of the stream. Pickle keeps a buffer in the stream if this returns true."""
+        if buffer.raw().nbytes < LARGE:
+            return True
+        self.buffers.append(buffer.raw())
+        return False
 
     def size(self) -> int:
         return sum(piece.nbytes for piece in self.pieces)
@@ -123,12 +139,12 @@ class Group:
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """`skips` is told of each object that two values could share, and says whether to leave it out."""
 
-    def __init__(self, session: Session, skips: Callable[[Any], bool] = lambda _thing: False) -> None:
-        self.session = session
+    def __init__(self, context: SaveContext, skips: Callable[[Any], bool] = lambda _thing: False) -> None:
+        self.context = context
         self.skips = skips
         self.group = Group()
-        self.places = session.watch.places
-        self.namespaces = session.namespaces
+        self.locations = context.library_state.locations
+        self.namespaces = context.namespaces
         super().__init__(self.group, protocol=5, buffer_callback=self.group.set_aside)
 
     def add(self, key: Any, value: Any) -> None:
@@ -136,6 +152,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.dump(value)
 
     def persistent_id(self, thing: Any) -> Any:
+        """Pickle asks no reducer about text and containers, so they are handled here. A skipped one becomes 0."""
         kind = type(thing)
         if kind in ATOMS:
             return None
@@ -143,7 +160,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return 0 if len(thing) > LONG_TEXT and self.skips(thing) else None
         if kind not in CONTAINERS:
             return "rebuilder" if thing is rebuilder else None
-        if (id(thing) in self.places or id(thing) in self.namespaces) and (found := self.session.reference(thing)):
+        if (id(thing) in self.locations or id(thing) in self.namespaces) and (found := self.context.reference(thing)):
             return Call(found[0], *found[1])
         return 0 if (thing or kind is not tuple) and self.skips(thing) else None
 
@@ -154,19 +171,21 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if kind is types.FunctionType or issubclass(kind, type):
             if kind is types.FunctionType and is_rebuilder(thing):
                 return rebuilder, (thing.__module__, thing.__name__)
-            if self.session.load("definitions")["is_importable"](thing, self.session):
+            if self.context.load("definitions")["is_importable"](thing, self.context):
                 return NotImplemented
-        if id(thing) in self.places and (found := self.session.reference(thing)):
+
+        if id(thing) in self.locations and (found := self.context.reference(thing)):
             return found
-        if has_identity(kind, self.session) and self.skips(thing):
+        if has_identity(kind, self.context) and self.skips(thing):
             return int, ()
+
         if issubclass(kind, type) or package_of(kind) not in RELIABLE:
-            self.group.samples.setdefault(
-                kind if not issubclass(kind, type) else id(thing), (thing, self.group.keys[-1])
-            )
+            sample_key = id(thing) if issubclass(kind, type) else kind
+            self.group.samples.setdefault(sample_key, (thing, self.group.keys[-1]))
         if type(getattr(kind, "__del__", None)) is types.FunctionType:
             self.group.finalized.append(thing)
-        reducer = self.session.reducer_for(kind)
+
+        reducer = self.context.reducer_for(kind)
         reduced = NotImplemented if reducer is None else reducer(thing, self)
         return self.default_reduce(thing) if reduced is NotImplemented else reduced
 
@@ -194,35 +213,38 @@ def is_rebuilder(function: Any) -> bool:
     return names.get("__name__") in REBUILDERS and "__spec__" not in names and names.get(function.__name__) is function
 
 
-def has_identity(kind: type, session: Session) -> bool:
+def has_identity(kind: type, context: SaveContext) -> bool:
     if issubclass(kind, (types.ModuleType, types.CodeType, types.BuiltinFunctionType)):
         return False
-    return kind.__module__ in session.own or not (issubclass(kind, enum.Enum) or kind.__module__ == "numpy.dtypes")
+    return kind.__module__ in context.own or not (issubclass(kind, enum.Enum) or kind.__module__ == "numpy.dtypes")
 
 
 class Dump:
     """Pickles `values`. Each key ends up in one of `groups`, or in `failures` with its error."""
 
-    def __init__(self, session: Session, values: dict[Any, Any]) -> None:
-        self.session = session
+    def __init__(self, context: SaveContext, values: dict[Any, Any]) -> None:
+        self.context = context
         self.keys = list(values)
         self.values = list(values.values())
         self.failures: dict[Any, BaseException] = {}
-        # By id, each tracked object and the number of the first value that has it.
+        # This maps a tracked object's id to the object and the number of the first value that has it.
         self.owners: dict[int, tuple[Any, int]] = {}
-        # By a value's number, the numbers of all that it shares with. They have one list between them.
+        # This maps a value's number to the numbers of all values that share objects with it. They all have one list.
         self.members: dict[int, list[int]] = {OVERSIZED: [OVERSIZED]}
-        alone = {number: self.survey(number) for number in range(len(self.keys))}
+
+        alone = {number: self.pickle_alone(number) for number in range(len(self.keys))}
         self.groups = [self.dump_together(self.members[OVERSIZED])]
         for number, group in alone.items():
             members = self.members.get(number)
             if members is not None and members is not self.members[OVERSIZED] and members[0] == number:
                 self.groups.append(group if group and len(members) == 1 else self.dump_together(members))
+
         order = {key: number for number, key in enumerate(self.keys)}
         self.groups = sorted((group for group in self.groups if group.keys), key=lambda group: order[group.keys[0]])
         self.owners.clear()
 
-    def survey(self, number: int) -> Group | None:
+    def pickle_alone(self, number: int) -> Group | None:
+        """Makes the first pass over one value. It gives the value's group, unless it fails or shares an object."""
         tracked: list[int] = []
         shares_with: set[int] = set()
 
@@ -235,7 +257,7 @@ class Dump:
             shares_with.add(self.owners[id(thing)][1])
             return self.owners[id(thing)][1] != number
 
-        pickler = Pickler(self.session, skips)
+        pickler = Pickler(self.context, skips)
         try:
             pickler.add(self.keys[number], self.values[number])
         except TooManyObjects:
@@ -245,6 +267,7 @@ class Dump:
             for key in tracked:
                 del self.owners[key]
             return None
+
         self.members[number] = [number]
         for other in shares_with:
             self.join(number, other)
@@ -262,7 +285,7 @@ class Dump:
             self.members |= dict.fromkeys(smaller, larger)
 
     def dump_together(self, members: list[int]) -> Group:
-        """A value that was too large to survey may turn out to share with others, which then join it."""
+        """A value that was too large to track may turn out to share with others, which then join it."""
         first = members[0]
         while True:
             # A value that fails to load takes the later ones of its group with it, so definitions go first.
@@ -275,7 +298,7 @@ class Dump:
                     self.join(first, owner[1])
                 return False
 
-            pickler = Pickler(self.session, skips) if OVERSIZED in queue else Pickler(self.session)
+            pickler = Pickler(self.context, skips) if OVERSIZED in queue else Pickler(self.context)
             try:
                 for number in queue:
                     if number != OVERSIZED and self.keys[number] not in self.failures:

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 class Teardown:
-    """Spares the interpreter taking the preloaded modules apart at exit, which costs more than most scripts do."""
+    """Keeps Python from tearing down the preloaded modules at exit, which takes longer than most scripts do."""
 
     def __init__(self) -> None:
         self.preloaded: list[str] = []
@@ -22,6 +22,7 @@ class Teardown:
     def keep_modules(self) -> None:
         """Python takes apart only the modules that it finds in `sys.modules`."""
         self.kept.extend(sys.modules.pop(name, None) for name in self.preloaded)
+        # Python clears `sys` last, so this object is freed after everything else.
         vars(sys)["last_to_go"] = FileCloser()
 
 
@@ -31,11 +32,12 @@ class FileCloser:
     def __init__(self) -> None:
         self.file_type = sys.modules["_io"]._IOBase
         # By the time these are needed, their modules have been emptied.
-        self.unfrozen, self.referents = gc.get_objects, gc.get_referents
+        self.get_objects = gc.get_objects
+        self.get_referents = gc.get_referents
 
     def __del__(self) -> None:
-        files = [each for each in self.unfrozen() if issubclass(type(each), self.file_type)]
-        wrapped = {id(inner) for file in files for inner in self.referents(file)}
+        files = [each for each in self.get_objects() if issubclass(type(each), self.file_type)]
+        wrapped = {id(inner) for file in files for inner in self.get_referents(file)}
         # A wrapper, such as a gzip stream, writes as it closes, so it must go before the file beneath it.
         for file in sorted(files, key=lambda file: (id(file) in wrapped, hasattr(file, "raw"))):
             try:
@@ -45,18 +47,19 @@ class FileCloser:
 
 
 def freeze_heap() -> None:
-    """Takes all that has loaded out of the garbage collector's rounds, the ones at exit above all."""
+    """Hides all that has loaded from the garbage collector, which would otherwise walk it again, above all at exit."""
     gc.collect()
     gc.freeze()
+
     # Were the script's globals frozen too, what they hold would never be finalised.
     main = type(sys)("__main__")
     vars(main).update(vars(sys.modules["__main__"]))
     sys.modules["__main__"] = main
 
 
-def wait_for_job(order: str, teardown: Teardown, prepare: "Callable[[], None]") -> "tuple[str, str]":
-    """Gives how the script is to be run, and its path."""
-    descriptor, *modules = order.split()
+def wait_for_job(request: str, teardown: Teardown, prepare: "Callable[[], None]") -> "tuple[str, str]":
+    """Gives the job's mode and its script's path. `request` has the socket's descriptor and the modules to import."""
+    descriptor, *modules = request.split()
     channel = int(descriptor)
     os.set_inheritable(channel, False)
     try:
@@ -67,21 +70,25 @@ def wait_for_job(order: str, teardown: Teardown, prepare: "Callable[[], None]") 
         if modules:
             prepare()
         freeze_heap()
+
         loaded = {name.partition(".")[0] for name in sys.modules}
         with open(channel, "wb", closefd=False) as greeting:
             greeting.write("".join(f"{name} " for name in loaded).encode() + b"\n")
         with open(channel, "rb") as job:
-            go, *args = job.read().split(b"\0")
+            command, *args = job.read().split(b"\0")
     except BaseException as error:
-        # `site` would shrug this off, and go on to a script that is not there.
+        # `site` would only print this error, and go on to a script that is not there.
         os.write(2, f"\n{type(error).__name__}: {' '.join(str(error).split())}\n".encode(errors="replace"))
         os._exit(1)
-    if not go:
+
+    if not command:
         os._exit(1)
     for argv in (sys.argv, getattr(sys, "orig_argv", [])):
         argv.extend(map(os.fsdecode, args))
+
     # Finders remember what folders held, and the job's files have come since.
     for path in [path for path in sys.path_importer_cache if path.startswith(os.getcwd())]:
         del sys.path_importer_cache[path]
-    mode, _, script = os.fsdecode(go).partition(" ")
+
+    mode, _, script = os.fsdecode(command).partition(" ")
     return mode, script

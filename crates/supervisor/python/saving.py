@@ -12,7 +12,8 @@ if TYPE_CHECKING:
 
     Key = tuple[str, str]
 
-MAIN, CHANGE = "__main__", ""
+MAIN = "__main__"
+CHANGE = ""
 # The supervisor reads no more names than this of each kind.
 LISTED = 256
 # Python sets these in each new module.
@@ -28,54 +29,63 @@ class Saving:
         self.load = variables.load
         self.store = variables.store
         self.imports = variables.imports
-        self.label_of = self.load("variables")["label_of"]
-        self.cause_of = self.load("variables")["cause_of"]
+        self.label_of = self.load("index")["label_of"]
+        self.cause_of = self.load("index")["cause_of"]
         self.own: list[str] = self.imports.own()
-        self.surroundings = variables.surroundings.read()
-        self.changes = list(variables.watch.changes())
+        self.environment = variables.environment.read()
+        self.changes = list(variables.library_state.changes())
         self.values: dict[Key, Any] = {}
-        # The type of each value. It is empty for a library's private state, whose loss is not reported.
+        # This has the type of each value. It is empty for a library's private state, whose loss is not reported.
         self.types: dict[Key, str] = {}
         self.failures: dict[Key, str] = {}
-        # Each group as the index lists it, and as it was pickled if it was.
+        # Each pair is a group's entry in the index, and the pickled group. That is None if it is an earlier cell's.
         self.entries: list[tuple[dict[str, Any], Any]] = []
         self.lost: dict[str, list[str]] = {}
-        self.session: Any = None
+        self.context: Any = None
 
     def save(self) -> None:
         self.store.begin()
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             groups = self.pickle_all()
+
             new = set(self.own) - self.imports.restored.keys()
-            if blocked := next((key for key in self.values if key[0] in new and self.needs_import(key)), None):
+            blocked = next((key for key in self.values if key[0] in new and self.needs_import(key)), None)
+            if blocked:
                 cause = f"each cell imports it again, because {self.label_of(blocked)} cannot be kept"
                 self.lost |= {name: ["module", cause] for name in new}
                 self.own = [name for name in self.own if name not in new]
                 groups = self.pickle_all()
+
         self.report_large_imports()
         self.report_threads()
         if finalized := [thing for group in groups for thing in group.finalized]:
-            self.load("handles")["spare"](finalized)
+            self.load("handles")["prevent_cleanup"](finalized)
+
         self.plan(groups)
         self.commit()
 
     def needs_import(self, key: Key) -> bool:
         """A library's metaclass, or a hook of Python's imports, keeps more than its attributes hold."""
         value = self.values[key]
-        if key in self.failures or not issubclass(type(value), type) or value.__module__ != key[0]:
-            return key in self.failures
+        if key in self.failures:
+            return True
+        if not issubclass(type(value), type) or value.__module__ != key[0]:
+            return False
+
         is_hook = any(finder is value or type(finder) is value for finder in sys.meta_path)
-        return is_hook or not self.load("definitions")["is_plain_class"](value, self.session)
+        return is_hook or not self.load("definitions")["is_plain_class"](value, self.context)
 
     def report_threads(self) -> None:
         threading = sys.modules.get("threading")
-        for thread in threading.enumerate() if threading else ():
-            if getattr(getattr(thread, "_target", None) or thread, "__module__", None) in (MAIN, *self.own):
-                self.lost[thread.name] = [
-                    "threading.Thread",
-                    "a thread ends with its cell, and its later work is not saved",
-                ]
+        if not threading:
+            return
+
+        cause = "a thread ends with its cell, and its later work is not saved"
+        for thread in threading.enumerate():
+            target = getattr(thread, "_target", None) or thread
+            if getattr(target, "__module__", None) in (MAIN, *self.own):
+                self.lost[thread.name] = ["threading.Thread", cause]
 
     def report_large_imports(self) -> None:
         for name in self.imports.imported:
@@ -89,10 +99,12 @@ class Saving:
                 if isinstance(name, str) and name not in UNSAVED and not (is_special(name) and is_empty(value)):
                     self.values[module, name] = value
         self.types = {key: type_of(value) for key, value in self.values.items()}
+
         for module, label, is_public, call in self.changes:
             if module not in self.own:
                 self.values[CHANGE, label] = call
                 self.types[CHANGE, label] = type_of(call[-1]) if is_public else ""
+
         if "duckdb" in sys.modules and (connection := self.load("duck")["default_connection"]()):
             self.values[CHANGE, "duckdb.default_connection()"] = (self.load("duck")["fill_default"], connection)
             self.types[CHANGE, "duckdb.default_connection()"] = type_of(connection)
@@ -102,25 +114,31 @@ class Saving:
         self.failures = {}
         if not self.values:
             return []
+
         try:
-            session = self.load("pickles")["Session"](self.load, self.variables.watch, {MAIN, *self.own})
+            context = self.load("pickles")["SaveContext"](self.load, self.variables.library_state, {MAIN, *self.own})
         except ImportError as error:
             self.failures = dict.fromkeys(self.values, self.cause_of(error))
             return []
-        session.results = self.session.results if self.session else {}
-        self.session = session
+        context.results = self.context.results if self.context else {}
+        self.context = context
         return self.pickle(list(self.values))
 
     def pickle(self, keys: list[Key]) -> list[Any]:
-        dump = self.load("pickles")["Dump"](self.session, {key: self.values[key] for key in keys})
+        dump = self.load("pickles")["Dump"](self.context, {key: self.values[key] for key in keys})
         self.failures |= {key: self.cause_of(error) for key, error in dump.failures.items()}
+
         doubtful = [group for group in dump.groups if group.samples and not self.has_loaded(group)]
-        failed = self.load("trial")["failures"](self.session, doubtful) if doubtful else {}
+        failed = self.load("trial")["failures"](self.context, doubtful) if doubtful else {}
         self.failures |= {key: f"it would not load: {cause}" for key, cause in failed.items()}
+
         groups = []
         for group in dump.groups:
             rest = [key for key in group.keys if key not in failed]
-            groups += [group] if len(rest) == len(group.keys) else self.pickle(rest)
+            if len(rest) == len(group.keys):
+                groups.append(group)
+            else:
+                groups += self.pickle(rest)
         return groups
 
     def has_loaded(self, group: Any) -> bool:
@@ -129,6 +147,7 @@ class Saving:
     def plan(self, groups: list[Any]) -> None:
         small = [group for group in groups if group.size() < SMALL]
         shared = self.store.plan([b"".join(piece for group in small for piece in group.pieces)]) if small else None
+
         offset = 0
         for group in groups:
             is_small = group.size() < SMALL
@@ -138,10 +157,12 @@ class Saving:
                 "buffers": [self.store.plan([buffer]) for buffer in group.buffers],
                 "signature": signature(group) if group.samples else None,
                 "sources": sorted(group.sources),
-                "python": self.load("variables")["PYTHON"],
+                "python": self.load("index")["PYTHON"],
             }
-            offset += group.size() if is_small else 0
             self.entries.append((entry, group))
+            if is_small:
+                offset += group.size()
+
         for entry in self.variables.unloaded:
             if not any(key in self.values for key in keys_of(entry)):
                 self.entries.append((entry, None))
@@ -156,16 +177,20 @@ class Saving:
             if not shortage:
                 self.store.commit(index, needed)
                 return
+
             cause = f"scratch is {(shortage >> 20) + 1} MiB too small; delete something, or raise scratchSize"
             new = [pair for pair in self.entries if saved.isdisjoint(keys_of(pair[0])) and self.own_bytes(*pair)]
             if sum(self.own_bytes(*pair) for pair in new) < shortage:
                 raise OSError(cause)
+
             largest = max(new, key=lambda pair: self.own_bytes(*pair))
             self.entries.remove(largest)
             self.failures |= dict.fromkeys(keys_of(largest[0]), cause)
 
     def own_bytes(self, entry: dict[str, Any], group: Any) -> int:
-        return int(self.store.new_bytes(files_of(entry) if group and group.size() >= SMALL else entry["buffers"]))
+        """Gives the bytes that giving up this group would save. A small stream shares its file, and saves none."""
+        has_own_stream = group and group.size() >= SMALL
+        return int(self.store.new_bytes(files_of(entry) if has_own_stream else entry["buffers"]))
 
     def sources(self) -> set[str]:
         return {path for entry, _ in self.entries for path in entry["sources"]}
@@ -177,16 +202,19 @@ class Saving:
         lost |= {self.label_of(key): [self.types[key], why] for key, why in self.failures.items() if self.types[key]}
         lost |= self.lost
         for _, group in self.entries:
-            lost |= group.omitted if group else {}
+            if group:
+                lost |= group.omitted
+
         earlier = {name: why for name, why in self.variables.index["lost"].items() if name not in defined}
         index = {
-            "format": self.load("variables")["FORMAT"],
+            "format": self.load("index")["FORMAT"],
             "cells": self.variables.index["cells"],
             "groups": [entry for entry, _ in self.entries],
             "imports": self.imports.read(self.own),
-            "surroundings": self.surroundings,
+            "surroundings": self.environment,
             "lost": {name: why for name, why in (earlier | lost).items() if name.isidentifier()},
         }
+
         # The supervisor reads this record of names and values, and nothing after it.
         kept = [name for name in names if (MAIN, name) not in self.failures and not is_special(name)]
         fields = [part for name in kept[:LISTED] for part in ("kept", name)]
@@ -208,10 +236,12 @@ def signature(group: Any) -> int:
     """A group needs no second trial while it has the same classes of libraries, or else the very same stream."""
     classes = sorted(f"{kind.__module__}.{kind.__qualname__}" for kind in group.samples if isinstance(kind, type))
     is_of_libraries = len(classes) == len(group.samples) and not group.sources
-    value = 0
-    for piece in [repr((group.keys, classes)).encode()] if is_of_libraries else group.pieces:
-        value = __import__("binascii").crc32(piece, value)
-    return value
+    pieces = [repr((group.keys, classes)).encode()] if is_of_libraries else group.pieces
+
+    checksum = 0
+    for piece in pieces:
+        checksum = __import__("binascii").crc32(piece, checksum)
+    return checksum
 
 
 def is_special(name: str) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 
 TYPE_CHECKING = False
@@ -12,9 +11,9 @@ if TYPE_CHECKING:
 
 CONTEXT = ("prec", "rounding", "Emin", "Emax", "capitals", "clamp")
 DIALECT = ("delimiter", "doublequote", "escapechar", "lineterminator", "quotechar", "quoting", "skipinitialspace")
-# A logger's level, handlers, filters, and whether it propagates and is disabled.
+# A new logger has this level, handlers and filters. It propagates, and is not disabled.
 NEW_LOGGER = (0, (), (), True, False)
-# By module, the pairs of functions that get and set one value.
+# Each pair of a module's functions gets and sets one value.
 ACCESSORS = {
     "sys": [("getrecursionlimit", "setrecursionlimit"), ("get_int_max_str_digits", "set_int_max_str_digits")],
     "_socket": [("getdefaulttimeout", "setdefaulttimeout")],
@@ -40,6 +39,7 @@ def read_decimal(decimal: Any) -> dict[Any, Any]:
     variables = sys.modules.get("_contextvars")
     if variables and not any(isinstance(value, decimal.Context) for value in variables.copy_context().values()):
         return {}
+
     context = decimal.getcontext()
     signals = {name: dict(getattr(context, name)) for name in ("traps", "flags")}
     return {name: getattr(context, name) for name in CONTEXT} | signals
@@ -80,8 +80,10 @@ def write(name: str, key: Any, value: Any) -> None:
     module: Any = __import__(name)
     if any(key == setter for _, setter in ACCESSORS.get(name, ())):
         getattr(module, key)(value)
+    elif name == "_csv" and value:
+        module.register_dialect(key, **value)
     elif name == "_csv":
-        module.register_dialect(key, **value) if value else module.unregister_dialect(key)
+        module.unregister_dialect(key)
     elif name == "posix":
         module.umask(value)
     elif name == "decimal" and value is not None:
@@ -92,8 +94,10 @@ def write(name: str, key: Any, value: Any) -> None:
         module.seterr(**{key: value})
     elif name == "gc" and key == "threshold":
         module.set_threshold(*value)
+    elif name == "gc" and value:
+        module.enable()
     elif name == "gc":
-        module.enable() if value else module.disable()
+        module.disable()
     elif name == "locale":
         module.setlocale(module.LC_ALL, value)
     elif name == "_signal":
@@ -104,53 +108,7 @@ def write_logger(logging: Any, name: str | None, state: Any) -> None:
     if name is None:
         logging.disable(state)
         return
+
     logger = logging.getLogger(name)
     level, logger.handlers[:], logger.filters[:], logger.propagate, logger.disabled = state or NEW_LOGGER
     logger.setLevel(level)
-
-
-class Surroundings:
-    """The environment, the search path and the working directory. Imports depend on them, so they come back first."""
-
-    def __init__(self) -> None:
-        self.env = dict(os.environ)
-        self.path = list(sys.path)
-        # The saved variables that this run has its own value for. They come back in a run that has none.
-        self.overridden: dict[str, list[str | None]] = {}
-
-    def restore(self, saved: dict[str, Any]) -> None:
-        for name, (value, before) in saved.get("env", {}).items():
-            if self.env.get(name, before) != before:
-                self.overridden[name] = [value, before]
-            elif value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
-        if "TZ" in saved.get("env", {}):
-            __import__("time").tzset()
-        for folder, following in saved.get("path", []):
-            sys.path.insert(sys.path.index(following) if following in sys.path else len(sys.path), folder)
-        for folder in saved.get("removed", []):
-            if folder in sys.path:
-                sys.path.remove(folder)
-        if os.path.isdir(saved.get("cwd", "")) and os.access(saved["cwd"], os.X_OK):
-            os.chdir(saved["cwd"])
-
-    def read(self) -> dict[str, Any]:
-        names = [name for name in {**self.env, **os.environ} if os.environ.get(name) != self.env.get(name)]
-        env = self.overridden | {name: [os.environ.get(name), self.env.get(name)] for name in names}
-        # Each new folder is saved with the first of the run's own that follows it.
-        added: list[list[str | None]] = []
-        following = None
-        own = list(self.path)
-        for folder in reversed([folder for folder in sys.path if isinstance(folder, str)]):
-            if folder in own:
-                own.remove(folder)
-                following = folder
-            else:
-                added.insert(0, [folder, following])
-        found = {"env": env, "path": added, "removed": own}
-        try:
-            return found | {"cwd": os.getcwd()}
-        except OSError:
-            return found

@@ -1,4 +1,4 @@
-"""Runs as `sitecustomize` while the interpreter starts, and takes itself out of the script's sight.
+"""Runs as `sitecustomize` while the interpreter starts, and hides itself from the script.
 
 Python then runs the script as it always does, so `__main__`, tracebacks and exit codes need no imitation. Only a cell,
 or a script at another path than the interpreter was started with, is run by `cell.py`. Nothing is imported here that a
@@ -22,8 +22,20 @@ MAIN_PID = os.getpid()
 EXCEPTION_SIZE = 4096
 COMPILED: "dict[str, CodeType]" = {}
 LOADED: "dict[str, dict[str, Any]]" = {}
-# What most cells in a workspace need.
-FOR_VARIABLES = ("variables", "saving", "store", "imports", "pickles", "definitions", "handles", "arrays", "trial")
+# Most cells in a workspace need these files, so a warm interpreter compiles them while it waits.
+FOR_VARIABLES = (
+    "variables",
+    "saving",
+    "store",
+    "imports",
+    "pickles",
+    "definitions",
+    "handles",
+    "arrays",
+    "trial",
+    "index",
+    "environment",
+)
 
 
 def leave_search_path() -> None:
@@ -34,15 +46,15 @@ def leave_search_path() -> None:
     sys.path_importer_cache.pop(FOLDER, None)
 
 
-def keep_output_flowing() -> None:
+def buffer_output_by_line() -> None:
     """Without `-u`, lines still in the buffer would be lost when the time limit ends the process."""
     stdout: Any = sys.stdout
     if not stdout.write_through:
         stdout.reconfigure(line_buffering=True)
 
 
-def run_own_sitecustomize() -> bool:
-    """Imports the module that this one stands in front of, if the image has one."""
+def run_image_sitecustomize() -> bool:
+    """Imports the image's own `sitecustomize`, which this file shadows. It gives false if there is none."""
     del sys.modules["sitecustomize"]
     try:
         __import__("sitecustomize")
@@ -85,6 +97,7 @@ class ImportWatcher:
     def find_spec(self, name: str, path: "Any" = None, target: "ModuleType | None" = None) -> "ModuleSpec | None":
         if name not in self.waiting:
             return None
+
         others = (finder.find_spec(name, path, target) for finder in sys.meta_path if finder is not self)
         spec = next(filter(None, others), None)
         if spec is None or spec.loader is None:
@@ -106,17 +119,20 @@ def report_exception() -> None:
     error = getattr(sys, "last_value", None)
     if error is None or os.getpid() != MAIN_PID:
         return
+
     entry = getattr(sys, "last_traceback", None)
     # Test runners and consoles also keep exceptions there. Those did not rise to the script's top level.
-    below = entry and entry.tb_frame.f_back
-    if below is not None and os.path.dirname(below.f_code.co_filename) != FOLDER:
+    caller = entry and entry.tb_frame.f_back
+    if caller is not None and os.path.dirname(caller.f_code.co_filename) != FOLDER:
         return
+
     script = getattr(sys.modules["__main__"], "__file__", SCRIPT)
     line = error.lineno if isinstance(error, SyntaxError) and error.filename == script else None
     while entry is not None:
         if entry.tb_frame.f_code.co_filename == script:
             line = entry.tb_lineno
         entry = entry.tb_next
+
     try:
         message = str(error.msg if isinstance(error, SyntaxError) else error)
     except Exception:
@@ -133,29 +149,37 @@ def report_exception() -> None:
 
 def start() -> None:
     leave_search_path()
-    keep_output_flowing()
-    order = os.environ.pop("SANDBOXRUN_PRELOAD", None)
-    preload = None if order is None else load("preload")
+    buffer_output_by_line()
+
+    preload_request = os.environ.pop("SANDBOXRUN_PRELOAD", None)
+    preload = None if preload_request is None else load("preload")
     # Exit functions run in reverse, so what is registered first runs after all of the script's.
     teardown = None if preload is None else preload["Teardown"]()
     atexit.register(report_exception)
+
     watcher = ImportWatcher()
     sys.meta_path.insert(0, watcher)
-    found = run_own_sitecustomize()
-    mode, script = os.environ.pop("SANDBOXRUN_MODE", "script"), SCRIPT
-    # An interpreter that waits has time to get ready for a cell.
-    runner = load("cell")["Runner"](FOLDER, WORK, load, watcher.adapters()) if preload or mode != "script" else None
+    has_sitecustomize = run_image_sitecustomize()
+
+    mode = os.environ.pop("SANDBOXRUN_MODE", "script")
+    script = SCRIPT
+    # A warm interpreter has time to get ready for a cell.
+    runner = None
+    if preload or mode != "script":
+        runner = load("cell")["Runner"](FOLDER, WORK, load, watcher.adapters())
     if preload is not None and runner is not None:
         for name in FOR_VARIABLES:
             compiled(name)
-        mode, script = preload["wait_for_job"](order, teardown, runner.watch_modules)
+        mode, script = preload["wait_for_job"](preload_request, teardown, runner.watch_modules)
+
     if runner is not None and (mode != "script" or script != SCRIPT):
         runner.take_over(script, mode)
     elif os.path.dirname(SCRIPT) != WORK:
-        # The script made way for an input file of its name. Inputs are still to be importable, that one too.
+        # The script is elsewhere because an input file has its name. All inputs must still be importable.
         sys.path.insert(0, WORK)
         sys.path_importer_cache[os.path.dirname(SCRIPT)] = None
-    if not found:
+
+    if not has_sitecustomize:
         # This is how `site` learns that there is no such module.
         raise ImportError(name="sitecustomize")
 

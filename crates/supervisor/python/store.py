@@ -13,8 +13,8 @@ if TYPE_CHECKING:
 
 BLOCK = 256 << 10
 FEW_BLOCKS = 16
-# The supervisor takes a new time of access for a write through a map. No write here goes through one.
-UNSEEN = os.O_RDONLY | os.O_NOATIME
+# The supervisor treats a file with a new access time as written through a map, and would hash it again.
+READ_WITHOUT_ATIME = os.O_RDONLY | os.O_NOATIME
 
 
 class Content:
@@ -25,7 +25,7 @@ class Content:
         self.size = sum(piece.nbytes for piece in self.pieces)
 
     def blocks(self) -> Iterator[memoryview]:
-        """The first is short, since most contents that differ do so at once."""
+        """The first block is short, since most contents that differ do so at once."""
         for piece in self.pieces:
             yield piece[: mmap.PAGESIZE]
             for start in range(mmap.PAGESIZE, piece.nbytes, BLOCK):
@@ -47,7 +47,7 @@ class Store:
         return os.path.join(self.folder, name)
 
     def open(self, name: str) -> BufferedReader:
-        return open(os.open(self.path(name), UNSEEN), "rb")
+        return open(os.open(self.path(name), READ_WITHOUT_ATIME), "rb")
 
     def map(self, name: str) -> mmap.mmap:
         with self.open(name) as file:
@@ -66,13 +66,14 @@ class Store:
             self.by_size.setdefault(size, []).append(name)
 
     def plan(self, pieces: Sequence[bytes | memoryview]) -> str:
-        """The name of a file with this content: one that is there, or one that `commit` will write."""
+        """Gives the name of a file with this content: one that is there, or one that `commit` will write."""
         content = Content(pieces)
         candidates = self.by_size.setdefault(content.size, [])
         source = self.source_of(content)
         for name in sorted(candidates, key=lambda name: name != source):
             if self.holds(name, content):
                 return name
+
         name = os.urandom(8).hex()
         self.planned[name] = content
         candidates.append(name)
@@ -82,11 +83,11 @@ class Store:
         if name in self.planned:
             return self.planned[name].equals(content)
         with self.open(name) as file:
-            # Comparing views goes item by item, and `startswith` does not.
+            # `startswith` is much faster than `==`, which compares views item by item.
             return all(file.read(block.nbytes).startswith(block) for block in content.blocks())
 
     def source_of(self, content: Content) -> str | None:
-        """The file whose map holds this content, if one does."""
+        """Gives the file whose map holds this content, if one does."""
         owner = owner_of(content.pieces[0]) if len(content.pieces) == 1 else None
         return self.maps.get(owner) if isinstance(owner, mmap.mmap) else None
 
@@ -94,7 +95,7 @@ class Store:
         return sum(self.planned[name].size for name in names if name in self.planned)
 
     def shortage(self, needed: set[str], index_size: int) -> int:
-        """How many more bytes of scratch it would take to hold the files `needed` and no others."""
+        """Gives how many more bytes of scratch it would take to hold the files `needed` and no others."""
         unused = sum(size for name, size in self.sizes.items() if name not in needed)
         return max(0, self.room_for(needed) + index_size - unused - self.free())
 
@@ -112,9 +113,28 @@ class Store:
         """
         with open(self.path("index.new"), "wb") as file:
             file.write(index)
+
         unused = self.sizes.keys() - needed
         fresh = {name: content for name, content in self.planned.items() if name in needed}
-        has_room = self.room_for(needed) <= self.free()
+        changed = self.plan_updates(fresh, unused, has_room=self.room_for(needed) <= self.free())
+        if self.room_for(fresh.keys() - changed.keys()) > self.free():
+            self.release(unused, list(fresh.values()))
+
+        for name in fresh.keys() - changed.keys():
+            with open(self.path(name), "xb") as file:
+                file.writelines(fresh[name].pieces)
+        # These come last, because another of the values may be mapped from the same file.
+        for name, (source, blocks) in changed.items():
+            self.update(source, name, blocks)
+
+        os.replace(self.path("index.new"), self.path("index"))
+        for name in unused:
+            os.remove(self.path(name))
+
+    def plan_updates(
+        self, fresh: dict[str, Content], unused: set[str], has_room: bool
+    ) -> dict[str, tuple[str, list[tuple[int, memoryview]]]]:
+        """Chooses the new files that are made by changing an old one in place, and takes those out of `unused`."""
         changed: dict[str, tuple[str, list[tuple[int, memoryview]]]] = {}
         for name, content in fresh.items():
             source = self.source_of(content)
@@ -124,23 +144,15 @@ class Store:
                 if not has_room or len(blocks) <= FEW_BLOCKS:
                     changed[name] = source, blocks
                     unused.remove(source)
-        if self.room_for(fresh.keys() - changed.keys()) > self.free():
-            self.release(unused, list(fresh.values()))
-        for name in fresh.keys() - changed.keys():
-            with open(self.path(name), "xb") as file:
-                file.writelines(fresh[name].pieces)
-        # These come last, because another of the values may be mapped from the same file.
-        for name, (source, blocks) in changed.items():
-            self.update(source, name, blocks)
-        os.replace(self.path("index.new"), self.path("index"))
-        for name in unused:
-            os.remove(self.path(name))
+        return changed
 
     def release(self, unused: set[str], contents: list[Content]) -> None:
+        """Frees the room of the unused files now. Content that is mapped from one of them is first copied to memory."""
         for content in contents:
             for number, piece in enumerate(content.pieces):
                 if self.may_be_mapped(piece, unused):
                     content.pieces[number] = memoryview(bytes(piece))
+
         while unused:
             name = unused.pop()
             with open(self.path(name), "r+b") as file:
@@ -159,8 +171,12 @@ class Store:
 
     def changed_blocks(self, name: str, content: Content) -> list[tuple[int, memoryview]]:
         with self.open(name) as file:
-            blocks = ((file.tell(), block) for block in content.blocks())
-            return [(start, block) for start, block in blocks if not file.read(block.nbytes).startswith(block)]
+            changed = []
+            for block in content.blocks():
+                start = file.tell()
+                if not file.read(block.nbytes).startswith(block):
+                    changed.append((start, block))
+            return changed
 
     def update(self, source: str, name: str, blocks: list[tuple[int, memoryview]]) -> None:
         """The new name keeps an earlier index from reading a mix of both contents."""
@@ -173,6 +189,8 @@ class Store:
 
 def owner_of(piece: memoryview) -> object:
     owner: object = piece
-    while (inner := owner.obj if isinstance(owner, memoryview) else getattr(owner, "base", None)) is not None:
+    while True:
+        inner = owner.obj if isinstance(owner, memoryview) else getattr(owner, "base", None)
+        if inner is None:
+            return owner
         owner = inner
-    return owner

@@ -23,15 +23,15 @@ def suits_this_python(filename: str) -> bool:
     suitable = {"py3", f"cp3{minor}", *(f"py3{older}" for older in range(minor + 1))}
     if abi == "abi3":
         suitable.update(f"cp3{older}" for older in range(minor))
+
+    suits_python = not suitable.isdisjoint(pythons.split("."))
+    suits_abi = abi in ("none", "abi3", f"cp3{minor}{sys.abiflags}")
+    return suits_python and suits_abi and any(map(suits_this_machine, platforms.split(".")))
+
+
+def suits_this_machine(platform: str) -> bool:
     systems = ("linux", "manylinux" if has_glibc() else "musllinux")
-    return (
-        not suitable.isdisjoint(pythons.split("."))
-        and abi in ("none", "abi3", f"cp3{minor}{sys.abiflags}")
-        and any(
-            platform == "any" or (platform.startswith(systems) and platform.endswith(os.uname().machine))
-            for platform in platforms.split(".")
-        )
-    )
+    return platform == "any" or (platform.startswith(systems) and platform.endswith(os.uname().machine))
 
 
 def destination(member: str) -> str:
@@ -49,6 +49,7 @@ def unpack(wheel: str, folder: str) -> None:
         raise ValueError("its name is not that of a wheel")
     if not suits_this_python(filename):
         raise ValueError(f"it was not built for Python 3.{sys.version_info.minor} on {os.uname().machine} Linux")
+
     with zipfile.ZipFile(wheel) as archive:
         if not any(name.endswith(".dist-info/WHEEL") for name in archive.namelist()):
             raise ValueError("it has no .dist-info/WHEEL file")
@@ -57,7 +58,8 @@ def unpack(wheel: str, folder: str) -> None:
                 continue
             member.filename = destination(member.filename)
             path = archive.extract(member, folder)
-            if member.external_attr >> 16 & 0o100:
+            unix_mode = member.external_attr >> 16
+            if unix_mode & 0o100:
                 os.chmod(path, 0o755)
 
 
@@ -69,6 +71,7 @@ def main(folder: str, *wheels: str) -> None:
             is_full = isinstance(error, OSError) and error.errno == errno.ENOSPC
             sys.exit("it does not fit in scratch: raise limits.scratchSize" if is_full else str(error)[:500])
         os.remove(wheel)
+
     if any(name.endswith(".pth") for name in os.listdir(folder)):
         with open(os.path.join(folder, "sitecustomize.py"), "a") as hook:
             hook.write(READ_PTH_FILES)

@@ -16,7 +16,7 @@ use crate::launch::{Failure, Invocation, Process};
 use crate::scratch::{self, Layout};
 use crate::workspace::Loaded;
 
-const GLUE: [(&str, &str); 23] = [
+const GLUE: [(&str, &str); 25] = [
     ("sitecustomize.py", include_str!("../python/startup.py")),
     ("preload.py", include_str!("../python/preload.py")),
     ("adapters.py", include_str!("../python/adapters.py")),
@@ -30,6 +30,8 @@ const GLUE: [(&str, &str); 23] = [
     ("store.py", include_str!("../python/store.py")),
     ("table.py", include_str!("../python/table.py")),
     ("settings.py", include_str!("../python/settings.py")),
+    ("environment.py", include_str!("../python/environment.py")),
+    ("index.py", include_str!("../python/index.py")),
     ("imports.py", include_str!("../python/imports.py")),
     ("definitions.py", include_str!("../python/definitions.py")),
     ("handles.py", include_str!("../python/handles.py")),
