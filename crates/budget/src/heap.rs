@@ -1,4 +1,4 @@
-//! Giving freed memory back to the system.
+//! Gives freed memory back to the system.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -9,7 +9,7 @@ pub async fn return_freed() -> Infallible {
         tokio::time::sleep(Duration::from_secs(1)).await;
         #[cfg(target_env = "gnu")]
         #[expect(unsafe_code, reason = "no safe wrapper exists")]
-        // SAFETY: It takes no pointer, and may be called at any time from any thread.
+        // SAFETY: `malloc_trim` takes no pointer, and may be called at any time from any thread.
         let _ = unsafe { libc::malloc_trim(0) };
     }
 }

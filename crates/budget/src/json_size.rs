@@ -1,13 +1,13 @@
-//! About the memory that JSON takes once it is parsed, which can be a hundred times its length.
+//! Estimates the memory that JSON takes once it is parsed, which can be a hundred times its length.
 
 /// A map allocates room for eleven entries at its first.
 const OBJECT: u64 = 640;
 /// An array allocates room for four items at its first.
 const ARRAY: u64 = 128;
-/// An item or an entry, with the spare room of what holds it and the least that a string allocates.
+/// An item or an entry takes this much, with the spare room of what holds it and the least that a string allocates.
 const ITEM: u64 = 96;
 
-/// Counts the arrays and objects in the JSON that is written to it. It does not check the syntax.
+/// This writer counts the arrays and objects in the JSON that it is given. It does not check the syntax.
 #[derive(Default)]
 pub struct JsonSize {
     pub length: u64,
@@ -33,6 +33,7 @@ impl JsonSize {
                 self.is_escaped = !self.is_escaped && *byte == b'\\';
                 continue;
             }
+
             match (self.previous, *byte) {
                 (b'{', b'}') => self.tree -= OBJECT,
                 (_, b'{') => self.tree += OBJECT,

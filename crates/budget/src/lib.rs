@@ -6,15 +6,15 @@
 
 mod heap;
 mod json_size;
+mod pool;
 
-use std::collections::HashMap;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
-use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 pub use heap::return_freed;
 pub use json_size::JsonSize;
+use pool::{MemoryPool, kibibytes};
 
 /// Limit: The most memory that work may need and still count as small, which lets it pass larger work.
 pub const SMALL: u64 = 6 << 20;
@@ -29,22 +29,13 @@ pub struct TooLarge {
 }
 
 pub struct Budget {
-    small: Pool,
-    large: Pool,
-    /// Lets one growing reservation at a time go past the budget, so that those that wait to grow cannot deadlock.
+    small: MemoryPool,
+    large: MemoryPool,
+    /// One growing reservation at a time may go past the budget, so that those that wait to grow cannot deadlock.
     overdraft: Arc<Semaphore>,
 }
 
-/// Its semaphores count KiB.
-struct Pool {
-    size: u64,
-    /// In percent of the pool, for each level of owners.
-    shares: Vec<u64>,
-    all: Arc<Semaphore>,
-    by_owners: Mutex<HashMap<Vec<String>, Weak<Semaphore>>>,
-}
-
-/// Dropping it gives the bytes back.
+/// Dropping a reservation gives the bytes back.
 pub struct Reservation {
     budget: Arc<Budget>,
     owners: Vec<String>,
@@ -55,16 +46,16 @@ pub struct Reservation {
 
 impl Budget {
     /// `shares` gives the percentage that one owner may hold, for each level of owners. One reservation that is larger
-    /// than its owner's share is still granted, while that owner holds no other.
+    /// than its owner's share is still made, while that owner holds no other.
     pub fn new(bytes: u64, shares: &[u64]) -> Arc<Self> {
         Arc::new(Self {
-            small: Pool::new(bytes / 4, shares),
-            large: Pool::new(bytes / 4 * 3, shares),
+            small: MemoryPool::new(bytes / 4, shares),
+            large: MemoryPool::new(bytes / 4 * 3, shares),
             overdraft: Arc::new(Semaphore::new(1)),
         })
     }
 
-    /// Waits for its turn. Cancelling the call gives its place up. Whoever holds a reservation must not wait for a
+    /// Waits until the bytes are free. A cancelled call leaves the queue. Whoever holds a reservation must not wait for a
     /// second one, but [grow](Reservation::grow_to) the first.
     pub async fn reserve(self: &Arc<Self>, owners: &[&str], bytes: u64) -> Result<Reservation, TooLarge> {
         if bytes > self.large.size {
@@ -75,12 +66,12 @@ impl Budget {
         Ok(Reservation { budget: self.clone(), owners, bytes, permits, overdraft: None })
     }
 
-    /// The bytes that are reserved now.
+    /// Returns the bytes that are reserved now.
     pub fn used(&self) -> u64 {
         self.small.used() + self.large.used()
     }
 
-    fn pool_for(&self, bytes: u64) -> &Pool {
+    fn pool_for(&self, bytes: u64) -> &MemoryPool {
         if bytes <= SMALL.min(self.small.size) { &self.small } else { &self.large }
     }
 }
@@ -90,20 +81,22 @@ impl Reservation {
         self.bytes
     }
 
-    /// For work that has freed a part of its memory. A reservation that has grown may give back less than it could.
+    /// Gives back the memory that work has freed. A reservation that has grown may give back less than it could.
     pub fn shrink_to(&mut self, bytes: u64) {
         self.bytes = self.bytes.min(bytes);
         for permit in &mut self.permits {
-            drop(permit.split(permit.num_permits().saturating_sub(kibibytes(bytes) as usize)));
+            let surplus = permit.num_permits().saturating_sub(kibibytes(bytes) as usize);
+            drop(permit.split(surplus));
         }
     }
 
-    /// For work that learns its size as it goes. The caller must bound `bytes`, since one reservation at a time may
-    /// grow past the budget.
+    /// Reserves more, for work that learns its size as it goes. The caller must bound `bytes`, since one reservation at
+    /// a time may grow past the budget.
     pub async fn grow_to(&mut self, bytes: u64) {
         if bytes <= self.bytes || self.overdraft.is_some() {
             return;
         }
+
         let more = (bytes - self.bytes).max(STEP);
         self.bytes += more;
         tokio::select! {
@@ -112,50 +105,6 @@ impl Reservation {
             permit = self.budget.overdraft.clone().acquire_owned() => self.overdraft = permit.ok(),
         }
     }
-}
-
-impl Pool {
-    fn new(size: u64, shares: &[u64]) -> Self {
-        let all = Arc::new(Semaphore::new(kibibytes(size) as usize));
-        Self { size, shares: shares.to_vec(), all, by_owners: Mutex::default() }
-    }
-
-    fn used(&self) -> u64 {
-        (u64::from(kibibytes(self.size)) - self.all.available_permits() as u64) << 10
-    }
-
-    /// The narrowest owner's share is taken first, so that its backlog stands in no wider queue.
-    async fn take(&self, owners: &[String], bytes: u64) -> Vec<OwnedSemaphorePermit> {
-        let mut permits = Vec::new();
-        for (level, percent) in self.shares.iter().enumerate().take(owners.len()).rev() {
-            let share = self.size / 100 * percent;
-            permits.push(acquire(self.share_of(&owners[..=level], share), bytes.min(share)).await);
-        }
-        permits.push(acquire(self.all.clone(), bytes.min(self.size)).await);
-        permits
-    }
-
-    fn share_of(&self, owners: &[String], share: u64) -> Arc<Semaphore> {
-        let mut known = self.by_owners.lock();
-        if let Some(semaphore) = known.get(owners).and_then(Weak::upgrade) {
-            return semaphore;
-        }
-        // Idle owners are forgotten whenever the table would have to grow.
-        if known.len() == known.capacity() {
-            known.retain(|_, semaphore| semaphore.strong_count() > 0);
-        }
-        let semaphore = Arc::new(Semaphore::new(kibibytes(share) as usize));
-        known.insert(owners.to_vec(), Arc::downgrade(&semaphore));
-        semaphore
-    }
-}
-
-async fn acquire(semaphore: Arc<Semaphore>, bytes: u64) -> OwnedSemaphorePermit {
-    semaphore.acquire_many_owned(kibibytes(bytes)).await.expect("no semaphore is closed")
-}
-
-fn kibibytes(bytes: u64) -> u32 {
-    bytes.div_ceil(1024).try_into().unwrap_or(u32::MAX)
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! Checks and scales a PNG or JPEG that untrusted code made, within bounds on memory and time.
 
 use std::io::Cursor;
+use std::panic::UnwindSafe;
 
 use image::codecs::jpeg::JpegEncoder;
 use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, Limits, Rgb, RgbImage};
@@ -14,6 +15,8 @@ const MAX_SIDE: u32 = 2000;
 /// Below this, a picture shows nothing of use.
 const MIN_SIDE: u32 = 160;
 const JPEG_QUALITY: u8 = 80;
+/// Each pixel of a scaled picture takes this much memory, with its copy on white and the JPEG.
+const SCALED_PIXEL_BYTES: u64 = 12;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Error {
@@ -29,49 +32,65 @@ pub enum Error {
 pub struct Picture {
     pub bytes: Vec<u8>,
     pub media_type: &'static str,
-    /// False if these are the original bytes.
+    /// A picture that is not scaled has its original bytes.
     pub is_scaled: bool,
 }
 
-/// The picture in at most `room` bytes: as it is if that fits, and otherwise as a smaller JPEG. It is always decoded
-/// whole, in about `memory` bytes, so nothing that only begins like a picture is passed on as one.
+/// Returns the picture in at most `room` bytes: as it is if that fits, and otherwise as a smaller JPEG. It is always
+/// decoded whole, in about `memory` bytes, so nothing that only begins like a picture is passed on as one.
 pub fn fit(bytes: Vec<u8>, room: usize, memory: u64) -> Result<Picture, Error> {
     let format = image::guess_format(&bytes).map_err(|_| Error::Unsound)?;
-    let decoded = std::panic::catch_unwind(|| decode(&bytes, format, memory)).unwrap_or(Err(Error::Unsound))?;
-    let longer = decoded.width().max(decoded.height());
-    if bytes.len() <= room && longer <= MAX_SIDE {
+    let mut decoded = refuse_on_panic(|| decode(&bytes, format, memory))?;
+
+    if decoded.width().max(decoded.height()) > MAX_SIDE {
+        decoded = decoded.thumbnail(MAX_SIDE, MAX_SIDE);
+    } else if bytes.len() <= room {
         return Ok(Picture { bytes, media_type: format.to_mime_type(), is_scaled: false });
     }
-    let mut scaled = on_white(&if longer > MAX_SIDE { decoded.thumbnail(MAX_SIDE, MAX_SIDE) } else { decoded });
+
+    let opaque = on_white(&decoded);
+    drop(decoded);
+    let bytes = encode_within(opaque, room)?;
+    Ok(Picture { bytes, media_type: ImageFormat::Jpeg.to_mime_type(), is_scaled: true })
+}
+
+/// Encodes the picture as a JPEG, and scales it down until that has at most `room` bytes.
+fn encode_within(mut picture: RgbImage, room: usize) -> Result<Vec<u8>, Error> {
     loop {
         let mut bytes = Vec::new();
-        JpegEncoder::new_with_quality(&mut bytes, JPEG_QUALITY).encode_image(&scaled).map_err(|_| Error::Unsound)?;
+        JpegEncoder::new_with_quality(&mut bytes, JPEG_QUALITY).encode_image(&picture).map_err(|_| Error::Unsound)?;
         if bytes.len() <= room {
-            return Ok(Picture { bytes, media_type: ImageFormat::Jpeg.to_mime_type(), is_scaled: true });
+            return Ok(bytes);
         }
-        // The bytes go with the area.
-        let percent = u32::try_from((room * 10_000 / bytes.len()).isqrt()).unwrap_or(100).clamp(33, 95) - 3;
-        let [width, height] = [scaled.width(), scaled.height()].map(|side| (side * percent / 100).max(1));
+
+        // A JPEG's size grows with its area, so each side shrinks by the square root, and by a little more to be safe.
+        let fitting_percent = (room * 10_000 / bytes.len()).isqrt();
+        let percent = u32::try_from(fitting_percent).unwrap_or(100).clamp(33, 95) - 3;
+        let width = (picture.width() * percent / 100).max(1);
+        let height = (picture.height() * percent / 100).max(1);
         if width.max(height) < MIN_SIDE {
             return Err(Error::NoRoom);
         }
-        scaled = image::imageops::thumbnail(&scaled, width, height);
+        picture = image::imageops::thumbnail(&picture, width, height);
     }
 }
 
-/// About the memory that [`fit`] takes beside `bytes`, by the picture's header.
+/// Estimates from the picture's header how much memory [`fit`] takes beside `bytes`.
 pub fn memory_to_fit(bytes: &[u8]) -> Result<u64, Error> {
-    // The scaled picture, its copy on white, and the JPEG.
-    const SCALED_PIXEL_BYTES: u64 = 12;
     let format = image::guess_format(bytes).map_err(|_| Error::Unsound)?;
-    let header = || {
-        ImageReader::with_format(Cursor::new(bytes), format).into_decoder().map_err(explain).map(|decoder| {
-            let (width, height) = decoder.dimensions();
-            let scaled = u64::from(width.min(MAX_SIDE)) * u64::from(height.min(MAX_SIDE)) * SCALED_PIXEL_BYTES;
-            decoder.total_bytes().saturating_mul(copies(format)).saturating_add(scaled)
-        })
-    };
-    std::panic::catch_unwind(header).unwrap_or(Err(Error::Unsound))
+    refuse_on_panic(|| {
+        let decoder = ImageReader::with_format(Cursor::new(bytes), format).into_decoder().map_err(explain)?;
+        let (width, height) = decoder.dimensions();
+        let scaled_pixels = u64::from(width.min(MAX_SIDE)) * u64::from(height.min(MAX_SIDE));
+
+        let to_decode = decoder.total_bytes().saturating_mul(copies(format));
+        Ok(to_decode.saturating_add(scaled_pixels * SCALED_PIXEL_BYTES))
+    })
+}
+
+/// A decoder may panic on a damaged file, which must not end the process.
+fn refuse_on_panic<T>(decode: impl FnOnce() -> Result<T, Error> + UnwindSafe) -> Result<T, Error> {
+    std::panic::catch_unwind(decode).unwrap_or(Err(Error::Unsound))
 }
 
 /// A progressive JPEG takes twice its pixels' bytes again as it is decoded, and any picture a copy as it is scaled.
@@ -90,19 +109,21 @@ fn decode(bytes: &[u8], format: ImageFormat, memory: u64) -> Result<DynamicImage
     let mut reader = ImageReader::with_format(Cursor::new(bytes), format);
     reader.limits(limits);
     let mut decoder = reader.into_decoder().map_err(explain)?;
+
     let (width, height) = decoder.dimensions();
-    if u64::from(width) * u64::from(height) > MAX_PIXELS
-        || decoder.total_bytes().saturating_mul(copies(format)) > memory
-    {
+    let pixels = u64::from(width) * u64::from(height);
+    let needed_memory = decoder.total_bytes().saturating_mul(copies(format));
+    if pixels > MAX_PIXELS || needed_memory > memory {
         return Err(Error::TooLarge);
     }
+
     let orientation = decoder.orientation().map_err(explain)?;
     let mut decoded = DynamicImage::from_decoder(decoder).map_err(explain)?;
     decoded.apply_orientation(orientation);
     Ok(decoded)
 }
 
-/// JPEG has no transparency, and a chart's text is black.
+/// JPEG has no transparency. The background becomes white, because a chart's text is black.
 fn on_white(picture: &DynamicImage) -> RgbImage {
     let pixels = picture.to_rgba8();
     RgbImage::from_fn(pixels.width(), pixels.height(), |x, y| {

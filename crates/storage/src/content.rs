@@ -7,9 +7,11 @@ use futures::{StreamExt, TryStreamExt};
 use sandboxrun_api::OutputFile;
 use sha2::{Digest, Sha256};
 
-pub type Content<E = crate::Error> = BoxStream<'static, Result<Bytes, E>>;
+use crate::error::Error;
 
-/// The content of an output that the status itself holds.
+pub type Content<E = Error> = BoxStream<'static, Result<Bytes, E>>;
+
+/// Returns the content of an output that the status itself holds.
 pub fn inline<E: Send + 'static>(file: &OutputFile) -> Option<Content<E>> {
     let bytes = match (&file.text, &file.base64) {
         (Some(text), _) => text.clone().into_bytes(),

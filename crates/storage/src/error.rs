@@ -2,7 +2,7 @@
 
 use sandboxrun_api::text::excerpt;
 
-/// The codes for a lack of room. The bundled store and Ceph send the first, and MinIO the others.
+/// These codes mean that there is no room. The bundled store and Ceph send the first, and MinIO the others.
 const FULL: [&str; 3] = ["QuotaExceeded", "XMinioStorageFull", "XMinioAdminBucketQuotaExceeded"];
 
 /// The text names the cause and the remedy. Of the server's answer it quotes only S3's error code, because the rest
@@ -42,28 +42,25 @@ pub enum Error {
 impl Error {
     pub(crate) fn of(bucket: &str, error: &(dyn std::error::Error + 'static)) -> Self {
         use object_store::Error::{NotFound, PermissionDenied, Unauthenticated};
-        // The outer errors repeat the request's URL, which would crowd the cause out.
-        let causes = std::iter::successors(Some(error), |error| error.source());
-        let (bucket, cause) = (bucket.to_owned(), causes.last().map(ToString::to_string).unwrap_or_default());
-        let code = |otherwise: &str| code_in(&cause).unwrap_or(otherwise).to_owned();
-        match error.downcast_ref() {
-            _ if code_in(&cause).is_some_and(|code| FULL.contains(&code)) => Self::Full { bucket, code: code("") },
-            Some(PermissionDenied { .. }) => Self::Refused { bucket, code: code("403") },
-            Some(Unauthenticated { .. }) => Self::Refused { bucket, code: code("401") },
-            Some(NotFound { .. }) => Self::Missing { bucket, code: code("404") },
-            _ => {
-                let before_body = excerpt(cause.split('<').next().unwrap_or_default().trim(), 300);
-                Self::Failed { bucket, cause: format!("{before_body} {}", code("")).trim_end().to_owned() }
-            }
-        }
-    }
 
-    /// `None` if the error says only that there is no such object.
-    pub fn of_a_read(self) -> Option<Self> {
-        match self {
-            Self::Missing { code, .. } if code != "NoSuchBucket" => None,
-            Self::Refused { bucket, code } if code == "AccessDenied" => Some(Self::Hidden { bucket }),
-            other => Some(other),
+        // Only the innermost error is used, because the outer ones repeat the request's URL.
+        let causes = std::iter::successors(Some(error), |error| error.source());
+        let cause = causes.last().map(ToString::to_string).unwrap_or_default();
+        let bucket = bucket.to_owned();
+        let code = code_in(&cause);
+        if let Some(code) = code.filter(|code| FULL.contains(code)) {
+            return Self::Full { bucket, code: code.into() };
+        }
+
+        match error.downcast_ref() {
+            Some(PermissionDenied { .. }) => Self::Refused { bucket, code: code.unwrap_or("403").into() },
+            Some(Unauthenticated { .. }) => Self::Refused { bucket, code: code.unwrap_or("401").into() },
+            Some(NotFound { .. }) => Self::Missing { bucket, code: code.unwrap_or("404").into() },
+            _ => {
+                let before_body = cause.split('<').next().unwrap_or_default().trim();
+                let cause = format!("{} {}", excerpt(before_body, 300), code.unwrap_or_default());
+                Self::Failed { bucket, cause: cause.trim_end().to_owned() }
+            }
         }
     }
 }

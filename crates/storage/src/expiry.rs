@@ -11,27 +11,29 @@ use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStoreExt, PutPayload};
 
-use super::{Bucket, Error, age};
+use crate::bucket::{Bucket, age};
+use crate::error::Error;
 
 /// Limit: How long after its controller last recorded it a policy's lifetime still covers new objects in the bucket.
 const STILL_WRITING: Duration = Duration::from_hours(24);
 
 /// One policy's lifetime, as the bucket has it.
-struct Record {
+struct LifetimeRecord {
     key: Path,
     policy_uid: String,
     lifetime: Duration,
     age: Duration,
 }
 
-impl Record {
+impl LifetimeRecord {
     fn parse(object: &ObjectMeta) -> Option<Self> {
         let mut parts = object.location.as_ref().rsplit('/');
         let lifetime = Duration::from_secs(parts.next()?.parse().ok()?);
-        Some(Self { key: object.location.clone(), policy_uid: parts.next()?.to_owned(), lifetime, age: age(object) })
+        let policy_uid = parts.next()?.to_owned();
+        Some(Self { key: object.location.clone(), policy_uid, lifetime, age: age(object) })
     }
 
-    /// Whether the policy may have written an object of this age, and would still keep it.
+    /// Returns whether the policy may have written an object of this age, and would still keep it.
     fn keeps(&self, age: Duration) -> bool {
         age <= self.lifetime && age + STILL_WRITING >= self.age
     }
@@ -48,8 +50,9 @@ impl Bucket {
         let earlier = self.records().await?;
         for (policy_uid, lifetime) in lifetimes {
             let key = format!("{}/{policy_uid}/{}", self.records_folder(), lifetime.as_secs());
-            self.store.put(&key.into(), PutPayload::new()).await.map_err(|error| self.explain(&error))?;
+            self.objects().put(&key.into(), PutPayload::new()).await.map_err(|error| self.explain(&error))?;
         }
+
         for record in earlier {
             let is_outdated = match lifetimes.get(&record.policy_uid) {
                 Some(lifetime) => *lifetime != record.lifetime,
@@ -65,26 +68,29 @@ impl Bucket {
     /// Deletes our objects that are older than `lifetime` and that no recorded policy keeps, and counts them. A key of
     /// any other shape is left alone.
     pub async fn expire(&self, lifetime: Duration) -> Result<usize, Error> {
-        let storage = self.storage.clone();
+        let storage = self.settings().clone();
         let records = self.records().await?;
-        let due = move |object: &ObjectMeta| {
+        let is_expired = move |object: &ObjectMeta| {
             let is_ours = storage.namespace_of(object.location.as_ref()).is_some();
             let age = age(object);
-            std::future::ready(is_ours && age > lifetime && !records.iter().any(|record| record.keeps(age)))
+            let is_kept = age <= lifetime || records.iter().any(|record| record.keeps(age));
+            std::future::ready(is_ours && !is_kept)
         };
-        let keys = self.store.list(Some(&self.storage.root().into())).try_filter(due).map_ok(|object| object.location);
-        let deleted = self.store.delete_stream(keys.boxed()).try_fold(0, async |count, _| Ok(count + 1));
+
+        let objects = self.objects().list(Some(&self.settings().root().into()));
+        let keys = objects.try_filter(is_expired).map_ok(|object| object.location);
+        let deleted = self.objects().delete_stream(keys.boxed()).try_fold(0, async |count, _| Ok(count + 1));
         deleted.await.map_err(|error| self.explain(&error))
     }
 
-    async fn records(&self) -> Result<Vec<Record>, Error> {
-        let objects = self.store.list(Some(&self.records_folder().into()));
-        let records = objects.try_filter_map(async |object| Ok(Record::parse(&object)));
+    async fn records(&self) -> Result<Vec<LifetimeRecord>, Error> {
+        let objects = self.objects().list(Some(&self.records_folder().into()));
+        let records = objects.try_filter_map(async |object| Ok(LifetimeRecord::parse(&object)));
         records.try_collect().await.map_err(|error| self.explain(&error))
     }
 
     fn records_folder(&self) -> String {
-        format!("{}/_lifetimes", self.storage.root())
+        format!("{}/_lifetimes", self.settings().root())
     }
 }
 
@@ -98,9 +104,13 @@ mod tests {
 
     #[test]
     fn a_policy_that_is_gone_keeps_only_what_it_may_have_written_and_only_for_its_lifetime() {
-        let gone_for =
-            |count| Record { key: Path::default(), policy_uid: String::new(), lifetime: days(30), age: days(count) };
-        let kept = |record: Record| (0..100).filter(|age| record.keeps(days(*age))).collect::<Vec<_>>();
+        let gone_for = |count| LifetimeRecord {
+            key: Path::default(),
+            policy_uid: String::new(),
+            lifetime: days(30),
+            age: days(count),
+        };
+        let kept = |record: LifetimeRecord| (0..100).filter(|age| record.keeps(days(*age))).collect::<Vec<_>>();
         assert_eq!(kept(gone_for(0)), (0..=30).collect::<Vec<_>>());
         assert_eq!(kept(gone_for(10)), (9..=30).collect::<Vec<_>>());
         assert_eq!([gone_for(31).keeps_nothing(), gone_for(32).keeps_nothing()], [false, true]);

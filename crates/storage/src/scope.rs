@@ -2,7 +2,7 @@
 
 use sha2::{Digest, Sha256};
 
-/// The snapshots that may share content. No key, and so no look-up of a hash, leads from one scope to another.
+/// Only the snapshots of one scope share content. No key, and so no look-up of a hash, leads from one scope to another.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Scope {
     pub namespace: String,
@@ -17,11 +17,12 @@ impl Scope {
         Self::from_key(namespace, policy, &owner)
     }
 
-    /// `owner` is that part of a key in the bucket.
+    /// `owner` is the part of a key in the bucket that [`Scope::owner`] gives.
     pub fn from_key(namespace: &str, policy: &str, owner: &str) -> Self {
         Self { namespace: namespace.into(), policy: policy.into(), owner: owner.into() }
     }
 
+    /// Returns the hash of the caller, or `shared` for all who do not use the HTTP service.
     pub fn owner(&self) -> &str {
         &self.owner
     }

@@ -5,29 +5,39 @@ use std::io;
 use object_store::buffered::BufWriter;
 use tokio::io::AsyncWriteExt;
 
-use super::{Bucket, Error, Quota};
+use crate::bucket::Bucket;
+use crate::error::Error;
+use crate::quota::Quota;
 
-/// The smallest part that S3 takes. Its 10,000 parts then allow an object of 48 GiB.
+/// S3 takes no smaller part. Its 10,000 parts then allow an object of 48 GiB.
 const PART: usize = 5 << 20;
 
 /// The object appears only at [`Upload::finish`]. An upload that is dropped leaves nothing.
 pub struct Upload {
     bucket: Bucket,
     key: String,
-    /// Taken when the upload is finished or dropped.
+    /// The writer is taken out when the upload is finished or dropped.
     writer: Option<BufWriter>,
     permit: Option<Box<dyn Send + Sync>>,
     size: u64,
-    /// For an output: its caller's quota, its run's UID and its index.
-    output: Option<(Quota, String, usize)>,
+    charge: Option<OutputCharge>,
+}
+
+/// Says which output an object is, and whose quota it counts against.
+struct OutputCharge {
+    quota: Quota,
+    run_uid: String,
+    index: usize,
+}
+
+impl Bucket {
+    pub fn write(&self, key: String) -> Upload {
+        let writer = BufWriter::with_capacity(self.shared_objects(), key.as_str().into(), PART).with_max_concurrency(1);
+        Upload { bucket: self.clone(), key, writer: Some(writer), permit: None, size: 0, charge: None }
+    }
 }
 
 impl Upload {
-    pub(super) fn new(bucket: Bucket, key: String) -> Self {
-        let writer = BufWriter::with_capacity(bucket.store.clone(), key.as_str().into(), PART).with_max_concurrency(1);
-        Self { bucket, key, writer: Some(writer), permit: None, size: 0, output: None }
-    }
-
     /// Keeps `permit` for as long as the upload holds memory.
     #[must_use]
     pub fn holding(mut self, permit: impl Send + Sync + 'static) -> Self {
@@ -38,7 +48,7 @@ impl Upload {
     /// The object is charged to `quota` once it is whole, and deleted if it does not fit.
     #[must_use]
     pub fn charged_to(mut self, quota: Quota, run_uid: &str, index: usize) -> Self {
-        self.output = Some((quota, run_uid.to_owned(), index));
+        self.charge = Some(OutputCharge { quota, run_uid: run_uid.to_owned(), index });
         self
     }
 
@@ -48,16 +58,19 @@ impl Upload {
         writer.write_all(bytes).await.map_err(|error| self.explain(&error))
     }
 
-    /// Gives the object's key.
+    /// Stores the rest of the object, and returns its key.
     pub async fn finish(mut self) -> Result<String, Error> {
-        let (mut writer, permit) = (self.writer.take().expect("the upload is not finished"), self.permit.take());
+        let mut writer = self.writer.take().expect("the upload is not finished");
+        let permit = self.permit.take();
         // A writer that is shutting down cannot be aborted, so it goes on even if the caller gives up.
         let finishing = tokio::spawn(async move {
             let _permit = permit;
             writer.shutdown().await
         });
-        finishing.await.unwrap_or_else(|panic| Err(panic.into())).map_err(|error| self.explain(&error))?;
-        if let Some((quota, run_uid, index)) = &self.output
+        let finished = finishing.await.unwrap_or_else(|panic| Err(panic.into()));
+        finished.map_err(|error| self.explain(&error))?;
+
+        if let Some(OutputCharge { quota, run_uid, index }) = &self.charge
             && let Err(refusal) = quota.charge_output(run_uid, *index, self.size).await
         {
             self.bucket.delete(&self.key).await?;
@@ -67,13 +80,18 @@ impl Upload {
     }
 
     fn explain(&self, error: &io::Error) -> Error {
-        error.get_ref().map_or_else(|| self.bucket.explain(error), |inner| self.bucket.explain(inner))
+        match error.get_ref() {
+            Some(inner) => self.bucket.explain(inner),
+            None => self.bucket.explain(error),
+        }
     }
 }
 
 impl Drop for Upload {
     fn drop(&mut self) {
-        if let (Some(mut writer), Ok(runtime)) = (self.writer.take(), tokio::runtime::Handle::try_current()) {
+        if let Some(mut writer) = self.writer.take()
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
             runtime.spawn(async move { writer.abort().await });
         }
     }

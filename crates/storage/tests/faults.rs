@@ -5,7 +5,7 @@ use sandboxrun_api::storage::Storage;
 use sandboxrun_storage::Bucket;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-/// Gives each answer once, and the last for ever. An answer is a status and S3's error code.
+/// The bucket's server gives each answer once, and the last for ever. An answer is a status and S3's error code.
 async fn bucket(answers: Vec<(u16, &'static str)>) -> Bucket {
     #[allow(deprecated, reason = "the provider that main installs")]
     let _ = rustls::crypto::ring::default_provider().install_default();
@@ -13,10 +13,12 @@ async fn bucket(answers: Vec<(u16, &'static str)>) -> Bucket {
     let endpoint = Some(format!("http://{}", listener.local_addr().unwrap()));
     tokio::spawn(async move {
         for (status, code) in answers.iter().chain(answers.last().into_iter().cycle()) {
-            let (mut stream, mut request) = (listener.accept().await.unwrap().0, Vec::new());
+            let (mut stream, _) = listener.accept().await.unwrap();
+            let mut request = Vec::new();
             while !request.ends_with(b"\r\n\r\n") {
                 request.push(stream.read_u8().await.unwrap());
             }
+
             let body = format!("<Error><Code>{code}</Code><AWSAccessKeyId>SECRET</AWSAccessKeyId></Error>");
             let head = format!("HTTP/1.1 {status} X\r\netag: a\r\nconnection: close\r\ncontent-length: {}", body.len());
             stream.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).await.unwrap();

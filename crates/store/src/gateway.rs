@@ -1,4 +1,4 @@
-//! Takes each S3 request through its stages: what it is, whether it fits, and then SeaweedFS.
+//! Classifies each S3 request, reserves room for it if it writes, and forwards it to SeaweedFS.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -12,11 +12,11 @@ use hyper::{Request, Response};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
-use super::Body;
-use super::refusal::Refusal;
-use super::request::{Operation, classify};
-use super::seaweed::Seaweed;
-use super::space::{Reservation, Space, Usage};
+use crate::body::Body;
+use crate::refusal::Refusal;
+use crate::request::{Operation, classify};
+use crate::seaweed::Seaweed;
+use crate::space::{DiskReservation, DiskUsage, Space};
 
 /// SeaweedFS marks an object's bytes as deleted a second or two after it has answered.
 const DELETION_DELAY: Duration = Duration::from_secs(5);
@@ -26,6 +26,7 @@ pub struct Gateway {
     pub space: Space,
     pub seaweed: Seaweed,
     pub refused_writes: AtomicU64,
+    /// Each request that may change the store wakes [`Gateway::reclaim_space`].
     changed: Notify,
 }
 
@@ -51,21 +52,24 @@ impl Gateway {
                 return refusal.answer();
             }
         };
+
         let forwarded = self.seaweed.forward(Request::from_parts(head, body)).await;
         forwarded.unwrap_or_else(|error| unavailable(error).answer())
     }
 
-    async fn admit(&self, head: &Parts) -> Result<Option<Reservation<'_>>, Refusal> {
+    async fn admit(&self, head: &Parts) -> Result<Option<DiskReservation<'_>>, Refusal> {
         let operation = classify(head, &self.access_key_id)?;
         if operation != Operation::Read {
             self.changed.notify_one();
         }
+
         let reserved = match operation {
             Operation::Read | Operation::Delete => return Ok(None),
-            Operation::Write(bytes) => self.space.reserve(bytes, Usage::room).await,
-            Operation::Bookkeeping(bytes) => self.space.reserve(bytes, Usage::room_for_bookkeeping).await,
+            Operation::Write(bytes) => self.space.reserve(bytes, DiskUsage::room).await,
+            Operation::Bookkeeping(bytes) => self.space.reserve(bytes, DiskUsage::room_for_bookkeeping).await,
             Operation::Copy(source) => {
-                self.space.reserve(self.seaweed.size_of(&source).await.map_err(unavailable)?, Usage::room).await
+                let bytes = self.seaweed.size_of(&source).await.map_err(unavailable)?;
+                self.space.reserve(bytes, DiskUsage::room).await
             }
         };
         let Some(reservation) = reserved.map_err(unavailable)? else {
@@ -87,6 +91,7 @@ impl Gateway {
             if let Err(error) = self.compact(refused > refused_before).await {
                 tracing::warn!(error = format!("{error:#}"), "cannot free the space of deleted objects");
             }
+
             refused_before = refused;
             self.changed.notified().await;
         }
@@ -109,8 +114,10 @@ fn unavailable(error: impl Into<anyhow::Error>) -> Refusal {
     Refusal::Unavailable
 }
 
-/// A client that is still sending would see a broken connection in place of the refusal, and try again.
+/// Reads a refused body. Otherwise a client that is still sending would see a broken connection in place of the refusal,
+/// and try again.
 async fn discard(body: Incoming) {
     let mut body = Limited::new(body, 256 << 20);
-    let _ = timeout(Duration::from_secs(20), async { while let Some(Ok(_)) = body.frame().await {} }).await;
+    let read_to_end = async { while let Some(Ok(_)) = body.frame().await {} };
+    let _ = timeout(Duration::from_secs(20), read_to_end).await;
 }

@@ -3,35 +3,27 @@
 //! SeaweedFS runs beside it on loopback, because it opens an administrative port on every address where it serves S3.
 //! SeaweedFS frees space by copying a volume file, so the gateway also stops writes while there is still room to copy.
 
+mod body;
 mod gateway;
 mod metrics;
 mod refusal;
 mod request;
 mod seaweed;
+mod server;
 mod space;
 
-use std::convert::Infallible;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Context;
-use bytes::Bytes;
-use gateway::Gateway;
-use http_body_util::{Either, Full};
-use hyper::body::Incoming;
-use hyper::service::service_fn;
-use hyper::{Request, Response};
-use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
-const S3_PORT: u16 = 8333;
-/// Limit: How long a request's headers may take to reach the bundled store, and how long a connection to it may idle.
-const HEAD_TIMEOUT: Duration = Duration::from_mins(2);
+use crate::gateway::Gateway;
+use crate::server::serve;
 
-type Body = Either<Incoming, Full<Bytes>>;
+const S3_PORT: u16 = 8333;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -73,31 +65,4 @@ async fn start(args: Args, listen: impl AsyncFn(u16) -> io::Result<TcpListener>)
     tracing::info!("ready");
     tokio::join!(serve(listener, gateway.clone(), Gateway::answer), gateway.reclaim_space());
     Ok(())
-}
-
-async fn serve<F>(listener: TcpListener, gateway: Arc<Gateway>, answer: fn(Arc<Gateway>, Request<Incoming>) -> F)
-where
-    F: Future<Output = Response<Body>> + Send + 'static,
-{
-    loop {
-        let stream = match listener.accept().await {
-            Ok((stream, _)) => stream,
-            Err(error) => {
-                tracing::warn!(%error, "cannot accept a connection");
-                tokio::time::sleep(Duration::from_millis(100)).await;
-                continue;
-            }
-        };
-        // Only latency depends on it.
-        let _ = stream.set_nodelay(true);
-
-        let gateway = gateway.clone();
-        let service = service_fn(move |request| {
-            let answering = answer(gateway.clone(), request);
-            async { Ok::<_, Infallible>(answering.await) }
-        });
-        let mut server = hyper::server::conn::http1::Builder::new();
-        server.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT);
-        tokio::spawn(server.serve_connection(TokioIo::new(stream), service));
-    }
 }

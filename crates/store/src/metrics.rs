@@ -8,8 +8,8 @@ use hyper::body::Incoming;
 use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::{Request, Response};
 
-use super::Body;
-use super::gateway::Gateway;
+use crate::body::Body;
+use crate::gateway::Gateway;
 
 pub async fn answer(gateway: Arc<Gateway>, _: Request<Incoming>) -> Response<Body> {
     let usage = gateway.space.measure().await.ok();

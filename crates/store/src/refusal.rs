@@ -4,7 +4,7 @@ use http_body_util::Either;
 use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::{Response, StatusCode};
 
-use super::Body;
+use crate::body::Body;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Refusal {

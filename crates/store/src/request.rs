@@ -6,7 +6,7 @@ use hyper::Method;
 use hyper::header::TRANSFER_ENCODING;
 use hyper::http::request::Parts;
 
-use super::refusal::Refusal;
+use crate::refusal::Refusal;
 
 /// Limit: The size of a workspace's record or receipt that the bundled store still takes when it is full.
 const MAX_BOOKKEEPING_BYTES: u64 = 1 << 20;
@@ -16,13 +16,14 @@ pub enum Operation {
     Read,
     Delete,
     Write(u64),
-    /// A small write that deleting depends on, or that ends an upload whose parts are stored already.
+    /// A small write that a full store still takes, because deleting depends on it, or because it ends an upload whose
+    /// parts are stored already.
     Bookkeeping(u64),
     /// A write of as many bytes as the object at this path has.
     Copy(String),
 }
 
-/// SeaweedFS checks the signature. This keeps from it whatever it would answer without one.
+/// SeaweedFS checks the signature. This function refuses whatever SeaweedFS would answer without one.
 pub fn classify(head: &Parts, access_key_id: &str) -> Result<Operation, Refusal> {
     let credential = credential(head).ok_or(Refusal::Unsigned)?;
     if credential.split('/').next() != Some(access_key_id) {
@@ -33,21 +34,22 @@ pub fn classify(head: &Parts, access_key_id: &str) -> Result<Operation, Refusal>
     match head.method {
         _ if matches!(path, "/status" | "/healthz" | "/readyz") => Err(Refusal::NotS3),
         Method::GET | Method::HEAD => Ok(Operation::Read),
-        // The token service and the API for tables are here.
+        // SeaweedFS serves its token service and its API for tables at this path.
         _ if path == "/" => Err(Refusal::NotS3),
         Method::DELETE => Ok(Operation::Delete),
         Method::POST if parameter(head, "delete").is_some() => Ok(Operation::Delete),
         Method::POST if parameter(head, "uploadId").is_some() => Ok(Operation::Bookkeeping(0)),
         Method::POST if parameter(head, "uploads").is_some() => Ok(Operation::Write(0)),
-        Method::PUT => put(head),
+        Method::PUT => classify_put(head),
         _ => Err(Refusal::NotS3),
     }
 }
 
-fn put(head: &Parts) -> Result<Operation, Refusal> {
+fn classify_put(head: &Parts) -> Result<Operation, Refusal> {
     if let Some(source) = header(head, "x-amz-copy-source") {
         return Ok(Operation::Copy(format!("/{}", source.trim_start_matches('/'))));
     }
+
     let length = match header(head, "content-length").or_else(|| header(head, "x-amz-decoded-content-length")) {
         Some(length) => length.parse().map_err(|_| Refusal::NoLength)?,
         None if head.headers.contains_key(TRANSFER_ENCODING) => return Err(Refusal::NoLength),

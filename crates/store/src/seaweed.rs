@@ -14,7 +14,7 @@ use hyper_util::rt::{TokioExecutor, TokioTimer};
 use serde_json::json;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::Body;
+use crate::body::Body;
 
 // The chart starts SeaweedFS with these ports.
 const S3: &str = "http://127.0.0.1:8334";
@@ -22,7 +22,7 @@ const FILER: &str = "http://127.0.0.1:8888";
 const MASTER: &str = "http://127.0.0.1:9333";
 
 const BUCKET: &str = "runs";
-/// A folder that the rules make read-only, which shows from outside that they are in force.
+/// The rules make this folder read-only, so a refused write to it shows that they are in force.
 const PROBE: &str = "/rules-are-loaded/";
 
 pub struct Seaweed {
@@ -63,27 +63,39 @@ impl Seaweed {
         }
     }
 
-    /// It writes only what is missing, so a store whose disk is full starts too.
+    /// Only what is missing is written, so a store whose disk is full starts too.
     async fn try_to_prepare(&self) -> anyhow::Result<()> {
-        if self.call(Method::POST, format!("{FILER}{PROBE}"), Bytes::new()).await?.status()
-            != StatusCode::INSUFFICIENT_STORAGE
-        {
-            // SeaweedFS has no flag for syncing. Rules that are saved inside the index are loaded before it serves.
-            let rules = json!({"version": 2, "locations": [
-                {"locationPrefix": "/", "fsync": true},
-                {"locationPrefix": PROBE, "readOnly": true},
-            ]});
-            let url = format!("{FILER}/etc/seaweedfs/filer.conf?saveInside=true&fsync=true");
-            let status = self.call(Method::PUT, url, rules.to_string().into()).await?.status();
-            anyhow::bail!("the rule to sync writes is not in force yet, and saving it gave {status}");
+        self.ensure_writes_are_synced().await?;
+        self.ensure_bucket().await?;
+        ensure!(self.is_up().await, "the S3 server does not answer");
+        Ok(())
+    }
+
+    async fn ensure_writes_are_synced(&self) -> anyhow::Result<()> {
+        let probe = self.call(Method::POST, format!("{FILER}{PROBE}"), Bytes::new()).await?.status();
+        if probe == StatusCode::INSUFFICIENT_STORAGE {
+            return Ok(());
         }
 
+        // SeaweedFS has no flag for syncing. Rules that are saved inside the index are loaded before it serves.
+        let rules = json!({"version": 2, "locations": [
+            {"locationPrefix": "/", "fsync": true},
+            {"locationPrefix": PROBE, "readOnly": true},
+        ]});
+        let url = format!("{FILER}/etc/seaweedfs/filer.conf?saveInside=true&fsync=true");
+        let status = self.call(Method::PUT, url, rules.to_string().into()).await?.status();
+        anyhow::bail!("the rule to sync writes is not in force yet, and saving it gave {status}")
+    }
+
+    async fn ensure_bucket(&self) -> anyhow::Result<()> {
         let bucket = format!("{FILER}/buckets/{BUCKET}/");
-        if !self.call(Method::GET, format!("{bucket}?limit=1"), Bytes::new()).await?.status().is_success() {
-            let status = self.call(Method::POST, format!("{bucket}?mode=0777"), Bytes::new()).await?.status();
-            ensure!(status.is_success(), "creating the bucket gave {status}");
+        let listed = self.call(Method::GET, format!("{bucket}?limit=1"), Bytes::new()).await?.status();
+        if listed.is_success() {
+            return Ok(());
         }
-        ensure!(self.is_up().await, "the S3 server does not answer");
+
+        let created = self.call(Method::POST, format!("{bucket}?mode=0777"), Bytes::new()).await?.status();
+        ensure!(created.is_success(), "creating the bucket gave {created}");
         Ok(())
     }
 
@@ -92,10 +104,11 @@ impl Seaweed {
         matches!(answer.await, Ok(Ok(answer)) if answer.status().is_success())
     }
 
-    /// The size of the object at `/BUCKET/KEY`, or 0 if there is none.
+    /// Returns the size of the object at `/BUCKET/KEY`, or 0 if there is none.
     pub async fn size_of(&self, path: &str) -> anyhow::Result<u64> {
         let answer = self.call(Method::HEAD, format!("{FILER}/buckets{path}"), Bytes::new()).await?;
-        Ok(answer.headers().get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok()).unwrap_or(0))
+        let length = answer.headers().get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
+        Ok(length.unwrap_or(0))
     }
 
     /// Rewrites each volume file of which at least this share is deleted, one after another.

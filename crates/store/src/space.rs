@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 
-/// The least that is kept free for SeaweedFS's index of names, which it rewrites in the background.
+/// At least this much is kept free for SeaweedFS's index of names, which it rewrites in the background.
 const MIN_INDEX_RESERVE: u64 = 16 << 20;
 /// Below this, not even bookkeeping is taken, so that SeaweedFS can still delete and start.
 const LAST_RESERVE: u64 = 4 << 20;
@@ -17,15 +17,15 @@ pub struct Space {
 }
 
 #[derive(Debug, PartialEq)]
-pub struct Usage {
+pub struct DiskUsage {
     pub used: u64,
-    /// What the disk and the store's size both still allow.
+    /// The bytes that both the disk and the store's size still allow.
     free: u64,
     largest_volume: u64,
 }
 
-impl Usage {
-    /// The bytes that writes may still take.
+impl DiskUsage {
+    /// Returns the bytes that writes may still take.
     pub fn room(&self) -> u64 {
         // SeaweedFS compacts a volume file only if a sixteenth more than its live bytes is free.
         let to_compact = self.largest_volume + self.largest_volume / 16;
@@ -42,13 +42,13 @@ impl Usage {
     }
 }
 
-/// Room for one write, until this is dropped.
-pub struct Reservation<'a> {
+/// A reservation holds room for one write until it is dropped.
+pub struct DiskReservation<'a> {
     space: &'a Space,
     bytes: u64,
 }
 
-impl Drop for Reservation<'_> {
+impl Drop for DiskReservation<'_> {
     fn drop(&mut self) {
         self.space.reserved.fetch_sub(self.bytes, Ordering::SeqCst);
     }
@@ -59,27 +59,29 @@ impl Space {
         Self { folder, size, reserved: AtomicU64::new(0) }
     }
 
-    pub async fn measure(&self) -> io::Result<Usage> {
+    pub async fn measure(&self) -> io::Result<DiskUsage> {
         let folder = self.folder.clone();
         let size = self.size;
         tokio::task::spawn_blocking(move || measure(&folder, size)).await?
     }
 
-    /// Gives `None` if the bytes do not fit into `room` beside the writes that are under way.
-    pub async fn reserve(&self, bytes: u64, room: fn(&Usage) -> u64) -> io::Result<Option<Reservation<'_>>> {
-        // Otherwise a write that can never fit would count against others while it is judged.
+    /// Returns `None` if the bytes do not fit into `room` beside the writes that are under way.
+    pub async fn reserve(&self, bytes: u64, room: fn(&DiskUsage) -> u64) -> io::Result<Option<DiskReservation<'_>>> {
+        // A write that can never fit is refused at once, so that it does not count against others while it is judged.
         if bytes > self.size {
             return Ok(None);
         }
+
         // Reserving comes before measuring, so that every earlier write is either reserved or on the disk.
         let wanted = self.reserved.fetch_add(bytes, Ordering::SeqCst) + bytes;
-        let reservation = Reservation { space: self, bytes };
-        Ok((wanted < room(&self.measure().await?)).then_some(reservation))
+        let reservation = DiskReservation { space: self, bytes };
+        let usage = self.measure().await?;
+        Ok((wanted < room(&usage)).then_some(reservation))
     }
 }
 
 /// A volume file holds up to a thirty-second of the store or 1 GiB, so there are few files to look at.
-fn measure(folder: &Path, size: u64) -> io::Result<Usage> {
+fn measure(folder: &Path, size: u64) -> io::Result<DiskUsage> {
     let mut used = 0;
     let mut copies = 0;
     let mut largest_volume = 0;
@@ -96,9 +98,10 @@ fn measure(folder: &Path, size: u64) -> io::Result<Usage> {
             _ => used += length,
         }
     }
+
     let disk = rustix::fs::statvfs(folder)?;
     let free = (disk.f_bavail * disk.f_frsize + copies).min(size.saturating_sub(used));
-    Ok(Usage { used, free, largest_volume })
+    Ok(DiskUsage { used, free, largest_volume })
 }
 
 #[cfg(test)]
@@ -127,18 +130,18 @@ mod tests {
     #[tokio::test]
     async fn writes_that_are_under_way_count_until_they_end() {
         let (_folder, space) = store_with(&[]);
-        let first = space.reserve(50 * MIB, Usage::room).await.unwrap();
+        let first = space.reserve(50 * MIB, DiskUsage::room).await.unwrap();
         assert!(first.is_some());
-        assert!(space.reserve(50 * MIB, Usage::room).await.unwrap().is_none());
+        assert!(space.reserve(50 * MIB, DiskUsage::room).await.unwrap().is_none());
         drop(first);
-        assert!(space.reserve(50 * MIB, Usage::room).await.unwrap().is_some());
-        assert!(space.reserve(u64::MAX, Usage::room).await.unwrap().is_none());
+        assert!(space.reserve(50 * MIB, DiskUsage::room).await.unwrap().is_some());
+        assert!(space.reserve(u64::MAX, DiskUsage::room).await.unwrap().is_none());
     }
 
     #[tokio::test]
     async fn a_full_store_takes_bookkeeping_and_nothing_else() {
         let (_folder, space) = store_with(&[("1.dat", 60 * MIB)]);
-        assert!(space.reserve(0, Usage::room).await.unwrap().is_none());
-        assert!(space.reserve(MIB, Usage::room_for_bookkeeping).await.unwrap().is_some());
+        assert!(space.reserve(0, DiskUsage::room).await.unwrap().is_none());
+        assert!(space.reserve(MIB, DiskUsage::room_for_bookkeeping).await.unwrap().is_some());
     }
 }

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use sandboxrun_api::SandboxRun;
 use sandboxrun_client::Client;
 use sandboxrun_client::workspace::Query;
-use sandboxrun_client::workspace::differences::{Difference, Differences, DifferencesParams, State};
+use sandboxrun_client::workspace::differences::{DifferenceLine, Differences, DifferencesParams, State};
 use sandboxrun_workspace::snapshot::{SnapshotId, path};
 
 use super::disguises::{self, Finding, Role};
@@ -55,7 +55,7 @@ pub async fn show(session: &Client, run: &SandboxRun, name: &str, out: &mut impl
 }
 
 struct Change {
-    difference: Difference,
+    difference: DifferenceLine,
     old: Option<Vec<u8>>,
     new: Option<Vec<u8>>,
 }
@@ -73,7 +73,7 @@ impl Change {
     }
 
     fn listing(&self, findings: &[Finding]) -> Vec<String> {
-        let Difference { path, old, new, .. } = &self.difference;
+        let DifferenceLine { path, old, new, .. } = &self.difference;
         let what = match (old, new) {
             (None, None) => String::new(),
             (None, Some(new)) => format!("is new: {}", describe(new)),
@@ -111,7 +111,7 @@ impl Change {
     }
 }
 
-fn is_only_touched(difference: &Difference) -> bool {
+fn is_only_touched(difference: &DifferenceLine) -> bool {
     difference.same_content && difference.old == difference.new
 }
 
@@ -173,7 +173,7 @@ struct Tally {
 }
 
 impl Tally {
-    fn add(&mut self, difference: &Difference, findings: Vec<Finding>) {
+    fn add(&mut self, difference: &DifferenceLine, findings: Vec<Finding>) {
         let column = match (&difference.old, &difference.new) {
             (None, _) => 0,
             (Some(_), Some(_)) => 1,
@@ -211,7 +211,7 @@ mod tests {
 
     fn change(path: &str, new: State, content: Option<&[u8]>) -> Change {
         let new_bytes = content.map(|bytes| bytes.len() as u64);
-        let difference = Difference {
+        let difference = DifferenceLine {
             path: path.into(),
             old: None,
             new: Some(new),

@@ -14,9 +14,10 @@ use rustix::fs::{
     AtFlags, CWD, FileType, Mode, Timespec, Timestamps, chmod, fchmod, futimens, renameat, statat, unlinkat, utimensat,
 };
 use rustix::io::Errno;
+use sandboxrun_workspace::snapshot::Kind;
 use tempfile::TempDir;
 
-use super::archive::{Member, MemberKind, each_member};
+use super::archive::{ArchivedFile, Member, each_member};
 use super::changes::{PathState, encode};
 use super::merge::{Incoming, Plan, Step};
 use crate::Folder;
@@ -71,15 +72,20 @@ impl Download {
     fn stage(&mut self, member: Member, content: &mut dyn Read) -> io::Result<()> {
         self.count += 1;
         let file = self.folder.path().join(self.count.to_string());
-        let state = match &member.kind {
-            MemberKind::Folder => PathState::folder(),
-            MemberKind::File(_) => PathState::of_content(member.mode.into(), content, File::create_new(&file)?)?,
-            MemberKind::Symlink(target) => {
+        let state = match &member.entry.kind {
+            Kind::Folder => PathState::folder(),
+            Kind::File(ArchivedFile::Content(_)) => {
+                PathState::of_content(member.entry.mode.into(), content, File::create_new(&file)?)?
+            }
+            Kind::Symlink(target) => {
                 symlink(as_path(target), &file)?;
                 PathState::link(target)
             }
-            MemberKind::HardLink(first) => {
-                let first = self.members.get(first).filter(|first| matches!(first.member.kind, MemberKind::File(_)));
+            Kind::File(ArchivedFile::HardLink(first)) => {
+                let first = self
+                    .members
+                    .get(first)
+                    .filter(|first| matches!(first.member.entry.kind, Kind::File(ArchivedFile::Content(_))));
                 let Some(first) = first else { return Ok(()) };
                 fs::hard_link(&first.file, &file)?;
                 first.state.clone()
@@ -108,7 +114,7 @@ impl Download {
         let made = plan.steps.keys().rev().filter_map(|path| self.members.get(path));
         for Staged { member, .. } in made.filter(|staged| keep_times && staged.state.is_folder()) {
             let opened = folder.descend(steps(&member.path), false)?;
-            fchmod(&opened, mode(member.mode | 0o700))?;
+            fchmod(&opened, mode(member.entry.mode | 0o700))?;
             futimens(&opened, &times(member))?;
         }
         Ok(())
@@ -148,9 +154,9 @@ fn place(folder: &Folder, staged: &Staged, keep_times: bool) -> Result<()> {
         // A file that the user keeps private stays so.
         let kept = local.map(|local| {
             let bits = local.st_mode & 0o666;
-            Mode::from_raw_mode(if member.mode & 0o100 == 0 { bits } else { bits | 0o100 | (bits & 0o044) >> 2 })
+            Mode::from_raw_mode(if member.entry.mode & 0o100 == 0 { bits } else { bits | 0o100 | (bits & 0o044) >> 2 })
         });
-        chmod(file, kept.unwrap_or(mode(member.mode)))?;
+        chmod(file, kept.unwrap_or(mode(member.entry.mode)))?;
     }
     if keep_times {
         utimensat(CWD, file, &times(member), AtFlags::SYMLINK_NOFOLLOW)?;
@@ -165,6 +171,6 @@ fn mode(bits: u16) -> Mode {
 }
 
 fn times(member: &Member) -> Timestamps {
-    let time = Timespec { tv_sec: member.modified.0, tv_nsec: member.modified.1.into() };
+    let time = Timespec { tv_sec: member.entry.modified.0, tv_nsec: member.entry.modified.1.into() };
     Timestamps { last_access: time, last_modification: time }
 }

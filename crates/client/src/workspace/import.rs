@@ -11,9 +11,10 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use futures::{StreamExt, stream};
+use sandboxrun_workspace::snapshot::{Entry, Kind};
 use tempfile::TempDir;
 
-use super::archive::{END, Member, MemberKind, padding};
+use super::archive::{ArchivedFile, END, Member, padding};
 use super::changes::encode;
 use super::origin;
 use crate::Content;
@@ -38,17 +39,17 @@ impl Builder {
     /// FIFOs and sockets are passed over.
     fn add(&mut self, source: PathBuf, path: Vec<u8>, found: &Metadata) -> Result<()> {
         let kind = match found.file_type() {
-            kind if kind.is_dir() => MemberKind::Folder,
-            kind if kind.is_symlink() => MemberKind::Symlink(fs::read_link(&source)?.into_os_string().into_vec()),
+            kind if kind.is_dir() => Kind::Folder,
+            kind if kind.is_symlink() => Kind::Symlink(fs::read_link(&source)?.into_os_string().into_vec()),
             kind if !kind.is_file() => return Ok(()),
             _ => match self.first_names.entry((found.dev(), found.ino())).or_insert_with(|| path.clone()) {
-                first if *first == path => MemberKind::File(found.len()),
-                first => MemberKind::HardLink(first.clone()),
+                first if *first == path => Kind::File(ArchivedFile::Content(found.len())),
+                first => Kind::File(ArchivedFile::HardLink(first.clone())),
             },
         };
         let mode = u16::try_from(found.mode() & 0o7777)?;
         let modified = (found.mtime(), found.mtime_nsec().try_into()?);
-        self.members.push((source, Member { path, mode, modified, kind }));
+        self.members.push((source, Member { path, entry: Entry { mode, modified, kind } }));
         Ok(())
     }
 
@@ -100,11 +101,11 @@ impl LocalTree {
     }
 
     pub fn files(&self) -> usize {
-        self.members.iter().filter(|(_, member)| !matches!(member.kind, MemberKind::Folder)).count()
+        self.members.iter().filter(|(_, member)| !member.entry.is_folder()).count()
     }
 
     pub fn bytes(&self) -> u64 {
-        self.members.iter().map(|(_, member)| if let MemberKind::File(size) = member.kind { size } else { 0 }).sum()
+        self.members.iter().map(|(_, member)| member.size()).sum()
     }
 
     /// `progress` is told how many bytes of files have been read.
@@ -117,7 +118,7 @@ impl LocalTree {
             let (mut out, mut done) = (Vec::new(), 0);
             for (source, member) in members.iter() {
                 out.extend(member.header());
-                let MemberKind::File(size) = member.kind else { continue };
+                let Kind::File(ArchivedFile::Content(size)) = member.entry.kind else { continue };
                 let copied = File::open(source).and_then(|mut file| {
                     for offset in (0..size).step_by(1 << 20) {
                         let length = (size - offset).min(1 << 20);

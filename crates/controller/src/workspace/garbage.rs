@@ -8,7 +8,7 @@ use anyhow::Context;
 use jiff::Timestamp;
 use kube::api::ListParams;
 use sandboxrun_api::storage::Storage;
-use sandboxrun_workspace::snapshot::{Listing, Needs, Ownership, Scope, SnapshotId, Store};
+use sandboxrun_workspace::snapshot::{Inventory, Needs, Ownership, Scope, SnapshotId, Store};
 use serde_json::json;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
@@ -109,7 +109,7 @@ impl Collector {
         &self,
         store: &Store,
         scope: &Scope,
-        listing: &Listing,
+        listing: &Inventory,
         census: &mut Option<Census>,
     ) -> anyhow::Result<usize> {
         // Only the policy says how much history is needed.
@@ -176,7 +176,7 @@ impl Collector {
         &self,
         store: &Store,
         scope: &Scope,
-        listing: &Listing,
+        listing: &Inventory,
         history: Duration,
         findings: &mut Findings,
     ) -> anyhow::Result<()> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures::TryStreamExt;
 use sandboxrun_protocol::{EntryChange, Frame, Node, NodeKind, RawPath, Report, Request};
 use sandboxrun_workspace::snapshot::{
-    Entry, Header, Kind, Malformed, Manifest, NARROW_READ_MEMORY, SnapshotError, SnapshotId, Store, path,
+    Entry, Header, Kind, Malformed, Manifest, NARROW_READ_MEMORY, SnapshotError, SnapshotId, Store, StoredFile, path,
 };
 
 use super::snapshots::{Access, AccessError};
@@ -151,7 +151,7 @@ fn steps<'a>(old: &'a Manifest, new: &'a Manifest) -> BTreeMap<&'a [u8], Option<
 fn node(entry: &Entry) -> Node {
     let kind = match &entry.kind {
         Kind::Folder => NodeKind::Folder,
-        Kind::File { link, .. } => NodeKind::File { size: entry.size(), link: *link },
+        Kind::File(StoredFile { link, .. }) => NodeKind::File { size: entry.size(), link: *link },
         Kind::Symlink(target) => NodeKind::Symlink(RawPath(target.clone())),
     };
     Node { kind, mode: entry.mode, modified: entry.modified }

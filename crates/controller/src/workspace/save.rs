@@ -10,7 +10,7 @@ use sandboxrun_api::{SaveFailure, text};
 use sandboxrun_budget::Reservation;
 use sandboxrun_protocol::{self as protocol, CHUNK, EntryChange, Excess, NodeKind};
 use sandboxrun_workspace::snapshot::{
-    Digest, Draft, Entry, Kind, Limits, Malformed, Snapshot, SnapshotError, SnapshotId, Totals,
+    Digest, Draft, Entry, Kind, Limits, Malformed, Snapshot, SnapshotError, SnapshotId, StoredFile, Totals,
 };
 
 use super::snapshots::{Access, AccessError};
@@ -121,7 +121,7 @@ impl<'a> Saver<'a> {
             NodeKind::Symlink(target) => Kind::Symlink(target.0),
             NodeKind::File { size, link } => {
                 self.file = (size > 0).then(|| (path.clone(), size));
-                Kind::File { chunks: Vec::new(), link }
+                Kind::File(StoredFile { chunks: Vec::new(), link })
             }
         };
         Ok(self.draft().await?.put(path, Entry { mode: node.mode, modified: node.modified, kind })?)
@@ -136,7 +136,7 @@ impl<'a> Saver<'a> {
         if u64::from(chunk.length) != owed.min(CHUNK as u64) {
             return Err(wrong().into());
         }
-        if let Some(Entry { kind: Kind::File { chunks, .. }, .. }) = draft.get_mut(&path) {
+        if let Some(Entry { kind: Kind::File(StoredFile { chunks, .. }), .. }) = draft.get_mut(&path) {
             chunks.push(chunk);
         }
         self.file = Some((path, owed - u64::from(chunk.length))).filter(|(_, owed)| *owed > 0);

@@ -2,18 +2,18 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::io::{self, Read, Write};
-use std::sync::Arc;
 
-use crate::snapshot::{CHUNK, Difference, Digest, Entry, Kind, Manifest, Snapshot, Store, path};
+use crate::snapshot::{CHUNK, Difference, Digest, Entry, Kind, Manifest, Snapshot, path};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
+use super::error::FileError;
 use super::held::{self, HoldReason};
 use super::offload::Pace;
-use super::origin::{self, Origin};
-use super::{FileError, ignored};
+use super::view::View;
+use super::{ignored, origin};
 
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
 
@@ -118,28 +118,14 @@ pub fn decode(path: &str) -> Vec<u8> {
     percent_decode_str(path).collect()
 }
 
-/// A folder of a snapshot, with what was pushed to the workspace.
-#[derive(Clone)]
-pub struct View {
-    pub store: Store,
-    pub snapshot: Arc<Snapshot>,
-    pub baseline: Arc<Snapshot>,
-    pub origins: Arc<[(Vec<u8>, Origin)]>,
-    pub folder: Vec<u8>,
-}
-
 /// The paths under a view's folder that differ from an older manifest.
-pub struct Selection<'a> {
+pub(crate) struct Selection<'a> {
     pub differences: Vec<Difference<'a>>,
     pub ignored: Vec<&'a [u8]>,
     pub held: BTreeMap<&'a [u8], HoldReason>,
 }
 
 impl View {
-    pub fn relative<'a>(&self, path: &'a [u8]) -> &'a [u8] {
-        &path[self.folder.len() + 1..]
-    }
-
     pub async fn select<'a>(
         &'a self,
         old: &'a Manifest,

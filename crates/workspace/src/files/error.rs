@@ -1,8 +1,9 @@
 //! Why a workspace's file cannot be read or written.
 
-use crate::snapshot::SnapshotError;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use crate::snapshot::SnapshotError;
 
 /// What is wrong with a path, by the name that POSIX has for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -2,17 +2,17 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::snapshot::{Entry, Kind, Manifest, path};
 use futures::TryStreamExt;
 use gix_validate::path::component;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::FileError;
-use super::changes::View;
+use super::error::FileError;
 use super::offload::Pace;
+use super::view::View;
+use crate::snapshot::{Entry, Manifest, path};
 
-/// Files and folders from which shells, editors, agents and managers of hooks take commands, in lower case.
+/// Shells, editors, agents and managers of hooks take commands from these files and folders. The names are in lower case.
 const TOOLS: &[&str] = &[
     ".bash_login",
     ".bash_logout",
@@ -60,9 +60,9 @@ const TOOLS: &[&str] = &[
     "lefthook.yml",
     "mise.toml",
 ];
-/// What git reads in a repository's own folder. These are held back if the folder that was asked for is one.
+/// Git reads these names in a repository's own folder. They are held back if the folder that was asked for is one.
 const GIT_DIR_FILES: [&str; 7] = ["commondir", "config", "config.worktree", "head", "hooks", "objects", "refs"];
-/// Further files named HEAD are taken to name a ref, without being read.
+/// Only this many files named HEAD are read. Any further ones are assumed to name a ref.
 const MAX_HEADS: usize = 256;
 
 /// Why a path is held back.
@@ -77,7 +77,7 @@ pub enum HoldReason {
     Link,
 }
 
-/// Whether some file system takes this name for `.git`.
+/// Returns whether some file system takes this name for `.git`.
 pub fn is_git_name(name: &[u8]) -> bool {
     let options = component::Options { protect_windows: false, protect_hfs: true, protect_ntfs: true };
     name.split(|byte| *byte == b'\\').any(|part| {
@@ -86,119 +86,161 @@ pub fn is_git_name(name: &[u8]) -> bool {
 }
 
 pub fn is_in_git_dir(path: &[u8]) -> bool {
-    path.split(|byte| *byte == b'/').any(is_git_name)
+    path::split(path).any(is_git_name)
 }
 
 pub fn is_tool_name(folded_name: &str) -> bool {
     TOOLS.contains(&folded_name) || folded_name.ends_with(".code-workspace")
 }
 
-/// One spelling for the paths that macOS or Windows takes for the same.
+/// Returns one spelling for all the paths that macOS or Windows takes for the same.
 pub fn fold(path: &[u8]) -> String {
     let is_skipped_by_hfs =
         |c: char| matches!(c, '\u{200c}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{206a}'..='\u{206f}' | '\u{feff}');
-    let text = String::from_utf8_lossy(path);
-    let text = if text.is_ascii() { text } else { text.replace(is_skipped_by_hfs, "").to_uppercase().into() };
-    text.to_lowercase().split('/').map(|name| name.trim_end_matches(['.', ' '])).collect::<Vec<_>>().join("/")
+    let mut text = String::from_utf8_lossy(path);
+    if !text.is_ascii() {
+        // Some letters, such as the long s, equal an ASCII letter only in upper case.
+        text = text.replace(is_skipped_by_hfs, "").to_uppercase().into();
+    }
+
+    let lower = text.to_lowercase();
+    let names: Vec<_> = lower.split('/').map(|name| name.trim_end_matches(['.', ' '])).collect();
+    names.join("/")
 }
 
-/// Each path under the view's folder that is held back, in either manifest, with the path that is named for it.
-pub async fn find<'a>(
-    view: &'a View,
-    old: &'a Manifest,
-    trust: bool,
-) -> Result<HashMap<&'a [u8], (&'a [u8], HoldReason)>, FileError> {
-    let new = &view.snapshot.manifest;
-    let mut repositories = HashSet::new();
-    for manifest in [new, old] {
-        add_repositories(view, manifest, &mut repositories).await?;
-    }
-    let hooks = view.origins.iter().flat_map(|(folder, origin)| {
-        origin.hooks.iter().map(|hook| fold(&path::join(folder, hook.as_bytes())).trim_end_matches('/').to_owned())
-    });
-    let hooks: Vec<_> = hooks.collect();
-
-    let reason = |path: &[u8], name: &[u8]| {
-        let folded = fold(path);
-        let folded_name = folded.rsplit('/').next().unwrap_or_default();
-        if is_git_name(name) || repositories.contains(&folded) {
-            return Some(HoldReason::Git);
-        }
-        let target =
-            new.0.get(path).and_then(|entry| if let Kind::Symlink(to) = &entry.kind { Some(to) } else { None });
-        let is_tool = is_tool_name(folded_name) || hooks.iter().any(|hook| is_hook(&folded, target.is_some(), hook));
-        let is_leaving = target.is_some_and(|target| !stays_inside(&path[view.folder.len() + 1..], target));
-        is_tool.then_some(HoldReason::Tool).or(is_leaving.then_some(HoldReason::Link)).filter(|_| !trust)
-    };
-    let mut held = HashMap::new();
-    let mut pace = Pace::default();
-    for (path, _) in
-        new.under(&view.folder).chain(old.under(&view.folder).filter(|(path, _)| !new.0.contains_key(*path)))
-    {
-        pace.tick().await;
-        let (folder, name) = split(path);
-        if let Some(found) = held.get(folder).copied().or_else(|| Some((&path[..], reason(path, name)?))) {
-            held.insert(&path[..], found);
-        }
-    }
-    Ok(held)
-}
-
-/// A link above a hook would choose what the hook is. Both paths are folded.
+/// Returns whether `path` decides what `hook` runs, as a link above the hook does too. Both paths must be folded.
 pub fn is_hook(path: &str, is_link: bool, hook: &str) -> bool {
     let is_under = |inner: &str, outer: &str| path::under(inner.as_bytes(), outer.as_bytes()).is_some();
     path == hook || is_under(path, hook) || (is_link && is_under(hook, path))
 }
 
-fn split(path: &[u8]) -> (&[u8], &[u8]) {
-    let slash = path.iter().rposition(|byte| *byte == b'/').unwrap_or(0);
-    (&path[..slash], &path[slash + 1..])
-}
+/// Finds each path under the view's folder that is held back, in either manifest. It is mapped to the topmost held path
+/// at or above it, which is the one that the user is told of, and to the reason.
+pub(super) async fn find<'a>(
+    view: &'a View,
+    old: &'a Manifest,
+    trust: bool,
+) -> Result<HashMap<&'a [u8], (&'a [u8], HoldReason)>, FileError> {
+    let new = &view.snapshot.manifest;
+    let mut rules = HoldRules { view, trust, repositories: HashSet::new(), hooks: folded_hooks(view) };
+    for manifest in [new, old] {
+        rules.add_bare_repositories(manifest).await?;
+    }
 
-/// A `..` after a name is refused, because that name may be a link too. `link` is relative to the folder.
-fn stays_inside(link: &[u8], target: &[u8]) -> bool {
-    let steps: Vec<_> = target.split(|byte| *byte == b'/').filter(|step| !matches!(*step, b"" | b".")).collect();
-    let up = steps.iter().take_while(|step| **step == b"..").count();
-    !target.starts_with(b"/")
-        && up < link.split(|byte| *byte == b'/').count()
-        && steps[up..].iter().all(|step| *step != b".." && !is_git_name(step))
-}
-
-/// Adds the folded paths of the bare repositories. Git obeys the settings of one as soon as it is run in there.
-///
-/// A HEAD alone is added too, since the rest of a repository could have left the workspace earlier.
-async fn add_repositories(view: &View, manifest: &Manifest, found: &mut HashSet<String>) -> Result<(), FileError> {
+    let removed = old.under(&view.folder).filter(|(path, _)| !new.0.contains_key(*path));
+    let mut held = HashMap::new();
     let mut pace = Pace::default();
-    let mut heads = Vec::new();
-    for (path, entry) in manifest.under(&view.folder) {
+    for (path, _) in new.under(&view.folder).chain(removed) {
         pace.tick().await;
-        if !entry.is_folder() && fold(split(path).1) == "head" && !is_in_git_dir(path) {
-            heads.push((path, entry));
+        let path = &path[..];
+        if let Some(&held_above) = held.get(path::parent(path)) {
+            held.insert(path, held_above);
+        } else if let Some(reason) = rules.reason_for(path) {
+            held.insert(path, (path, reason));
         }
     }
-    let starts = heads.iter().take(MAX_HEADS).filter_map(|(_, entry)| entry.chunks().first());
-    let mut starts = view.store.read(starts.copied().collect());
-    for (number, (path, entry)) in heads.into_iter().enumerate() {
-        pace.tick().await;
-        let names_a_ref = match entry {
-            _ if number >= MAX_HEADS => true,
-            Entry { kind: Kind::Symlink(target), .. } => target.starts_with(b"refs/"),
-            _ if entry.chunks().is_empty() => false,
-            _ => starts.try_next().await?.is_some_and(|start| {
-                start.starts_with(b"ref:") || start.get(..40).is_some_and(|id| id.iter().all(u8::is_ascii_hexdigit))
-            }),
-        };
-        if !names_a_ref {
-            continue;
-        }
-        found.insert(fold(path));
-        let folder = split(path).0;
-        let has = |name: &str| view.snapshot.manifest.0.contains_key(&path::join(folder, name.as_bytes()));
-        if folder != view.folder && (has("objects") || has("commondir") || has("config")) {
-            found.insert(fold(folder));
-        } else if has("objects") || has("commondir") {
-            found.extend(GIT_DIR_FILES.map(|name| fold(&path::join(folder, name.as_bytes()))));
+    Ok(held)
+}
+
+fn folded_hooks(view: &View) -> Vec<String> {
+    let mut hooks = Vec::new();
+    for (folder, origin) in view.origins.iter() {
+        for hook in &origin.hooks {
+            let folded = fold(&path::join(folder, hook.as_bytes()));
+            hooks.push(folded.trim_end_matches('/').to_owned());
         }
     }
-    Ok(())
+    hooks
+}
+
+struct HoldRules<'a> {
+    view: &'a View,
+    /// A caller that trusts the code has only the files of repositories held back.
+    trust: bool,
+    /// The folded paths that belong to bare repositories.
+    repositories: HashSet<String>,
+    /// The folded paths that the user's git runs or takes settings from.
+    hooks: Vec<String>,
+}
+
+impl HoldRules<'_> {
+    fn reason_for(&self, path: &[u8]) -> Option<HoldReason> {
+        let folded = fold(path);
+        if is_git_name(path::file_name(path)) || self.repositories.contains(&folded) {
+            return Some(HoldReason::Git);
+        }
+        if self.trust {
+            return None;
+        }
+
+        let target = self.view.snapshot.manifest.0.get(path).and_then(Entry::symlink_target);
+        let folded_name = folded.rsplit('/').next().unwrap_or_default();
+        if is_tool_name(folded_name) || self.hooks.iter().any(|hook| is_hook(&folded, target.is_some(), hook)) {
+            return Some(HoldReason::Tool);
+        }
+        if target.is_some_and(|target| !stays_inside(self.view.relative(path), target)) {
+            return Some(HoldReason::Link);
+        }
+        None
+    }
+
+    /// Git obeys the settings of a bare repository as soon as it is run in there. One is found by its file HEAD.
+    async fn add_bare_repositories(&mut self, manifest: &Manifest) -> Result<(), FileError> {
+        let mut pace = Pace::default();
+        let mut heads = Vec::new();
+        for (path, entry) in manifest.under(&self.view.folder) {
+            pace.tick().await;
+            if !entry.is_folder() && fold(path::file_name(path)) == "head" && !is_in_git_dir(path) {
+                heads.push((path, entry));
+            }
+        }
+
+        let first_chunks = heads.iter().take(MAX_HEADS).filter_map(|(_, entry)| entry.chunks().first());
+        let mut first_chunks = self.view.store.read(first_chunks.copied().collect());
+        for (number, (path, entry)) in heads.into_iter().enumerate() {
+            pace.tick().await;
+            let is_head = if number >= MAX_HEADS {
+                true
+            } else if let Some(target) = entry.symlink_target() {
+                target.starts_with(b"refs/")
+            } else if entry.chunks().is_empty() {
+                false
+            } else {
+                first_chunks.try_next().await?.is_some_and(|start| names_a_ref_or_commit(&start))
+            };
+            if is_head {
+                self.add_repository_of(path);
+            }
+        }
+        Ok(())
+    }
+
+    fn add_repository_of(&mut self, head: &[u8]) {
+        // A HEAD is held back even by itself, since the rest of a repository could have left the workspace earlier.
+        self.repositories.insert(fold(head));
+
+        let folder = path::parent(head);
+        let has = |name: &str| self.view.snapshot.manifest.0.contains_key(&path::join(folder, name.as_bytes()));
+        let has_objects = has("objects") || has("commondir");
+        if folder != self.view.folder && (has_objects || has("config")) {
+            self.repositories.insert(fold(folder));
+        } else if has_objects {
+            self.repositories.extend(GIT_DIR_FILES.map(|name| fold(&path::join(folder, name.as_bytes()))));
+        }
+    }
+}
+
+fn names_a_ref_or_commit(content: &[u8]) -> bool {
+    content.starts_with(b"ref:") || content.get(..40).is_some_and(|id| id.iter().all(u8::is_ascii_hexdigit))
+}
+
+/// `link` is relative to the folder that the target must stay in.
+fn stays_inside(link: &[u8], target: &[u8]) -> bool {
+    let names: Vec<_> = path::components(target).collect();
+    let levels_up = names.iter().take_while(|name| **name == b"..").count();
+    let depth = path::split(link).count();
+
+    // A `..` after a name is refused, because that name may be a link too.
+    let then_descends = names[levels_up..].iter().all(|name| *name != b".." && !is_git_name(name));
+    !target.starts_with(b"/") && levels_up < depth && then_descends
 }

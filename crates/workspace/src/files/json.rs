@@ -1,4 +1,5 @@
-//! An answer in JSON, encoded as it is read. Control characters make it up to six times as large as its names.
+//! Encodes a JSON answer as it is read. The whole text is never held, because escaping control characters can make it six
+//! times as large as the names in it.
 
 use std::io::{self, BufWriter, Write};
 use std::sync::Arc;
@@ -8,11 +9,13 @@ use futures::{StreamExt, stream};
 use serde::Serialize;
 use tokio::sync::mpsc;
 
-use super::Content;
+use super::content::Content;
 
 const PIECE: usize = 64 << 10;
+/// An answer of up to this many bytes is kept whole.
+const MAX_KEPT: usize = 4 * PIECE;
 
-/// The content and its length. A short answer is kept whole, and a long one is encoded twice to learn its length.
+/// Returns the content and its length. A long answer is encoded twice, the first time only to learn its length.
 pub async fn streamed(value: impl Serialize + Send + Sync + 'static) -> (Content, u64) {
     let value = Arc::new(value);
     let mut first_pass = pieces(value.clone());
@@ -20,28 +23,33 @@ pub async fn streamed(value: impl Serialize + Send + Sync + 'static) -> (Content
     let mut kept = Vec::new();
     while let Some(piece) = first_pass.recv().await {
         size += piece.len();
-        kept.extend((size <= 4 * PIECE).then_some(Ok(piece)));
+        if size <= MAX_KEPT {
+            kept.push(Ok(piece));
+        }
     }
-    if size <= 4 * PIECE {
+    if size <= MAX_KEPT {
         return (stream::iter(kept).boxed(), size as u64);
     }
+
     let mut second_pass = pieces(value);
-    (stream::poll_fn(move |context| second_pass.poll_recv(context)).map(Ok).boxed(), size as u64)
+    let content = stream::poll_fn(move |context| second_pass.poll_recv(context)).map(Ok);
+    (content.boxed(), size as u64)
 }
 
 /// The encoding stops when the receiver is dropped.
 fn pieces(value: Arc<impl Serialize + Send + Sync + 'static>) -> mpsc::Receiver<Bytes> {
     let (sender, receiver) = mpsc::channel(1);
     tokio::task::spawn_blocking(move || {
-        let mut writer = BufWriter::with_capacity(PIECE, Sending(sender));
-        serde_json::to_writer(&mut writer, &*value).map_err(io::Error::from).and_then(|()| writer.flush())
+        let mut writer = BufWriter::with_capacity(PIECE, ChannelWriter(sender));
+        serde_json::to_writer(&mut writer, &*value)?;
+        writer.flush()
     });
     receiver
 }
 
-struct Sending(mpsc::Sender<Bytes>);
+struct ChannelWriter(mpsc::Sender<Bytes>);
 
-impl Write for Sending {
+impl Write for ChannelWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.0.blocking_send(Bytes::copy_from_slice(bytes)).map_err(io::Error::other)?;
         Ok(bytes.len())

@@ -1,12 +1,12 @@
-//! What is at a path of a snapshot.
+//! Lists what is at a path of a snapshot, in the JSON form of the HTTP API.
 
-use crate::snapshot::{Entry, Kind, Snapshot, SnapshotId, path};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::FileError;
+use super::error::FileError;
 use super::offload::Pace;
 use super::resolve::{Resolver, resolve};
+use crate::snapshot::{Entry, Kind, Snapshot, SnapshotId, path};
 
 /// A file or a folder of a workspace. Code may have chosen every name in it.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -24,11 +24,11 @@ pub struct Listing {
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct FileInfo {
-    /// Absolute. Bytes that are not UTF-8 are shown as U+FFFD.
+    /// The absolute path. Bytes that are not UTF-8 are shown as U+FFFD.
     pub path: String,
     #[serde(rename = "type")]
     pub kind: FileType,
-    /// In bytes.
+    /// The size in bytes.
     pub size: u64,
     /// The permissions, as a number.
     pub mode: u16,
@@ -39,7 +39,7 @@ pub struct FileInfo {
     pub target: Option<String>,
     /// Whether it is a folder, or a link that leads to one.
     pub is_folder: bool,
-    /// Stands for a file's content.
+    /// Identifies a file's content.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub version: Option<String>,
 }
@@ -61,6 +61,7 @@ pub async fn list(
     let manifest = &snapshot.manifest;
     let found = resolve(manifest, asked.as_bytes(), true)?.existing()?;
     let is_listed = |path: &[u8]| recursive || path::under(path, &found.path).is_some_and(|name| !name.contains(&b'/'));
+
     let mut links = Resolver::new(manifest);
     let mut pace = Pace::default();
     let mut entries = Vec::new();
@@ -70,6 +71,8 @@ pub async fn list(
             pace.tick().await;
         }
     }
+
+    // The top folders, such as /work, have no entries of their own.
     let root = Entry { mode: 0o777, modified: (0, 0), kind: Kind::Folder };
     Ok(Listing {
         snapshot: snapshot.id.to_string(),
@@ -81,20 +84,23 @@ pub async fn list(
 
 fn describe(links: &mut Resolver, path: &[u8], entry: &Entry) -> FileInfo {
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-    let (kind, target) = match &entry.kind {
-        Kind::Folder => (FileType::Folder, None),
-        Kind::File { .. } => (FileType::File, None),
-        Kind::Symlink(target) => (FileType::Symlink, Some(text(target))),
+    let kind = match entry.kind {
+        Kind::Folder => FileType::Folder,
+        Kind::File(_) => FileType::File,
+        Kind::Symlink(_) => FileType::Symlink,
     };
-    let modified = jiff::Timestamp::new(entry.modified.0, entry.modified.1.cast_signed());
+    let (seconds, nanoseconds) = entry.modified;
+    let modified = jiff::Timestamp::new(seconds, nanoseconds.cast_signed()).unwrap_or_default();
+    let target = entry.symlink_target();
+
     FileInfo {
         path: text(path),
+        kind,
         size: entry.size(),
         mode: entry.mode,
-        modified: modified.unwrap_or_default().to_string(),
-        is_folder: entry.is_folder() || matches!(&entry.kind, Kind::Symlink(to) if links.leads_to_folder(path, to)),
-        version: (kind == FileType::File).then(|| entry.version().to_string()),
-        kind,
-        target,
+        modified: modified.to_string(),
+        target: target.map(text),
+        is_folder: entry.is_folder() || target.is_some_and(|target| links.leads_to_folder(path, target)),
+        version: entry.is_file().then(|| entry.version().to_string()),
     }
 }

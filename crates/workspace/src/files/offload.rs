@@ -10,19 +10,21 @@ use std::time::{Duration, Instant};
 use futures::future::BoxFuture;
 use tokio::sync::{Notify, Semaphore};
 
-use super::FileError;
+use super::error::FileError;
 
 /// Limit: How long one request may compute on a workspace's files.
 const MAX_WORK: Duration = Duration::from_secs(25);
-/// Work that has taken less does not wait for [`CORES`].
+/// Work that has taken less time than this does not wait for [`CORES`].
 const SMALL_WORK: Duration = Duration::from_millis(50);
 const SLICE: Duration = Duration::from_millis(5);
 
 /// Large work takes turns on half of the cores, which leaves the others to small requests.
-static CORES: LazyLock<Semaphore> =
-    LazyLock::new(|| Semaphore::new((std::thread::available_parallelism().map_or(1, NonZero::get) / 2).max(1)));
+static CORES: LazyLock<Semaphore> = LazyLock::new(|| {
+    let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+    Semaphore::new((cores / 2).max(1))
+});
 
-/// Cuts a long computation into slices, between which it can be dropped.
+/// A pace cuts a long computation into slices, between which it can be dropped.
 pub struct Pace {
     slice_began: Instant,
 }
@@ -57,17 +59,19 @@ pub fn offload<T: Send + 'static>(
     offload_within(MAX_WORK, Box::pin(work))
 }
 
-async fn offload_within<T: Send + 'static>(most: Duration, mut work: BoxFuture<'static, T>) -> Result<T, FileError> {
+async fn offload_within<T: Send + 'static>(limit: Duration, mut work: BoxFuture<'static, T>) -> Result<T, FileError> {
     let wakeup = Arc::new(Wakeup(Notify::new()));
     let mut spent = Duration::ZERO;
-    while spent < most {
+    while spent < limit {
         let core = if spent > SMALL_WORK { CORES.acquire().await.ok() } else { None };
         let waker = Waker::from(wakeup.clone());
         let slice = tokio::task::spawn_blocking(move || {
             let _core = core;
             let began = Instant::now();
-            (work.as_mut().poll(&mut Context::from_waker(&waker)), began.elapsed(), work)
+            let poll = work.as_mut().poll(&mut Context::from_waker(&waker));
+            (poll, began.elapsed(), work)
         });
+
         let (poll, took, rest) = slice.await.expect("work on files does not panic");
         if let Poll::Ready(answer) = poll {
             return Ok(answer);
@@ -76,7 +80,8 @@ async fn offload_within<T: Send + 'static>(most: Duration, mut work: BoxFuture<'
         spent += took;
         wakeup.0.notified().await;
     }
-    let seconds = most.as_secs();
+
+    let seconds = limit.as_secs();
     Err(FileError::Invalid(format!(
         "the request took over {seconds} s of work; name a smaller folder, or remove some links or ignore patterns"
     )))

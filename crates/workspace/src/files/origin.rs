@@ -2,15 +2,15 @@
 //!
 //! It is always read from the baseline, which code cannot change.
 
-use crate::snapshot::{Manifest, Store, path};
 use serde::{Deserialize, Serialize};
 
-use super::FileError;
 use super::content::read_files;
+use super::error::FileError;
+use crate::snapshot::{Manifest, Store, path};
 
-/// In a repository's subfolder, which is pushed with no `.git`.
+/// A repository's subfolder is pushed with no `.git`, so its origin is in a file of this name.
 pub const IN_SUBFOLDER: &str = ".sandboxrun-origin.json";
-/// In the `.git` of a whole repository.
+/// A whole repository has its origin in a file of this name in `.git`.
 pub const IN_GIT_DIR: &str = "sandboxrun-origin.json";
 /// Limit: The ignore rules that all of a workspace's pushed subfolders inherit.
 const MAX_BYTES: u64 = 1 << 20;
@@ -18,9 +18,9 @@ const MAX_BYTES: u64 = 1 << 20;
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Origin {
-    /// The way from the repository's top to the folder. It is empty, or ends in a slash.
+    /// The path from the repository's top to the folder. It is empty, or ends in a slash.
     pub prefix: String,
-    /// The weakest first.
+    /// The ignore rules that the folder inherits. Later ones take precedence.
     pub rules: Vec<Rules>,
     /// The paths in the folder that the user's git runs or takes settings from.
     pub hooks: Vec<String>,
@@ -33,8 +33,8 @@ pub struct Rules {
     pub patterns: String,
 }
 
-/// Each pushed folder that has one, with its origin.
-pub async fn read(store: &Store, baseline: &Manifest) -> Result<Vec<(Vec<u8>, Origin)>, FileError> {
+/// Returns each pushed folder that has an origin, with that origin.
+pub(super) async fn read(store: &Store, baseline: &Manifest) -> Result<Vec<(Vec<u8>, Origin)>, FileError> {
     let endings = [format!("/{IN_SUBFOLDER}"), format!("/.git/{IN_GIT_DIR}")];
     let mut folders = Vec::new();
     let mut files = Vec::new();
@@ -45,25 +45,27 @@ pub async fn read(store: &Store, baseline: &Manifest) -> Result<Vec<(Vec<u8>, Or
         }
     }
     let contents = read_files(store, &files, MAX_BYTES, "pushed ignore rules").await?;
-    let origins = folders.into_iter().zip(contents).map(|(folder, bytes)| {
+
+    let mut origins = Vec::new();
+    for (folder, bytes) in folders.into_iter().zip(contents) {
         let origin = serde_json::from_slice(&bytes).map_err(|error| {
             let folder = String::from_utf8_lossy(&folder);
             FileError::Invalid(format!("the origin file of {folder:?} is damaged ({error}); push the folder again"))
         })?;
-        Ok((folder, origin))
-    });
-    origins.collect()
+        origins.push((folder, origin));
+    }
+    Ok(origins)
 }
 
-/// The way to `folder` from the top of the user's repository, which is how git wants a patch's paths.
-pub fn prefix(origins: &[(Vec<u8>, Origin)], baseline: &Manifest, folder: &[u8]) -> Vec<u8> {
+/// Returns the path to `folder` from the top of the user's repository, which is where git wants a patch's paths to start.
+pub(super) fn prefix(origins: &[(Vec<u8>, Origin)], baseline: &Manifest, folder: &[u8]) -> Vec<u8> {
     for top in [folder].into_iter().chain(path::ancestors(folder)).chain(path::root_of(folder)) {
-        let way = path::under(folder, top).map(|way| [way, b"/"].concat()).unwrap_or_default();
+        let relative = path::under(folder, top).map(|relative| [relative, b"/"].concat()).unwrap_or_default();
         if baseline.0.contains_key(&path::join(top, b".git")) {
-            return way;
+            return relative;
         }
         if let Some((_, origin)) = origins.iter().find(|(pushed, _)| pushed == top) {
-            return [origin.prefix.as_bytes(), &way].concat();
+            return [origin.prefix.as_bytes(), &relative].concat();
         }
     }
     Vec::new()

@@ -5,26 +5,30 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// What `since` calls the snapshot with no files.
+use super::differences::DifferencesParams;
+
+/// The parameter `since` takes this name for the snapshot with no files.
 pub const EMPTY: &str = "empty";
 
+/// A client's read of a workspace.
 #[derive(Clone, Debug)]
 pub enum Query {
-    /// Answers with a [`Listing`](super::Listing) as JSON.
+    /// The answer is a [`Listing`](super::Listing) as JSON.
     Entries(EntriesParams),
     File(ReadParams),
-    /// Answers with a tar archive of a folder's content.
+    /// The answer is a tar archive of a folder's content.
     Archive(ArchiveParams),
-    /// Answers with [`Changes`](super::Changes) as JSON.
+    /// The answer is [`Changes`](super::Changes) as JSON.
     Changes(ChangesParams),
-    /// Answers with a patch for `git apply`.
+    /// The answer is a patch for `git apply`.
     Diff(DiffParams),
-    /// Answers with [`Found`](super::Found) as JSON.
+    /// The answer is [`Found`](super::Found) as JSON.
     Search(SearchParams),
-    /// Answers with a stream for [`Differences`](super::differences::Differences).
-    Differences(super::differences::DifferencesParams),
+    /// The answer is a stream for [`Differences`](super::differences::Differences).
+    Differences(DifferencesParams),
 }
 
+/// A client's write to a workspace.
 #[derive(Clone, Debug)]
 pub enum Change {
     File(WriteParams),
@@ -170,7 +174,7 @@ fn encoded(route: &str, params: &impl Serialize) -> String {
 }
 
 impl Query {
-    /// What follows the workspace's own URL.
+    /// Returns what follows the workspace's own URL.
     pub fn route(&self) -> String {
         match self {
             Self::Entries(params) => encoded("entries", params),
@@ -185,6 +189,7 @@ impl Query {
 }
 
 impl Change {
+    /// Returns the request's method, and what follows the workspace's own URL.
     pub fn route(&self) -> (http::Method, String) {
         match self {
             Self::File(params) => (http::Method::PUT, encoded("file", params)),

@@ -2,19 +2,20 @@
 
 use std::collections::HashMap;
 
-use crate::snapshot::{Entry, Kind, Manifest, path};
+use super::error::{Code, FileError};
+use crate::snapshot::path::{self, parent};
+use crate::snapshot::{Entry, Manifest};
 
-use super::{Code, FileError};
-
+/// Linux follows as many links in one path.
 const MAX_LINKS: usize = 40;
-/// Bounds the memory of a [`Resolver`], which keeps a path for each.
+/// A [`Resolver`] keeps a path for each link that it knows, so this bounds its memory.
 const MAX_KNOWN_LINKS: usize = 1024;
-/// The links of the image `dev` into scratch.
+/// The image `dev` has these links into the folders of a workspace.
 const ALIASES: [(&[u8], &[u8]); 2] = [(b"/workspace", path::WORK), (b"/var/tmp", b"/tmp")];
 
 pub struct Resolved<'a> {
     pub path: Vec<u8>,
-    /// `None` for one of the three folders, too.
+    /// There is no entry if the path is missing, or is one of [`path::ROOTS`].
     pub entry: Option<&'a Entry>,
 }
 
@@ -46,109 +47,133 @@ pub fn resolve<'a>(manifest: &'a Manifest, asked: &[u8], follow: bool) -> Result
     if asked.len() > path::MAX_PATH {
         return Err(FileError::Invalid(format!("a path may have {} bytes; shorten it", path::MAX_PATH)));
     }
+
     let mut links_left = MAX_LINKS;
     match Resolver::new(manifest).walk(path::WORK, asked, follow, &mut links_left) {
         Ok(end) if path::ROOTS.contains(&&*end) || path::is_valid(&end) => {
             Ok(Resolved { entry: manifest.0.get(&end), path: end })
         }
-        Ok(_) | Err(Failure::TooLong) => Err(FileError::at(Code::Denied, asked)),
-        Err(Failure::TooManyLinks) => Err(FileError::at(Code::Loop, asked)),
-        Err(Failure::NotAFolder(file)) => Err(FileError::at(Code::NotAFolder, &file)),
+        Ok(_) | Err(WalkError::TooLong) => Err(FileError::at(Code::Denied, asked)),
+        Err(WalkError::TooManyLinks) => Err(FileError::at(Code::Loop, asked)),
+        Err(WalkError::NotAFolder(file)) => Err(FileError::at(Code::NotAFolder, &file)),
     }
 }
 
 #[derive(Clone)]
-enum Failure {
+enum WalkError {
     TooManyLinks,
     TooLong,
     NotAFolder(Vec<u8>),
 }
 
-/// Where a link led, and how many links that took, or how many were too few.
-type Outcome = (Result<Vec<u8>, Failure>, usize);
+/// The outcome of following one link.
+#[derive(Clone)]
+struct KnownLink {
+    end: Result<Vec<u8>, WalkError>,
+    /// How many further links that took. If there were too many, this is how many were allowed.
+    links: usize,
+}
 
-/// Remembers where links lead, so that one is not followed anew for each path that passes through it.
+/// A resolver remembers where links lead, so that a link is not followed anew for each path that passes through it.
 pub struct Resolver<'a> {
     manifest: &'a Manifest,
-    known: HashMap<Vec<u8>, Outcome>,
+    known: HashMap<Vec<u8>, KnownLink>,
+    /// Tests count the names that have been walked, to show that the work is linear.
+    #[cfg(test)]
     pub steps: usize,
 }
 
 impl<'a> Resolver<'a> {
     pub fn new(manifest: &'a Manifest) -> Self {
-        Self { manifest, known: HashMap::new(), steps: 0 }
+        Self {
+            manifest,
+            known: HashMap::new(),
+            #[cfg(test)]
+            steps: 0,
+        }
     }
 
-    /// `link` is a path in the manifest.
+    /// `link` is the path of a link in the manifest, and `target` is what it points to.
     pub fn leads_to_folder(&mut self, link: &[u8], target: &[u8]) -> bool {
         let mut links_left = MAX_LINKS - 1;
-        self.walk(parent(link), target, true, &mut links_left)
-            .is_ok_and(|end| path::ROOTS.contains(&&*end) || self.manifest.0.get(&end).is_some_and(Entry::is_folder))
+        let Ok(end) = self.walk(parent(link), target, true, &mut links_left) else { return false };
+        path::ROOTS.contains(&&*end) || self.manifest.0.get(&end).is_some_and(Entry::is_folder)
     }
 
-    /// `folder` has no link in it.
-    fn walk(&mut self, folder: &[u8], way: &[u8], follow: bool, links_left: &mut usize) -> Result<Vec<u8>, Failure> {
-        let whole = if way.starts_with(b"/") { way.to_vec() } else { path::join(folder, way) };
-        // All that is above an entry is a folder, so those names need not be looked up.
-        let (mut at, way) = match self.manifest.0.get_key_value(&whole) {
-            Some((entry, _)) => (parent(entry).to_vec(), &entry[parent(entry).len()..]),
-            None if way.starts_with(b"/") => (Vec::new(), way),
-            None => (folder.to_vec(), way),
+    /// Returns where `path` leads from `folder`, which must have no link in it.
+    fn walk(&mut self, folder: &[u8], path: &[u8], follow: bool, links_left: &mut usize) -> Result<Vec<u8>, WalkError> {
+        let manifest = &self.manifest.0;
+        let is_absolute = path.starts_with(b"/");
+        let absolute = if is_absolute { path.to_vec() } else { path::join(folder, path) };
+        // All that is above an entry is a folder, so the walk to an entry can start at its parent.
+        let (mut current, rest) = if manifest.contains_key(&absolute) {
+            (parent(&absolute).to_vec(), path::file_name(&absolute))
+        } else if is_absolute {
+            (Vec::new(), path)
+        } else {
+            (folder.to_vec(), path)
         };
-        let mut names = way.split(|byte| *byte == b'/').filter(|name| !matches!(*name, b"" | b".")).peekable();
+
+        let mut names = path::components(rest).peekable();
         while let Some(name) = names.next() {
+            #[cfg(test)]
             {
                 self.steps += 1;
             }
             if name == b".." {
-                at.truncate(parent(&at).len());
+                current.truncate(parent(&current).len());
                 continue;
             }
-            at.push(b'/');
-            at.extend(name);
-            if at.len() > path::MAX_PATH {
-                return Err(Failure::TooLong);
+            current.push(b'/');
+            current.extend(name);
+            if current.len() > path::MAX_PATH {
+                return Err(WalkError::TooLong);
             }
+
             let is_last = names.peek().is_none();
-            let mut kind = self.manifest.0.get(&at).map(|entry| &entry.kind);
-            let target = match kind {
-                Some(Kind::Symlink(target)) if follow || !is_last => Some(&target[..]),
-                _ => ALIASES.iter().find(|(alias, _)| **alias == *at).map(|(_, target)| *target),
+            let mut entry = manifest.get(&current);
+            let target = match entry.and_then(Entry::symlink_target) {
+                Some(target) if follow || !is_last => Some(target),
+                _ => alias_target(&current),
             };
             if let Some(target) = target {
-                at = self.follow(at, target, links_left)?;
-                kind = self.manifest.0.get(&at).map(|entry| &entry.kind);
+                current = self.follow(current, target, links_left)?;
+                entry = manifest.get(&current);
             }
-            if !is_last && matches!(kind, Some(Kind::File { .. })) {
-                return Err(Failure::NotAFolder(at));
+            if !is_last && entry.is_some_and(Entry::is_file) {
+                return Err(WalkError::NotAFolder(current));
             }
         }
-        Ok(at)
+        Ok(current)
     }
 
-    fn follow(&mut self, link: Vec<u8>, target: &[u8], links_left: &mut usize) -> Result<Vec<u8>, Failure> {
-        let allowed = links_left.checked_sub(1).ok_or(Failure::TooManyLinks)?;
-        let (end, links) = match self.known.get(&link) {
-            Some((Err(Failure::TooManyLinks), too_few)) if allowed > *too_few => self.learn(link, target, allowed),
-            Some(known) => known.clone(),
-            None => self.learn(link, target, allowed),
+    fn follow(&mut self, link: Vec<u8>, target: &[u8], links_left: &mut usize) -> Result<Vec<u8>, WalkError> {
+        let allowed = links_left.checked_sub(1).ok_or(WalkError::TooManyLinks)?;
+        let known = match self.known.get(&link) {
+            // A walk that ran out of links is tried again if more are allowed this time.
+            Some(KnownLink { end: Err(WalkError::TooManyLinks), links }) if allowed > *links => None,
+            known => known.cloned(),
         };
-        *links_left = allowed.checked_sub(links).ok_or(Failure::TooManyLinks)?;
-        end
+        let known = known.unwrap_or_else(|| self.follow_and_remember(link, target, allowed));
+
+        *links_left = allowed.checked_sub(known.links).ok_or(WalkError::TooManyLinks)?;
+        known.end
     }
 
-    fn learn(&mut self, link: Vec<u8>, target: &[u8], allowed: usize) -> Outcome {
-        let mut left = allowed;
-        let end = self.walk(parent(&link), target, true, &mut left);
-        let links = if matches!(end, Err(Failure::TooManyLinks)) { allowed } else { allowed - left };
+    fn follow_and_remember(&mut self, link: Vec<u8>, target: &[u8], allowed: usize) -> KnownLink {
+        let mut links_left = allowed;
+        let end = self.walk(parent(&link), target, true, &mut links_left);
+        let links = if matches!(end, Err(WalkError::TooManyLinks)) { allowed } else { allowed - links_left };
+        let known = KnownLink { end, links };
+
         if self.known.len() == MAX_KNOWN_LINKS {
             self.known.clear();
         }
-        self.known.insert(link, (end.clone(), links));
-        (end, links)
+        self.known.insert(link, known.clone());
+        known
     }
 }
 
-pub fn parent(path: &[u8]) -> &[u8] {
-    &path[..path.iter().rposition(|byte| *byte == b'/').unwrap_or(0)]
+fn alias_target(path: &[u8]) -> Option<&'static [u8]> {
+    ALIASES.into_iter().find(|(alias, _)| *alias == path).map(|(_, target)| target)
 }

@@ -1,13 +1,18 @@
 //! Stages changes in the bucket, for the controller to apply.
 
-use crate::snapshot::{Digest, Draft, Edit, Entry, Kind, SnapshotId};
+use std::io;
+
 use futures::TryStreamExt;
 use sandboxrun_api::workspace::WriteOutcome;
 use tokio_util::io::StreamReader;
 
-use super::Content;
+use super::archive;
+use super::content::{Content, store_file};
+use super::error::{Code, FileError};
+use super::handle::Files;
+use super::request::{Change, PathParams, PushParams, WriteParams};
 use super::resolve::resolve;
-use super::{Change, Code, FileError, Files, WriteParams, archive};
+use crate::snapshot::{Digest, Draft, Edit, Entry, Kind, SnapshotId, StoredFile};
 
 pub enum Staging {
     /// The change is to be put in the workspace's queue.
@@ -22,63 +27,97 @@ impl Files {
         self.stage_with(Edit::default(), change, body).await
     }
 
-    /// Like [`Files::stage`], for a request that may be a repetition. Of all with one key and route, one is applied.
+    /// Works like [`Files::stage`], for a request that may be a retry. Of all with one key and route, one is applied.
     pub async fn stage_once(&self, key: &[u8], change: Change, body: Content) -> Result<Staging, FileError> {
         let (method, route) = change.route();
         let key = Digest::of(&[format!("{method} {route} ").as_bytes(), key].concat());
         let edit = Edit { key: Some(key), ..Edit::default() };
+
         let is_restore = matches!(change, Change::Restore(_));
         let refusal = match self.stage_with(edit, change, body).await {
             Ok(staged) => return Ok(Staging::New(staged)),
-            Err(refusal @ FileError::Path { .. }) => refusal,
-            Err(refusal) if is_restore => refusal,
-            Err(other) => return Err(other),
+            Err(error) if is_restore || matches!(error, FileError::Path { .. }) => error,
+            Err(error) => return Err(error),
         };
-        // The first try may be the very reason: a file that it removed is missing now.
+
+        // The first try may have caused the refusal. For example, a file that it removed is missing now.
         let earlier = self.store.earlier_outcome(&self.uid, &self.status, key).await?;
         earlier.map(Staging::Repeated).ok_or(refusal)
     }
 
-    async fn stage_with(&self, mut edit: Edit, change: Change, body: Content) -> Result<SnapshotId, FileError> {
-        if let Change::Restore(params) = &change {
-            return self.stage_restore(edit, params).await;
-        }
-        let base = self.load(None).await?;
-        let mut draft = Draft::staging(self.store.clone(), base.clone(), self.limits);
-        let body = StreamReader::new(body.map_err(std::io::Error::other));
+    async fn stage_with(&self, edit: Edit, change: Change, body: Content) -> Result<SnapshotId, FileError> {
         match change {
-            Change::File(WriteParams { path, mode, if_version }) => {
-                let found = resolve(&base.manifest, path.as_bytes(), true)?;
-                if found.is_folder() || found.entry.is_some_and(|file| file.mode & 0o200 == 0) {
-                    return Err(found.error(if found.is_folder() { Code::IsAFolder } else { Code::Denied }));
-                }
-                let wrong =
-                    || FileError::Invalid("a version has 64 hex digits; copy the one in the file's listing".into());
-                let version = if_version.map(|version| Digest::parse(&version).ok_or_else(wrong)).transpose()?;
-                edit.expect = version.map(|version| (found.path.clone(), version));
-                let mode = mode.or(found.entry.map(|file| file.mode)).unwrap_or(0o644) & 0o7777;
-                let chunks = archive::store_content(&mut draft, body).await?;
-                draft.put(found.path, Entry::now(mode, Kind::File { chunks, link: None }))?;
+            Change::File(params) => self.stage_file(edit, params, body).await,
+            Change::Folder(params) => self.stage_folder(edit, params).await,
+            Change::Remove(params) => self.stage_removal(edit, params).await,
+            Change::Push(params) => self.stage_push(edit, params, body).await,
+            Change::Restore(params) => self.stage_restore(edit, &params).await,
+        }
+    }
+
+    async fn stage_file(&self, mut edit: Edit, params: WriteParams, body: Content) -> Result<SnapshotId, FileError> {
+        let base = self.load(None).await?;
+        let found = resolve(&base.manifest, params.path.as_bytes(), true)?;
+        if found.is_folder() {
+            return Err(found.error(Code::IsAFolder));
+        }
+        let old_mode = found.entry.map(|file| file.mode);
+        if old_mode.is_some_and(|mode| mode & 0o200 == 0) {
+            return Err(found.error(Code::Denied));
+        }
+        if let Some(version) = &params.if_version {
+            edit.expect = Some((found.path.clone(), parse_version(version)?));
+        }
+
+        let mut draft = Draft::empty(self.store.clone(), &base, self.limits);
+        let chunks = store_file(&mut draft, StreamReader::new(body.map_err(io::Error::other))).await?;
+        let mode = params.mode.or(old_mode).unwrap_or(0o644) & 0o7777;
+        draft.put(found.path, Entry::now(mode, Kind::File(StoredFile { chunks, link: None })))?;
+        Ok(draft.stage(edit).await?)
+    }
+
+    async fn stage_folder(&self, edit: Edit, params: PathParams) -> Result<SnapshotId, FileError> {
+        let base = self.load(None).await?;
+        let found = resolve(&base.manifest, params.path.as_bytes(), true)?;
+
+        let mut draft = Draft::empty(self.store.clone(), &base, self.limits);
+        if !found.is_folder() {
+            if found.entry.is_some() {
+                return Err(found.error(Code::Exists));
             }
-            Change::Folder(params) => match resolve(&base.manifest, params.path.as_bytes(), true)? {
-                found if found.is_folder() => {}
-                found if found.entry.is_some() => return Err(found.error(Code::Exists)),
-                found => draft.put(found.path, Entry::now(0o755, Kind::Folder))?,
-            },
-            Change::Remove(params) => match resolve(&base.manifest, params.path.as_bytes(), false)?.existing()? {
-                found if found.is_root() => return Err(found.error(Code::Denied)),
-                found => edit.remove = Some(found.path),
-            },
-            Change::Restore(_) => unreachable!("it is staged above"),
-            Change::Push(params) => {
-                let found = resolve(&base.manifest, params.path.as_bytes(), true)?;
-                if found.entry.is_some() && !found.is_folder() {
-                    return Err(found.error(Code::NotAFolder));
-                }
-                archive::read(&mut draft, &found.path, body, self.limits).await?;
-                (edit.is_push, edit.remove) = (true, params.replace.then_some(found.path));
-            }
+            draft.put(found.path, Entry::now(0o755, Kind::Folder))?;
         }
         Ok(draft.stage(edit).await?)
     }
+
+    async fn stage_removal(&self, edit: Edit, params: PathParams) -> Result<SnapshotId, FileError> {
+        let base = self.load(None).await?;
+        let found = resolve(&base.manifest, params.path.as_bytes(), false)?.existing()?;
+        if found.is_root() {
+            return Err(found.error(Code::Denied));
+        }
+
+        let draft = Draft::empty(self.store.clone(), &base, self.limits);
+        Ok(draft.stage(Edit { remove: Some(found.path), ..edit }).await?)
+    }
+
+    async fn stage_push(&self, edit: Edit, params: PushParams, body: Content) -> Result<SnapshotId, FileError> {
+        let base = self.load(None).await?;
+        let found = resolve(&base.manifest, params.path.as_bytes(), true)?;
+        if found.entry.is_some() && !found.is_folder() {
+            return Err(found.error(Code::NotAFolder));
+        }
+
+        let mut draft = Draft::empty(self.store.clone(), &base, self.limits);
+        let archive = StreamReader::new(body.map_err(io::Error::other));
+        archive::unpack(&mut draft, &found.path, archive, self.limits).await?;
+
+        let remove = params.replace.then_some(found.path);
+        Ok(draft.stage(Edit { is_push: true, remove, ..edit }).await?)
+    }
+}
+
+fn parse_version(text: &str) -> Result<Digest, FileError> {
+    Digest::parse(text)
+        .ok_or_else(|| FileError::Invalid("a version has 64 hex digits; copy the one in the file's listing".into()))
 }

@@ -1,4 +1,6 @@
-//! Why a snapshot cannot be read or made. No text here holds a path, since code may have chosen it.
+//! Why a snapshot cannot be read or made. No message here holds a path, since untrusted code may have chosen it.
+
+use super::id::SnapshotId;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[non_exhaustive]
@@ -8,7 +10,7 @@ pub enum SnapshotError {
     #[error(
         "there is no snapshot {0} of this namespace, policy and caller; it may be past the policy's historySeconds"
     )]
-    Missing(super::SnapshotId),
+    Missing(SnapshotId),
     #[error("the snapshot is damaged ({0}); fork an earlier one")]
     Malformed(#[from] Malformed),
     #[error("the snapshot has format {0}, which this release cannot read; upgrade sandboxrun")]

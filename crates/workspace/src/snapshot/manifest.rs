@@ -1,17 +1,19 @@
-//! The entries of a snapshot: how they are parsed, checked, paged and compared. No I/O.
+//! The entries of a snapshot: how they are parsed, checked, paged and compared. No I/O is done here.
 
 use std::collections::{BTreeMap, HashMap};
 
 use sandboxrun_api::workspace::MAX_ENTRIES;
 
-use super::format::{CHUNK, Digest, Entry, Kind};
-use super::{Malformed, SnapshotError, path};
+use super::entry::{CHUNK, Chunk, Entry};
+use super::error::{Malformed, SnapshotError};
+use super::id::Digest;
+use super::path;
 
 /// A page ends after about one path in this many. The path decides, so a change leaves the other pages as they were.
 const ENTRIES_IN_PAGE: u8 = 128;
 const PAGE_BYTES: usize = 48 << 10;
 
-/// By path. A folder comes before what is in it.
+/// A snapshot's entries, sorted by path, so that a folder comes before what is in it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Manifest(pub BTreeMap<Vec<u8>, Entry>);
 
@@ -20,7 +22,7 @@ pub struct Totals {
     pub entries: u64,
     /// The entries that are not folders.
     pub files: u64,
-    /// A file with several names counts once.
+    /// A file with several hard links counts once.
     pub bytes: u64,
 }
 
@@ -43,20 +45,22 @@ impl Manifest {
             if self.0.len() >= MAX_ENTRIES as usize {
                 return Err(SnapshotError::TooMany(MAX_ENTRIES.into()));
             }
+
             self.0.insert(path.to_vec(), entry);
             page = rest;
         }
         Ok(())
     }
 
-    /// Each is encoded when it is asked for.
+    /// Encodes the pages one at a time, as they are asked for.
     pub fn pages(&self) -> impl Iterator<Item = Vec<u8>> {
         let mut entries = self.0.iter();
         std::iter::from_fn(move || {
             let mut page = Vec::new();
             for (path, entry) in entries.by_ref() {
                 page = postcard::to_extend(&(path, entry), page).expect("a Vec takes any write");
-                if Digest::of(path).0[0].is_multiple_of(ENTRIES_IN_PAGE) || page.len() >= PAGE_BYTES {
+                let ends_page = Digest::of(path).0[0].is_multiple_of(ENTRIES_IN_PAGE);
+                if ends_page || page.len() >= PAGE_BYTES {
                     break;
                 }
             }
@@ -64,74 +68,101 @@ impl Manifest {
         })
     }
 
-    /// Like [`Manifest::check`], off the async threads.
-    pub async fn checked(self, whole: bool) -> Result<(Self, Totals), Malformed> {
-        let check = move || self.check(whole).map(|totals| (self, totals));
+    /// Runs [`Manifest::check`] off the async threads.
+    pub(super) async fn checked(self, is_whole: bool) -> Result<(Self, Totals), Malformed> {
+        let check = move || self.check(is_whole).map(|totals| (self, totals));
         tokio::task::spawn_blocking(check).await.expect("checking does not panic")
     }
 
-    /// Sees that unpacking the entries in order writes only inside the three folders, and never through a link. A
-    /// change that waits to be applied is not `whole`, and may lack folders.
-    pub fn check(&self, whole: bool) -> Result<Totals, Malformed> {
-        let (mut totals, mut links, mut known_folder) = (Totals::default(), HashMap::new(), None);
+    /// Checks that unpacking the entries in order writes only inside [`path::ROOTS`], and never through a link. A staged
+    /// change is not whole, and may lack the folders above its entries.
+    pub fn check(&self, is_whole: bool) -> Result<Totals, Malformed> {
+        let mut totals = Totals::default();
+        let mut first_links = HashMap::new();
+        let mut checked_parent = None;
         for (path, entry) in &self.0 {
             check_entry(path, entry)?;
+
             let parent = path::ancestors(path).next();
-            if parent != known_folder
-                && parent.is_some_and(|parent| !self.0.get(parent).map_or(!whole, Entry::is_folder))
+            if parent != checked_parent
+                && let Some(parent) = parent
             {
-                return Err(Malformed::Parent);
+                self.check_parent(parent, is_whole)?;
             }
-            known_folder = parent;
-            let (first_path, first) =
-                entry.link().map_or((path, entry), |id| *links.entry(id).or_insert((path, entry)));
+            checked_parent = parent;
+
+            let (first_path, first) = match entry.link() {
+                Some(link) => *first_links.entry(link).or_insert((path, entry)),
+                None => (path, entry),
+            };
             if first_path == path {
                 totals.bytes += entry.size();
-            } else if !first.looks_like(entry) || path::root_of(first_path) != path::root_of(path) {
+            } else if !first.has_content_and_metadata_of(entry) || path::root_of(first_path) != path::root_of(path) {
                 return Err(Malformed::HardLink);
             }
+
             totals.entries += 1;
             totals.files += u64::from(!entry.is_folder());
         }
         Ok(totals)
     }
 
-    /// What is under `folder`, at any depth.
+    fn check_parent(&self, parent: &[u8], is_whole: bool) -> Result<(), Malformed> {
+        match self.0.get(parent) {
+            Some(entry) if entry.is_folder() => Ok(()),
+            None if !is_whole => Ok(()),
+            _ => Err(Malformed::Parent),
+        }
+    }
+
+    /// Returns the entries under `folder`, at any depth.
     pub fn under(&self, folder: &[u8]) -> impl Iterator<Item = (&Vec<u8>, &Entry)> + use<'_> {
         self.0.range(path::subtree(folder))
     }
 
-    /// With all that is under it.
+    pub(super) fn chunks(&self) -> impl Iterator<Item = &Chunk> {
+        self.0.values().flat_map(Entry::chunks)
+    }
+
+    /// Removes the path and all that is under it.
     pub fn remove(&mut self, path: &[u8]) {
         self.0.remove(path);
         self.0.extract_if(path::subtree(path), |_, _| true).for_each(drop);
     }
 
-    /// In the order of the paths.
+    /// Returns the paths at which `new` differs from this manifest, in order.
     pub fn differences<'a>(&'a self, new: &'a Self) -> impl Iterator<Item = Difference<'a>> {
-        let (mut olds, mut news) = (self.0.iter().peekable(), new.0.iter().peekable());
-        let pairs = std::iter::from_fn(move || {
+        let mut olds = self.0.iter().peekable();
+        let mut news = new.0.iter().peekable();
+        let all_paths = std::iter::from_fn(move || {
             let path: &Vec<u8> = olds.peek().into_iter().chain(news.peek()).map(|(path, _)| *path).min()?;
-            let [old, new] = [&mut olds, &mut news].map(|side| side.next_if(|(next, _)| *next == path));
-            Some(Difference { path, old: old.map(|(_, entry)| entry), new: new.map(|(_, entry)| entry) })
+            let old = olds.next_if(|(next, _)| *next == path).map(|(_, entry)| entry);
+            let new = news.next_if(|(next, _)| *next == path).map(|(_, entry)| entry);
+            Some(Difference { path, old, new })
         });
-        pairs.filter(|pair| {
-            pair.old.zip(pair.new).is_none_or(|(old, new)| !old.looks_like(new) || old.link() != new.link())
+
+        all_paths.filter(|pair| match (pair.old, pair.new) {
+            (Some(old), Some(new)) => !old.has_content_and_metadata_of(new) || old.link() != new.link(),
+            _ => true,
         })
     }
 
-    /// How many files and links `new` has added, changed and removed.
+    /// Counts the files and links that `new` has added, changed and removed, in that order.
     pub fn count_changes(&self, new: &Self) -> [u64; 3] {
-        let mut counts = [0; 3];
+        let mut added = 0;
+        let mut changed = 0;
+        let mut removed = 0;
         for difference in self.differences(new) {
-            match [difference.old, difference.new].map(|side| side.filter(|entry| !entry.is_folder())) {
-                [None, Some(_)] => counts[0] += 1,
-                [Some(old), Some(new)] => counts[1] += u64::from(!old.looks_like(new)),
-                [Some(_), None] => counts[2] += 1,
-                [None, None] => {}
+            let old = difference.old.filter(|entry| !entry.is_folder());
+            let new = difference.new.filter(|entry| !entry.is_folder());
+            match (old, new) {
+                (None, Some(_)) => added += 1,
+                (Some(old), Some(new)) if !old.has_content_and_metadata_of(new) => changed += 1,
+                (Some(_), None) => removed += 1,
+                _ => {}
             }
         }
-        counts
+        [added, changed, removed]
     }
 }
 
@@ -139,13 +170,18 @@ fn check_entry(path: &[u8], entry: &Entry) -> Result<(), Malformed> {
     if !path::is_valid(path) {
         return Err(Malformed::Path);
     }
-    let has_bad_target =
-        matches!(&entry.kind, Kind::Symlink(to) if to.is_empty() || to.len() > path::MAX_PATH || to.contains(&0));
-    if entry.mode > 0o7777 || entry.modified.1 >= 1_000_000_000 || has_bad_target {
+
+    let is_bad_target = |target: &[u8]| target.is_empty() || target.len() > path::MAX_PATH || target.contains(&0);
+    let (_, nanoseconds) = entry.modified;
+    if entry.mode > 0o7777 || nanoseconds >= 1_000_000_000 || entry.symlink_target().is_some_and(is_bad_target) {
         return Err(Malformed::Value);
     }
-    let is_cut_right = entry.chunks().split_last().is_none_or(|(last, others)| {
-        (1..=CHUNK).contains(&(last.length as usize)) && others.iter().all(|chunk| chunk.length as usize == CHUNK)
-    });
-    if is_cut_right { Ok(()) } else { Err(Malformed::Chunk) }
+
+    if let Some((last, others)) = entry.chunks().split_last() {
+        let others_are_full = others.iter().all(|chunk| chunk.length as usize == CHUNK);
+        if !others_are_full || !(1..=CHUNK).contains(&(last.length as usize)) {
+            return Err(Malformed::Chunk);
+        }
+    }
+    Ok(())
 }

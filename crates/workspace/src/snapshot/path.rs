@@ -5,32 +5,55 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 pub const WORK: &[u8] = b"/work";
-/// The folders that a snapshot covers. They have no entries of their own.
+/// A snapshot covers these folders. They have no entries of their own.
 pub const ROOTS: [&[u8]; 3] = [b"/home/sandbox", b"/tmp", WORK];
-/// The supervisor's own folder, which no snapshot may fill.
+/// This folder is the supervisor's own, so no snapshot may put anything in it.
 const RESERVED: &[u8] = b"/tmp/.sandboxrun";
 /// Limit: The bytes of a path in a workspace, which is the most that Linux opens.
 pub const MAX_PATH: usize = 4095;
 
-/// What follows `folder` and a slash, if `path` is under it.
+/// Returns what follows `folder` and a slash, if `path` is under it.
 pub fn under<'a>(path: &'a [u8], folder: &[u8]) -> Option<&'a [u8]> {
     path.strip_prefix(folder)?.strip_prefix(b"/")
 }
 
+/// Returns the one of [`ROOTS`] that `path` is under.
 pub fn root_of(path: &[u8]) -> Option<&'static [u8]> {
     ROOTS.into_iter().find(|root| under(path, root).is_some())
 }
 
+/// Returns whether a snapshot may have an entry at this path.
 pub fn is_valid(path: &[u8]) -> bool {
-    let is_name = |name: &[u8]| !matches!(name, b"" | b"." | b"..") && name.len() <= 255 && !name.contains(&0);
-    let inside = ROOTS.into_iter().find_map(|root| under(path, root));
-    inside.is_some_and(|inside| inside.split(|byte| *byte == b'/').all(is_name))
-        && path.len() <= MAX_PATH
-        && path != RESERVED
-        && under(path, RESERVED).is_none()
+    let Some(relative) = ROOTS.into_iter().find_map(|root| under(path, root)) else { return false };
+    let is_reserved = path == RESERVED || under(path, RESERVED).is_some();
+    path.len() <= MAX_PATH && !is_reserved && split(relative).all(is_valid_name)
 }
 
-/// The folders above `path` that have entries, the nearest first.
+fn is_valid_name(name: &[u8]) -> bool {
+    !matches!(name, b"" | b"." | b"..") && name.len() <= 255 && !name.contains(&0)
+}
+
+/// Splits the path at each slash.
+pub(crate) fn split(path: &[u8]) -> impl Iterator<Item = &[u8]> {
+    path.split(|byte| *byte == b'/')
+}
+
+/// Splits the path at each slash, and leaves out the empty names and `.`, which lead nowhere.
+pub(crate) fn components(path: &[u8]) -> impl Iterator<Item = &[u8]> {
+    split(path).filter(|name| !matches!(*name, b"" | b"."))
+}
+
+/// Returns all that comes before the last slash.
+pub(crate) fn parent(path: &[u8]) -> &[u8] {
+    &path[..path.iter().rposition(|byte| *byte == b'/').unwrap_or(0)]
+}
+
+/// Returns all that follows the last slash.
+pub(crate) fn file_name(path: &[u8]) -> &[u8] {
+    path.rsplit(|byte| *byte == b'/').next().unwrap_or_default()
+}
+
+/// Returns the folders above `path` that have entries, the nearest first.
 pub fn ancestors(path: &[u8]) -> impl Iterator<Item = &[u8]> {
     let above = (0..path.len()).rev().filter(|at| path[*at] == b'/').map(|at| &path[..at]);
     above.take_while(|folder| root_of(folder).is_some())
@@ -40,8 +63,8 @@ pub fn join(folder: &[u8], name: &[u8]) -> Vec<u8> {
     [folder, b"/", name].concat()
 }
 
-/// The range of the paths under `folder`, in a sorted map.
-pub fn subtree(folder: &[u8]) -> std::ops::Range<Vec<u8>> {
+/// Returns the range of the paths under `folder` in a sorted map. `0` is the byte that follows `/`.
+pub(super) fn subtree(folder: &[u8]) -> std::ops::Range<Vec<u8>> {
     [folder, b"/"].concat()..[folder, b"0"].concat()
 }
 

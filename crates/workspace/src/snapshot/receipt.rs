@@ -1,21 +1,20 @@
-//! The outcomes of writes that a workspace's status no longer has room for. They keep a late retry from being applied again.
+//! A receipt keeps the outcome of a write once the workspace's status has no room for it, so that a late retry of that
+//! write is not applied again.
 
 use std::time::Duration;
 
 use sandboxrun_api::WorkspaceStatus;
 use sandboxrun_api::workspace::{MAX_WRITES, WriteOutcome};
 
-use super::{Digest, Malformed, SnapshotError, Store};
+use super::error::{Malformed, SnapshotError};
+use super::id::Digest;
+use super::store::Store;
 
 /// Limit: How long a write's `Idempotency-Key` is known, at least.
-pub(super) const RECEIPT_LASTS: Duration = Duration::from_hours(24);
+pub const RECEIPT_LIFETIME: Duration = Duration::from_hours(24);
 
 impl Store {
-    pub(super) fn receipt_key(&self, id: Digest) -> String {
-        format!("{}/receipts/{id}", self.prefix)
-    }
-
-    /// The outcome of an earlier write with this key. `uid` and `status` are the workspace's.
+    /// Finds the outcome of an earlier write with this key. `uid` and `status` are the workspace's.
     pub async fn earlier_outcome(
         &self,
         uid: &str,
@@ -24,16 +23,17 @@ impl Store {
     ) -> Result<Option<WriteOutcome>, SnapshotError> {
         let key = key.to_string();
         let in_status = status.writes.iter().find(|outcome| outcome.key.as_ref() == Some(&key));
+        // Outcomes leave the status only once it is full, so until then there is no receipt.
         if in_status.is_some() || status.writes.len() < MAX_WRITES {
             return Ok(in_status.cloned());
         }
-        let Some(bytes) = self.get(self.receipt_key(receipt_id(uid, status, &key)), None).await? else {
-            return Ok(None);
-        };
+
+        let receipt = self.receipt_key(receipt_id(uid, status, &key));
+        let Some(bytes) = self.get(receipt, None).await? else { return Ok(None) };
         Ok(Some(serde_json::from_slice(&bytes).map_err(|_| Malformed::Syntax)?))
     }
 
-    /// Must be called before the outcome leaves the status.
+    /// The receipt must be stored before the outcome leaves the status.
     pub async fn put_receipt(
         &self,
         uid: &str,

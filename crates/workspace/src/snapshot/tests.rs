@@ -9,10 +9,11 @@ use futures::TryStreamExt;
 use object_store::ObjectStoreExt;
 use proptest::prelude::*;
 use rand::{Rng, SeedableRng};
+use sandboxrun_storage::{Bucket, Quotas};
 
-use super::format::{Id, Root};
+use super::id::Id;
+use super::root::{PACK, Root};
 use super::*;
-use sandboxrun_storage::Bucket;
 
 const ROOMY: Limits = Limits { bytes: 1 << 30, entries: 100_000 };
 const HISTORY: Duration = Duration::from_hours(1);
@@ -30,13 +31,16 @@ fn ours() -> Ownership {
 }
 
 async fn apply(store: &Store, staged: SnapshotId, onto: &Arc<Snapshot>) -> Result<Arc<Snapshot>, SnapshotError> {
-    store.apply(&store.load_staged(staged).await?, onto.clone(), onto.baseline().unwrap_or(onto.id), ROOMY).await
+    let staged = store.load_staged_from(&store.header(staged).await?).await?;
+    let baseline = onto.baseline().unwrap_or(onto.id);
+    store.apply(&staged, onto.clone(), baseline, ROOMY).await
 }
 
 async fn push(store: &Store, onto: &Arc<Snapshot>, path: &str, bytes: &[u8]) -> Arc<Snapshot> {
-    let mut draft = Draft::staging(store.clone(), onto.clone(), ROOMY);
+    let mut draft = Draft::empty(store.clone(), onto, ROOMY);
     put(&mut draft, path.as_bytes(), bytes).await.unwrap();
-    apply(store, draft.stage(Edit { is_push: true, ..Edit::default() }).await.unwrap(), onto).await.unwrap()
+    let staged = draft.stage(Edit { is_push: true, ..Edit::default() }).await.unwrap();
+    apply(store, staged, onto).await.unwrap()
 }
 
 fn empty() -> Arc<Snapshot> {
@@ -58,10 +62,10 @@ async fn put(draft: &mut Draft, path: &[u8], bytes: &[u8]) -> Result<(), Snapsho
     for piece in bytes.chunks(CHUNK) {
         chunks.push(draft.chunk(piece).await?);
     }
-    draft.put(path.to_vec(), entry(Kind::File { chunks, link: None }))
+    draft.put(path.to_vec(), entry(Kind::File(StoredFile { chunks, link: None })))
 }
 
-async fn with(store: &Store, base: &Arc<Snapshot>, path: &str, bytes: &[u8]) -> Arc<Snapshot> {
+async fn with_file(store: &Store, base: &Arc<Snapshot>, path: &str, bytes: &[u8]) -> Arc<Snapshot> {
     let mut draft = Draft::new(store.clone(), base.clone(), ROOMY);
     put(&mut draft, path.as_bytes(), bytes).await.unwrap();
     draft.finish().await.unwrap()
@@ -82,11 +86,13 @@ async fn collect(store: &Store, needs: &Needs, young: &[SnapshotId]) {
 }
 
 async fn collect_as(ownership: &Ownership, store: &Store, needs: &Needs, young: &[SnapshotId]) {
-    let mut listing = list_snapshots(&store.bucket).await.unwrap().remove(&scope(None)).unwrap();
-    let old = listing.roots.iter_mut().filter(|(id, _)| !young.contains(id)).map(|(_, age)| age);
-    old.chain(listing.packs.values_mut()).for_each(|age| *age = 48 * HISTORY);
-    let roots = store.read_roots(&listing).await.unwrap();
-    store.delete_packs(store.delete_roots(roots, &listing, needs, ownership, HISTORY).await.unwrap()).await.unwrap();
+    let mut inventory = list_snapshots(&store.bucket).await.unwrap().remove(&scope(None)).unwrap();
+    let old = inventory.roots.iter_mut().filter(|(id, _)| !young.contains(id)).map(|(_, age)| age);
+    old.chain(inventory.packs.values_mut()).for_each(|age| *age = 48 * HISTORY);
+
+    let roots = store.read_roots(&inventory).await.unwrap();
+    let garbage = store.delete_roots(roots, &inventory, needs, ownership, HISTORY).await.unwrap();
+    store.delete_packs(garbage).await.unwrap();
 }
 
 fn workspaces_at(ids: &[SnapshotId]) -> Needs {
@@ -95,7 +101,8 @@ fn workspaces_at(ids: &[SnapshotId]) -> Needs {
 
 #[tokio::test]
 async fn the_fixtures_of_format_1_open_whole() {
-    let (store, folder) = (store(), Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/format-1"));
+    let store = store();
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/format-1");
     for object in std::fs::read_dir(&folder).unwrap().flat_map(|kind| kind.unwrap().path().read_dir().unwrap()) {
         let path = object.unwrap().path();
         let name = path.strip_prefix(&folder).unwrap().display();
@@ -109,8 +116,8 @@ async fn the_fixtures_of_format_1_open_whole() {
     .map(|id| SnapshotId(Digest::parse(id).unwrap()));
     let snapshot = Arc::new(store.load(whole).await.unwrap());
     let shown = |(path, entry): (&Vec<u8>, &Entry)| {
-        let target = if let Kind::Symlink(target) = &entry.kind { &target[..] } else { b"" };
-        let (path, target) = (path.escape_ascii(), target.escape_ascii());
+        let path = path.escape_ascii();
+        let target = entry.symlink_target().unwrap_or_default().escape_ascii();
         format!("{path} {:o} {:?} {} {:?} {target}", entry.mode, entry.modified, entry.size(), entry.link())
     };
     assert_eq!(
@@ -140,9 +147,9 @@ async fn a_small_change_to_many_files_stores_little_and_no_change_stores_nothing
     }
     let base = draft.finish().await.unwrap();
     let before = stored_bytes(&store).await;
-    assert_eq!(with(&store, &base, "/work/file-7", &noise(7, 100)).await.id, base.id);
+    assert_eq!(with_file(&store, &base, "/work/file-7", &noise(7, 100)).await.id, base.id);
     assert_eq!(stored_bytes(&store).await, before);
-    let changed = with(&store, &base, "/work/file-7", b"new").await;
+    let changed = with_file(&store, &base, "/work/file-7", b"new").await;
     assert!(stored_bytes(&store).await - before < 80 << 10);
     assert_eq!(store.load(changed.id).await.unwrap().manifest, changed.manifest);
     assert_eq!(base.manifest.count_changes(&changed.manifest), [0, 1, 0]);
@@ -157,7 +164,7 @@ async fn many_small_changes_leave_a_snapshot_in_few_packs_and_its_parts_are_the_
     }
     let mut snapshot = draft.finish().await.unwrap();
     for number in 0..60 {
-        snapshot = with(&store, &snapshot, &format!("/work/file-{}", number * 49), &noise(number, 11)).await;
+        snapshot = with_file(&store, &snapshot, &format!("/work/file-{}", number * 49), &noise(number, 11)).await;
         let of_pages: BTreeSet<_> = snapshot.root.pages.iter().map(|page| page.pack).collect();
         assert!(of_pages.len() <= 15 && snapshot.root.packs.len() <= 33, "{number}");
     }
@@ -171,7 +178,7 @@ async fn many_small_changes_leave_a_snapshot_in_few_packs_and_its_parts_are_the_
 #[tokio::test]
 async fn neither_a_snapshot_nor_a_hash_is_found_from_another_scope() {
     let store = store();
-    let secret = with(&store, &empty(), "/work/secret", b"secret").await;
+    let secret = with_file(&store, &empty(), "/work/secret", b"secret").await;
     for other in [scope(Some("caller")), Scope::new("others", "default", None), Scope::new("agents", "other", None)] {
         let other = Store::new(store.bucket.clone(), &other);
         assert_eq!(other.load(secret.id).await.unwrap_err(), SnapshotError::Missing(secret.id));
@@ -183,7 +190,7 @@ async fn neither_a_snapshot_nor_a_hash_is_found_from_another_scope() {
 #[tokio::test]
 async fn a_changed_byte_in_the_bucket_is_noticed() {
     let store = store();
-    let id = with(&store, &empty(), "/work/a", b"content").await.id;
+    let id = with_file(&store, &empty(), "/work/a", b"content").await.id;
     for object in store.bucket.objects().list(None).try_collect::<Vec<_>>().await.unwrap() {
         let sound = store.bucket.objects().get(&object.location).await.unwrap().bytes().await.unwrap();
         for at in 0..sound.len() {
@@ -211,11 +218,28 @@ async fn a_draft_stops_at_its_limits_before_it_stores_more() {
     assert_eq!(stored_bytes(&store).await, 0);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_pack_counts_against_the_quota_before_any_listing_shows_it() {
+    let bucket = Bucket::in_memory();
+    let quotas = Quotas::default();
+    let quota = quotas.of(&bucket, &scope(None));
+    let mut others = quota.begin_upload();
+    others.add(bucket.settings().max_bytes_per_caller() - 3 * CHUNK as u64).await.unwrap();
+
+    let mut draft = Draft::new(Store::new(bucket, &scope(None)).within(&quotas), empty(), ROOMY);
+    put(&mut draft, b"/work/a", &noise(1, 2 * CHUNK)).await.unwrap();
+    tokio::time::advance(Duration::from_mins(1)).await;
+
+    let refusal = put(&mut draft, b"/work/b", &noise(2, 2 * CHUNK)).await.unwrap_err();
+    assert!(matches!(refusal, SnapshotError::Bucket(sandboxrun_storage::Error::OverQuota { .. })), "{refusal}");
+}
+
 #[tokio::test]
 async fn garbage_goes_and_what_a_workspace_a_run_or_the_history_needs_stays() {
-    let (store, mut line) = (store(), vec![empty()]);
+    let store = store();
+    let mut line = vec![empty()];
     for step in 1..=7 {
-        line.push(with(&store, &line[line.len() - 1], "/work/a", &noise(step, 1000)).await);
+        line.push(with_file(&store, &line[line.len() - 1], "/work/a", &noise(step, 1000)).await);
     }
     // A fork is at 1. A run started from 3 and stored 4. 7 is recent, and replaced 6.
     let needs = Needs { of_runs: [line[3].id].into(), ..workspaces_at(&[line[1].id]) };
@@ -233,8 +257,8 @@ async fn garbage_goes_and_what_a_workspace_a_run_or_the_history_needs_stays() {
 async fn another_installations_snapshots_stay_with_all_of_ours_that_they_use() {
     let store = store();
     let other = store.clone().writing_as(Some("elsewhere".into()));
-    let ours_first = with(&store, &empty(), "/work/a", b"ours").await;
-    let theirs = with(&other, &ours_first, "/work/b", b"theirs").await;
+    let ours_first = with_file(&store, &empty(), "/work/a", b"ours").await;
+    let theirs = with_file(&other, &ours_first, "/work/b", b"theirs").await;
     let [our_stray, their_stray] = [&store, &other].map(|writer| store.pack_key(writer.new_pack_id()));
     for stray in [&our_stray, &their_stray] {
         store.put(stray.clone(), b"a write that broke off".to_vec()).await.unwrap();
@@ -242,12 +266,11 @@ async fn another_installations_snapshots_stay_with_all_of_ours_that_they_use() {
     collect(&store, &Needs::default(), &[]).await;
     assert_eq!(store.load(ours_first.id).await.unwrap_err(), SnapshotError::Missing(ours_first.id));
     assert_eq!(read(&store, theirs.id, b"/work/a").await.unwrap(), b"ours");
-    assert!(
-        store.get(our_stray, None).await.unwrap().is_none() && store.get(their_stray, None).await.unwrap().is_some()
-    );
+    assert!(store.get(our_stray, None).await.unwrap().is_none());
+    assert!(store.get(their_stray, None).await.unwrap().is_some());
 
-    let heir = Ownership { installations: vec!["here".into(), "elsewhere".into()], ..ours() };
-    collect_as(&heir, &store, &Needs::default(), &[]).await;
+    let successor = Ownership { installations: vec!["here".into(), "elsewhere".into()], ..ours() };
+    collect_as(&successor, &store, &Needs::default(), &[]).await;
     assert_eq!(stored_bytes(&store).await, 0);
 }
 
@@ -255,11 +278,11 @@ async fn another_installations_snapshots_stay_with_all_of_ours_that_they_use() {
 async fn a_snapshot_that_names_no_installation_goes_only_if_one_of_our_workspaces_had_it() {
     let store = store();
     let unnamed = store.clone().writing_as(None);
-    let strangers = with(&unnamed, &empty(), "/work/a", b"a stranger's").await;
-    let of_deleted = with(&unnamed, &empty(), "/work/a", b"of a deleted workspace").await;
-    let older = with(&unnamed, &empty(), "/work/a", b"older").await;
-    let old = with(&unnamed, &older, "/work/a", b"old").await;
-    let current = with(&store, &old, "/work/b", b"new").await;
+    let strangers = with_file(&unnamed, &empty(), "/work/a", b"a stranger's").await;
+    let of_deleted = with_file(&unnamed, &empty(), "/work/a", b"of a deleted workspace").await;
+    let older = with_file(&unnamed, &empty(), "/work/a", b"older").await;
+    let old = with_file(&unnamed, &older, "/work/a", b"old").await;
+    let current = with_file(&store, &old, "/work/b", b"new").await;
     let ownership = Ownership { snapshots: [of_deleted.id].into(), ..ours() };
     collect_as(&ownership, &store, &workspaces_at(&[current.id]), &[]).await;
     for (snapshot, stays) in [(strangers, true), (of_deleted, false), (older, false), (old, false), (current, true)] {
@@ -271,7 +294,7 @@ async fn a_snapshot_that_names_no_installation_goes_only_if_one_of_our_workspace
 async fn a_push_moves_the_baseline_only_for_its_own_paths_and_the_baseline_outlasts_the_history() {
     let store = store();
     let pushed = push(&store, &empty(), "/work/a", b"pushed").await;
-    let changed = with(&store, &pushed, "/work/a", b"changed").await;
+    let changed = with_file(&store, &pushed, "/work/a", b"changed").await;
     assert_eq!(changed.baseline(), Some(pushed.id));
     let both = push(&store, &changed, "/tmp/b", b"pushed later").await;
     collect(&store, &workspaces_at(&[both.id]), &[]).await;
@@ -288,7 +311,7 @@ async fn a_push_moves_the_baseline_only_for_its_own_paths_and_the_baseline_outla
 #[tokio::test]
 async fn a_snapshot_is_not_whole_until_its_last_pack_is_there() {
     let store = store();
-    let snapshot = with(&store, &empty(), "/work/a", &noise(1, 2 * format::PACK)).await;
+    let snapshot = with_file(&store, &empty(), "/work/a", &noise(1, 2 * PACK)).await;
     assert!(store.has_all_of(snapshot.id).await.unwrap());
     let pack = snapshot.manifest.0[&b"/work/a"[..]].chunks()[0].pack;
     store.delete(vec![store.pack_key(pack)]).await.unwrap();
@@ -298,11 +321,11 @@ async fn a_snapshot_is_not_whole_until_its_last_pack_is_there() {
 #[tokio::test]
 async fn a_root_of_a_later_format_stops_the_collection() {
     let store = store();
-    let kept = with(&store, &empty(), "/work/a", b"content").await.id;
+    let kept = with_file(&store, &empty(), "/work/a", b"content").await.id;
     let later = br#"{"format":2}"#;
     store.put(store.root_key(SnapshotId(Digest::of(later))), later.to_vec()).await.unwrap();
-    let listing = list_snapshots(&store.bucket).await.unwrap().remove(&scope(None)).unwrap();
-    let outcome = store.read_roots(&listing).await;
+    let inventory = list_snapshots(&store.bucket).await.unwrap().remove(&scope(None)).unwrap();
+    let outcome = store.read_roots(&inventory).await;
     assert_eq!(outcome.err(), Some(SnapshotError::LaterFormat(2)));
     assert!(store.load(kept).await.is_ok());
 }
@@ -313,7 +336,7 @@ async fn a_small_file_does_not_keep_the_packs_of_large_deleted_ones() {
     let mut draft = Draft::new(store.clone(), empty(), ROOMY);
     for number in 0..6 {
         put(&mut draft, format!("/work/small-{number}").as_bytes(), &noise(number, 10)).await.unwrap();
-        put(&mut draft, format!("/tmp/{number}").as_bytes(), &noise(number, format::PACK)).await.unwrap();
+        put(&mut draft, format!("/tmp/{number}").as_bytes(), &noise(number, PACK)).await.unwrap();
     }
     let mut draft = Draft::new(store.clone(), draft.finish().await.unwrap(), ROOMY);
     draft.remove(b"/tmp");
@@ -326,10 +349,10 @@ async fn a_small_file_does_not_keep_the_packs_of_large_deleted_ones() {
 #[tokio::test]
 async fn a_staged_change_keeps_what_came_between_unless_it_expects_the_old_file() {
     let store = store();
-    let base = with(&store, &empty(), "/work/a", b"old").await;
-    let later = with(&store, &base, "/work/a", b"from a run").await;
+    let base = with_file(&store, &empty(), "/work/a", b"old").await;
+    let later = with_file(&store, &base, "/work/a", b"from a run").await;
     let apply = async |path: &[u8], edit| {
-        let mut draft = Draft::staging(store.clone(), base.clone(), ROOMY);
+        let mut draft = Draft::empty(store.clone(), &base, ROOMY);
         put(&mut draft, path, b"written").await.unwrap();
         apply(&store, draft.stage(edit).await.unwrap(), &later).await.map(|applied| applied.id)
     };
@@ -350,7 +373,9 @@ fn a_manifest_that_would_write_outside_or_through_a_link_is_refused() {
     {
         assert_eq!(check(&[(path.as_bytes(), Kind::Folder)]), Err(Malformed::Path), "{path}");
     }
-    let (link, file) = (Kind::Symlink(b"/etc".to_vec()), Kind::File { chunks: Vec::new(), link: Some(1) });
+
+    let link = Kind::Symlink(b"/etc".to_vec());
+    let file = Kind::File(StoredFile { chunks: Vec::new(), link: Some(1) });
     assert_eq!(check(&[(b"/work/a", link), (b"/work/a/b", file.clone())]), Err(Malformed::Parent));
     assert_eq!(check(&[(b"/work/a/b", file.clone())]), Err(Malformed::Parent));
     assert_eq!(check(&[(b"/tmp/a", file.clone()), (b"/work/a", file)]), Err(Malformed::HardLink));
@@ -362,7 +387,7 @@ fn manifests() -> impl Strategy<Value = Manifest> {
     let kind = prop_oneof![
         Just(Kind::Folder),
         Just(Kind::Symlink(b"..".to_vec())),
-        file.prop_map(|(chunks, link)| Kind::File { chunks, link })
+        file.prop_map(|(chunks, link)| Kind::File(StoredFile { chunks, link }))
     ];
     let path = "/work(/[ab.]{1,2}){1,2}".prop_map(String::into_bytes);
     proptest::collection::btree_map(path, kind.prop_map(entry), 0..5).prop_map(Manifest)

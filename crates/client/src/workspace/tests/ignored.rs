@@ -1,11 +1,10 @@
-//! What diff, search and pull ignore, judged by real git.
+//! What a push, a search and a pull ignore, judged by real git.
 
 use std::fmt::Write;
 
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use super::super::index;
 use super::fixture::Fixture;
 
 fn patterns() -> impl Strategy<Value = String> {
@@ -62,54 +61,5 @@ proptest! {
             let added = changes.filter(|change| change.new.as_ref().is_some_and(|new| !new.is_folder()));
             assert_eq!(added.map(|change| change.path).collect::<Vec<_>>(), expected);
         });
-    }
-}
-
-#[tokio::test]
-async fn what_the_code_tracks_is_not_ignored_in_any_kind_of_repository() {
-    let mut fixture = Fixture::new("true");
-    let script = "track() (cd $1; echo '*.log' >.gitignore; mkdir -p in; echo x | tee in/{kept,gone,later}.log own
-            echo own >>$(git rev-parse --git-path info/exclude); git add -f in/kept.log; git add -fN in/later.log)
-        git init -q v3; git init -q --object-format=sha256 sha; git init -q v4; git -C v4 config index.version 4
-        git -C v3 commit -qm first --allow-empty; git -C v3 worktree add -q ../linked
-        for each in v3 sha v4 linked; do track $each; done; echo 'gitdir: /work/v3/.git/worktrees/linked' >linked/.git";
-    fixture.run(script).await;
-    let expected =
-        ["linked", "sha", "v3", "v4"].map(|top| ["kept", "later"].map(|name| format!("{top}/in/{name}.log")));
-    assert_eq!(fixture.search("").await, expected.concat());
-}
-
-#[tokio::test]
-async fn a_repository_in_an_ignored_folder_is_ignored_whole_and_no_pattern_applies_in_git() {
-    let mut fixture = Fixture::new("git init -q p; printf 'deps\\nlogs\\n' >p/.gitignore");
-    fixture.push("p").await;
-    fixture.run("git commit -qm first --allow-empty; git init -q deps/lib; cd deps/lib; echo x >a; git add a").await;
-    let changes = fixture.changes().await;
-    assert_eq!((changes.changes.len(), changes.ignored, changes.held_back.len()), (0, vec!["deps".to_owned()], 1));
-    assert_eq!(fixture.search("").await, [""; 0]);
-    assert_eq!(fixture.search("deps/lib").await, ["deps/lib/a"]);
-}
-
-fn names_in(index: &[u8]) -> Vec<Vec<u8>> {
-    let mut names = index::Names::new(index, 20);
-    std::iter::from_fn(|| names.next_name().map(Vec::from)).collect()
-}
-
-#[test]
-fn an_index_gives_gits_names_and_a_damaged_one_does_not_panic() {
-    for version in [2, 4] {
-        let fixture = Fixture::new(&format!(
-            "git init -q; mkdir in; touch in/{{a,ab,abcdefg,abcdefgh}} $(printf %0200d 0) z; git -c index.version={version} add -A"
-        ));
-        let whole = std::fs::read(fixture.path(".git/index")).unwrap();
-        assert_eq!(names_in(&whole), fixture.sh("git ls-files").lines().map(Vec::from).collect::<Vec<_>>());
-
-        for at in 0..whole.len() {
-            let mut damaged = whole.clone();
-            damaged[at] = 0xff;
-            for index in [&whole[..at], &damaged] {
-                assert!(names_in(index).iter().all(|name| name.len() < whole.len()));
-            }
-        }
     }
 }

@@ -24,7 +24,7 @@ pub struct Found {
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Match {
     pub path: String,
-    /// From 1.
+    /// The line's number, counted from 1.
     pub line: usize,
     /// The line, or about 300 bytes of it around its first match. An ellipsis marks each cut.
     pub text: String,
@@ -87,12 +87,13 @@ impl NoteReason {
 }
 
 impl Found {
+    /// Returns the note for this reason, which is added if there is none yet.
     pub(super) fn note(&mut self, reason: NoteReason) -> &mut SearchNote {
-        let at = self.notes.iter().position(|note| note.reason == reason).unwrap_or(self.notes.len());
-        if at == self.notes.len() {
+        let index = self.notes.iter().position(|note| note.reason == reason).unwrap_or(self.notes.len());
+        if index == self.notes.len() {
             self.notes.push(SearchNote { reason, message: reason.message().into(), files: 0, paths: Vec::new() });
         }
-        &mut self.notes[at]
+        &mut self.notes[index]
     }
 
     pub(super) fn note_file(&mut self, reason: NoteReason, path: &[u8]) {

@@ -1,17 +1,16 @@
 //! Chooses the files of a search by a glob, in the forms that people and models write.
 
-use crate::snapshot::path;
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 
-use crate::files::FileError;
-use crate::snapshot::path::as_path;
+use crate::files::error::FileError;
+use crate::snapshot::path::{self, as_path};
 
 /// Limit: The bytes of a search's glob.
 const MAX_GLOB: usize = 1024;
 
 pub struct Glob {
     folder: Vec<u8>,
-    /// If it is empty, all files are wanted.
+    /// If this set is empty, all files are wanted.
     wanted: GlobSet,
     unwanted: GlobSet,
 }
@@ -22,10 +21,11 @@ impl Glob {
         if glob.len() > MAX_GLOB {
             return Err(FileError::Invalid(format!("a glob may have {MAX_GLOB} bytes; shorten it")));
         }
+
         let wrong = |error| FileError::Invalid(format!("the glob is wrong; mend it: {error}"));
         let mut wanted = GlobSetBuilder::new();
         let mut unwanted = GlobSetBuilder::new();
-        for word in words(&with_braces(glob)) {
+        for word in split_list(&with_braces(glob)) {
             let (set, word) = match word.strip_prefix('!') {
                 Some(word) => (&mut unwanted, word),
                 None => (&mut wanted, word),
@@ -34,8 +34,10 @@ impl Glob {
                 set.add(GlobBuilder::new(&form).literal_separator(true).build().map_err(wrong)?);
             }
         }
+
         let wanted = wanted.build().map_err(wrong)?;
-        Ok(Self { folder: folder.to_vec(), wanted, unwanted: unwanted.build().map_err(wrong)? })
+        let unwanted = unwanted.build().map_err(wrong)?;
+        Ok(Self { folder: folder.to_vec(), wanted, unwanted })
     }
 
     /// A glob may start at the folder or at /work.
@@ -54,8 +56,8 @@ fn with_braces(glob: &str) -> String {
     choices.replace_all(glob, |found: &regex::Captures| format!("{{{}}}", found[1].replace('|', ","))).into_owned()
 }
 
-/// The globs of a list. A space separates them only if each has a wildcard, since names have spaces too.
-fn words(list: &str) -> Vec<&str> {
+/// Splits a list into its globs. A space separates them only if each has a wildcard, since names have spaces too.
+fn split_list(list: &str) -> Vec<&str> {
     let mut words = Vec::new();
     for part in split_outside_brackets(list, &[',', '|', ';']) {
         let spaced = split_outside_brackets(part, &[' ']);
@@ -81,27 +83,30 @@ fn split_outside_brackets<'a>(text: &'a str, separators: &[char]) -> Vec<&'a str
     parts.map(str::trim).filter(|part| !part.is_empty()).collect()
 }
 
-/// All that one glob may mean, as patterns for a relative path.
+/// Returns all that one glob may mean, as patterns for a relative path.
 fn forms(word: &str, folder: &str) -> Vec<String> {
     let starts = [folder, "/work", "/workspace", ".", ""];
     let anchored = starts.iter().find_map(|start| word.strip_prefix(start)?.strip_prefix('/'));
     let names_folder = word.ends_with('/');
-    let body = anchored.unwrap_or(word).trim_end_matches('/').replace("/**.", "/**/*.").replace(", ", ",");
+    let relative = anchored.unwrap_or(word).trim_end_matches('/');
+    let body = relative.replace("/**.", "/**/*.").replace(", ", ",");
     if body.is_empty() || body == "." {
         return vec!["**".into()];
     }
-    let lead = if anchored.is_some() || body.contains('/') { "" } else { "**/" };
-    let is_plain = |name: &str| !name.contains(['*', '?']);
 
-    let mut forms = vec![format!("{lead}{body}")];
-    if names_folder || body.rsplit('/').next().is_some_and(is_plain) {
-        forms.push(format!("{lead}{body}/**"));
+    // A glob without a slash matches at any depth.
+    let prefix = if anchored.is_some() || body.contains('/') { "" } else { "**/" };
+    let is_literal = |name: &str| !name.contains(['*', '?']);
+
+    let mut forms = vec![format!("{prefix}{body}")];
+    if names_folder || body.rsplit('/').next().is_some_and(is_literal) {
+        forms.push(format!("{prefix}{body}/**"));
     }
-    // `.py` is an extension.
-    if !lead.is_empty() && body.starts_with('.') && is_plain(&body) {
+    // A word such as `.py` may mean an extension.
+    if !prefix.is_empty() && body.starts_with('.') && is_literal(&body) {
         forms.push(format!("**/*{body}"));
     }
-    // `app/[id]/page.tsx` has brackets in a name.
+    // Brackets may be part of a name, as in `app/[id]/page.tsx`.
     if body.contains('[') {
         let name = regex::Regex::new(r"\[([\w.-]+)\]").expect("the pattern is valid");
         let literal: Vec<_> = forms.iter().map(|form| name.replace_all(form, r"\[$1\]").into_owned()).collect();

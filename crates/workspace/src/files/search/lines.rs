@@ -7,8 +7,8 @@ use crate::files::offload::Pace;
 
 /// Limit: The bytes of a matching line that a search gives, around the match.
 const EXCERPT: usize = 300;
-/// What is kept of a long line on each side of the stepper, for the excerpt. An excerpt that reaches either end of what
-/// is kept is therefore at that end of the line.
+/// This much of a long line is kept on each side of the stepper. That is more than an excerpt needs, so an excerpt that
+/// reaches an end of what is kept has reached that end of the line.
 const MARGIN: usize = 2 * EXCERPT;
 const BYTES_BETWEEN_TICKS: usize = 64;
 
@@ -54,7 +54,7 @@ impl<'a> Lines<'a> {
         }
     }
 
-    /// Makes it ready for another file.
+    /// Searches the last line if it has no line end, and prepares for another file.
     pub async fn end_file(&mut self) {
         if !self.line.is_empty() {
             self.end_line().await;
@@ -76,6 +76,7 @@ impl<'a> Lines<'a> {
         } else if let Some(found) = self.pattern.find(&self.line) {
             self.hit(found);
         }
+
         self.line.clear();
         self.stepper.begin_line();
         self.dropped = 0;
@@ -84,6 +85,7 @@ impl<'a> Lines<'a> {
         self.pace.tick().await;
     }
 
+    /// Feeds the stepper the bytes of `line` before `end`. An `end` past the last byte feeds it the end of the line too.
     async fn step_to(&mut self, end: usize) {
         if self.has_matched {
             return;
@@ -91,7 +93,8 @@ impl<'a> Lines<'a> {
         for at in self.stepper.position - self.dropped..end {
             if let Some(start) = self.stepper.step(self.line.as_bytes(), at) {
                 // The start of a long match may be gone, so its end is shown.
-                self.hit(start.saturating_sub(self.dropped).max(at.saturating_sub(EXCERPT))..at);
+                let shown_from = start.saturating_sub(self.dropped).max(at.saturating_sub(EXCERPT));
+                self.hit(shown_from..at);
                 return;
             }
             if at % BYTES_BETWEEN_TICKS == 0 {
@@ -101,7 +104,8 @@ impl<'a> Lines<'a> {
     }
 
     fn drop_searched(&mut self) {
-        let searched = self.line.floor_char_boundary((self.stepper.position - self.dropped).saturating_sub(MARGIN));
+        let position = self.stepper.position - self.dropped;
+        let searched = self.line.floor_char_boundary(position.saturating_sub(MARGIN));
         self.line.drain(..searched);
         self.dropped += searched;
     }
@@ -112,12 +116,13 @@ impl<'a> Lines<'a> {
     }
 }
 
-/// The match is in its middle, or at its start if it is too long for that.
+/// The match is in the middle of the excerpt, or at its start if the match is too long for that.
 fn excerpt(line: &str, found: Range<usize>) -> String {
     let around = EXCERPT.saturating_sub(found.len()) / 2;
     let start = found.start.saturating_sub(around).min(line.len().saturating_sub(EXCERPT));
     let end = line.ceil_char_boundary(start + EXCERPT);
     let start = line.floor_char_boundary(start);
+
     let mark = |is_cut| if is_cut { "…" } else { "" };
     format!("{}{}{}", mark(start > 0), &line[start..end], mark(end < line.len()))
 }

@@ -10,7 +10,7 @@ use regex_automata::nfa::thompson::{self, NFA, State, WhichCaptures};
 use regex_automata::util::primitives::StateID;
 use regex_automata::util::syntax;
 
-use crate::files::FileError;
+use crate::files::error::FileError;
 
 /// Limit: The bytes of a search's pattern.
 const MAX_PATTERN: usize = 8 << 10;
@@ -30,20 +30,23 @@ impl Pattern {
         }
         let wrong =
             |error: &dyn std::fmt::Display| FileError::Invalid(format!("the pattern is wrong; mend it: {error}"));
-        // So `^` and `$` match at a lone CR too.
+
+        // With `crlf`, the library lets `^` and `$` match at a lone CR too.
         let syntax = syntax::Config::new().utf8(false).multi_line(true).crlf(true);
         let parsed = syntax::parse_with(pattern, &syntax).map_err(|error| wrong(&error))?;
         let too_large = || wrong(&"it is too large; use smaller counts in its repetitions");
 
         let config = meta::Config::new().utf8_empty(false).which_captures(WhichCaptures::Implicit);
         let regex = meta::Builder::new().configure(config).build_from_hir(&parsed).map_err(|_| too_large())?;
+
         let config = thompson::Config::new().utf8(false).which_captures(WhichCaptures::None);
         let mut compiler = thompson::Compiler::new();
         compiler.configure(config.nfa_size_limit(Some(10 << 20)));
-        Ok(Self { regex, nfa: compiler.build_from_hir(&parsed).map_err(|_| too_large())? })
+        let nfa = compiler.build_from_hir(&parsed).map_err(|_| too_large())?;
+        Ok(Self { regex, nfa })
     }
 
-    /// The longest line that [`Pattern::find`] may be given.
+    /// Returns the length of the longest line that [`Pattern::find`] may be given.
     pub fn longest_line(&self) -> usize {
         (MAX_STEPS_IN_CALL / self.nfa.states().len()).min(MAX_LINE_IN_CALL)
     }
@@ -65,7 +68,7 @@ impl Pattern {
     }
 }
 
-/// Finds the match in a line that ends first.
+/// A stepper finds the match that ends first in a line.
 pub struct Stepper {
     nfa: NFA,
     /// How many bytes of the line it has taken.
@@ -95,16 +98,20 @@ impl Stepper {
             self.pending.clear();
             self.pending.push(first);
             while let Some(id) = self.pending.pop() {
-                if std::mem::replace(&mut self.visited_at[id.as_usize()], self.steps) == self.steps {
+                if self.visited_at[id.as_usize()] == self.steps {
                     continue;
                 }
+                self.visited_at[id.as_usize()] = self.steps;
+
                 let mut after_byte = None;
                 match self.nfa.state(id) {
                     State::ByteRange { trans } => after_byte = trans.matches(text, at).then_some(trans.next),
                     State::Sparse(transitions) => after_byte = transitions.matches(text, at),
                     State::Dense(transitions) => after_byte = transitions.matches(text, at),
                     State::Look { look, next } => {
-                        self.pending.extend(self.nfa.look_matcher().matches(*look, text, at).then_some(*next));
+                        if self.nfa.look_matcher().matches(*look, text, at) {
+                            self.pending.push(*next);
+                        }
                     }
                     State::Union { alternates } => self.pending.extend(alternates.iter()),
                     State::BinaryUnion { alt1, alt2 } => self.pending.extend([alt1, alt2]),
@@ -117,6 +124,7 @@ impl Stepper {
                 }
             }
         }
+
         std::mem::swap(&mut self.threads, &mut self.next_threads);
         self.position += 1;
         None

@@ -1,18 +1,17 @@
 //! Trees that are costly to work on. These tests count steps and check answers; the benchmark has the times.
 
 use proptest::prelude::*;
-use sandboxrun_workspace::snapshot::{Entry, Kind};
 
-use super::super::archive::MemberKind;
-use super::super::resolve::{Resolver, resolve};
-use super::super::*;
-use super::fixture::Fixture;
-use super::{archive, linked};
+use super::fixture::{archive_of, file, manifest_of_links};
+use crate::files::resolve::{Resolver, resolve};
+use crate::files::{Change, EntriesParams, Listing, PushParams, Query, WriteParams};
+use crate::snapshot::{Entry, Kind, StoredFile};
+use crate::testing::TestWorkspace;
 
 #[test]
 fn a_looping_link_is_walked_once_for_all_links_to_it() {
     let looping = format!("{}loop", "a/../".repeat(800));
-    let manifest = linked(&[("/work/loop", &looping)]);
+    let manifest = manifest_of_links(&[("/work/loop", &looping)]);
     let mut resolver = Resolver::new(&manifest);
     assert!(!resolver.leads_to_folder(b"/work/first", b"loop"));
     let for_the_first = resolver.steps;
@@ -23,7 +22,7 @@ fn a_looping_link_is_walked_once_for_all_links_to_it() {
 #[test]
 fn a_link_in_a_deep_folder_takes_no_step_for_each_folder_above() {
     let deep = format!("/work{}", "/d".repeat(1900));
-    let mut manifest = linked(&[]);
+    let mut manifest = manifest_of_links(&[]);
     manifest.0.insert(deep.clone().into(), Entry::now(0o755, Kind::Folder));
     let mut resolver = Resolver::new(&manifest);
     let link = format!("{deep}/link");
@@ -35,7 +34,7 @@ fn a_link_in_a_deep_folder_takes_no_step_for_each_folder_above() {
 #[test]
 fn a_chain_of_40_links_is_followed_and_one_of_41_is_not_in_any_order() {
     let links: Vec<_> = (1..=50).map(|number| (format!("/work/{number}"), (number - 1).to_string())).collect();
-    let mut manifest = linked(&links.iter().map(|(link, to)| (&**link, &**to)).collect::<Vec<_>>());
+    let mut manifest = manifest_of_links(&links.iter().map(|(link, to)| (&**link, &**to)).collect::<Vec<_>>());
     manifest.0.insert(b"/work/0".into(), Entry::now(0o755, Kind::Folder));
     let mut resolver = Resolver::new(&manifest);
     for length in [50, 41, 40, 20, 41, 1] {
@@ -47,22 +46,22 @@ fn a_chain_of_40_links_is_followed_and_one_of_41_is_not_in_any_order() {
 
 #[tokio::test]
 async fn a_tree_1900_folders_deep_with_3000_ignore_patterns_is_pushed_listed_searched_and_compared() {
-    let mut fixture = Fixture::new("true");
-    fixture.run("seq -f '**/gen%g/*.o' 3000 >.gitignore").await;
+    let mut workspace = TestWorkspace::default();
+    workspace.run("seq -f '**/gen%g/*.o' 3000 >.gitignore").await;
     let folders: Vec<_> = (1..=1900).map(|depth| "d/".repeat(depth)).collect();
-    let mut members: Vec<_> = folders.iter().map(|folder| (&folder[..folder.len() - 1], MemberKind::Folder)).collect();
+    let mut members: Vec<_> = folders.iter().map(|folder| (&folder[..folder.len() - 1], Kind::Folder)).collect();
     let bottom = &folders[1899];
     let pushed = format!("{bottom}pushed");
-    members.push((&pushed, MemberKind::File(1)));
-    fixture.change(Change::Push(PushParams::default()), archive(members)).await.unwrap();
+    members.push((&pushed, file(1)));
+    workspace.change(Change::Push(PushParams::default()), archive_of(members)).await.unwrap();
     for name in ["gen3000/a.o", "gen3001/a.o"] {
         let params = WriteParams { path: format!("{bottom}{name}"), ..WriteParams::default() };
-        fixture.change(Change::File(params), b"x".into()).await.unwrap();
+        workspace.change(Change::File(params), b"x".into()).await.unwrap();
     }
 
-    assert_eq!(fixture.search("").await, [format!("{bottom}gen3001/a.o"), pushed]);
-    assert_eq!(fixture.changes().await.ignored, [format!("{bottom}gen3000")]);
-    let listing = fixture.read(Query::Entries(EntriesParams { recursive: true, ..EntriesParams::default() })).await;
+    assert_eq!(workspace.search("").await, [format!("{bottom}gen3001/a.o"), pushed]);
+    assert_eq!(workspace.changes().await.ignored, [format!("{bottom}gen3000")]);
+    let listing = workspace.read(Query::Entries(EntriesParams { recursive: true, ..EntriesParams::default() })).await;
     assert_eq!(serde_json::from_slice::<Listing>(&listing).unwrap().entries.len(), 1906);
 }
 
@@ -76,9 +75,9 @@ proptest! {
         let work = tempfile::tempdir().unwrap();
         std::fs::create_dir(work.path().join("dir")).unwrap();
         std::fs::write(work.path().join("file"), "").unwrap();
-        let mut manifest = linked(&[]);
+        let mut manifest = manifest_of_links(&[]);
         manifest.0.insert(b"/work/dir".into(), Entry::now(0o755, Kind::Folder));
-        manifest.0.insert(b"/work/file".into(), Entry::now(0o644, Kind::File { chunks: Vec::new(), link: None }));
+        manifest.0.insert(b"/work/file".into(), Entry::now(0o644, Kind::File(StoredFile::default())));
         let links = || ["a", "b", "c", "e"].into_iter().zip(&targets);
         for (name, target) in links() {
             std::os::unix::fs::symlink(target, work.path().join(name)).unwrap();

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use super::super::*;
-use super::fixture::Fixture;
+use crate::files::search::search;
+use crate::files::{Found, NoteReason, Query, SearchParams};
+use crate::testing::TestWorkspace;
 
-async fn made_by(script: &str) -> Fixture {
-    let mut fixture = Fixture::new("true");
-    fixture.run(script).await;
-    fixture
+async fn made_by(script: &str) -> TestWorkspace {
+    let mut workspace = TestWorkspace::default();
+    workspace.run(script).await;
+    workspace
 }
 
 fn params(pattern: &str) -> SearchParams {
@@ -38,8 +39,8 @@ async fn every_file_that_is_left_out_or_misread_is_noted() {
     let script = r"git init -q; printf 'deps\n*.log\n' >.gitignore; mkdir deps; echo word | tee deps/{a,b} run.log >.git/w
         printf 'word\0' >binary; head -c 3M /dev/zero >large; printf 'caf\xe9 word\n' >latin; ln -s latin link
         printf 'a\rword\r' >mac; printf '%09000d\0\nword\n' 0 >with-late-nul";
-    let fixture = made_by(script).await;
-    let found = fixture.found(params(r"word$")).await;
+    let workspace = made_by(script).await;
+    let found = workspace.found(params(r"word$")).await;
     assert_eq!(lines(&found), ["latin:1:caf\u{fffd} word", "mac:1:a\u{fffd}word", "with-late-nul:2:word"]);
     let expected = [
         "Ignored 3 /work/deps/a /work/run.log",
@@ -53,10 +54,10 @@ async fn every_file_that_is_left_out_or_misread_is_noted() {
 
     // Each remedy that the notes name works.
     let in_logs = SearchParams { glob: Some("*.log".into()), gitignore: Some(false), ..params("word") };
-    assert_eq!(lines(&fixture.found(in_logs).await), ["run.log:1:word"]);
+    assert_eq!(lines(&workspace.found(in_logs).await), ["run.log:1:word"]);
     for path in ["run.log", ".git/w", "link"] {
         assert_eq!(
-            fixture.found(SearchParams { path: path.into(), ..params("word") }).await.matches.len(),
+            workspace.found(SearchParams { path: path.into(), ..params("word") }).await.matches.len(),
             1,
             "{path}"
         );
@@ -65,27 +66,26 @@ async fn every_file_that_is_left_out_or_misread_is_noted() {
 
 #[tokio::test]
 async fn a_search_that_is_cut_or_cannot_match_says_so() {
-    let fixture = made_by("seq 200 >a; seq 300 >b; echo 1 >c").await;
-    let found = fixture.found(params(r"\d")).await;
+    let workspace = made_by("seq 200 >a; seq 300 >b; echo 1 >c").await;
+    let found = workspace.found(params(r"\d")).await;
     assert_eq!((found.matches.len(), found.truncated, found.searched), (200, true, 1));
     assert_eq!(notes(&found), ["MatchLimit 2 /work/b /work/c"]);
-    assert!(!fixture.found(SearchParams { path: "a".into(), ..params(r"\d") }).await.truncated);
+    assert!(!workspace.found(SearchParams { path: "a".into(), ..params(r"\d") }).await.truncated);
 
-    let no_file = fixture.found(SearchParams { glob: Some("*.py".into()), ..params("1") }).await;
+    let no_file = workspace.found(SearchParams { glob: Some("*.py".into()), ..params("1") }).await;
     assert_eq!(notes(&no_file), ["GlobMatchesNothing 0 "]);
-    assert_eq!(notes(&fixture.found(params(r"1\n2")).await), ["LineEndInPattern 0 "]);
+    assert_eq!(notes(&workspace.found(params(r"1\n2")).await), ["LineEndInPattern 0 "]);
     for (pattern, cause) in [("a(", "unclosed group"), (r"(\w{100}){100}", "too large")] {
-        let refusal = fixture.files().query(Query::Search(params(pattern))).await.err().unwrap();
+        let refusal = workspace.files().query(Query::Search(params(pattern))).await.err().unwrap();
         assert!(refusal.to_string().contains(cause), "{refusal}");
     }
 }
 
 #[tokio::test]
 async fn a_costly_pattern_in_a_line_of_8_mb_stops_within_the_line_and_names_what_is_left() {
-    let fixture = made_by("printf 'GATTACAC%.0s' $(seq 1000) >part; cat $(yes part | head -1000) >genome").await;
-    let view = fixture.files().view(None, "", true).await.unwrap();
-    let found =
-        super::super::search::search(&view, &params("A[ACGT]{2000}[^ACGT]"), Duration::from_millis(300)).await.unwrap();
+    let workspace = made_by("printf 'GATTACAC%.0s' $(seq 1000) >part; cat $(yes part | head -1000) >genome").await;
+    let view = workspace.files().view(None, "", true).await.unwrap();
+    let found = search(&view, &params("A[ACGT]{2000}[^ACGT]"), Duration::from_millis(300)).await.unwrap();
     assert_eq!((found.truncated, found.searched), (true, 0));
     assert_eq!(notes(&found), ["TimeLimit 2 /work/genome /work/part"]);
 }

@@ -1,18 +1,18 @@
-//! The patterns of one ignore file. A path is tried only against those whose letters it has.
+//! The patterns of one ignore file. A path is tried only against the patterns whose literal text it may contain.
 
 use std::collections::HashMap;
 
 use gix_ignore::glob::pattern::Case;
 use gix_ignore::glob::{Pattern, wildmatch};
 
-use super::FileError;
-use super::offload::Pace;
+use crate::files::error::FileError;
+use crate::files::offload::Pace;
 
 /// Limit: The `**` in one ignore pattern. Each doubles the time that a match can take.
 const MAX_DOUBLE_STARS: usize = 6;
 /// Limit: The bytes of an ignore pattern that has a wildcard.
 const MAX_WILD_PATTERN: usize = 1024;
-/// Trying this many is quicker than looking them up.
+/// A file with at most this many patterns gets no index, because trying them all is quicker.
 const FEW: usize = 16;
 
 type Trigram = [u8; 3];
@@ -32,29 +32,29 @@ impl Patterns {
         for (number, pattern) in all.iter().enumerate() {
             check(pattern)?;
             let uses = |trigram: &Trigram| patterns.by_trigram.get(trigram).map_or(0, Vec::len);
-            match required_trigrams(&pattern.text).min_by_key(uses).filter(|_| all.len() > FEW) {
-                Some(rarest) => patterns.by_trigram.entry(rarest).or_default().push(number),
-                None => patterns.unindexed.push(number),
+            match required_trigrams(&pattern.text).min_by_key(uses) {
+                Some(rarest) if all.len() > FEW => patterns.by_trigram.entry(rarest).or_default().push(number),
+                _ => patterns.unindexed.push(number),
             }
         }
         Ok(Self { all, ..patterns })
     }
 
-    /// Whether the last pattern that matches ignores the path. `None` if none matches.
+    /// Returns whether the last pattern that matches ignores the path, or `None` if none matches.
     pub async fn ignores(&self, path: &[u8], is_folder: bool, pace: &mut Pace) -> Option<bool> {
-        let name = path.iter().rposition(|byte| *byte == b'/').map(|slash| slash + 1);
+        let name_start = path.iter().rposition(|byte| *byte == b'/').map(|slash| slash + 1);
         for number in self.candidates(path).into_iter().rev() {
             pace.tick().await;
             let pattern = &self.all[number];
             let mode = wildmatch::Mode::NO_MATCH_SLASH_LITERAL;
-            if pattern.matches_repo_relative_path(path.into(), name, Some(is_folder), Case::Sensitive, mode) {
+            if pattern.matches_repo_relative_path(path.into(), name_start, Some(is_folder), Case::Sensitive, mode) {
                 return Some(!pattern.is_negative());
             }
         }
         None
     }
 
-    /// The numbers of the patterns that could match, in order.
+    /// Returns the numbers of the patterns that could match, in order.
     fn candidates(&self, path: &[u8]) -> Vec<usize> {
         let mut numbers = self.unindexed.clone();
         if !self.by_trigram.is_empty() {
@@ -74,6 +74,7 @@ fn check(pattern: &Pattern) -> Result<(), FileError> {
     if double_stars <= MAX_DOUBLE_STARS && !is_too_long {
         return Ok(());
     }
+
     let start = String::from_utf8_lossy(&pattern.text[..pattern.text.len().min(60)]);
     Err(FileError::Invalid(format!(
         "the ignore pattern that starts with {start:?} has over {MAX_DOUBLE_STARS} ** or {MAX_WILD_PATTERN} bytes; \
@@ -85,7 +86,7 @@ fn trigrams(bytes: &[u8]) -> impl Iterator<Item = Trigram> {
     bytes.windows(3).map(|three| [three[0], three[1], three[2]])
 }
 
-/// Those of the plain text before the first bracket and after the last.
+/// Returns the trigrams of the literal text before the first bracket and after the last. Any match has all of them.
 fn required_trigrams(pattern: &[u8]) -> impl Iterator<Item = Trigram> {
     let mut parts = pattern.split(|byte| matches!(byte, b'[' | b']'));
     let outside = [parts.next(), parts.next_back()].into_iter().flatten();

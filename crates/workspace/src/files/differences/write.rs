@@ -1,0 +1,110 @@
+//! Makes a stream of differences.
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use sandboxrun_storage::Content;
+
+use super::format::{DifferenceLine, MAX_REVIEWED_BYTES, State};
+use crate::files::content::ChunkStream;
+use crate::files::error::FileError;
+use crate::snapshot::{CHUNK, Difference, Entry, Manifest, Store, path};
+
+/// The supervisor leaves the same folders out of a run's outputs.
+const CACHES: [&[u8]; 2] = [b"__pycache__", b"node_modules"];
+
+/// Returns whether a run that names no outputs returns a file at this path, which is relative to /work.
+pub fn is_default_output(path: &[u8]) -> bool {
+    path::split(path).all(|name| !name.starts_with(b".") && !CACHES.contains(&name))
+}
+
+/// The files whose content is sent with a difference.
+#[derive(Default)]
+struct SentFiles<'a> {
+    old: Option<&'a Entry>,
+    new: Option<&'a Entry>,
+}
+
+/// Returns `None` if the difference is no output, and so is left out.
+fn files_for_outputs<'a>(difference: &Difference<'a>) -> Option<SentFiles<'a>> {
+    let new = difference.new.filter(|new| new.is_file())?;
+    // A file that was written again with the same content is an output too.
+    let was_written = difference.old.is_none_or(|old| !old.has_content_of(new) || old.modified != new.modified);
+    let is_output = path::under(difference.path, path::WORK).is_some_and(is_default_output);
+    (was_written && is_output).then_some(SentFiles { old: None, new: Some(new) })
+}
+
+fn files_for_review<'a>(difference: &Difference<'a>) -> SentFiles<'a> {
+    let can_be_shown = |entry: &&Entry| entry.is_file() && entry.size() <= MAX_REVIEWED_BYTES;
+    let Some(new) = difference.new.filter(can_be_shown) else { return SentFiles::default() };
+
+    let is_only_touched =
+        difference.old.is_some_and(|old| old.has_content_of(new) && State::from(old) == State::from(new));
+    if is_only_touched {
+        return SentFiles::default();
+    }
+    SentFiles { old: difference.old.filter(can_be_shown), new: Some(new) }
+}
+
+fn line_for(difference: &Difference, files: &SentFiles) -> DifferenceLine {
+    DifferenceLine {
+        path: difference.path.to_vec(),
+        old: difference.old.map(State::from),
+        new: difference.new.map(State::from),
+        same_content: difference.old.zip(difference.new).is_some_and(|(old, new)| old.has_content_of(new)),
+        old_bytes: files.old.map(Entry::size),
+        new_bytes: files.new.map(Entry::size),
+    }
+}
+
+pub fn write(store: &Store, old: &Manifest, new: &Manifest, outputs: bool) -> Content<FileError> {
+    let mut items = Vec::new();
+    let mut chunks = Vec::new();
+    for difference in old.differences(new) {
+        let files = if outputs { files_for_outputs(&difference) } else { Some(files_for_review(&difference)) };
+        let Some(files) = files else { continue };
+
+        items.push(StreamItem::Line(Box::new(line_for(&difference, &files))));
+        for chunk in files.old.into_iter().chain(files.new).flat_map(Entry::chunks) {
+            chunks.push(*chunk);
+            items.push(StreamItem::Chunk);
+        }
+    }
+    items.push(StreamItem::End);
+
+    let writer = StreamWriter { items: items.into_iter(), chunks: store.read(chunks) };
+    stream::try_unfold(writer, StreamWriter::next_piece).boxed()
+}
+
+enum StreamItem {
+    Line(Box<DifferenceLine>),
+    /// The next chunk that the store gives.
+    Chunk,
+    End,
+}
+
+struct StreamWriter {
+    items: std::vec::IntoIter<StreamItem>,
+    chunks: ChunkStream,
+}
+
+impl StreamWriter {
+    async fn next_piece(mut self) -> Result<Option<(Bytes, Self)>, FileError> {
+        let mut piece = Vec::new();
+        while piece.len() < CHUNK
+            && let Some(item) = self.items.next()
+        {
+            match item {
+                StreamItem::Line(line) => {
+                    serde_json::to_writer(&mut piece, &line).expect("a Vec takes any write");
+                    piece.push(b'\n');
+                }
+                StreamItem::Chunk => {
+                    let chunk = self.chunks.try_next().await?;
+                    piece.extend(chunk.ok_or_else(|| FileError::Body("the bucket gave too little".into()))?);
+                }
+                StreamItem::End => piece.extend(b"null\n"),
+            }
+        }
+        Ok((!piece.is_empty()).then(|| (piece.into(), self)))
+    }
+}

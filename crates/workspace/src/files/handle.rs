@@ -1,0 +1,69 @@
+//! The handle through which one workspace's files are read and changed.
+//!
+//! Other files add the methods that answer queries and stage changes.
+
+use std::sync::Arc;
+
+use kube::ResourceExt;
+use sandboxrun_api::{SandboxWorkspace, WorkspaceRules, WorkspaceStatus, labels};
+use sandboxrun_storage::{Bucket, Quotas, Scope};
+
+use super::error::FileError;
+use crate::snapshot::{Limits, Snapshot, SnapshotId, Store};
+
+/// The files of one workspace, as its status named them when this was made.
+#[derive(Clone)]
+pub struct Files {
+    pub(crate) store: Store,
+    pub(crate) uid: String,
+    pub(crate) status: WorkspaceStatus,
+    pub(crate) limits: Limits,
+}
+
+impl Files {
+    pub fn new(bucket: Bucket, workspace: &SandboxWorkspace, rules: &WorkspaceRules) -> Self {
+        let caller = workspace.annotations().get(labels::CALLER).map(String::as_str);
+        let scope = Scope::new(&workspace.namespace().unwrap_or_default(), workspace.spec.policy(), caller);
+        let status = workspace.status.clone().unwrap_or_default();
+        Self {
+            store: Store::new(bucket, &scope).writing_as(status.installation.clone()),
+            uid: workspace.uid().unwrap_or_default(),
+            status,
+            limits: rules.into(),
+        }
+    }
+
+    /// Makes the handle refuse a change if the workspace's owner has no room for it in the bucket.
+    #[must_use]
+    pub fn within(self, quotas: &Quotas) -> Self {
+        Self { store: self.store.within(quotas), ..self }
+    }
+
+    /// Returns the snapshot that holds the files as they were pushed, up to `snapshot`.
+    pub(crate) fn baseline_of(&self, snapshot: &Snapshot) -> SnapshotId {
+        snapshot.baseline().or_else(|| self.baseline_in_status()).unwrap_or(snapshot.id)
+    }
+
+    pub(super) fn baseline_in_status(&self) -> Option<SnapshotId> {
+        SnapshotId::parse(self.status.baseline.as_ref()?)
+    }
+
+    /// Loads the snapshot that was asked for, or else the current one.
+    pub(super) async fn load(&self, asked: Option<&str>) -> Result<Arc<Snapshot>, FileError> {
+        let snapshot = self.store.load(self.snapshot_id(asked)?).await?;
+        Ok(Arc::new(snapshot))
+    }
+
+    /// Returns the id of the snapshot that was asked for, or else of the current one.
+    pub(super) fn snapshot_id(&self, asked: Option<&str>) -> Result<SnapshotId, FileError> {
+        let Some(id) = asked.or(self.status.snapshot.as_deref()) else {
+            return Err(FileError::Invalid(format!(
+                "the workspace has no files yet; try again. {}",
+                self.status.message
+            )));
+        };
+        SnapshotId::parse(id).ok_or_else(|| {
+            FileError::Invalid("a snapshot is sha256: and 64 hex digits; copy one from a run's status".into())
+        })
+    }
+}

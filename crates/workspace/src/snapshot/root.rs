@@ -1,0 +1,123 @@
+//! A snapshot's root, which is stored as JSON. Fields are only ever added to it.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::entry::{Chunk, total_length};
+use super::error::{Malformed, SnapshotError};
+use super::id::{Digest, PackId, SnapshotId};
+
+pub const FORMAT: u64 = 1;
+/// Limit: The list of a workspace's files, as stored: about 90 bytes and the path for each, and 56 for each 64 KiB.
+pub const MAX_MANIFEST: u64 = 32 << 20;
+pub const MAX_ROOT: u64 = 4 << 20;
+/// A pack is closed once it has this many bytes.
+pub const PACK: usize = 4 << 20;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Root {
+    pub format: u64,
+    /// The nonce is random, so that a root that is being deleted is never written again.
+    pub nonce: u64,
+    /// The snapshot that this one was made from.
+    pub parent: Option<SnapshotId>,
+    /// If an undo made this snapshot, the next undo goes back to the one named here. Otherwise it goes to the parent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub previous: Option<SnapshotId>,
+    pub pages: Vec<Chunk>,
+    /// Every pack that the snapshot needs, with its size.
+    pub packs: BTreeMap<PackId, u32>,
+    /// A root with an edit is not a whole snapshot, but a staged change that waits to be applied.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub edit: Option<Edit>,
+    /// Snapshots that descend from one of release 0.1.0 lack this field. The workspace's status has their baseline.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub baseline: Option<Baseline>,
+    /// The number of entries tells a reader how much memory it needs. Release 0.1.0 did not store it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub entries: Option<u64>,
+    /// The sequence number is one more than the parent's, which shows which of a workspace's snapshots is the later.
+    #[serde(default)]
+    pub sequence: u64,
+    /// Only the installation that stored a root may delete it. Release 0.1.0 named none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub installation: Option<String>,
+}
+
+/// The snapshot that holds the files as they were pushed.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Baseline {
+    /// The snapshot is its own baseline. That needs a variant, because a root cannot hold its own hash.
+    Itself,
+    Snapshot(SnapshotId),
+}
+
+impl Baseline {
+    /// `own_id` is the id of the snapshot that has this baseline.
+    pub fn id(self, own_id: SnapshotId) -> SnapshotId {
+        match self {
+            Self::Itself => own_id,
+            Self::Snapshot(id) => id,
+        }
+    }
+}
+
+/// What a staged change does beside adding its entries.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Edit {
+    /// This path is removed first, with all that is under it. For `/work`, the folder itself is kept.
+    pub remove: Option<Vec<u8>>,
+    /// The change is refused unless the file at this path has this version.
+    pub expect: Option<(Vec<u8>, Digest)>,
+    /// A push may put a file in the place of a folder, and it changes the baseline too.
+    pub is_push: bool,
+    /// All tries of one request have the same key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<Digest>,
+    /// In a restore, the entries are those of an earlier snapshot, and they replace all that the workspace has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restore: Option<Restore>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Restore {
+    /// The change is refused unless this is the current snapshot.
+    pub expect: Option<SnapshotId>,
+    /// An undo names here the snapshot that the next undo goes back to.
+    pub previous: Option<SnapshotId>,
+}
+
+impl Root {
+    pub fn parse(bytes: &[u8]) -> Result<Self, SnapshotError> {
+        check_format(bytes, FORMAT)?;
+        let root: Self = serde_json::from_slice(bytes).map_err(|_| Malformed::Syntax)?;
+        if total_length(&root.pages) > MAX_MANIFEST {
+            return Err(SnapshotError::ManifestTooLarge);
+        }
+
+        let has_oversized_pack = root.packs.values().any(|size| u64::from(*size) > PACK as u64 + MAX_MANIFEST);
+        if has_oversized_pack || !root.pages.iter().all(|page| root.covers(page)) {
+            return Err(Malformed::Chunk.into());
+        }
+        Ok(root)
+    }
+
+    /// Returns whether the chunk lies within one of the packs that this root lists.
+    pub fn covers(&self, chunk: &Chunk) -> bool {
+        chunk.length > 0 && self.packs.get(&chunk.pack).is_some_and(|size| chunk.end() <= u64::from(*size))
+    }
+}
+
+/// Reads the field `format` alone, so that an object of a later release is not reported as damaged.
+pub fn check_format(json: &[u8], expected: u64) -> Result<(), SnapshotError> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        format: u64,
+    }
+
+    let Versioned { format } = serde_json::from_slice(json).map_err(|_| Malformed::Syntax)?;
+    if format == expected { Ok(()) } else { Err(SnapshotError::LaterFormat(format)) }
+}
