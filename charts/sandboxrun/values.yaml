@@ -75,7 +75,7 @@ controller:
   leaseSeconds: 15
   # The most runs that may wait in the queue. One more is StartFailed.
   maxQueued: 10000
-  # The same for one namespace.
+  # The most runs of one namespace that may wait in the queue.
   maxQueuedPerNamespace: 2500
   # The bytes of run objects that may be written to etcd in a minute. Past it, writes above 16 KiB wait.
   statusBytesPerMinute: 128Mi
@@ -223,10 +223,10 @@ server:
     mappings: []
   # A TLS Secret in the release's namespace. The service then speaks only HTTPS, on the same port.
   tlsSecretName: ""
-  # Says that something which the chart cannot see, such as a cloud's load balancer, ends TLS in front of the service.
+  # Set it if something that the chart cannot see, such as a cloud's load balancer, ends TLS in front of the service.
   # Without it, the chart refuses an Ingress, a route or a publicUrl by which keys would travel in the clear.
   tlsEndsElsewhere: false
-  # Says that the Ingress or the Gateway is GKE's own. The chart then installs what its load balancer needs.
+  # Set it if the Ingress or the Gateway is GKE's own. The chart then installs what its load balancer needs.
   gke: false
   # Annotations of the Service, which some load balancers read.
   serviceAnnotations: {}

@@ -20,8 +20,6 @@ PROXY = "proxy.enabled=true,proxy.clusterRanges={198.18.0.0/22},proxy.apiServer.
         (PROXY, "30063"),
         (f"{OWN_POLICY},policies.own.networkModes={{Proxy}}", "30063"),
         (f"{LOOPBACK},defaultPolicy.enabled=false", None),
-        # As after `helm upgrade --reuse-values` from a release without it.
-        (f"{LOOPBACK},proof.firewall=null", "30063"),
         ("proof.firewall.mode=always,proof.firewall.port=31000", "31000"),
         (f"{LOOPBACK},proof.firewall.mode=never", "never"),
     ],

@@ -1,4 +1,4 @@
-"""What the chart renders is what the API server stores, so that Argo CD and its kin see no drift."""
+"""What the chart renders is what the API server stores, so that Argo CD and similar tools see no drift."""
 
 import json
 import os
@@ -41,7 +41,7 @@ def test_the_api_server_stores_each_object_as_it_is_rendered(options):
     versions = output("kubectl", "api-resources", "--api-group=admissionregistration.k8s.io", "--no-headers")
     served = [f"--api-versions={line.split()[-3]}/{line.split()[-1]}" for line in versions.splitlines()]
     objects = [item for item in yaml.safe_load_all(output(*command, *served, *options)) if item]
-    # Under new names, so that the answer holds nothing of the installed objects.
+    # The objects get new names, so that the answer holds nothing of the installed objects.
     for item in objects:
         item["metadata"]["name"] += "-copy"
     everything = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})

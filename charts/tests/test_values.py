@@ -44,7 +44,8 @@ def test_the_registry_and_the_pull_secrets_reach_every_pod():
 
 
 def test_a_disruption_budget_covers_the_controllers_and_never_holds_up_the_drain_of_a_single_one():
-    objects, key = rendered(), ("PodDisruptionBudget", "sandboxrun-controller")
+    objects = rendered()
+    key = ("PodDisruptionBudget", "sandboxrun-controller")
     assert objects[key]["spec"]["selector"] == objects["Deployment", key[1]]["spec"]["selector"]
     assert key not in rendered("controller.replicas=1")
 
@@ -68,7 +69,8 @@ def test_nothing_is_bound_to_a_group_unless_the_values_name_it():
         subjects = [subject for item in rendered(*PROXY, *settings).values() for subject in item.get("subjects", [])]
         return [subject["name"] for subject in subjects if subject["kind"] != "ServiceAccount"]
 
-    assert (groups(), groups("policyReaders={people}")) == ([], ["people"])
+    assert groups() == []
+    assert groups("policyReaders={people}") == ["people"]
 
 
 def test_the_pods_whose_traffic_matters_opt_out_of_service_meshes_whatever_the_values_say():
@@ -93,7 +95,7 @@ def test_the_proxy_may_reach_the_api_server_and_the_dns_by_their_addresses_befor
         )
 
     assert allows([], "198.19.0.1", "TCP", 443) and allows([], "192.0.2.1", "TCP", 443)
-    # The DNS's Service, and the address of NodeLocal DNSCache.
+    # These are the addresses of the DNS's Service and of NodeLocal DNSCache.
     assert allows([], "198.19.0.10", "UDP", 53) and allows([], "169.254.20.10", "UDP", 53)
     assert not allows([], "198.19.0.10", "TCP", 443) and not allows([], "169.254.20.10", "TCP", 80)
     named = ["proxy.apiServer.serviceIP=10.96.0.1", "proxy.nameservers={192.0.2.20}"]
@@ -130,7 +132,8 @@ def test_the_service_is_exposed_only_when_asked_and_then_by_its_own_port():
         "server.httpRoute.parentRefs[0].name=edge",
     )
     [port] = objects["Service", "sandboxrun-server"]["spec"]["ports"]
-    ingress, route = only(exposed, "Ingress")["spec"], only(exposed, "HTTPRoute")["spec"]
+    ingress = only(exposed, "Ingress")["spec"]
+    route = only(exposed, "HTTPRoute")["spec"]
     backend = ingress["rules"][0]["http"]["paths"][0]["backend"]["service"]
     assert (
         backend["name"] == "sandboxrun-server"

@@ -3,15 +3,17 @@ app.kubernetes.io/name: sandboxrun
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- end }}
 
-{{/* Takes the component's name. */}}
+{{/* These labels select a component's pods. The argument is the component's name. */}}
 {{- define "sandboxrun.selector" -}}
 app.kubernetes.io/name: sandboxrun
 app.kubernetes.io/component: {{ . }}
 {{- end }}
 
-{{/* Takes the root context and the name of one of this project's images. */}}
+{{/* This is the full name of one of this project's images. The arguments are the root context and its short name. */}}
 {{- define "sandboxrun.imageOf" -}}
-{{- $root := index . 0 }}{{ $name := index . 1 }}{{ $image := $root.Values.image }}
+{{- $root := index . 0 }}
+{{- $name := index . 1 }}
+{{- $image := $root.Values.image }}
 {{- with get $image.digests $name }}{{ $image.registry }}/{{ $name }}@{{ . }}
 {{- else }}{{ $image.registry }}/{{ $name }}:{{ $image.tag | default $root.Chart.AppVersion }}
 {{- end }}
@@ -21,7 +23,7 @@ app.kubernetes.io/component: {{ . }}
 {{ include "sandboxrun.imageOf" (list . "operator") }}
 {{- end }}
 
-{{/* What every pod of the chart has in its spec. */}}
+{{/* Every pod of the chart has these fields in its spec. */}}
 {{- define "sandboxrun.pod" -}}
 enableServiceLinks: false
 securityContext:
@@ -37,7 +39,7 @@ imagePullSecrets:
 {{- end }}
 {{- end }}
 
-{{/* What every container of the chart has. */}}
+{{/* Every container that runs the operator's image without privileges has these fields. */}}
 {{- define "sandboxrun.container" -}}
 image: {{ include "sandboxrun.image" . | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
@@ -47,7 +49,7 @@ securityContext:
   capabilities: {drop: [ALL]}
 {{- end }}
 
-{{/* Takes values that have nodeSelector and tolerations. */}}
+{{/* This chooses a pod's nodes. The argument is a group of values that has nodeSelector and tolerations. */}}
 {{- define "sandboxrun.placement" -}}
 {{- with .nodeSelector }}
 nodeSelector: {{ toJson . }}
@@ -57,25 +59,25 @@ tolerations: {{ toJson . }}
 {{- end }}
 {{- end }}
 
-{{/* Labels for a pod whose traffic no service mesh may touch. */}}
-{{- define "sandboxrun.unmeshedLabels" -}}
+{{/* These labels keep Istio away from a pod's traffic. */}}
+{{- define "sandboxrun.noMeshLabels" -}}
 sidecar.istio.io/inject: "false"
 istio.io/dataplane-mode: none
 {{- end }}
 
-{{/* The annotations of such a pod. */}}
-{{- define "sandboxrun.unmeshedAnnotations" -}}
+{{/* These annotations keep the other service meshes away. They take precedence over podAnnotations. */}}
+{{- define "sandboxrun.noMeshAnnotations" -}}
 {{ toJson (merge (dict "linkerd.io/inject" "disabled" "kuma.io/sidecar-injection" "disabled" "consul.hashicorp.com/connect-inject" "false") .Values.podAnnotations) }}
 {{- end }}
 
-{{/* What the API server would add to an admission policy's matchConstraints, and Argo CD then show as drift. */}}
+{{/* The API server would add these defaults to an admission policy, and Argo CD would report that as drift. */}}
 {{- define "sandboxrun.matchDefaults" -}}
 matchPolicy: Equivalent
 namespaceSelector: {}
 objectSelector: {}
 {{- end }}
 
-{{/* Takes the component's name. */}}
+{{/* This spreads a component's pods over the nodes. The argument is the component's name. */}}
 {{- define "sandboxrun.spread" -}}
 topologySpreadConstraints:
   - maxSkew: 1
@@ -85,13 +87,14 @@ topologySpreadConstraints:
       matchLabels: {{- include "sandboxrun.selector" . | nindent 8 }}
 {{- end }}
 
-{{/* A whole number as the API server spells it in a quota: 1000 is 1k. */}}
+{{/* This writes a whole number as the API server stores it in a quota, where 1000 is 1k, to avoid drift. */}}
 {{- define "sandboxrun.count" -}}
 {{- $digits := kindIs "string" . | ternary . (toString (int64 .)) }}
-{{- regexReplaceAll "^([0-9]+)000$" (regexReplaceAll "^([0-9]+)000000$" $digits "${1}M") "${1}k" }}
+{{- $inMillions := regexReplaceAll "^([0-9]+)000000$" $digits "${1}M" }}
+{{- regexReplaceAll "^([0-9]+)000$" $inMillions "${1}k" }}
 {{- end }}
 
-{{/* The variables that make a program trust caBundle beside the image's authorities. */}}
+{{/* These variables make a program trust caBundle as well as the image's authorities. */}}
 {{- define "sandboxrun.caEnv" -}}
 - {name: SSL_CERT_FILE, value: /etc/ssl/certs/ca-certificates.crt}
 - {name: SSL_CERT_DIR, value: /etc/sandboxrun/ca}
@@ -99,21 +102,16 @@ topologySpreadConstraints:
 - {name: CA_BUNDLE_SHA256, value: {{ sha256sum . | quote }}}
 {{- end }}
 
-{{/* Whether an optional part is on. `helm upgrade --reuse-values` from an older release has no values for it. */}}
-{{- define "sandboxrun.enabled" -}}
-{{ dig "enabled" false (. | default dict) | ternary "true" "" }}
-{{- end }}
-
-{{/* The Secrets that a policy's storage may name. */}}
+{{/* A policy's storage may name these Secrets. The result is a JSON list, or nothing if there are none. */}}
 {{- define "sandboxrun.storageSecrets" -}}
 {{- $names := .Values.controller.storageSecrets | default list }}
-{{- if include "sandboxrun.enabled" .Values.store }}{{ $names = append $names "sandboxrun-store" }}{{ end }}
+{{- if .Values.store.enabled }}{{ $names = append $names "sandboxrun-store" }}{{ end }}
 {{- with $names }}{{ toJson . }}{{ end }}
 {{- end }}
 
-{{/* The variables of a program that reaches buckets: caBundle, and the workload identity. */}}
+{{/* A program that reaches buckets needs these variables for caBundle and the workload identity. */}}
 {{- define "sandboxrun.trustEnv" -}}
-{{- $identity := .Values.controller.workloadIdentity | default dict }}
+{{- $identity := .Values.controller.workloadIdentity }}
 {{- with .Values.caBundle }}
 {{ include "sandboxrun.caEnv" . }}
 {{- end }}
@@ -124,9 +122,9 @@ topologySpreadConstraints:
 {{- end }}
 {{- end }}
 
-{{/* The files that those variables name, as the sources of a projected volume at /etc/sandboxrun. */}}
+{{/* These sources of a projected volume at /etc/sandboxrun provide the files that those variables name. */}}
 {{- define "sandboxrun.trustSources" -}}
-{{- $identity := .Values.controller.workloadIdentity | default dict }}
+{{- $identity := .Values.controller.workloadIdentity }}
 {{- if .Values.caBundle }}
 - configMap: {name: sandboxrun-ca-bundle, items: [{key: ca.pem, path: ca/ca.pem}]}
 {{- end }}
@@ -135,7 +133,7 @@ topologySpreadConstraints:
 {{- end }}
 {{- end }}
 
-{{/* Ends a pod's one container with that volume. Takes its sources. */}}
+{{/* This mounts that volume, and must follow the last field of a pod's only container. The argument is its sources. */}}
 {{- define "sandboxrun.trustVolume" }}
           volumeMounts: [{name: trust, mountPath: /etc/sandboxrun, readOnly: true}]
       volumes:
@@ -144,20 +142,20 @@ topologySpreadConstraints:
             sources: {{- trim . | nindent 14 }}
 {{- end }}
 
-{{/* Takes the root context and the component's name. */}}
+{{/* This names an object after its component. The arguments are the root context and the component's name. */}}
 {{- define "sandboxrun.metadata" -}}
 name: sandboxrun-{{ index . 1 }}
 namespace: {{ (first .).Release.Namespace | quote }}
 labels: {{- include "sandboxrun.labels" (first .) | nindent 2 }}
 {{- end }}
 
-{{/* The HTTP service, as the API server's proxy names it. */}}
+{{/* The API server's proxy knows the HTTP service by this name. */}}
 {{- define "sandboxrun.service" -}}
 {{ empty .Values.server.tlsSecretName | ternary "http" "https" }}:sandboxrun-server:8080
 {{- end }}
 
 {{- define "sandboxrun.serviceProxyRule" }}
-{{- if include "sandboxrun.enabled" .Values.server }}
+{{- if .Values.server.enabled }}
   # Reaches the HTTP service through the API server, for workspaces' files. The service checks each request itself.
   - {apiGroups: [""], resources: [services/proxy], resourceNames: [{{ include "sandboxrun.service" . | quote }}], verbs: [get, update, delete]}
 {{- end }}

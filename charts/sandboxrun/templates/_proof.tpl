@@ -1,13 +1,5 @@
-{{/* `helm upgrade --reuse-values` from an older release has no values for the firewall, so each has a default here. */}}
-{{- define "sandboxrun.firewallMode" -}}
-{{ dig "firewall" "mode" "auto" .Values.proof }}
-{{- end }}
-
-{{- define "sandboxrun.firewallPort" -}}
-{{ dig "firewall" "port" 30063 .Values.proof }}
-{{- end }}
-
-{{/* Whether the node firewall is installed. It has rights on the node, so it is left out unless code may get sockets. */}}
+{{/* This is true if the node firewall is installed. It has rights on the node, so by default it is left out unless
+code may get sockets. */}}
 {{- define "sandboxrun.hasFirewall" -}}
 {{- $specs := values .Values.policies }}
 {{- if .Values.defaultPolicy.enabled }}{{ $specs = append $specs .Values.defaultPolicy.spec }}{{ end }}
@@ -15,11 +7,11 @@
 {{- range compact $specs }}
 {{- if without (.networkModes | default list) "None" }}{{ $hasSockets = true }}{{ end }}
 {{- end }}
-{{- $mode := include "sandboxrun.firewallMode" . }}
+{{- $mode := .Values.proof.firewall.mode }}
 {{- if or (eq $mode "always") (and (eq $mode "auto") $hasSockets) }}true{{ end }}
 {{- end }}
 
-{{/* Puts a DaemonSet's pods on every node that may run sandboxes. */}}
+{{/* This puts a DaemonSet's pods on every node that may run sandboxes. */}}
 {{- define "sandboxrun.sandboxNodes" -}}
 {{- with .Values.proof.nodeSelector -}}
 nodeSelector: {{ toJson . }}
@@ -30,7 +22,7 @@ affinity:
   nodeAffinity:
     requiredDuringSchedulingIgnoredDuringExecution:
       nodeSelectorTerms:
-        # Nodes on which neither a sandbox nor a DaemonSet's pod can run.
+        # Neither a sandbox nor a DaemonSet's pod can run on the nodes that this leaves out.
         - matchExpressions:
             - {key: kubernetes.io/os, operator: NotIn, values: [windows]}
             - {key: eks.amazonaws.com/compute-type, operator: NotIn, values: [fargate]}

@@ -1,4 +1,5 @@
-# Gives the exact line to add when a policy needs spec.requester. Only a courtesy: the controller denies such a run too.
+# This tells the caller which line to add when a policy needs spec.requester. Security does not depend on it, because
+# the controller denies such a run too.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -47,7 +48,7 @@ metadata:
   name: sandboxrun-requester
   labels: {{- include "sandboxrun.labels" . | nindent 4 }}
 spec:
-  # A run that this misses is treated as on a cluster without it.
+  # If this fails, the run has no requester, just as on a cluster that lacks mutating policies.
   failurePolicy: Ignore
   reinvocationPolicy: Never
   matchConstraints:

@@ -1,4 +1,4 @@
-# Who may create and write a workspace.
+# This decides who may create and write a workspace.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -16,12 +16,14 @@ spec:
       expression: object.?spec.?writes.orValue([]).filter(write, variables.creating || !(write in oldObject.?spec.?writes.orValue([])))
     - name: stated
       expression: object.metadata.?annotations[?'sandboxrun.dev/caller'].orValue('')
-    # The controller, and whoever restores a backup. Someone who can write a status can already give a workspace any files.
+    # The controller is trusted, and so is whoever restores a backup. Anyone who can write a status can already give a
+    # workspace any files.
     - name: trusted
       expression: >-
         authorizer.group('sandboxrun.dev').resource('sandboxworkspaces').subresource('status').namespace(request.namespace)
         .check('patch').allowed()
-    # All that could change the files, hide the workspace or have it deleted. An approver patches only to read.
+    # These edits could change the files, hide the workspace or have it deleted. An approver's patch, which only asks to
+    # read the files, is not among them.
     - name: changing
       expression: >-
         variables.creating || object.spec != oldObject.spec

@@ -1,4 +1,5 @@
-# Who may create and approve a run, and how large it may be. The controller stops dispatch unless it sees this work.
+# This decides who may create and approve a run, and how large a run may be. The controller starts no run unless it has
+# seen this policy refuse a forged one.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -42,14 +43,14 @@ spec:
       expression: >-
         [object.metadata.?annotations.orValue({}), object.metadata.?labels.orValue({})]
         .map(notes, notes.map(key, key + notes[key]).join('')).join('')
-    {{- range $name, $most := dict "text" 524288 "notes" 393216 }}
+    {{- range $name, $maxBytes := dict "text" 524288 "notes" 393216 }}
     - name: {{ $name }}Fits
       # etcd holds JSON, in which some characters take two bytes and some six. Most text is too short to need counting.
       expression: >-
-        size(variables.{{ $name }}) * 6 <= {{ $most }} || (size(variables.{{ $name }}) <= {{ $most }}
+        size(variables.{{ $name }}) * 6 <= {{ $maxBytes }} || (size(variables.{{ $name }}) <= {{ $maxBytes }}
         && size(bytes(variables.{{ $name }})) + size(variables.{{ $name }}.findAll('["\\\\\\n\\r\\t]'))
         + 5 * size(variables.{{ $name }}.findAll('[<>&\\x00-\\x08\\x0b\\x0c\\x0e-\\x1f]'))
-        + 3 * size(variables.{{ $name }}.findAll('[\u2028\u2029]')) <= {{ $most }})
+        + 3 * size(variables.{{ $name }}.findAll('[\u2028\u2029]')) <= {{ $maxBytes }})
     {{- end }}
   validations:
     - expression: "!variables.creating || variables.policy.check('use').allowed()"
@@ -77,7 +78,7 @@ spec:
     - expression: "!variables.approving || !has(object.spec.workspace) || oldObject.?status.?workspace.?before.hasValue()"
       message: the run's snapshot is not pinned yet; approve it once its reason is AwaitingApproval
       reason: Forbidden
-    # Whoever stole the service's identity could be any account that it may act as.
+    # An account that the service may act as cannot approve, or whoever stole the service's identity could approve too.
     - expression: >-
         !variables.approving || !variables.caller.matches('^system:serviceaccount:[^:]+:[^:]+$')
         || !authorizer.serviceAccount({{ .Release.Namespace | squote }}, 'sandboxrun-server').group('').resource('serviceaccounts')

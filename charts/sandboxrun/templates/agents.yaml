@@ -7,7 +7,7 @@ metadata:
 rules:
   # Submits, follows, cancels and deletes runs. The status is a resource of its own, so it cannot be written.
   - {apiGroups: [sandboxrun.dev], resources: [sandboxruns], verbs: [create, get, list, watch, patch, delete]}
-  # The same for workspaces. With patch, it can read and write their files.
+  # Manages workspaces. The verb patch lets it read and write their files.
   - {apiGroups: [sandboxrun.dev], resources: [sandboxworkspaces], verbs: [create, get, list, watch, patch, delete]}
 ---
 # Bind it in a namespace whose runs someone approves, together with the verb approve on a policy.
@@ -65,7 +65,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: sandboxr
 {{- fail (printf "agents names the namespace %s twice, or it is the release's own: give each namespace one entry" .namespace) }}
 {{- end }}
 {{- $_ := set $seen .namespace true }}
-{{- /* After a first install it could refuse the runs of `helm test` for five minutes. */}}
+{{- /* The release's namespace gets no quota, which could refuse the runs of `helm test` for five minutes after an install. */}}
 {{- if ne .namespace $.Release.Namespace }}
 ---
 # The controller cannot refuse a create, so this is what bounds the namespace's share of etcd.
@@ -79,7 +79,7 @@ spec:
   hard:
     count/sandboxruns.sandboxrun.dev: {{ include "sandboxrun.count" (.maxRuns | default 1000) | quote }}
 ---
-# Of its own, because a quota refuses all that it covers until Kubernetes has begun to count each of those kinds.
+# Workspaces have a separate quota, because a quota refuses all of its kinds until Kubernetes has begun to count each.
 apiVersion: v1
 kind: ResourceQuota
 metadata:

@@ -10,6 +10,6 @@ metadata:
   namespace: {{ $.Release.Namespace | quote }}
   labels: {{- include "sandboxrun.labels" $ | nindent 4 }}
 data:
-  # The certificates alone, in case the file also holds a key.
+  # Only the certificates are copied, in case the file also holds a private key.
   ca.pem: {{ printf "%s\n" (join "\n" $certificates) | toJson }}
 {{- end }}

@@ -21,12 +21,12 @@ rules:
   - {apiGroups: [sandboxrun.dev], resources: [sandboxpolicies], verbs: [get, list, watch]}
   # Writes results, each workspace's snapshot and each policy's readiness.
   - {apiGroups: [sandboxrun.dev], resources: [sandboxruns/status, sandboxworkspaces/status, sandboxpolicies/status], verbs: [patch]}
-  # Says at once that a RuntimeClass is missing. To bind the policy readers, it must hold their rights too.
+  # Reports a missing RuntimeClass at once. RBAC also lets it bind the policy readers only if it has their rights.
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [get, list, watch]}
   {{- include "sandboxrun.serviceProxyRule" . }}
   # Compares a node's boot id with a sandbox's, and takes warm pods off nodes that are cordoned or lost.
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
-  # Finds the canary's and the cluster DNS's pods. Not by a Role, since some clusters allow none in kube-system.
+  # Finds the canary's and the cluster DNS's pods. This is cluster-wide, since some clusters allow no Role in kube-system.
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
   # Finds who has a role on runs.
   - apiGroups: [rbac.authorization.k8s.io]
@@ -37,7 +37,7 @@ rules:
     resources: [clusterrolebindings]
     resourceNames: [sandboxrun-policy-reader-agents]
     verbs: [patch]
-  # Tells people, in the run's namespace.
+  # Records events in each run's namespace.
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -53,7 +53,7 @@ rules:
   - {apiGroups: [""], resources: [pods/resize], verbs: [patch]}
   # Sends code and takes results. A WebSocket exec needs both verbs.
   - {apiGroups: [""], resources: [pods/exec], verbs: [get, create]}
-  # Sees that the deny-all stands, and that nothing opens it.
+  # Checks that the deny-all exists, and that no other NetworkPolicy opens the namespace.
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch]}
   # Finds why a pod cannot start.
   - {apiGroups: [""], resources: [events], verbs: [list, watch]}

@@ -56,20 +56,20 @@ spec:
             {{- range $controller.retiredInstallations }}
             - {{ printf "--retired-installation=%s" . | quote }}
             {{- end }}
-            {{- if include "sandboxrun.enabled" .Values.server }}
+            {{- if .Values.server.enabled }}
             - --service={{ include "sandboxrun.service" . }}
             {{- end }}
           env:
             - name: POD_NAME
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
-            # Not a flag, so that kustomize can change it as it does any image.
+            # This is a variable and not a flag, so that kustomize can change it as it does any image.
             - {name: SUPERVISOR_IMAGE, value: {{ include "sandboxrun.image" . | quote }}}
             - {name: MEMORY_LIMIT, valueFrom: {resourceFieldRef: {resource: limits.memory, divisor: "1"}}}
             - {name: RUST_LOG, value: {{ quote $controller.logLevel }}}
-            # Otherwise threads and heaps, and so memory, grow with the node's cores.
+            # Without these two, the number of threads and heaps, and so the memory, would grow with the node's cores.
             - {name: TOKIO_WORKER_THREADS, value: "4"}
             - {name: MALLOC_ARENA_MAX, value: "1"}
-            # Gives each payload back to the system when it is freed.
+            # This makes the allocator return each large buffer to the system when it is freed.
             - {name: MALLOC_MMAP_THRESHOLD_, value: "131072"}
             {{- with include "sandboxrun.trustEnv" . }}{{ trim . | nindent 12 }}{{ end }}
           ports: [{name: http, containerPort: 8080}]

@@ -1,11 +1,11 @@
 {{- if include "sandboxrun.hasFirewall" . }}
-{{- $port := include "sandboxrun.firewallPort" . }}
+{{- $port := .Values.proof.firewall.port }}
 # kube-router applies no NetworkPolicy to the NodePort range of a pod's own node, so this closes it to sandboxes there.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata: {{- include "sandboxrun.metadata" (list . "firewall") | nindent 2 }}
 spec:
-  # Two cannot listen on one node. The rules stay between them, and new proofs wait.
+  # Two pods cannot listen on one node, so the old one stops first. Its rules stay meanwhile, and new proofs wait.
   updateStrategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 0, maxUnavailable: 25%}}
   selector:
     matchLabels: {{- include "sandboxrun.selector" "firewall" | nindent 6 }}
@@ -13,8 +13,8 @@ spec:
     metadata:
       labels:
         {{- include "sandboxrun.selector" "firewall" | nindent 8 }}
-        {{- include "sandboxrun.unmeshedLabels" . | nindent 8 }}
-      annotations: {{ include "sandboxrun.unmeshedAnnotations" . }}
+        {{- include "sandboxrun.noMeshLabels" . | nindent 8 }}
+      annotations: {{ include "sandboxrun.noMeshAnnotations" . }}
     spec:
       serviceAccountName: sandboxrun-firewall
       hostNetwork: true
@@ -36,7 +36,7 @@ spec:
             - proxy
             - firewall
             - --sandbox-namespace={{ .Values.sandboxNamespace }}
-            - --ports={{ dig "firewall" "ports" "30000-32767" .Values.proof }}
+            - --ports={{ .Values.proof.firewall.ports }}
             - --port={{ $port }}
           env:
             - name: NODE_NAME

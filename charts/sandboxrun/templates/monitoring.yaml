@@ -15,7 +15,7 @@ spec:
   clusterIP: None
   selector: {{- include "sandboxrun.selector" "controller" | nindent 4 }}
   ports: [{name: http, port: 8080}]
-{{- $hasStore := include "sandboxrun.enabled" .Values.store }}
+{{- $hasStore := .Values.store.enabled }}
 {{- if and $hasStore (or .Values.store.metrics .Values.monitoring.serviceMonitor) }}
 ---
 apiVersion: v1
@@ -26,7 +26,7 @@ metadata:
   labels: {{- include "sandboxrun.selector" "store" | nindent 4 }}
 spec:
   clusterIP: None
-  # A store that does not start has to be seen too.
+  # Prometheus must also see a store that never becomes ready.
   publishNotReadyAddresses: true
   selector: {{- include "sandboxrun.selector" "store" | nindent 4 }}
   ports: [{name: http, port: 9090}]

@@ -6,10 +6,10 @@
 {{- /* A later values file removes a policy by setting it to null. */}}
 {{- if not $spec }}{{ continue }}{{ end }}
 {{- if and (eq $name "default") $spec.isolation.sharedKernel }}
-{{- /* Helm merges the chart's own default into the user's map. */}}
+{{- /* Helm has merged the chart's default class into the user's values, and a policy may not have both. */}}
 {{- $_ := unset $spec.isolation "runtimeClassName" }}
 {{- end }}
-{{- if and (eq $name "default") (include "sandboxrun.enabled" $.Values.store) (not (dig "storage" "bucket" "" $spec)) }}
+{{- if and (eq $name "default") $.Values.store.enabled (not (dig "storage" "bucket" "" $spec)) }}
 {{- $endpoint := printf "http://sandboxrun-store.%s.svc:8333" $.Release.Namespace }}
 {{- $_ := set $spec "storage" (merge (dict "bucket" "runs" "endpoint" $endpoint "secretName" "sandboxrun-store") ($spec.storage | default dict)) }}
 {{- end }}

@@ -13,8 +13,8 @@ spec:
     metadata:
       labels:
         {{- include "sandboxrun.selector" "canary" | nindent 8 }}
-        {{- include "sandboxrun.unmeshedLabels" . | nindent 8 }}
-      annotations: {{ include "sandboxrun.unmeshedAnnotations" . }}
+        {{- include "sandboxrun.noMeshLabels" . | nindent 8 }}
+      annotations: {{ include "sandboxrun.noMeshAnnotations" . }}
     spec:
       automountServiceAccountToken: false
       {{- include "sandboxrun.pod" . | nindent 6 }}
@@ -31,8 +31,8 @@ spec:
             requests: {cpu: 10m, memory: 16Mi}
             limits: {memory: 64Mi}
 ---
-# Nothing connects to it. The controller reads the canary pods' own addresses from its EndpointSlices, and from
-# the label that they inherit, the port at which the node firewall listens. Without that label, no code gets sockets.
+# Nothing connects to this Service. The controller reads the canary pods' addresses from its EndpointSlices. Those also
+# inherit the label that gives the node firewall's port. Without that label, no code gets sockets.
 apiVersion: v1
 kind: Service
 metadata:
@@ -41,8 +41,8 @@ metadata:
   labels:
     {{- include "sandboxrun.labels" . | nindent 4 }}
     {{- if include "sandboxrun.hasFirewall" . }}
-    sandboxrun.dev/firewall: {{ include "sandboxrun.firewallPort" . | quote }}
-    {{- else if eq (include "sandboxrun.firewallMode" .) "never" }}
+    sandboxrun.dev/firewall: {{ .Values.proof.firewall.port | quote }}
+    {{- else if eq .Values.proof.firewall.mode "never" }}
     sandboxrun.dev/firewall: never
     {{- end }}
 spec:
@@ -50,7 +50,7 @@ spec:
   selector: {{- include "sandboxrun.selector" "canary" | nindent 4 }}
   ports: [{port: 8080}]
 ---
-# Admits every sandbox, so that only the sandbox's own policy can be what stops it.
+# The canary admits every pod, so a sandbox that fails to reach it was stopped by its own NetworkPolicy.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -64,7 +64,7 @@ spec:
   ingress:
     - ports: [{protocol: TCP, port: 8080}]
 ---
-# Autoscalers do not count a DaemonSet's pods, so it keeps no empty node from being removed.
+# Autoscalers do not count a DaemonSet's pods, so the control pod does not keep an empty node from being removed.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -72,7 +72,7 @@ metadata:
   namespace: {{ .Values.sandboxNamespace | quote }}
   labels: {{- include "sandboxrun.labels" . | nindent 4 }}
 spec:
-  # The old pod serves until the new one runs, so an upgrade holds no proof up.
+  # The old pod serves until the new one runs, so an upgrade delays no proof.
   updateStrategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 25%, maxUnavailable: 0}}
   selector:
     matchLabels: {{- include "sandboxrun.selector" "control" | nindent 6 }}
@@ -80,9 +80,9 @@ spec:
     metadata:
       labels:
         {{- include "sandboxrun.selector" "control" | nindent 8 }}
-        {{- include "sandboxrun.unmeshedLabels" . | nindent 8 }}
+        {{- include "sandboxrun.noMeshLabels" . | nindent 8 }}
         sandboxrun.dev/role: control
-      annotations: {{ include "sandboxrun.unmeshedAnnotations" . }}
+      annotations: {{ include "sandboxrun.noMeshAnnotations" . }}
     spec:
       serviceAccountName: sandbox
       {{- include "sandboxrun.pod" . | nindent 6 }}
@@ -106,5 +106,5 @@ spec:
     matchLabels:
       sandboxrun.dev/role: control
   policyTypes: [Egress]
-  # It stands for a pod without the policy, and runs no code but the supervisor's probes.
+  # The control pod shows what a pod with an open network can reach. It runs only the supervisor's probes.
   egress: [{}]

@@ -3,7 +3,7 @@
 {{- if not $proxy.clusterRanges }}
 {{- fail "proxy.clusterRanges is empty: list the cluster's pod, Service and node ranges, which the proxy is to refuse" }}
 {{- end }}
-{{- $upstream := $proxy.upstream | default dict }}
+{{- $upstream := $proxy.upstream }}
 {{- if and $upstream.url (not $upstream.ranges) }}
 {{- fail "proxy.upstream.ranges is empty: list the ranges of the upstream proxy's addresses, which the NetworkPolicy is to open" }}
 {{- end }}
@@ -27,8 +27,10 @@
 {{- end }}
 {{- end }}
 
-{{- /* AWS's filters before, and sees the Service's own. That is always the first address of the Service range. */}}
-{{- $serviceIPs := compact (list ($proxy.apiServer.serviceIP | default (dig "spec" "clusterIP" "" (lookup "v1" "Service" "default" "kubernetes")))) }}
+{{- /* AWS's plugin filters before DNAT, and sees the Service's own address. That is the first one in the Service range. */}}
+{{- $service := lookup "v1" "Service" "default" "kubernetes" }}
+{{- $serviceIP := $proxy.apiServer.serviceIP | default (dig "spec" "clusterIP" "" $service) }}
+{{- $serviceIPs := compact (list $serviceIP) }}
 {{- if not $serviceIPs }}
 {{- range $proxy.clusterRanges }}
 {{- if regexMatch `(\.0|::)/` . }}
@@ -37,7 +39,8 @@
 {{- end }}
 {{- end }}
 
-{{- /* What the proxy itself refuses. An exception must lie inside its block, and IPv6 outside 2000::/3 is in none. */}}
+{{- /* The proxy itself refuses these ranges too. An exception must lie inside its block, so IPv6 ranges outside
+2000::/3 are not listed. No block allows them. */}}
 {{- $v4 := list "0.0.0.0/8" "10.0.0.0/8" "100.64.0.0/10" "127.0.0.0/8" "169.254.0.0/16" "172.16.0.0/12" "192.0.0.0/24" "192.168.0.0/16" "198.18.0.0/15" "224.0.0.0/4" "240.0.0.0/4" }}
 {{- $v6 := list "2001::/32" "2002::/16" "3fff::/20" }}
 {{- range concat $proxy.clusterRanges $proxy.blockedRanges }}
@@ -70,7 +73,7 @@ spec:
         - podSelector:
             matchLabels: {{- include "sandboxrun.selector" "controller" | nindent 14 }}
       ports: [{protocol: TCP, port: 3129}]
-  # A rule for each, because kube-router lets one block's exception override another block in the same rule.
+  # Each block has its own rule, because kube-router lets one block's exception override another block in the same rule.
   egress:
     - to: [{ipBlock: {cidr: 0.0.0.0/0, except: {{ uniq $v4 | toJson }}}}]
       ports: [{protocol: TCP}]

@@ -47,7 +47,7 @@ subjects:
   - {kind: ServiceAccount, name: sandboxrun-controller, namespace: {{ .Release.Namespace | quote }}}
 {{- if .Values.proxy.secrets }}
 ---
-# By name, or a policy's author could route any Secret in this namespace to a host of their own.
+# The Secrets are listed by name, or a policy's author could route any Secret in this namespace to a host of their own.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:

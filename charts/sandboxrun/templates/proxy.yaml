@@ -1,6 +1,6 @@
 {{- if .Values.proxy.enabled }}
 {{- $proxy := .Values.proxy }}
-{{- $upstream := $proxy.upstream | default dict }}
+{{- $upstream := $proxy.upstream }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -18,8 +18,8 @@ spec:
       labels:
         {{- include "sandboxrun.selector" "proxy" | nindent 8 }}
         # A mesh's sidecar would hide the address by which the proxy knows a run.
-        {{- include "sandboxrun.unmeshedLabels" . | nindent 8 }}
-      annotations: {{ include "sandboxrun.unmeshedAnnotations" . }}
+        {{- include "sandboxrun.noMeshLabels" . | nindent 8 }}
+      annotations: {{ include "sandboxrun.noMeshAnnotations" . }}
     spec:
       serviceAccountName: sandboxrun-proxy
       {{- include "sandboxrun.pod" . | nindent 6 }}
@@ -49,7 +49,7 @@ spec:
             {{- end }}
             {{- end }}
           env:
-            # Otherwise threads and heaps, and so memory, grow with the node's cores.
+            # Without these two, the number of threads and heaps, and so the memory, would grow with the node's cores.
             - {name: TOKIO_WORKER_THREADS, value: "2"}
             - {name: MALLOC_ARENA_MAX, value: "2"}
             {{- with .Values.caBundle }}
@@ -67,7 +67,7 @@ spec:
             periodSeconds: 2
             timeoutSeconds: 5
           lifecycle:
-            # Nodes go on sending new connections here for a moment after the pod is told to go.
+            # Nodes still send new connections here for a moment after the pod's deletion begins.
             preStop:
               sleep: {seconds: 3}
           resources: {{ toJson $proxy.resources }}

@@ -19,8 +19,9 @@ metadata:
 spec:
   podSelector: {}
   policyTypes: [Ingress, Egress]
-{{- /* A quota with a scope may hold only these. */}}
-{{- $scoped := dict }}{{ $others := dict }}
+{{- /* A quota with a scope can count only pods, CPU and memory, so any other resource goes in a second quota. */}}
+{{- $scoped := dict }}
+{{- $others := dict }}
 {{- range $name, $amount := .Values.sandbox.quota }}
 {{- $isOfPods := regexMatch `^(pods|((requests|limits)\.)?(cpu|memory))$` $name }}
 {{- $_ := set (ternary $scoped $others $isOfPods) $name (include "sandboxrun.count" $amount) }}
@@ -35,7 +36,7 @@ metadata:
   labels: {{- include "sandboxrun.labels" $ | nindent 4 }}
 spec:
   hard: {{- toYaml . | nindent 4 }}
-  # Only sandbox pods have a deadline. The control pods grow with the cluster, and must start even when this is full.
+  # This scope selects pods with a deadline, which only sandboxes have. The control pods must start even if the quota is full.
   scopeSelector:
     matchExpressions: [{scopeName: Terminating, operator: Exists}]
 {{- end }}
@@ -51,7 +52,7 @@ spec:
   hard: {{- toYaml . | nindent 4 }}
 {{- end }}
 ---
-# It has no rights, and no pod gets its token.
+# This account has no rights, and no pod gets its token.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -60,7 +61,7 @@ metadata:
   labels: {{- include "sandboxrun.labels" . | nindent 4 }}
 automountServiceAccountToken: false
 ---
-# Owns every sandbox pod, since an owner reference cannot point to a run in another namespace.
+# This ConfigMap owns every sandbox pod, since an owner reference cannot point to a run in another namespace.
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -1,4 +1,4 @@
-{{- if and (include "sandboxrun.enabled" .Values.server) .Values.server.gke }}
+{{- if and .Values.server.enabled .Values.server.gke }}
 {{- $server := .Values.server }}
 {{- $metadata := include "sandboxrun.metadata" (list . "server") }}
 {{- /* GKE's load balancers otherwise end every request after 30 s, even one that is still sending. */}}

@@ -1,4 +1,4 @@
-{{- if include "sandboxrun.enabled" .Values.server }}
+{{- if .Values.server.enabled }}
 {{- $metadata := include "sandboxrun.metadata" (list . "server") }}
 apiVersion: v1
 kind: ServiceAccount
@@ -16,7 +16,7 @@ rules:
   - {apiGroups: [authentication.k8s.io], resources: [userextras/sandboxrun.dev/caller], verbs: [impersonate]}
   # Finds a policy's runtimes and its bucket.
   - {apiGroups: [sandboxrun.dev], resources: [sandboxpolicies], verbs: [get]}
-  # Checks the grant of a client that has a kubeconfig.
+  # Reads the annotation by which a client with a kubeconfig proves its access to a workspace.
   - {apiGroups: [sandboxrun.dev], resources: [sandboxworkspaces], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

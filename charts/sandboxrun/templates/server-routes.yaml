@@ -1,4 +1,4 @@
-{{- if include "sandboxrun.enabled" .Values.server }}
+{{- if .Values.server.enabled }}
 {{- $metadata := include "sandboxrun.metadata" (list . "server") }}
 {{- $needsTls := not .Values.server.tlsEndsElsewhere }}
 {{- $otherwise := "or set server.tlsEndsElsewhere if something in front of it ends TLS" }}
@@ -70,7 +70,7 @@ spec:
     - matches: [{path: {type: PathPrefix, value: /}}]
       backendRefs: [{group: "", kind: Service, name: sandboxrun-server, port: 8080, weight: 1}]
       {{- /* Streams and transfers outlast a Gateway's default, and the service has time limits of its own. */}}
-      {{- with and (not $.Values.server.gke) (dig "requestTimeout" "0s" .) }}
+      {{- with and (not $.Values.server.gke) .requestTimeout }}
       timeouts: {request: {{ quote . }}}
       {{- end }}
 {{- end }}

@@ -1,4 +1,4 @@
-{{- if include "sandboxrun.enabled" .Values.server }}
+{{- if .Values.server.enabled }}
 {{- $server := .Values.server }}
 {{- $metadata := include "sandboxrun.metadata" (list . "server") }}
 {{- $accounts := list }}
@@ -62,7 +62,7 @@ spec:
             {{- end }}
           env:
             - {name: MEMORY_LIMIT, valueFrom: {resourceFieldRef: {resource: limits.memory, divisor: "1"}}}
-            # Otherwise threads and heaps, and so memory, grow with the node's cores.
+            # Without these two, the number of threads and heaps, and so the memory, would grow with the node's cores.
             - {name: TOKIO_WORKER_THREADS, value: "4"}
             - {name: MALLOC_ARENA_MAX, value: "1"}
             - {name: MALLOC_MMAP_THRESHOLD_, value: "131072"}
@@ -73,7 +73,7 @@ spec:
           livenessProbe: {httpGet: {{ $health }}, timeoutSeconds: 5, failureThreshold: 6}
           readinessProbe: {httpGet: {{ $health }}, periodSeconds: 2, timeoutSeconds: 5}
           lifecycle:
-            # Nodes go on sending new connections here for a moment after the pod is told to go.
+            # Nodes still send new connections here for a moment after the pod's deletion begins.
             preStop:
               sleep: {seconds: 3}
           resources: {{ toJson $server.resources }}

@@ -1,6 +1,6 @@
 {{- /*
-Kubernetes neither resizes a StatefulSet's claim nor lets its claim template change. This hook does the first and makes
-way for the second, with rights that last only while it runs.
+Kubernetes neither resizes a StatefulSet's claim nor lets its claim template change. This hook resizes the claim,
+and deletes the StatefulSet so that the upgrade can create it again. Its rights last only while it runs.
 */}}
 {{- define "sandboxrun.resizeHook" -}}
 name: sandboxrun-resize-store
@@ -9,7 +9,7 @@ annotations:
   helm.sh/hook: pre-upgrade,pre-rollback
   helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 {{- end }}
-{{- if include "sandboxrun.enabled" .Values.store }}
+{{- if .Values.store.enabled }}
 {{- $namespace := quote .Release.Namespace }}
 apiVersion: v1
 kind: ServiceAccount
@@ -39,7 +39,7 @@ kind: ClusterRole
 metadata:
   {{- include "sandboxrun.resizeHook" . | nindent 2 }}
 rules:
-  # Tells a disk that cannot grow from a folder that need not.
+  # Finds whether the volume is a plain folder, which needs no resizing.
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -54,7 +54,7 @@ kind: Job
 metadata:
   namespace: {{ $namespace }}
   {{- include "sandboxrun.resizeHook" . | nindent 2 }}
-    # After the other hooks, so that a failure of theirs does not leave the store without its StatefulSet.
+    # This runs after the other hooks, so that a failure of theirs does not leave the store without its StatefulSet.
     helm.sh/hook-weight: "2"
     helm.sh/hook-output-log-policy: hook-failed
 spec:

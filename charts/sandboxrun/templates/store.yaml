@@ -1,4 +1,4 @@
-{{- if include "sandboxrun.enabled" .Values.store }}
+{{- if .Values.store.enabled }}
 {{- $store := .Values.store }}
 {{- $metadata := include "sandboxrun.metadata" (list . "store") }}
 {{- $units := dict "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776 "M" 1000000 "G" 1000000000 "T" 1000000000000 }}
@@ -35,7 +35,7 @@ kind: StatefulSet
 metadata: {{- $metadata | nindent 2 }}
 spec:
   serviceName: sandboxrun-store
-  # Otherwise a pod that never became ready would block the upgrade that mends it.
+  # With the default policy, a pod that never became ready would block the upgrade that mends it.
   podManagementPolicy: Parallel
   selector:
     matchLabels: {{- include "sandboxrun.selector" "store" | nindent 6 }}
@@ -67,12 +67,12 @@ spec:
           command: [weed, -logtostderr, server]
           args:
             - -dir=/data
-            # Most of its ports take requests from anyone, so all of them are on loopback, behind the gateway.
+            # Most of SeaweedFS's ports take requests from anyone, so all of them are on loopback, behind the gateway.
             - -ip=127.0.0.1
             - -ip.bind=127.0.0.1
             - -master.telemetry=false
             - -master.raftHashicorp
-            # Room to copy one volume file is kept free, so each is a small part of the whole.
+            # The gateway keeps room free to copy one volume file, so each file must be a small part of the store.
             - -master.volumeSizeLimitMB={{ div $bytes 33554432 | min 1024 | max 8 }}
             # The gateway decides when the store is full.
             - -volume.max=100000
@@ -89,7 +89,7 @@ spec:
             - {name: {{ . }}, valueFrom: {secretKeyRef: {name: sandboxrun-store, key: {{ . }}}}}
             {{- end }}
             - {name: HOME, value: /tmp}
-            # Its log of changes, and the parts of uploads that broke off, would otherwise stay for ever.
+            # The filer's log of changes, and the parts of abandoned uploads, would otherwise stay for ever.
             - {name: WEED_MASTER_MAINTENANCE_SCRIPTS, value: "fs.log.purge -daysAgo=2; s3.clean.uploads -timeAgo=24h"}
           workingDir: /data
           volumeMounts: [{name: data, mountPath: /data}, {name: tmp, mountPath: /tmp}]

@@ -2,7 +2,7 @@
 Helm installs crds/ before it reads the templates, which lets one install bring the CRDs and a policy. It never upgrades
 or deletes them. This hook upgrades them, with rights that last only while it runs.
 */}}
-{{- define "sandboxrun.hook" -}}
+{{- define "sandboxrun.crdHook" -}}
 name: sandboxrun-upgrade-crds
 labels: {{- include "sandboxrun.labels" . | nindent 2 }}
 annotations:
@@ -13,12 +13,12 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   namespace: {{ .Release.Namespace | quote }}
-  {{- include "sandboxrun.hook" . | nindent 2 }}
+  {{- include "sandboxrun.crdHook" . | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  {{- include "sandboxrun.hook" . | nindent 2 }}
+  {{- include "sandboxrun.crdHook" . | nindent 2 }}
 rules:
   # Applies this project's CRDs, and can touch no other.
   - apiGroups: [apiextensions.k8s.io]
@@ -29,7 +29,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  {{- include "sandboxrun.hook" . | nindent 2 }}
+  {{- include "sandboxrun.crdHook" . | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: sandboxrun-upgrade-crds}
 subjects: [{kind: ServiceAccount, name: sandboxrun-upgrade-crds, namespace: {{ .Release.Namespace | quote }}}]
 ---
@@ -37,7 +37,7 @@ apiVersion: batch/v1
 kind: Job
 metadata:
   namespace: {{ .Release.Namespace | quote }}
-  {{- include "sandboxrun.hook" . | nindent 2 }}
+  {{- include "sandboxrun.crdHook" . | nindent 2 }}
     helm.sh/hook-weight: "1"
 spec:
   backoffLimit: 3

@@ -1,4 +1,4 @@
-# It has an agent's rights in the release's namespace, and no others.
+# This account has an agent's rights in the release's namespace, and no others.
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -1,4 +1,4 @@
-{{- /* Two controllers would each take every run. Helm's own refusal does not say so. */}}
+{{- /* The controllers of two releases would compete for every run. Helm refuses it too, but without saying why. */}}
 {{- with lookup "rbac.authorization.k8s.io/v1" "ClusterRoleBinding" "" "sandboxrun-controller" }}
 {{- $namespace := (first .subjects).namespace }}
 {{- $release := dig "annotations" "meta.helm.sh/release-name" $.Release.Name .metadata }}
