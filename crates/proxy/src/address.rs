@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use ipnet::IpNet;
 
-/// No rule opens these.
+/// No rule can open these ranges.
 const FORBIDDEN: [(&str, &str); 11] = [
     ("169.254.0.0/16", "link-local"),
     ("fe80::/10", "link-local"),
@@ -14,14 +14,14 @@ const FORBIDDEN: [(&str, &str); 11] = [
     ("255.255.255.255/32", "broadcast"),
     ("192.0.0.0/24", "reserved"),
     ("ff00::/8", "multicast"),
-    // Each of these wraps an IPv4 address, for a relay to unwrap.
+    // The next three can wrap any IPv4 address, to which a relay would forward the connection.
     ("::/8", "reserved"),
     ("2001::/32", "Teredo"),
     ("2002::/16", "6to4"),
     ("fec0::/10", "site-local"),
 ];
 
-/// A rule opens these by naming them. The chart's NetworkPolicy for the proxy has the same ranges.
+/// A rule opens one of these ranges by naming it in `privateRanges`. The chart's NetworkPolicy for the proxy lists them too.
 const GUARDED: [(&str, &str); 9] = [
     ("10.0.0.0/8", "private"),
     ("172.16.0.0/12", "private"),
@@ -41,43 +41,54 @@ fn net(text: &str) -> IpNet {
     text.parse().expect("a built-in range is valid")
 }
 
+/// Why an address may not be dialled. The text says what kind of range it is in.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Bar {
+pub enum Restriction {
     Forbidden(&'static str),
     Guarded(&'static str),
 }
 
-pub struct Ranges {
+pub struct AddressFilter {
     forbidden: Vec<(IpNet, &'static str)>,
     guarded: Vec<(IpNet, &'static str)>,
 }
 
-impl Ranges {
+impl AddressFilter {
     pub fn new(cluster: &[IpNet], blocked: &[IpNet]) -> Self {
-        let join = |given: &[IpNet], kind, built_in: &[(&str, &'static str)]| {
-            let built_in = built_in.iter().map(|(range, kind)| (net(range), *kind));
-            given.iter().map(|range| (*range, kind)).chain(built_in).collect()
-        };
-        Self { forbidden: join(blocked, "blocked", &FORBIDDEN), guarded: join(cluster, "cluster", &GUARDED) }
+        let mut forbidden: Vec<_> = blocked.iter().map(|range| (*range, "blocked")).collect();
+        forbidden.extend(FORBIDDEN.map(|(range, kind)| (net(range), kind)));
+
+        let mut guarded: Vec<_> = cluster.iter().map(|range| (*range, "cluster")).collect();
+        guarded.extend(GUARDED.map(|(range, kind)| (net(range), kind)));
+
+        Self { forbidden, guarded }
     }
 
-    /// `named` opens a guarded range only from within it. So 0.0.0.0/0 opens nothing, and 10.0.0.0/8 does not open a
-    /// cluster that lies inside it.
-    pub fn vet(&self, address: IpAddr, named: &[IpNet]) -> Result<(), Bar> {
+    /// `named` are a rule's private ranges. One opens a guarded range only if it lies within that range. So 0.0.0.0/0
+    /// opens nothing, and 10.0.0.0/8 does not open a cluster's range that lies inside it.
+    pub fn vet(&self, address: IpAddr, named: &[IpNet]) -> Result<(), Restriction> {
         let address = unwrapped(address);
         if let Some((_, kind)) = self.forbidden.iter().find(|(range, _)| range.contains(&address)) {
-            return Err(Bar::Forbidden(kind));
+            return Err(Restriction::Forbidden(kind));
         }
-        let opened = |range: &IpNet| named.iter().any(|named| named.contains(&address) && range.contains(named));
-        let mut guards = self.guarded.iter().filter(|(range, _)| range.contains(&address)).peekable();
-        if guards.peek().is_none() && address.is_ipv6() && !GLOBAL_V6.contains(&address) {
-            return Err(Bar::Forbidden("reserved"));
+
+        let mut is_guarded = false;
+        for (range, kind) in self.guarded.iter().filter(|(range, _)| range.contains(&address)) {
+            let is_opened = named.iter().any(|named| named.contains(&address) && range.contains(named));
+            if !is_opened {
+                return Err(Restriction::Guarded(kind));
+            }
+            is_guarded = true;
         }
-        guards.find(|(range, _)| !opened(range)).map_or(Ok(()), |(_, kind)| Err(Bar::Guarded(kind)))
+
+        if !is_guarded && address.is_ipv6() && !GLOBAL_V6.contains(&address) {
+            return Err(Restriction::Forbidden("reserved"));
+        }
+        Ok(())
     }
 }
 
-/// The address at which a connection would end.
+/// Returns the IPv4 address inside a NAT64 or IPv4-mapped address, because that is where a connection would end.
 fn unwrapped(address: IpAddr) -> IpAddr {
     match address {
         IpAddr::V6(v6) if NAT64.contains(&address) => {
@@ -94,9 +105,9 @@ mod tests {
 
     use super::*;
 
-    fn vet(address: &str, named: &[&str]) -> Result<(), Bar> {
-        let ranges = Ranges::new(&[net("10.96.0.0/12"), net("192.0.2.0/24")], &[net("10.9.9.9/32")]);
-        ranges.vet(address.parse().unwrap(), &named.iter().map(|range| net(range)).collect::<Vec<_>>())
+    fn vet(address: &str, named: &[&str]) -> Result<(), Restriction> {
+        let filter = AddressFilter::new(&[net("10.96.0.0/12"), net("192.0.2.0/24")], &[net("10.9.9.9/32")]);
+        filter.vet(address.parse().unwrap(), &named.iter().map(|range| net(range)).collect::<Vec<_>>())
     }
 
     #[test]
@@ -114,10 +125,14 @@ mod tests {
             ("192.0.2.1", "192.0.2.0/28", "cluster"),
             ("10.96.0.1", "10.96.0.0/24", "cluster"),
         ] {
-            assert_eq!(vet(address, &["0.0.0.0/0", "::/0", "10.7.0.0/16"]), Err(Bar::Guarded(kind)), "{address}");
+            assert_eq!(
+                vet(address, &["0.0.0.0/0", "::/0", "10.7.0.0/16"]),
+                Err(Restriction::Guarded(kind)),
+                "{address}"
+            );
             assert_eq!(vet(address, &[range]), Ok(()), "{address}");
         }
-        assert_eq!(vet("10.96.0.1", &["10.0.0.0/8"]), Err(Bar::Guarded("cluster")));
+        assert_eq!(vet("10.96.0.1", &["10.0.0.0/8"]), Err(Restriction::Guarded("cluster")));
     }
 
     #[test]
@@ -141,7 +156,7 @@ mod tests {
             "10.9.9.9",
         ] {
             let itself = IpNet::from(address.parse::<IpAddr>().unwrap()).to_string();
-            assert!(matches!(vet(address, &[&itself, "169.254.0.0/16"]), Err(Bar::Forbidden(_))), "{address}");
+            assert!(matches!(vet(address, &[&itself, "169.254.0.0/16"]), Err(Restriction::Forbidden(_))), "{address}");
         }
     }
 

@@ -1,4 +1,4 @@
-//! Whether a grant allows a request. Nothing is resolved or dialled before this has said so.
+//! Decides whether a run's egress allows a request. Nothing is resolved or dialled before this has said so.
 
 use hyper::Method;
 use ipnet::IpNet;
@@ -6,90 +6,112 @@ use sandboxrun_api::egress::{Egress, Range, Route, Rule, covers};
 
 use super::path;
 use super::refusal::Refusal;
-use super::target::{Host, Target};
+use super::target::{Host, RequestTarget};
 
 /// Where an allowed request goes.
 #[derive(Debug, PartialEq)]
 pub struct Allowed<'a> {
-    pub target: Target,
-    /// The guarded ranges that the target may resolve to.
+    pub target: RequestTarget,
+    /// The target may resolve to these guarded ranges.
     pub ranges: Vec<IpNet>,
-    /// The route whose credential the request gets, and the path to send.
+    /// If a route matched, the request gets its credential and is sent with this normalised path.
     pub route: Option<(&'a Route, String)>,
 }
 
-pub fn request<'a>(grant: &'a Egress, method: &Method, target: &Target, path: &str) -> Result<Allowed<'a>, Refusal> {
-    let normal = path::normalise(path);
-    let mut routes = routes(grant, target).filter(|route| target.port == if target.tls { route.port() } else { 80 });
-    let has_route = routes.clone().next().is_some();
-    if let Some(path) = &normal
-        && let Some(route) = routes.find(|route| {
-            route.methods.iter().any(|m| m == method.as_str()) && path::is_under(path, &route.path_prefix)
-        })
+pub fn request<'a>(
+    egress: &'a Egress,
+    method: &Method,
+    target: &RequestTarget,
+    path: &str,
+) -> Result<Allowed<'a>, Refusal> {
+    let mut routes = routes_to_host(egress, target);
+    routes.retain(|route| target.port == if target.tls { route.port() } else { 80 });
+    let normal_path = path::normalise(path);
+
+    if let Some(path) = &normal_path
+        && let Some(route) = routes.iter().copied().find(|route| is_match(route, method, path))
     {
-        let target = Target { host: target.host.clone(), port: route.port(), tls: true };
         return Ok(Allowed {
-            target,
-            ranges: parse(&route.private_ranges).collect(),
+            target: RequestTarget { host: target.host.clone(), port: route.port(), tls: true },
+            ranges: parse_ranges(&route.private_ranges).collect(),
             route: Some((route, path.clone())),
         });
     }
-    by_rule(grant, target).ok_or_else(|| {
-        if has_route && normal.is_none() {
-            Refusal::denied("a route takes no path with an escaped slash or %, a backslash or a disguised dot segment")
-        } else {
-            denial(grant, target)
-        }
-    })
+    if let Some(allowed) = by_rule(egress, target) {
+        return Ok(allowed);
+    }
+
+    if !routes.is_empty() && normal_path.is_none() {
+        return Err(Refusal::denied(
+            "a route takes no path with an escaped slash or %, a backslash or a disguised dot segment",
+        ));
+    }
+    Err(denial(egress, target))
 }
 
-/// `None` for port 80: such a tunnel carries plain HTTP, which Node sends that way. Each request in it is decided.
-pub fn tunnel<'a>(grant: &'a Egress, target: &Target) -> Result<Option<Allowed<'a>>, Refusal> {
-    let allowed = by_rule(grant, target);
+/// Returns `None` for an allowed tunnel to port 80. Node sends plain HTTP through such a tunnel, so nothing is dialled
+/// yet, and each request in it is decided by [`request`].
+pub fn tunnel<'a>(egress: &'a Egress, target: &RequestTarget) -> Result<Option<Allowed<'a>>, Refusal> {
+    let allowed = by_rule(egress, target);
+    if target.port == 80 && (allowed.is_some() || !routes_to_host(egress, target).is_empty()) {
+        return Ok(None);
+    }
+
     match allowed {
-        _ if target.port == 80 && (allowed.is_some() || routes(grant, target).next().is_some()) => Ok(None),
         Some(allowed) => Ok(Some(allowed)),
-        None => Err(denial(grant, target)),
+        None => Err(denial(egress, target)),
     }
 }
 
-fn by_rule<'a>(grant: &Egress, target: &Target) -> Option<Allowed<'a>> {
-    let mut rules = grant.allow.iter().filter(|rule| is_for(&rule.host, target) && rule.ports().contains(&target.port));
-    let first = rules.next()?;
-    let ranges = [first].into_iter().chain(rules).flat_map(|rule| parse(&rule.private_ranges)).collect();
+fn is_match(route: &Route, method: &Method, path: &str) -> bool {
+    route.methods.iter().any(|allowed| allowed == method.as_str()) && path::is_under(path, &route.path_prefix)
+}
+
+fn by_rule<'a>(egress: &Egress, target: &RequestTarget) -> Option<Allowed<'a>> {
+    let mut rules = rules_for_host(egress, target);
+    rules.retain(|rule| rule.ports().contains(&target.port));
+    if rules.is_empty() {
+        return None;
+    }
+
+    let ranges = rules.iter().flat_map(|rule| parse_ranges(&rule.private_ranges)).collect();
     Some(Allowed { target: target.clone(), ranges, route: None })
 }
 
-fn routes<'a>(grant: &'a Egress, target: &Target) -> impl Iterator<Item = &'a Route> + Clone {
+fn routes_to_host<'a>(egress: &'a Egress, target: &RequestTarget) -> Vec<&'a Route> {
     let host = target.host.to_string();
-    grant.routes.iter().filter(move |route| route.host == host)
+    egress.routes.iter().filter(|route| route.host == host).collect()
 }
 
-fn is_for(pattern: &str, target: &Target) -> bool {
-    match &target.host {
-        Host::Name(name) => covers(pattern, name),
-        Host::Address(address) => pattern.parse() == Ok(*address),
-    }
+fn rules_for_host<'a>(egress: &'a Egress, target: &RequestTarget) -> Vec<&'a Rule> {
+    let is_for_host = |rule: &&Rule| match &target.host {
+        Host::Name(name) => covers(&rule.host, name),
+        Host::Address(address) => rule.host.parse() == Ok(*address),
+    };
+    egress.allow.iter().filter(is_for_host).collect()
 }
 
-fn parse(ranges: &[Range]) -> impl Iterator<Item = IpNet> {
+fn parse_ranges(ranges: &[Range]) -> impl Iterator<Item = IpNet> {
     ranges.iter().filter_map(|range| range.0.parse().ok())
 }
 
-fn denial(grant: &Egress, target: &Target) -> Refusal {
+fn denial(egress: &Egress, target: &RequestTarget) -> Refusal {
     let describe = |route: &Route| format!("{} http://{}{}", route.methods.join(","), route.host, route.path_prefix);
-    let routes: Vec<_> = routes(grant, target).map(describe).collect();
-    let mut ports: Vec<_> =
-        grant.allow.iter().filter(|rule| is_for(&rule.host, target)).flat_map(Rule::ports).collect();
+    let routes: Vec<_> = routes_to_host(egress, target).into_iter().map(describe).collect();
+    if !routes.is_empty() {
+        return Refusal::denied(format!("this host takes only plain HTTP to its routes: {}", routes.join("; ")));
+    }
+
+    let mut ports: Vec<_> = rules_for_host(egress, target).into_iter().flat_map(Rule::ports).collect();
     ports.sort_unstable();
     ports.dedup();
-    Refusal::denied(if !routes.is_empty() {
-        format!("this host takes only plain HTTP to its routes: {}", routes.join("; "))
-    } else if !ports.is_empty() {
-        format!("this host is allowed only on the ports {ports:?}")
-    } else {
-        "this host is not allowed; it must be in the policy's egress.allow, and in the run's network.allow if it has one".into()
-    })
+    if !ports.is_empty() {
+        return Refusal::denied(format!("this host is allowed only on the ports {ports:?}"));
+    }
+
+    Refusal::denied(
+        "this host is not allowed; it must be in the policy's egress.allow, and in the run's network.allow if it has one",
+    )
 }
 
 #[cfg(test)]
@@ -98,7 +120,7 @@ mod tests {
 
     use super::*;
 
-    fn grant() -> Egress {
+    fn egress() -> Egress {
         let route = |name, host| json!({"name": name, "host": host, "methods": ["GET"], "pathPrefix": "/v1", "secret": {"name": "s", "key": "k"}});
         serde_json::from_value(json!({
             "allow": [
@@ -114,11 +136,12 @@ mod tests {
 
     fn outcome(line: &str) -> String {
         let (method, uri) = line.split_once(' ').unwrap();
-        let (grant, uri) = (grant(), uri.parse().unwrap());
-        let target = Target::parse(&uri).unwrap();
+        let egress = egress();
+        let uri = uri.parse().unwrap();
+        let target = RequestTarget::parse(&uri).unwrap();
         let allowed = match method {
-            "CONNECT" => tunnel(&grant, &target),
-            _ => request(&grant, &method.parse().unwrap(), &target, uri.path()).map(Some),
+            "CONNECT" => tunnel(&egress, &target),
+            _ => request(&egress, &method.parse().unwrap(), &target, uri.path()).map(Some),
         };
         match allowed {
             Ok(Some(Allowed { target, route: Some((route, path)), .. })) => {
@@ -131,7 +154,7 @@ mod tests {
     }
 
     #[test]
-    fn each_request_gets_what_the_grant_says() {
+    fn each_request_gets_what_the_runs_egress_allows() {
         let only_routes = "this host takes only plain HTTP to its routes: GET http://api.test/v1";
         for (line, expected) in [
             ("GET http://A.example.com./x", "a.example.com:80 []"),

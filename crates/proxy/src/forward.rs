@@ -9,49 +9,57 @@ use hyper::{Request, Response, StatusCode, Version};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use super::metered::Metered;
+use super::headers::MAX_HEAD_BYTES;
+use super::metered::MeteredStream;
+use super::proxy::Proxy;
 use super::record::RequestRecord;
 use super::refusal::Refusal;
-use super::server::MAX_HEAD_BYTES;
-use super::session::Session;
-use super::target::Target;
-use super::{Proxy, decide, dial, headers, tls};
+use super::run::TrackedRun;
+use super::target::RequestTarget;
+use super::{decide, dial, headers, tls};
 
 pub async fn forward(
     proxy: &Proxy,
-    session: &Session,
+    run: &TrackedRun,
     record: &Arc<RequestRecord>,
-    target: &Target,
+    target: &RequestTarget,
     mut request: Request<Incoming>,
 ) -> Result<Response<Incoming>, Refusal> {
-    let allowed = decide::request(&session.pass.egress, request.method(), target, request.uri().path())?;
-    let path = allowed.route.as_ref().map_or(request.uri().path(), |(_, path)| path).to_owned();
-    address(&mut request, &allowed.target, path)?;
-    let route = allowed.route.as_ref().map(|(route, path)| {
-        record.route.get_or_init(|| (route.name.clone(), path.clone()));
-        route
-    });
+    let allowed = decide::request(&run.access.egress, request.method(), target, request.uri().path())?;
+    let (route, path) = match &allowed.route {
+        Some((route, path)) => (Some(*route), path.clone()),
+        None => (None, request.uri().path().to_owned()),
+    };
+    rewrite(&mut request, &allowed.target, path.clone())?;
+    if let Some(route) = route {
+        record.route.get_or_init(|| (route.name.clone(), path));
+    }
 
-    let stream = Metered { stream: dial::dial(proxy, session, &allowed, record).await?, record: record.clone() };
+    let stream = dial::dial(proxy, run, &allowed, record).await?;
+    let stream = MeteredStream { stream, record: record.clone() };
     if !allowed.target.tls {
         return exchange(stream, record, request).await;
     }
-    let stream = tls::connect(stream, &allowed.target.host, route.and_then(|route| route.ca_bundle.as_deref())).await?;
+
+    let ca_bundle = route.and_then(|route| route.ca_bundle.as_deref());
+    let stream = tls::connect(stream, &allowed.target.host, ca_bundle).await?;
     if let Some(route) = route {
-        headers::attach(request.headers_mut(), route, &proxy.secrets.get(&route.secret).await?)?;
+        let secret = proxy.secrets.get(&route.secret).await?;
+        headers::attach(request.headers_mut(), route, &secret)?;
     }
     exchange(stream, record, request).await
 }
 
 /// Makes the request name the host and path that were decided, and no other.
-fn address(request: &mut Request<Incoming>, target: &Target, mut path: String) -> Result<(), Refusal> {
+fn rewrite(request: &mut Request<Incoming>, target: &RequestTarget, mut path: String) -> Result<(), Refusal> {
     let invalid = || Refusal::malformed("the request's path is not valid");
     if let Some(query) = request.uri().query() {
         path.extend(["?", query]);
     }
-    // Of an origin form, so that a path that starts with // cannot be taken for a host.
+    // The URI is built and not parsed, so that a path that starts with // cannot be taken for a host.
     *request.uri_mut() = hyper::Uri::builder().path_and_query(path).build().map_err(|_| invalid())?;
     *request.version_mut() = Version::HTTP_11;
+
     let length = request.body().size_hint().exact();
     let sent = request.headers_mut();
     headers::strip_hop(sent);
@@ -59,7 +67,7 @@ fn address(request: &mut Request<Incoming>, target: &Target, mut path: String) -
     match length {
         Some(0) => None,
         Some(length) => sent.insert(header::CONTENT_LENGTH, length.into()),
-        // Without it hyper would drop the body of a GET.
+        // Without this header, hyper would drop the body of a GET.
         None => sent.insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked")),
     };
     Ok(())
@@ -75,6 +83,7 @@ async fn exchange(
     let mut builder = hyper::client::conn::http1::Builder::new();
     let handshake = builder.max_buf_size(4 * MAX_HEAD_BYTES).handshake(TokioIo::new(stream));
     let (mut sender, connection) = handshake.await.map_err(|_| broken())?;
+
     tokio::spawn({
         let record = record.clone();
         async move {
@@ -84,11 +93,13 @@ async fn exchange(
             }
         }
     });
+
     let mut response = sender.send_request(request).await.map_err(|_| broken())?;
     record.status.get_or_init(|| response.status().as_u16());
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
         return Err(Refusal::failed("the host switched protocols, which only a TLS tunnel can carry"));
     }
+
     headers::strip_hop(response.headers_mut());
     *response.version_mut() = Version::HTTP_11;
     Ok(response)

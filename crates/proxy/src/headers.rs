@@ -6,6 +6,9 @@ use sandboxrun_api::egress::Route;
 
 use super::refusal::Refusal;
 
+/// Limit: The headers of a request to the proxy.
+pub const MAX_HEAD_BYTES: usize = 32 << 10;
+
 const HOP_BY_HOP: [&str; 9] = [
     "connection",
     "keep-alive",
@@ -22,18 +25,25 @@ const HOP_BY_HOP: [&str; 9] = [
 const OVERRIDES: [&str; 7] =
     ["forwarded", "x-forwarded-", "x-host", "x-http-", "x-method-override", "x-original-", "x-rewrite-"];
 
-/// The password in Proxy-Authorization.
+/// Returns the run's token, which is the password in Proxy-Authorization.
 pub fn token(headers: &HeaderMap) -> Option<String> {
-    let (scheme, encoded) = headers.get(header::PROXY_AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-    let pair = String::from_utf8(BASE64_STANDARD.decode(encoded.trim()).ok()?).ok()?;
-    scheme.eq_ignore_ascii_case("basic").then_some(pair.split_once(':')?.1.to_owned())
+    let value = headers.get(header::PROXY_AUTHORIZATION)?.to_str().ok()?;
+    let (scheme, encoded) = value.split_once(' ')?;
+    if !scheme.eq_ignore_ascii_case("basic") {
+        return None;
+    }
+
+    let login = String::from_utf8(BASE64_STANDARD.decode(encoded.trim()).ok()?).ok()?;
+    let (_, password) = login.split_once(':')?;
+    Some(password.to_owned())
 }
 
-/// Removes what belongs to one connection. The proxy frames each body anew, so no framing header of a peer's survives
-/// that could disagree with it.
+/// Removes the hop-by-hop headers. The proxy frames each body itself, so it keeps no header that could disagree with
+/// its framing.
 pub fn strip_hop(headers: &mut HeaderMap) {
     let listed = headers.get_all(header::CONNECTION).iter().filter_map(|value| value.to_str().ok());
     let listed: Vec<_> = listed.flat_map(|value| value.split(',')).map(|name| name.trim().to_owned()).collect();
+
     if headers.contains_key(header::TRANSFER_ENCODING) {
         headers.remove(header::CONTENT_LENGTH);
     }
@@ -46,14 +56,21 @@ pub fn strip_hop(headers: &mut HeaderMap) {
 pub fn attach(headers: &mut HeaderMap, route: &Route, secret: &[u8]) -> Result<(), Refusal> {
     let unusable = || Refusal::failed("the route's secret is empty or not one line of text; tell the policy's owner");
     let name = HeaderName::try_from(route.header.as_deref().unwrap_or("authorization")).map_err(|_| unusable())?;
+
     let secret = sandboxrun_api::text::decode(secret).ok_or_else(unusable)?;
-    let secret = secret.trim_ascii().as_bytes();
-    let scheme = route.scheme.as_ref().map(|scheme| format!("{scheme} ")).unwrap_or_default();
-    let value = HeaderValue::from_bytes(&[scheme.as_bytes(), secret].concat());
-    let mut value = value.ok().filter(|_| !secret.is_empty()).ok_or_else(unusable)?;
+    let secret = secret.trim_ascii();
+    if secret.is_empty() {
+        return Err(unusable());
+    }
+
+    let credential = match &route.scheme {
+        Some(scheme) => format!("{scheme} {secret}"),
+        None => secret.to_owned(),
+    };
+    let mut value = HeaderValue::from_bytes(credential.as_bytes()).map_err(|_| unusable())?;
     value.set_sensitive(true);
 
-    // CGI and its heirs take _ for -.
+    // Servers that follow CGI treat _ and - in a header's name as the same character.
     let dashed = |name: &HeaderName| name.as_str().replace('_', "-");
     let unwanted = |other: &&HeaderName| {
         dashed(other) == dashed(&name) || OVERRIDES.iter().any(|start| dashed(other).starts_with(start))

@@ -1,7 +1,7 @@
-//! The egress proxy: the only thing that a run in mode Proxy can reach. Also the firewall that runs on each node.
+//! The egress proxy: the only thing that a run in mode Proxy can reach. This crate also has the node firewall.
 
 mod firewall;
-// Decisions, with no I/O.
+// These modules decide, and do no I/O.
 mod address;
 mod decide;
 mod headers;
@@ -9,18 +9,20 @@ mod hello;
 mod path;
 mod refusal;
 mod target;
-// What is known of the runs.
-mod connections;
+// These modules keep track of the runs.
+mod limiter;
 mod pods;
 mod record;
+mod run;
+mod runs;
 mod secrets;
-mod session;
-mod sessions;
-// Sockets.
+// These modules use sockets.
+mod connection;
 mod control;
 mod dial;
 mod forward;
 mod metered;
+mod proxy;
 mod relay;
 mod server;
 #[cfg(test)]
@@ -44,8 +46,10 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
-/// How long open connections may go on once the proxy is told to stop. The pod's grace period is longer.
-const DRAIN: Duration = Duration::from_secs(20);
+use self::proxy::Proxy;
+
+/// Open connections may go on this long after the proxy is told to stop. The pod's grace period is longer.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
@@ -62,7 +66,7 @@ pub struct Args {
     #[arg(long = "blocked-range", value_name = "CIDR")]
     blocked_ranges: Vec<IpNet>,
     #[command(flatten)]
-    upstream: upstream::Upstream,
+    upstream: upstream::UpstreamProxy,
 }
 
 #[derive(clap::Subcommand)]
@@ -71,66 +75,50 @@ enum Command {
     Firewall(firewall::Args),
 }
 
-struct Proxy {
-    ranges: address::Ranges,
-    upstream: upstream::Upstream,
-    sessions: sessions::Sessions,
-    secrets: secrets::Secrets,
-    connections: connections::ConnectionLimiter,
-}
-
-impl Proxy {
-    fn new(client: kube::Client, ranges: address::Ranges, upstream: upstream::Upstream) -> Arc<Self> {
-        let secrets = secrets::Secrets::new(Api::default_namespaced(client));
-        Arc::new(Self {
-            ranges,
-            upstream,
-            secrets,
-            sessions: sessions::Sessions::default(),
-            connections: connections::ConnectionLimiter::default(),
-        })
-    }
-}
-
 /// `listen` opens a port on every address.
 pub async fn run(args: Args, listen: impl AsyncFn(u16) -> io::Result<TcpListener>) -> anyhow::Result<()> {
-    // At a fixed level: below it, libraries log what they send.
+    // The level is fixed, because at a lower one libraries log what they send, which includes credentials.
     tracing_subscriber::fmt().json().flatten_event(true).with_target(false).with_max_level(tracing::Level::INFO).init();
     if let Some(Command::Firewall(args)) = args.command {
         return firewall::run(args, listen).await;
     }
-    // Some container runtimes start with 1024, and a busy tunnel takes six.
+
+    // Some container runtimes allow only 1024 open files at first, and a busy tunnel takes six.
     let files = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: files, maximum: files })
         .context("cannot raise the limit on open files")?;
 
     let client = kube::Client::try_default().await.context("the proxy needs a cluster to watch")?;
-    let ranges = address::Ranges::new(&args.cluster_ranges, &args.blocked_ranges);
-    let proxy = Proxy::new(client.clone(), ranges, args.upstream);
+    let filter = address::AddressFilter::new(&args.cluster_ranges, &args.blocked_ranges);
+    let proxy = Proxy::new(client.clone(), filter, args.upstream);
+
+    // No port opens before the watch has listed every pod, so a proxy that is ready knows every run.
     let listed = Notify::new();
     tokio::select! {
-        () = pods::follow(Api::namespaced(client, &args.sandbox_namespace), &proxy.sessions, &listed) => {
+        () = pods::follow(Api::namespaced(client, &args.sandbox_namespace), &proxy.runs, &listed) => {
             anyhow::bail!("the watch of the sandbox pods ended")
         }
         served = async { listed.notified().await; serve(&proxy, listen).await } => served,
     }
 }
 
-/// The control port opens last, so a proxy that is ready knows every run.
 async fn serve(proxy: &Arc<Proxy>, listen: impl AsyncFn(u16) -> io::Result<TcpListener>) -> anyhow::Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let listen = async |port| listen(port).await.with_context(|| format!("cannot listen on port {port}"));
     let sandboxes = listen(PROXY_PORT).await?;
+    // The control port answers the readiness probe, so it opens last.
     tokio::spawn(control::serve(proxy.clone(), listen(CONTROL_PORT).await?));
     tracing::info!("ready");
+
     tokio::select! {
         () = server::serve(proxy.clone(), sandboxes) => {}
         _ = terminate.recv() => {}
     }
-    if timeout(DRAIN, proxy.connections.emptied()).await.is_err() {
-        // Cut what is left, and wait for its lines in the log.
-        proxy.sessions.end_all_but(&HashSet::new());
-        let _ = timeout(Duration::from_secs(2), proxy.connections.emptied()).await;
+
+    if timeout(DRAIN_TIMEOUT, proxy.connections.all_closed()).await.is_err() {
+        // The remaining connections are cut. The short wait lets each write its line in the log.
+        proxy.runs.end_all_but(&HashSet::new());
+        let _ = timeout(Duration::from_secs(2), proxy.connections.all_closed()).await;
     }
     Ok(())
 }

@@ -10,24 +10,26 @@ use tokio::net::TcpStream;
 
 use super::record::{Direction, RequestRecord};
 
-pub struct Metered {
+pub struct MeteredStream {
     pub stream: TcpStream,
     pub record: Arc<RequestRecord>,
 }
 
-impl AsyncRead for Metered {
+impl AsyncRead for MeteredStream {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let before = buf.filled().len();
         ready!(Pin::new(&mut self.stream).poll_read(cx, buf))?;
-        Poll::Ready(
-            self.record
-                .charge(Direction::Received, buf.filled().len() - before)
-                .inspect_err(|_| buf.set_filled(before)),
-        )
+
+        let charged = self.record.charge(Direction::Received, buf.filled().len() - before);
+        if charged.is_err() {
+            // Bytes beyond the limit must not reach the code.
+            buf.set_filled(before);
+        }
+        Poll::Ready(charged)
     }
 }
 
-impl AsyncWrite for Metered {
+impl AsyncWrite for MeteredStream {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
         // A write is charged after it is made, so a short one keeps the overshoot of a limit small.
         let written = ready!(Pin::new(&mut self.stream).poll_write(cx, &buf[..buf.len().min(64 << 10)]))?;

@@ -2,29 +2,37 @@
 
 use percent_encoding::percent_decode_str;
 
-/// Resolves dot segments, doubled slashes and needless escapes. `None` for a path that servers read in different
-/// ways, one of which could leave the prefix.
+/// Resolves dot segments, doubled slashes and needless escapes. Returns `None` for a path that servers read in
+/// different ways, because one of those could lead outside the route's prefix.
 pub fn normalise(path: &str) -> Option<String> {
-    let mut kept = Vec::new();
-    let mut folder = true;
+    let mut segments = Vec::new();
+    let mut ends_in_slash = true;
     for segment in path.strip_prefix('/')?.split('/') {
         let decoded = percent_decode_str(segment).decode_utf8().ok()?;
-        folder = matches!(&*decoded, "" | "." | "..");
-        if decoded == ".." {
-            kept.pop();
-        } else if !folder {
-            kept.push((!is_ambiguous(&decoded)).then(|| escape(segment))?);
+        ends_in_slash = matches!(&*decoded, "" | "." | "..");
+        match &*decoded {
+            "" | "." => {}
+            ".." => drop(segments.pop()),
+            name if is_ambiguous(name) => return None,
+            _ => segments.push(escape(segment)),
         }
     }
-    Some(format!("/{}{}", kept.join("/"), if folder && !kept.is_empty() { "/" } else { "" }))
+
+    let mut normal = format!("/{}", segments.join("/"));
+    if ends_in_slash && !segments.is_empty() {
+        normal.push('/');
+    }
+    Some(normal)
 }
 
 fn is_ambiguous(decoded: &str) -> bool {
-    // A % would be decoded again by some. The last six turn into dots and slashes under Unicode normalisation.
-    let splits = |c: char| c.is_control() || "/\\%\u{2024}\u{2025}\u{fe52}\u{ff0e}\u{ff0f}\u{ff3c}".contains(c);
+    // Some servers decode a % a second time. Unicode normalisation turns the last six into dots and slashes.
+    let is_unsafe = |c: char| c.is_control() || "/\\%\u{2024}\u{2025}\u{fe52}\u{ff0e}\u{ff0f}\u{ff3c}".contains(c);
     // Tomcat reads "..;x" as "..", Windows ".. " too, and a server that decodes before it parses "..?x".
-    let dots = decoded.split([';', '?', '#']).next().unwrap_or_default().trim_matches(['.', ' ']).is_empty();
-    decoded.contains(splits) || dots
+    let name = decoded.split([';', '?', '#']).next().unwrap_or_default();
+    let is_only_dots = name.trim_matches(['.', ' ']).is_empty();
+
+    decoded.contains(is_unsafe) || is_only_dots
 }
 
 /// Unreserved characters are never escaped. A delimiter stays as it came, since a server may tell : from %3A.
@@ -44,7 +52,7 @@ fn escape(segment: &str) -> String {
     escaped
 }
 
-/// Whether a normalised `path` is `prefix` or lies below it.
+/// Returns whether a normalised `path` is `prefix` or lies below it.
 pub fn is_under(path: &str, prefix: &str) -> bool {
     path.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with('/') || prefix.ends_with('/'))
 }

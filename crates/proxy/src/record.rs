@@ -1,5 +1,5 @@
-//! One request or tunnel. Dropping it writes its line in the log and its entry in the summary, so that no way out of
-//! a handler can skip either.
+//! The record of one request or tunnel. Dropping it writes its line in the log and its entry in the run's summary, so
+//! that no early return or cancellation can skip either.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -14,8 +14,8 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
 
 use super::refusal::Refusal;
-use super::session::{Session, reached};
-use super::target::Target;
+use super::run::{TrackedRun, limit_reached};
+use super::target::RequestTarget;
 
 #[derive(Clone, Copy)]
 pub enum Direction {
@@ -25,43 +25,55 @@ pub enum Direction {
 
 pub struct RequestRecord {
     peer: IpAddr,
-    /// The run at the peer's address, even if the request failed to show its token.
-    session: Option<Arc<Session>>,
+    /// This is the run at the peer's address, even if the request did not show its token.
+    run: Option<Arc<TrackedRun>>,
     method: String,
     destination: String,
-    /// The route's name and the path, without its query. Other paths are not logged, since they can hold secrets.
+    /// For a route, this is its name and the path without the query. No other path is logged, since it could hold a secret.
     pub route: OnceLock<(String, String)>,
-    /// The address that was dialled or refused.
+    /// This is the address that was dialled or refused.
     pub address: OnceLock<SocketAddr>,
     pub status: OnceLock<u16>,
     refusal: OnceLock<Refusal>,
-    /// Why a tunnel that was allowed was closed by the proxy.
-    closed: OnceLock<String>,
-    bytes: [AtomicU64; 2],
+    /// If the proxy closed an allowed tunnel, this says why.
+    close_reason: OnceLock<String>,
+    sent_bytes: AtomicU64,
+    received_bytes: AtomicU64,
     began: Instant,
+    /// Bytes last flowed this long after `began`.
     active_millis: AtomicU64,
-    /// Released after the entry is recorded, which is what [`Session::close`] waits for.
+    /// This permit is released only after the entry is recorded, and [`TrackedRun::close`] waits for that.
     _connection: Option<OwnedSemaphorePermit>,
 }
 
 impl RequestRecord {
     /// If the run is at a limit, the request begins refused.
-    pub fn begin(peer: IpAddr, session: Option<Arc<Session>>, method: &str, target: Option<&Target>) -> Arc<Self> {
-        let admitted = session.as_deref().map(Session::admit).transpose();
+    pub fn begin(
+        peer: IpAddr,
+        run: Option<Arc<TrackedRun>>,
+        method: &str,
+        target: Option<&RequestTarget>,
+    ) -> Arc<Self> {
+        let (permit, refusal) = match run.as_deref().map(TrackedRun::admit).transpose() {
+            Ok(permit) => (permit, OnceLock::new()),
+            Err(refusal) => (None, OnceLock::from(refusal)),
+        };
+
         Arc::new(Self {
             peer,
-            session,
+            run,
             method: excerpt(method, 16),
             destination: target.map(ToString::to_string).unwrap_or_default(),
             route: OnceLock::new(),
             address: OnceLock::new(),
             status: OnceLock::new(),
-            refusal: admitted.as_ref().err().cloned().map(OnceLock::from).unwrap_or_default(),
-            closed: OnceLock::new(),
-            bytes: Default::default(),
+            refusal,
+            close_reason: OnceLock::new(),
+            sent_bytes: AtomicU64::new(0),
+            received_bytes: AtomicU64::new(0),
             began: Instant::now(),
             active_millis: AtomicU64::new(0),
-            _connection: admitted.ok().flatten(),
+            _connection: permit,
         })
     }
 
@@ -71,31 +83,40 @@ impl RequestRecord {
     }
 
     pub fn check(&self) -> Result<(), Refusal> {
-        self.refusal.get().cloned().map_or(Ok(()), Err)
+        match self.refusal.get() {
+            Some(refusal) => Err(refusal.clone()),
+            None => Ok(()),
+        }
     }
 
     pub fn charge(&self, direction: Direction, bytes: usize) -> io::Result<()> {
-        self.bytes[direction as usize].fetch_add(bytes as u64, Relaxed);
+        let counter = match direction {
+            Direction::Sent => &self.sent_bytes,
+            Direction::Received => &self.received_bytes,
+        };
+        counter.fetch_add(bytes as u64, Relaxed);
         self.active_millis.store(self.millis(), Relaxed);
-        let charged = self.session.as_ref().map_or(Ok(()), |session| session.charge(bytes as u64));
-        charged.map_err(|refusal| io::Error::other(self.refuse(refusal).message))
+
+        let Some(run) = &self.run else { return Ok(()) };
+        run.charge(bytes as u64).map_err(|refusal| io::Error::other(self.refuse(refusal).message))
     }
 
     /// Returns when the connection has been idle for too long, or its run has ended.
     pub async fn expired(&self) {
-        let Some(session) = &self.session else { return };
-        let idle = session.limits().idle_seconds().into();
+        let Some(run) = &self.run else { return };
+        let idle = run.limits().idle_seconds().into();
         let deadline =
             || self.began + Duration::from_millis(self.active_millis.load(Relaxed)) + Duration::from_secs(idle);
         while Instant::now() < deadline() {
-            if session.ended.run_until_cancelled(tokio::time::sleep_until(deadline())).await.is_none() {
+            if run.ended.run_until_cancelled(tokio::time::sleep_until(deadline())).await.is_none() {
                 return;
             }
         }
-        let why = reached("idleSeconds", idle).message;
-        // Clients keep a tunnel open after they have used it.
-        if self.method == "CONNECT" && self.bytes[Direction::Received as usize].load(Relaxed) > 0 {
-            self.closed.get_or_init(|| format!("the tunnel was closed while idle: {why}"));
+
+        let why = limit_reached("idleSeconds", idle).message;
+        // Clients keep a tunnel open after they have used it, so closing one that got an answer is no failure.
+        if self.method == "CONNECT" && self.received_bytes.load(Relaxed) > 0 {
+            self.close_reason.get_or_init(|| format!("the tunnel was closed while idle: {why}"));
         } else {
             self.refuse(Refusal::new(StatusCode::GATEWAY_TIMEOUT, why));
         }
@@ -108,23 +129,26 @@ impl RequestRecord {
 
 impl Drop for RequestRecord {
     fn drop(&mut self) {
-        let (refusal, route) = (self.refusal.get(), self.route.get());
-        let pass = self.session.as_ref().map(|session| &session.pass);
-        let cause = refusal.map(|refusal| &refusal.message).or(self.closed.get());
+        let refusal = self.refusal.get();
+        let route = self.route.get();
+        let access = self.run.as_ref().map(|run| &run.access);
+        let cause = refusal.map(|refusal| &refusal.message).or(self.close_reason.get());
         let is_challenge = refusal.is_some_and(|refusal| *refusal == Refusal::challenge());
+
         let entry = Destination {
             host: self.destination.clone(),
             decision: refusal.map_or(Decision::Allowed, Refusal::decision),
             route: route.map(|(name, _)| name.clone()),
             message: cause.cloned().unwrap_or_default(),
             requests: 1,
-            sent_bytes: self.bytes[Direction::Sent as usize].load(Relaxed),
-            received_bytes: self.bytes[Direction::Received as usize].load(Relaxed),
+            sent_bytes: self.sent_bytes.load(Relaxed),
+            received_bytes: self.received_bytes.load(Relaxed),
         };
+
         tracing::info!(
-            run = pass.map(|pass| format!("{}/{}", pass.namespace, pass.name)),
-            uid = pass.map(|pass| &pass.uid),
-            requester = pass.and_then(|pass| Some(excerpt(pass.requester.as_ref()?, 512))),
+            run = access.map(|access| format!("{}/{}", access.namespace, access.name)),
+            uid = access.map(|access| &access.uid),
+            requester = access.and_then(|access| Some(excerpt(access.requester.as_ref()?, 512))),
             peer = %self.peer,
             method = self.method,
             destination = entry.host,
@@ -139,8 +163,9 @@ impl Drop for RequestRecord {
             millis = self.millis(),
             "request"
         );
-        if let Some(session) = &self.session {
-            if is_challenge { session.record_challenge(entry) } else { session.record(entry) }
+
+        if let Some(run) = &self.run {
+            if is_challenge { run.record_challenge(entry) } else { run.record(entry) }
         }
     }
 }

@@ -24,13 +24,13 @@ impl Refusal {
         Self::new(StatusCode::FORBIDDEN, message)
     }
 
-    pub fn unknown(message: impl AsRef<str>) -> Self {
+    pub fn unauthenticated(message: impl AsRef<str>) -> Self {
         Self::new(StatusCode::PROXY_AUTHENTICATION_REQUIRED, message)
     }
 
-    /// For a request with no token. Some clients, git among them, send theirs only when they are asked.
+    /// Asks for the token of a request that has none. Some clients, git among them, send theirs only when they are asked.
     pub fn challenge() -> Self {
-        Self::unknown("the request has no token; use the whole URL in $http_proxy")
+        Self::unauthenticated("the request has no token; use the whole URL in $http_proxy")
     }
 
     pub fn limited(message: impl AsRef<str>) -> Self {

@@ -7,7 +7,7 @@ use tokio::net::TcpStream;
 
 use super::record::{Direction, RequestRecord};
 
-const CHUNK: usize = 256 << 10;
+const CHUNK_BYTES: usize = 256 << 10;
 
 pub async fn relay(from: &TcpStream, to: &TcpStream, record: &RequestRecord, direction: Direction) -> io::Result<()> {
     loop {
@@ -24,35 +24,38 @@ pub async fn relay(from: &TcpStream, to: &TcpStream, record: &RequestRecord, dir
             while left > 0 {
                 left -= to.async_io(Interest::WRITABLE, || buffer.drain(to, left)).await?;
             }
-            // A fast pair of peers must not keep other tunnels, or the end of its own run, from being seen.
+            // Without this yield, two fast peers could starve other tunnels, and this task would never see its run end.
             tokio::task::coop::consume_budget().await;
         }
     }
 }
 
-/// A pipe. The kernel passes pages through it without copying them.
+/// On Linux the buffer is a pipe, because the kernel passes pages through one without copying them.
 #[cfg(target_os = "linux")]
-struct Buffer(std::os::fd::OwnedFd, std::os::fd::OwnedFd);
+struct Buffer {
+    reader: std::os::fd::OwnedFd,
+    writer: std::os::fd::OwnedFd,
+}
 
 #[cfg(target_os = "linux")]
 impl Buffer {
     fn new() -> io::Result<Self> {
         let (reader, writer) = rustix::pipe::pipe_with(rustix::pipe::PipeFlags::CLOEXEC)?;
         // Past the user's quota the pipe stays small, which is only slower.
-        let _ = rustix::pipe::fcntl_setpipe_size(&writer, CHUNK);
-        Ok(Self(reader, writer))
+        let _ = rustix::pipe::fcntl_setpipe_size(&writer, CHUNK_BYTES);
+        Ok(Self { reader, writer })
     }
 
     fn fill(&mut self, from: &TcpStream) -> io::Result<usize> {
-        Ok(rustix::pipe::splice(from, None, &self.1, None, CHUNK, rustix::pipe::SpliceFlags::NONBLOCK)?)
+        Ok(rustix::pipe::splice(from, None, &self.writer, None, CHUNK_BYTES, rustix::pipe::SpliceFlags::NONBLOCK)?)
     }
 
     fn drain(&self, to: &TcpStream, left: usize) -> io::Result<usize> {
-        Ok(rustix::pipe::splice(&self.0, None, to, None, left, rustix::pipe::SpliceFlags::NONBLOCK)?)
+        Ok(rustix::pipe::splice(&self.reader, None, to, None, left, rustix::pipe::SpliceFlags::NONBLOCK)?)
     }
 }
 
-/// The same program is a command line on other systems.
+/// This crate must compile on other systems too, where the same program is used as the command line.
 #[cfg(not(target_os = "linux"))]
 struct Buffer(Vec<u8>);
 
@@ -60,7 +63,7 @@ struct Buffer(Vec<u8>);
 impl Buffer {
     #[allow(clippy::unnecessary_wraps)]
     fn new() -> io::Result<Self> {
-        Ok(Self(Vec::with_capacity(CHUNK)))
+        Ok(Self(Vec::with_capacity(CHUNK_BYTES)))
     }
 
     fn fill(&mut self, from: &TcpStream) -> io::Result<usize> {

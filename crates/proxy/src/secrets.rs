@@ -10,10 +10,13 @@ use tokio::sync::Mutex;
 
 use super::refusal::Refusal;
 
-/// How long an answer is used, so that code cannot turn its requests into load on the API server.
-const FRESH: Duration = Duration::from_secs(5);
+/// A lookup is cached this long, so that code cannot turn its requests into load on the API server.
+const CACHE_TIME: Duration = Duration::from_secs(5);
 
-type Answer = Result<Vec<u8>, Refusal>;
+/// A read from the API server may take this long.
+const READ_TIMEOUT: Duration = Duration::from_secs(5);
+
+type Lookup = Result<Vec<u8>, Refusal>;
 
 /// None of these quotes the API server's error, which could quote the Secret.
 #[derive(Debug, thiserror::Error)]
@@ -30,33 +33,34 @@ enum SecretError {
 
 pub struct Secrets {
     api: Api<Secret>,
-    answers: Mutex<HashMap<SecretKey, (Instant, Answer)>>,
+    cache: Mutex<HashMap<SecretKey, (Instant, Lookup)>>,
 }
 
 impl Secrets {
     pub fn new(api: Api<Secret>) -> Self {
-        Self { api, answers: Mutex::default() }
+        Self { api, cache: Mutex::default() }
     }
 
-    pub async fn get(&self, place: &SecretKey) -> Answer {
-        let mut answers = self.answers.lock().await;
-        answers.retain(|_, (since, _)| since.elapsed() < FRESH);
-        if let Some((_, answer)) = answers.get(place) {
-            return answer.clone();
+    pub async fn get(&self, wanted: &SecretKey) -> Lookup {
+        let mut cache = self.cache.lock().await;
+        cache.retain(|_, (since, _)| since.elapsed() < CACHE_TIME);
+        if let Some((_, lookup)) = cache.get(wanted) {
+            return lookup.clone();
         }
-        let answer = self.read(place).await.map_err(|cause| {
-            Refusal::failed(format!("the route's Secret {} {cause}; tell the policy's owner", place.name))
+
+        let lookup = self.read(wanted).await.map_err(|cause| {
+            Refusal::failed(format!("the route's Secret {} {cause}; tell the policy's owner", wanted.name))
         });
-        answers.insert(place.clone(), (Instant::now(), answer.clone()));
-        answer
+        cache.insert(wanted.clone(), (Instant::now(), lookup.clone()));
+        lookup
     }
 
-    async fn read(&self, place: &SecretKey) -> Result<Vec<u8>, SecretError> {
-        match tokio::time::timeout(FRESH, self.api.get(&place.name)).await {
-            Ok(Ok(secret)) => secret
-                .data
-                .and_then(|mut data| Some(data.remove(&place.key)?.0))
-                .ok_or_else(|| SecretError::NoKey(place.key.clone())),
+    async fn read(&self, wanted: &SecretKey) -> Result<Vec<u8>, SecretError> {
+        match tokio::time::timeout(READ_TIMEOUT, self.api.get(&wanted.name)).await {
+            Ok(Ok(secret)) => match secret.data.unwrap_or_default().remove(&wanted.key) {
+                Some(value) => Ok(value.0),
+                None => Err(SecretError::NoKey(wanted.key.clone())),
+            },
             Ok(Err(kube::Error::Api(status))) if status.code == 403 => Err(SecretError::Forbidden),
             Ok(Err(kube::Error::Api(status))) if status.code == 404 => Err(SecretError::Missing),
             _ => Err(SecretError::Unavailable),

@@ -9,21 +9,21 @@ use super::refusal::Refusal;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Host {
-    /// In lower case, with no dot at its end.
+    /// The name is in lower case, with no dot at its end.
     Name(String),
     Address(IpAddr),
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Target {
+pub struct RequestTarget {
     pub host: Host,
     pub port: u16,
     /// The request names an https URL, and leaves TLS to the proxy.
     pub tls: bool,
 }
 
-impl Target {
-    /// From the line of a request to a proxy: a whole URL, or for CONNECT a host and port.
+impl RequestTarget {
+    /// A request to a proxy names a whole URL or, for CONNECT, a host and a port.
     pub fn parse(uri: &Uri) -> Result<Self, Refusal> {
         let invalid = || Refusal::malformed("the request must name an http:// URL, or for CONNECT a host and port");
         let (default_port, tls) = match uri.scheme_str() {
@@ -32,35 +32,41 @@ impl Target {
             Some(_) => return Err(invalid()),
             None => (None, false),
         };
+
         let authority = uri.authority().filter(|authority| !authority.as_str().contains('@')).ok_or_else(invalid)?;
         let port = match authority.as_str().strip_prefix(authority.host()) {
             Some("") => default_port,
             rest => rest.and_then(|rest| rest.strip_prefix(':')?.parse().ok()),
         };
-        Ok(Self { host: Host::parse(authority.host()).ok_or_else(invalid)?, port: port.ok_or_else(invalid)?, tls })
+        let port = port.ok_or_else(invalid)?;
+        let host = Host::parse(authority.host()).ok_or_else(invalid)?;
+
+        Ok(Self { host, port, tls })
     }
 
-    /// The value of the Host header.
+    /// Returns the value of the Host header.
     pub fn authority(&self) -> String {
-        if self.port == if self.tls { 443 } else { 80 } { self.host.to_string() } else { self.to_string() }
+        let default_port = if self.tls { 443 } else { 80 };
+        if self.port == default_port { self.host.to_string() } else { self.to_string() }
     }
 }
 
 impl Host {
     fn parse(text: &str) -> Option<Self> {
         // This parser knows the decimal, octal, hexadecimal and short forms that a resolver would take for addresses.
-        Some(match url::Host::parse(text).ok()? {
-            url::Host::Ipv4(address) => Self::Address(address.into()),
-            url::Host::Ipv6(address) => Self::Address(address.to_canonical()),
+        match url::Host::parse(text).ok()? {
+            url::Host::Ipv4(address) => Some(Self::Address(address.into())),
+            url::Host::Ipv6(address) => Some(Self::Address(address.to_canonical())),
             url::Host::Domain(name) => {
                 let name = name.strip_suffix('.').unwrap_or(&name);
                 let is_label = |label: &str| {
                     (1..=63).contains(&label.len())
                         && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
                 };
-                (name.len() <= 253 && name.split('.').all(is_label)).then(|| Self::Name(name.to_owned()))?
+                let is_name = name.len() <= 253 && name.split('.').all(is_label);
+                is_name.then(|| Self::Name(name.to_owned()))
             }
-        })
+        }
     }
 }
 
@@ -74,7 +80,7 @@ impl fmt::Display for Host {
     }
 }
 
-impl fmt::Display for Target {
+impl fmt::Display for RequestTarget {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.host, self.port)
     }
@@ -86,8 +92,8 @@ mod tests {
 
     use super::*;
 
-    fn parse(text: &str) -> Option<Target> {
-        Target::parse(&text.parse().ok()?).ok()
+    fn parse(text: &str) -> Option<RequestTarget> {
+        RequestTarget::parse(&text.parse().ok()?).ok()
     }
 
     #[test]

@@ -20,10 +20,10 @@ use sandboxrun_api::labels;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
-/// How often the rules are written although nothing has changed, in case something on the node has flushed them.
-const REWRITE: Duration = Duration::from_secs(10);
-/// How long an address stays closed beyond its pod's deadline, for a kubelet that is late in ending the pod.
-const MARGIN: Duration = Duration::from_mins(10);
+/// The rules are written this often even if nothing has changed, in case something on the node has flushed them.
+const REWRITE_INTERVAL: Duration = Duration::from_secs(10);
+/// An address stays closed this long after its pod's deadline, in case the kubelet is late in ending the pod.
+const DEADLINE_MARGIN: Duration = Duration::from_mins(10);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -49,23 +49,25 @@ fn port_range(text: &str) -> Result<RangeInclusive<u16>, &'static str> {
     parse().filter(|ports| !ports.is_empty()).ok_or("write it as FIRST-LAST, such as 30000-32767")
 }
 
-/// The rules stay when it ends, so that running code gains nothing from an upgrade or a crash. It listens only while it
-/// keeps them, so no new pod is proven meanwhile.
+/// The rules stay when this process ends, so that running code gains nothing from an upgrade or a crash. The port is
+/// open only while the rules are kept up to date, so no new pod can be proven while they are not.
 pub async fn run(args: Args, listen: impl AsyncFn(u16) -> io::Result<TcpListener>) -> anyhow::Result<()> {
     ensure!(args.ports.contains(&args.port), "--port {} must be one of --ports {:?}", args.port, args.ports);
     let mut terminate = signal(SignalKind::terminate())?;
     let client = kube::Client::try_default().await.context("the firewall needs a cluster to watch")?;
+
     let sandboxes = Config::default()
         .labels(&format!("{}={}", labels::ROLE, labels::ROLE_SANDBOX))
         .fields(&format!("spec.nodeName={}", args.node));
     let (pods, writer) = reflector::store();
     let events = watcher(Api::<Pod>::namespaced(client, &args.sandbox_namespace), sandboxes);
     let mut events = events.default_backoff().reflect(writer).boxed();
-    let mut rewrite = tokio::time::interval(REWRITE);
+
+    let mut rewrite = tokio::time::interval(REWRITE_INTERVAL);
     let mut written = None;
     let mut listener = None;
     loop {
-        let is_due = tokio::select! {
+        let is_rewrite_due = tokio::select! {
             event = events.next() => match event.context("the watch of the sandbox pods ended")? {
                 Ok(Event::Init | Event::InitApply(_)) => continue,
                 Ok(_) => false,
@@ -75,18 +77,21 @@ pub async fn run(args: Args, listen: impl AsyncFn(u16) -> io::Result<TcpListener
                 }
             },
             _ = rewrite.tick(), if written.is_some() => true,
-            Some(_) = async { Some(TcpListener::accept(listener.as_ref()?).await) } => continue,
+            () = accept_and_close(listener.as_ref()) => continue,
             _ = terminate.recv() => return Ok(()),
         };
+
         let mut wanted = BTreeMap::new();
         for (address, time) in pods.state().iter().filter_map(|pod| closed_for(pod)) {
-            wanted.entry(address).and_modify(|other| *other = time.max(*other)).or_insert(time);
+            let longest = wanted.entry(address).or_insert(time);
+            *longest = time.max(*longest);
         }
-        if is_due || written.as_ref() != Some(&wanted) {
+        if is_rewrite_due || written.as_ref() != Some(&wanted) {
             nftables::close(&wanted, &args.ports)
                 .context("cannot write the rules; the pod needs NET_ADMIN, and the node's kernel needs nftables")?;
             written = Some(wanted);
         }
+
         if listener.is_none() {
             listener = Some(listen(args.port).await.context("cannot listen on --port; choose a free one")?);
             tracing::info!("ready");
@@ -94,14 +99,26 @@ pub async fn run(args: Args, listen: impl AsyncFn(u16) -> io::Result<TcpListener
     }
 }
 
-/// The pod's IPv4 address, and the longest that the pod can still hold it. A pod that has ended still shows its
-/// address, which may be another's by now. One that is only being deleted may still run code.
+/// Never returns while there is no listener.
+async fn accept_and_close(listener: Option<&TcpListener>) {
+    match listener {
+        Some(listener) => drop(listener.accept().await),
+        None => std::future::pending().await,
+    }
+}
+
+/// Returns the pod's IPv4 address, and the longest that the pod can still hold it.
 fn closed_for(pod: &Pod) -> Option<(Ipv4Addr, Duration)> {
-    let status =
-        pod.status.as_ref().filter(|status| !matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")))?;
+    // A pod that has ended still shows its address, which may be another pod's by now. A pod that is only being deleted
+    // may still run code, so its address stays closed.
+    let status = pod.status.as_ref()?;
+    if matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")) {
+        return None;
+    }
+
     let address = status.pod_ips.iter().flatten().find_map(|address| address.ip.parse().ok())?;
     let deadline = pod.spec.as_ref().and_then(|spec| spec.active_deadline_seconds?.try_into().ok());
-    Some((address, Duration::from_secs(deadline.unwrap_or(0)) + MARGIN))
+    Some((address, Duration::from_secs(deadline.unwrap_or(0)) + DEADLINE_MARGIN))
 }
 
 #[cfg(test)]

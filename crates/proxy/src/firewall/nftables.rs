@@ -1,4 +1,4 @@
-//! Writes the firewall's table over netlink, so that the image needs no `nft` program. In that program's words:
+//! Writes the firewall's table over netlink, so that the image needs no `nft` program. `nft` would show it as:
 //!
 //! ```text
 //! table ip sandboxrun-firewall {
@@ -41,10 +41,10 @@ const NLA_F_NESTED: u16 = 0x8000;
 const NFPROTO_IPV4: u8 = 2;
 const IPPROTO_TCP: u8 = 6;
 const IPPROTO_UDP: u8 = 17;
-/// The one register through which the expressions of a rule pass their values.
+/// The expressions of a rule pass their values to each other through this register.
 const NFT_REG_1: u32 = 1;
 const HEADER_BYTES: usize = 16;
-/// An attribute's length has 16 bits, which this many elements stay within.
+/// An attribute's length has 16 bits, so a long list of elements is split into several messages.
 const ELEMENTS_IN_A_MESSAGE: usize = 1000;
 
 /// Replaces the table in one transaction. The kernel drops each address after its time, so the table of a firewall that
