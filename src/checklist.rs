@@ -10,7 +10,7 @@ use crate::terminal;
 #[serde(rename_all = "lowercase")]
 pub enum Verdict {
     Pass,
-    /// Worth knowing, or not checked; it does not fail the command.
+    /// Something is worth knowing, or was not checked. A note does not fail the command.
     Note,
     Fail,
 }
@@ -19,7 +19,7 @@ pub enum Verdict {
 pub struct Check {
     pub name: String,
     pub verdict: Verdict,
-    /// What was seen; for a failure, also how to mend it.
+    /// This says what was seen and, for a failure, how to mend it.
     pub detail: String,
 }
 
@@ -36,10 +36,10 @@ impl Check {
         Self { verdict: Verdict::Fail, ..Self::pass(name, detail) }
     }
 
-    /// Passes with `held` if there are no `findings`; otherwise lists them before the `remedy`.
-    pub fn unless(name: &str, findings: &[String], held: impl Into<String>, remedy: &str) -> Self {
+    /// Passes with the detail `if_none` if there are no `findings`. Otherwise it fails, and lists them and the `remedy`.
+    pub fn of_findings(name: &str, findings: &[String], if_none: impl Into<String>, remedy: &str) -> Self {
         if findings.is_empty() {
-            Self::pass(name, held)
+            Self::pass(name, if_none)
         } else {
             Self::fail(name, format!("{}; {remedy}", findings.join(", ")))
         }
@@ -47,28 +47,33 @@ impl Check {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-pub enum Layout {
+pub enum ChecklistFormat {
     Table,
     Json,
 }
 
 /// Prints the checks. The exit status is 1 if any failed.
-pub fn report(checks: &[Check], layout: Layout) -> anyhow::Result<ExitCode> {
+pub fn report(checks: &[Check], format: ChecklistFormat) -> anyhow::Result<ExitCode> {
     let failed = checks.iter().filter(|check| check.verdict == Verdict::Fail).count();
-    let text = match layout {
-        Layout::Json => terminal::json(&format!("{:#}", serde_json::json!({"failed": failed, "checks": checks}))),
-        Layout::Table => {
-            let rows = checks.iter().map(|check| {
-                let verdict = match check.verdict {
-                    Verdict::Pass => "pass",
-                    Verdict::Note => "note",
-                    Verdict::Fail => "FAIL",
-                };
-                [verdict.to_owned(), check.name.clone(), check.detail.clone()]
-            });
-            format!("{}\n\n{failed} of {} checks failed", terminal::table(["", "CHECK", "DETAIL"], rows), checks.len())
+    let text = match format {
+        ChecklistFormat::Json => {
+            terminal::json(&format!("{:#}", serde_json::json!({"failed": failed, "checks": checks})))
+        }
+        ChecklistFormat::Table => {
+            let table = terminal::table(["", "CHECK", "DETAIL"], checks.iter().map(row));
+            format!("{table}\n\n{failed} of {} checks failed", checks.len())
         }
     };
+
     terminal::print(&text)?;
-    Ok(u8::from(failed > 0).into())
+    Ok(if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn row(check: &Check) -> [String; 3] {
+    let verdict = match check.verdict {
+        Verdict::Pass => "pass",
+        Verdict::Note => "note",
+        Verdict::Fail => "FAIL",
+    };
+    [verdict.to_owned(), check.name.clone(), check.detail.clone()]
 }

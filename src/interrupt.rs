@@ -3,12 +3,14 @@
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-/// The exit status of a run that was cancelled, as a shell gives for Ctrl-C.
+/// A cancelled run exits with the status that a shell gives for Ctrl-C.
 pub const CANCELLED: u8 = 130;
 
-/// A token that SIGINT or SIGTERM cancels. A second signal ends the process at once.
+/// Returns a token that SIGINT or SIGTERM cancels. A second signal ends the process at once.
 pub fn listen() -> std::io::Result<CancellationToken> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+
     let token = CancellationToken::new();
     let stop = token.clone();
     tokio::spawn(async move {

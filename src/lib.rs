@@ -1,4 +1,4 @@
-//! sandboxrun runs an AI agent's code once, in a pod of its own. `docs/architecture.md` is the map.
+//! sandboxrun runs an AI agent's code once, in a pod of its own. `docs/architecture.md` says where each job lives.
 //!
 //! This crate is the command line.
 

@@ -1,4 +1,4 @@
-//! Shows untrusted text on a terminal, so that it can neither drive the terminal nor pass for something else.
+//! Shows untrusted text on a terminal, so that it can neither control the terminal nor pass for something else.
 
 use std::fmt::Write as _;
 use std::io::{IsTerminal, Write};
@@ -12,12 +12,12 @@ pub fn escape(bytes: &[u8]) -> String {
     escape_unless(bytes, |c, next| is_safe(c) || (c == '\r' && next == Some('\n')))
 }
 
-/// For text that someone must judge: also escapes what takes no room or passes for a space or a line's end.
+/// Escapes text that someone must review. It also escapes what is invisible or looks like a space or a line's end.
 pub fn reveal(bytes: &[u8]) -> String {
     escape_unless(bytes, |c, _| !is_hidden(c))
 }
 
-/// Whether a reader could miss `c`, or take it for a space.
+/// Returns whether a reader could miss `c`, or take it for a space.
 pub fn is_hidden(c: char) -> bool {
     static BLANK: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"[\p{Default_Ignorable_Code_Point}\p{C}\p{Z}\x{2800}]").expect("the pattern is valid")
@@ -30,7 +30,7 @@ pub fn in_ascii(bytes: &[u8]) -> String {
     escape_unless(bytes, |c, _| is_safe(c) && c.is_ascii())
 }
 
-/// Like [`escape`], on one line.
+/// Escapes as [`escape`] does, and also tabs and line ends.
 pub fn one_line(text: &str) -> String {
     escape_unless(text.as_bytes(), |c, _| is_safe(c) && !c.is_control())
 }
@@ -54,9 +54,13 @@ fn escape_unless(bytes: &[u8], keep: impl Fn(char, Option<char>) -> bool) -> Str
     shown
 }
 
-/// The code's output: escaped on a terminal, exact anywhere else.
+/// Writes the code's output, escaped if `sink` is a terminal and unchanged if it is not.
 pub fn pass_on(mut sink: impl Write + IsTerminal, bytes: &[u8]) -> std::io::Result<()> {
-    if sink.is_terminal() { sink.write_all(escape(bytes).as_bytes()) } else { sink.write_all(bytes) }?;
+    if sink.is_terminal() {
+        sink.write_all(escape(bytes).as_bytes())?;
+    } else {
+        sink.write_all(bytes)?;
+    }
     sink.flush()
 }
 
@@ -65,12 +69,12 @@ pub fn print(line: &str) -> std::io::Result<()> {
     writeln!(std::io::stdout(), "{line}")
 }
 
-/// A word from us, on standard error.
+/// Prints a message of this program's own on standard error.
 pub fn note(text: &str) {
     let _ = writeln!(std::io::stderr(), "sandboxrun: {}", escape(text.as_bytes()));
 }
 
-/// JSON of the same value in which nothing unsafe is left raw. serde_json leaves DEL, C1 and bidi controls as they are.
+/// Escapes the unsafe characters in JSON without changing its value. serde_json leaves DEL, C1 and bidi controls raw.
 pub fn json(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for c in text.chars() {
@@ -85,18 +89,25 @@ pub fn json(text: &str) -> String {
     safe
 }
 
-/// Aligned columns, with every cell escaped.
+/// Returns aligned columns, with every cell escaped.
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
-    let rows: Vec<_> =
-        [header.map(str::to_owned)].into_iter().chain(rows).map(|row| row.map(|cell| one_line(&cell))).collect();
-    let widths: [usize; N] =
-        std::array::from_fn(|at| rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0));
-    let line = |row: &[String; N]| {
-        let cells: Vec<_> =
-            row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}", width = width.min(256))).collect();
-        cells.join("  ").trim_end().to_owned()
-    };
-    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+    let mut escaped = vec![header.map(one_line)];
+    escaped.extend(rows.into_iter().map(|row| row.map(|cell| one_line(&cell))));
+
+    let mut widths = [0; N];
+    for row in &escaped {
+        for (width, cell) in widths.iter_mut().zip(row) {
+            // One very long cell must not pad every other row to its length.
+            *width = cell.chars().count().min(256).max(*width);
+        }
+    }
+
+    let mut lines = Vec::new();
+    for row in &escaped {
+        let cells: Vec<_> = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        lines.push(cells.join("  ").trim_end().to_owned());
+    }
+    lines.join("\n")
 }
 
 #[cfg(test)]

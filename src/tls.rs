@@ -2,7 +2,7 @@
 
 use rustls::NamedGroup;
 
-/// Does nothing if a provider is already installed.
+/// Installs the process's cryptography, unless a provider is already installed.
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but is what kube and object_store use here")]
 pub fn install_provider() {
     let mut provider = rustls::crypto::ring::default_provider();

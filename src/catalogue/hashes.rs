@@ -7,38 +7,40 @@ use sandboxrun_api::packages::normal_name;
 
 #[derive(Default)]
 pub struct Hashes {
-    /// By name and version.
+    /// The key is a package's name and its version.
     pinned: BTreeMap<(String, String), BTreeSet<String>>,
-    /// Whether a package that the file does not pin is refused.
+    /// If this is set, a package that the file does not pin is refused.
     is_complete: bool,
 }
 
 impl Hashes {
     pub fn parse(text: &str, is_complete: bool) -> Self {
         let mut pinned = BTreeMap::<_, BTreeSet<_>>::new();
-        for line in text.replace("\r\n", "\n").replace("\\\n", " ").lines() {
+        let joined_lines = text.replace("\r\n", "\n").replace("\\\n", " ");
+        for line in joined_lines.lines() {
             let line = line.split('#').next().unwrap_or_default();
             let Some((name, rest)) = line.split_once("==") else { continue };
             let name = normal_name(name.split('[').next().unwrap_or_default().trim());
             let version = rest.trim_start().split([' ', '\t', ';']).next().unwrap_or_default();
+
             for digest in rest.split("sha256:").skip(1).filter_map(|rest| rest.split_whitespace().next()) {
-                pinned.entry((name.clone(), release(version))).or_default().insert(digest.to_ascii_lowercase());
+                pinned.entry((name.clone(), normal_version(version))).or_default().insert(digest.to_ascii_lowercase());
             }
         }
         Self { pinned, is_complete }
     }
 
-    /// The digests that a wheel of this package may have, or `None` for any.
+    /// Returns the digests that a wheel of this package may have, or `None` if it may have any.
     pub fn of(&self, name: &str, version: &str) -> anyhow::Result<Option<&BTreeSet<String>>> {
-        match self.pinned.get(&(name.to_owned(), release(version))) {
+        match self.pinned.get(&(name.to_owned(), normal_version(version))) {
             None if self.is_complete => bail!("the requirements file has no hash for version {version}; pin it there"),
             found => Ok(found),
         }
     }
 }
 
-/// 1.0 and 1.0.0 are one version.
-fn release(version: &str) -> String {
+/// Drops trailing zeros, because 1.0 and 1.0.0 are the same version.
+fn normal_version(version: &str) -> String {
     version.trim_end_matches(".0").to_ascii_lowercase()
 }
 

@@ -5,13 +5,13 @@ use pep508_rs::{MarkerEnvironment, MarkerEnvironmentBuilder, MarkerTree};
 
 use super::platform::Platform;
 
-/// They describe the node's kernel, which a catalogue does not know.
+/// These markers describe the node's kernel, which a catalogue does not know.
 const UNKNOWN: [&str; 2] = ["platform_release", "platform_version"];
 
 pub fn holds(marker: &str, platform: &Platform) -> anyhow::Result<bool> {
-    let mut is_sound = !UNKNOWN.iter().any(|name| marker.contains(name));
-    let tree = MarkerTree::parse_reporter(marker, &mut |_, _| is_sound = false).ok();
-    let tree = tree.filter(|_| is_sound).with_context(|| {
+    let mut can_judge = !UNKNOWN.iter().any(|name| marker.contains(name));
+    let tree = MarkerTree::parse_reporter(marker, &mut |_, _| can_judge = false).ok();
+    let tree = tree.filter(|_| can_judge).with_context(|| {
         format!("its marker {marker:?} cannot be judged; narrow [tool.uv] environments to Linux and lock again")
     })?;
     // uv writes markers on extras only for extras that conflict, and the catalogue follows none of the project's.
@@ -19,8 +19,10 @@ pub fn holds(marker: &str, platform: &Platform) -> anyhow::Result<bool> {
 }
 
 fn environment(platform: &Platform) -> anyhow::Result<MarkerEnvironment> {
-    // The first patch release, for which a package asks for the most backports.
-    let (python, full) = (format!("3.{}", platform.python), format!("3.{}.0", platform.python));
+    // Patch release 0 is assumed, because that is the one for which packages ask for the most backports.
+    let python = format!("3.{}", platform.python);
+    let full = format!("{python}.0");
+
     Ok(MarkerEnvironment::try_from(MarkerEnvironmentBuilder {
         implementation_name: "cpython",
         implementation_version: &full,

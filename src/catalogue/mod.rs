@@ -42,8 +42,10 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         Some(path) => Hashes::parse(&read(path).await?, args.hashes.is_some()),
         None => Hashes::default(),
     };
-    let packages =
-        packages(&read(&args.lock).await?, &hashes, &args).with_context(|| args.lock.display().to_string())?;
+
+    let lock = read(&args.lock).await?;
+    let packages = packages(&lock, &hashes, &args).with_context(|| args.lock.display().to_string())?;
+
     let yaml = serde_saphyr::to_string(&std::collections::BTreeMap::from([("packages", packages)]))?;
     Ok(std::io::stdout().write_all(yaml.as_bytes())?)
 }
@@ -53,18 +55,23 @@ async fn read(path: &Path) -> anyhow::Result<String> {
     let read = async { tokio::fs::File::open(path).await?.take(MAX_LOCK_BYTES + 1).read_to_end(&mut bytes).await };
     let size = read.await.with_context(|| format!("cannot read {}", path.display()))?;
     ensure!(size as u64 <= MAX_LOCK_BYTES, "{} is above 64 MiB, so it is no lock file", path.display());
+
     let text = sandboxrun_api::text::decode(&bytes);
     Ok(text.with_context(|| format!("{} is not text; save it as UTF-8", path.display()))?.into_owned())
 }
 
 fn packages(text: &str, hashes: &Hashes, args: &Args) -> anyhow::Result<Packages> {
-    let (mut catalogue, mut indexes) = lock::Lock::parse(text)?.catalogue(&args.platform, hashes)?;
+    let (mut catalogue, mut indexes) = lock::LockFile::parse(text)?.catalogue(&args.platform, hashes)?;
     for entry in &mut catalogue {
         entry.runtimes.clone_from(&args.runtimes);
     }
-    let only = indexes.pop_first().filter(|_| indexes.is_empty());
-    let mirror =
-        args.mirror.clone().or(only).context("it uses several indexes; give --mirror one that has every package")?;
+
+    let only_index = if indexes.len() == 1 { indexes.pop_first() } else { None };
+    let mirror = args
+        .mirror
+        .clone()
+        .or(only_index)
+        .context("it uses several indexes; give --mirror one that has every package")?;
     ensure!(
         mirror.len() <= 255 && regex::Regex::new(MIRROR)?.is_match(&mirror),
         "the mirror must be an http or https URL with no user name or query; give one with --mirror"
@@ -151,8 +158,15 @@ wheels = [{ url = "https://files.test/forked-2.0-py3-none-any.whl", hash = "sha2
             ]
         );
         assert_eq!((&*made.mirror, &*made.catalogue[0].runtimes[0]), ("https://mirror.test/simple", "python"));
-        assert_eq!(make(&format!("\u{feff}{}", LOCK.trim().replace('\n', "\r\n")), "--runtime python"), Ok(made));
+        assert_eq!(make(&LOCK.trim().replace('\n', "\r\n"), "--runtime python"), Ok(made));
         assert!(make(LOCK, "--arch aarch64").unwrap().catalogue[1].wheel.contains("aarch64"));
+    }
+
+    #[tokio::test]
+    async fn a_file_is_read_without_its_byte_order_mark() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, format!("\u{feff}{LOCK}")).unwrap();
+        assert_eq!(read(file.path()).await.unwrap(), LOCK);
     }
 
     #[test]

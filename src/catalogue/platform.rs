@@ -6,30 +6,34 @@ use std::fmt;
 #[derive(clap::Args)]
 pub struct Platform {
     /// The runtime's version of CPython.
-    #[arg(long, default_value = "3.13", value_parser = |text: &str| version(text, "3", "3.13"))]
+    #[arg(long, default_value = "3.13", value_parser = |text: &str| minor_version(text, "3", "3.13"))]
     pub python: u32,
     /// The nodes' processor.
     #[arg(long, default_value = "x86_64", value_parser = ["x86_64", "aarch64"])]
     pub arch: String,
     /// The image's version of glibc.
-    #[arg(long, default_value = "2.41", value_parser = |text: &str| version(text, "2", "2.41"))]
+    #[arg(long, default_value = "2.41", value_parser = |text: &str| minor_version(text, "2", "2.41"))]
     pub glibc: u32,
 }
 
-/// The minor version.
-fn version(text: &str, major: &str, example: &str) -> anyhow::Result<u32> {
+/// Returns the minor version in a text such as `3.13`.
+fn minor_version(text: &str, major: &str, example: &str) -> anyhow::Result<u32> {
     let minor = text.split_once('.').filter(|(first, _)| *first == major).and_then(|(_, minor)| minor.parse().ok());
     minor.ok_or_else(|| anyhow::anyhow!("write a version like {example}"))
 }
 
 impl Platform {
-    /// `None` if the wheel does not suit. The more closely it was built for this platform, the higher.
+    /// Returns `None` if the wheel does not suit this platform. The more closely it matches, the higher its rank.
     pub fn rank(&self, filename: &str) -> Option<(u32, u32)> {
         let mut tags = filename.strip_suffix(".whl")?.rsplit('-');
-        let (systems, abis, pythons) = (tags.next()?, tags.next()?, tags.next()?);
+        let systems = tags.next()?;
+        let abis = tags.next()?;
+        let pythons = tags.next()?;
+
         let pairs = pythons.split('.').flat_map(|python| abis.split('.').map(move |abi| (python, abi)));
         let python = pairs.filter_map(|(python, abi)| self.rank_python(python, abi)).max()?;
-        Some((python, systems.split('.').filter_map(|system| self.rank_system(system)).max()?))
+        let system = systems.split('.').filter_map(|system| self.rank_system(system)).max()?;
+        Some((python, system))
     }
 
     fn rank_python(&self, python: &str, abi: &str) -> Option<u32> {
@@ -49,7 +53,7 @@ impl Platform {
             return Some(0);
         }
         let glibc = match system.strip_suffix(&self.arch)? {
-            // Built on the publisher's own system, as a private mirror's wheels can be.
+            // Such a wheel was built on the publisher's own system, as those on a private mirror can be.
             "linux_" => 1,
             "manylinux1_" => 5,
             "manylinux2010_" => 12,

@@ -1,17 +1,17 @@
-//! The commands that only read: `get`, `list`, `logs` and `runtimes`.
+//! The commands that show runs: `get`, `list` and `logs`.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use kube::ResourceExt;
-use sandboxrun_api::SandboxRun;
-use sandboxrun_client::{Folder, LimitsSummary, Target};
+use sandboxrun_api::{OutputFile, RunStatus, SandboxRun};
+use sandboxrun_client::{Folder, Target};
 
-use super::options::Format;
-use super::outcome::{self, print_json};
+use super::format::{Format, print_json, print_json_line};
+use super::outcome;
 use super::progress::Progress;
-use crate::terminal::{note, one_line, print, table};
+use crate::terminal::{one_line, print, table};
 
 #[derive(clap::Args)]
 pub struct Get {
@@ -28,12 +28,12 @@ pub struct Get {
 }
 
 pub async fn get(args: Get) -> Result<()> {
-    let session = args.target.client().await?;
-    let run = session.get(&args.name).await?;
+    let client = args.target.client().await?;
+    let run = client.get(&args.name).await?;
+
     if let Some(folder) = &args.out {
-        let finished = run.status.as_ref().is_some_and(|status| status.phase.is_finished());
-        anyhow::ensure!(finished, "run {:?} has not finished; `sandboxrun logs -f` waits for it", args.name);
-        session.save(&run, &Folder::create(folder)?).await?;
+        anyhow::ensure!(run.is_finished(), "run {:?} has not finished; `sandboxrun logs -f` waits for it", args.name);
+        client.save(&run, &Folder::create(folder)?).await?;
         if let Some(failed) = run.status.as_ref().and_then(|status| status.failed_transfer()) {
             anyhow::bail!("{}", failed.message);
         }
@@ -41,23 +41,41 @@ pub async fn get(args: Get) -> Result<()> {
     if args.output == Format::Json {
         return print_json(&run);
     }
+
     print(&table(COLUMNS, [row(&run)]))?;
     let status = run.status.unwrap_or_default();
-    let lost = status.failed_transfer().map(|failed| failed.message.clone()).filter(|lost| *lost != status.message);
-    let error = status.error.map(|error| format!("{}: {}", error.kind, error.message));
-    let lines = [status.message].into_iter().chain(lost).chain(error).chain(status.hints);
-    for line in lines.filter(|line| !line.is_empty()) {
-        print(&format!("\n{}", one_line(&line)))?;
+    for message in messages(&status) {
+        print(&format!("\n{}", one_line(&message)))?;
     }
     if !status.files.is_empty() {
-        let files = status.files.into_iter().map(|file| {
-            let kind = file.skipped.map(|why| format!("skipped: {why}"));
-            let kind = kind.or(file.preview_of.map(|original| format!("preview of {original}"))).or(file.media_type);
-            [file.path, file.size.to_string(), kind.unwrap_or_default()]
-        });
-        print(&format!("\n{}", table(["FILE", "BYTES", "TYPE"], files)))?;
+        print(&format!("\n{}", table(["FILE", "BYTES", "TYPE"], status.files.into_iter().map(file_row))))?;
     }
     Ok(())
+}
+
+fn messages(status: &RunStatus) -> Vec<String> {
+    let mut messages = vec![status.message.clone()];
+    if let Some(failed) = status.failed_transfer()
+        && failed.message != status.message
+    {
+        messages.push(failed.message.clone());
+    }
+    if let Some(error) = &status.error {
+        messages.push(format!("{}: {}", error.kind, error.message));
+    }
+    messages.extend_from_slice(&status.hints);
+
+    messages.retain(|message| !message.is_empty());
+    messages
+}
+
+fn file_row(file: OutputFile) -> [String; 3] {
+    let kind = match (file.skipped, file.preview_of) {
+        (Some(why), _) => format!("skipped: {why}"),
+        (None, Some(original)) => format!("preview of {original}"),
+        (None, None) => file.media_type.unwrap_or_default(),
+    };
+    [file.path, file.size.to_string(), kind]
 }
 
 #[derive(clap::Args)]
@@ -70,16 +88,17 @@ pub struct List {
 }
 
 pub async fn list(args: List) -> Result<()> {
-    let session = args.target.client().await?;
+    let client = args.target.client().await?;
     if args.output == Format::Json {
-        return session.each_run(|run| Ok(print(&crate::terminal::json(&serde_json::to_string(&run)?))?)).await;
+        return client.each_run(|run| print_json_line(&run)).await;
     }
+
     let mut rows = Vec::new();
     let gather = |run: SandboxRun| {
         rows.push((run.creation_timestamp(), row(&run)));
         Ok(())
     };
-    session.each_run(gather).await?;
+    client.each_run(gather).await?;
     rows.sort();
     Ok(print(&table(COLUMNS, rows.into_iter().map(|(_, row)| row)))?)
 }
@@ -88,18 +107,28 @@ const COLUMNS: [&str; 7] = ["NAME", "RUNTIME", "PHASE", "REASON", "EXIT", "AGE",
 
 fn row(run: &SandboxRun) -> [String; 7] {
     let status = run.status.as_ref();
-    let age = run.creation_timestamp().map_or(0, |created| jiff::Timestamp::now().as_second() - created.0.as_second());
-    let (unit, suffix) =
-        [(86400, 'd'), (3600, 'h'), (60, 'm')].into_iter().find(|(unit, _)| age >= 2 * unit).unwrap_or((1, 's'));
     [
         run.name_any(),
         run.spec.runtime.clone(),
         format!("{:?}", status.map(|status| status.phase).unwrap_or_default()),
         status.map(|status| status.reason.clone()).unwrap_or_default(),
         status.and_then(|status| status.exit_code).map(|code| code.to_string()).unwrap_or_default(),
-        format!("{}{suffix}", age.max(0) / unit),
+        age(run),
         run.spec.requester.clone().unwrap_or_default(),
     ]
+}
+
+/// The age is in the largest unit of which two have passed.
+fn age(run: &SandboxRun) -> String {
+    let now = jiff::Timestamp::now().as_second();
+    let seconds = run.creation_timestamp().map_or(0, |created| now - created.0.as_second());
+
+    for (unit, suffix) in [(86400, 'd'), (3600, 'h'), (60, 'm')] {
+        if seconds >= 2 * unit {
+            return format!("{}{suffix}", seconds / unit);
+        }
+    }
+    format!("{}s", seconds.max(0))
 }
 
 #[derive(clap::Args)]
@@ -114,51 +143,20 @@ pub struct Logs {
 }
 
 pub async fn logs(args: Logs) -> Result<ExitCode> {
-    let session = args.target.client().await?;
-    let (run, mut progress) = (session.get(&args.name).await?, Progress::live());
+    let client = args.target.client().await?;
+    let run = client.get(&args.name).await?;
+    let mut progress = Progress::live();
+
     let status = if args.follow {
-        let run = session.follow(run, |run| progress.show(run)).await?;
+        let run = client.follow(run, |run| progress.show(run)).await?;
         outcome::explain(&run, false)?;
         outcome::exit_status(&run)
     } else {
         progress.show(&run);
-        outcome::unsaved(&run).into_iter().for_each(note);
+        outcome::note_if_unsaved(&run);
         0
     };
+
     progress.close()?;
     Ok(status.into())
-}
-
-#[derive(clap::Args)]
-pub struct Runtimes {
-    /// The SandboxPolicy to describe.
-    #[arg(short, long, default_value = "default")]
-    policy: String,
-    /// How to print it.
-    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
-    output: Format,
-    #[command(flatten)]
-    target: Target,
-}
-
-pub async fn runtimes(args: Runtimes) -> Result<()> {
-    let offer = args.target.client().await?.policy_summary(&args.policy).await?;
-    if args.output == Format::Json {
-        return print_json(&offer);
-    }
-    let runtimes = offer.runtimes.into_iter().map(|runtime| {
-        let packages: Vec<_> = runtime.packages.into_iter().map(|package| package.name).collect();
-        [runtime.name, format!(".{}", runtime.extension), runtime.installed.join(", "), packages.join(", ")]
-    });
-    print(&table(["RUNTIME", "EXTENSION", "INSTALLED", "WITH --package"], runtimes))?;
-    let limits = [("default", offer.default_limits), ("max", offer.max_limits)].map(|(which, limits)| {
-        let LimitsSummary { timeout_seconds, cpu, memory, processes, scratch_size, output_size } = limits;
-        [which.to_owned(), format!("{timeout_seconds}s"), cpu, memory, processes.to_string(), scratch_size, output_size]
-    });
-    print(&format!("\n{}", table(["LIMITS", "TIMEOUT", "CPU", "MEMORY", "PROCESSES", "SCRATCH", "OUTPUT"], limits)))?;
-    if !offer.min_memory.is_empty() {
-        print(&format!("\nLeast memory: {}", offer.min_memory))?;
-    }
-    let modes: Vec<_> = offer.network_modes.iter().map(|mode| format!("{mode:?}")).collect();
-    Ok(print(&format!("\nNetwork modes: {}", modes.join(", ")))?)
 }

@@ -1,8 +1,9 @@
-//! The command line: one arm for each subcommand.
+//! The command line: its subcommands, and the function that runs each.
 
+mod approve;
 mod batch;
-mod batch_file;
-mod consent;
+mod cancel;
+mod format;
 mod inspect;
 mod key;
 mod options;
@@ -10,6 +11,7 @@ mod outcome;
 mod progress;
 mod review;
 mod run;
+mod runtimes;
 mod workspace;
 
 use std::io;
@@ -39,11 +41,11 @@ enum Command {
     /// Prints a run's output.
     Logs(inspect::Logs),
     /// Ends runs, or rejects ones that wait for approval.
-    Cancel(consent::Cancel),
+    Cancel(cancel::Args),
     /// Shows all that a waiting run will execute, and approves exactly that.
-    Approve(consent::Approve),
+    Approve(approve::Args),
     /// Shows a policy's runtimes, packages and limits.
-    Runtimes(inspect::Runtimes),
+    Runtimes(runtimes::Args),
     /// Makes and manages workspaces, whose files last between runs.
     Workspace(workspace::Args),
     /// Makes, lists and revokes API keys for the HTTP service.
@@ -66,23 +68,23 @@ enum Command {
     Operator(crate::operator::Command),
 }
 
-/// The whole command line, for the generated reference.
-pub fn command() -> clap::Command {
-    Cli::command()
-}
-
 pub fn main() -> ExitCode {
-    let as_plugin = std::env::args_os().next().is_some_and(|program| Path::new(&program).ends_with("kubectl-sandbox"));
-    let matches = if as_plugin { command().bin_name("kubectl sandbox") } else { command() }.get_matches();
-    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let program = std::env::args_os().next().unwrap_or_default();
+    let mut command = Cli::command();
+    if Path::new(&program).ends_with("kubectl-sandbox") {
+        command = command.bin_name("kubectl sandbox");
+    }
+    let cli = Cli::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit());
+
     let runtime = tokio::runtime::Runtime::new().expect("the system can start threads");
     let outcome = runtime.block_on(dispatch(cli));
     // A read of standard input cannot be interrupted, and must not hold up the exit.
     runtime.shutdown_background();
+
     outcome.unwrap_or_else(|error| {
-        let reader_left =
+        let reader_has_gone =
             error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe);
-        if !reader_left {
+        if !reader_has_gone {
             crate::terminal::note(&format!("{error:#}"));
         }
         outcome::FAILED.into()
@@ -96,9 +98,9 @@ async fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Get(args) => inspect::get(args).await?,
         Command::List(args) => inspect::list(args).await?,
         Command::Logs(args) => return inspect::logs(args).await,
-        Command::Cancel(args) => consent::cancel(args).await?,
-        Command::Approve(args) => consent::approve(args).await?,
-        Command::Runtimes(args) => inspect::runtimes(args).await?,
+        Command::Cancel(args) => cancel::run(args).await?,
+        Command::Approve(args) => approve::run(args).await?,
+        Command::Runtimes(args) => runtimes::run(args).await?,
         Command::Workspace(args) => Box::pin(workspace::run(args)).await?,
         Command::Key(args) => key::run(args).await?,
         Command::Mcp(args) => sandboxrun_mcp::run(args, crate::interrupt::listen).await?,
@@ -106,12 +108,12 @@ async fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Doctor(args) => return Box::pin(crate::doctor::run(args)).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut command(), "sandboxrun", &mut script);
+            clap_complete::generate(shell, &mut Cli::command(), "sandboxrun", &mut script);
             crate::terminal::print(&String::from_utf8(script)?)?;
         }
         Command::Catalogue(args) => crate::catalogue::run(args).await?,
         #[cfg(feature = "operator")]
-        Command::Operator(command) => crate::operator::dispatch(command).await?,
+        Command::Operator(command) => crate::operator::dispatch(command, Cli::command).await?,
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -120,6 +122,6 @@ async fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
 mod tests {
     #[test]
     fn no_two_options_clash() {
-        super::command().debug_assert();
+        <super::Cli as clap::CommandFactory>::command().debug_assert();
     }
 }

@@ -1,4 +1,4 @@
-//! The options that shape a run, which `run` and `batch` share.
+//! The options that describe a run, which `run` and `batch` share.
 
 use std::path::{Path, PathBuf};
 
@@ -34,7 +34,7 @@ pub struct RunOptions {
     #[arg(long, value_name = "RUN[/PATH]")]
     from_run: Vec<String>,
     /// An environment variable. Whoever can read the run can read it.
-    #[arg(short, long, value_name = "NAME=VALUE", value_parser = variable)]
+    #[arg(short, long, value_name = "NAME=VALUE", value_parser = parse_variable)]
     env: Vec<(String, String)>,
     /// A package from the policy's catalogue.
     #[arg(long = "package", value_name = "NAME")]
@@ -46,7 +46,7 @@ pub struct RunOptions {
     #[arg(long, value_name = "FILE")]
     result_schema: Option<PathBuf>,
     /// None, Loopback or Proxy.
-    #[arg(long, value_name = "MODE", value_parser = mode, default_value = "None")]
+    #[arg(long, value_name = "MODE", value_parser = parse_mode, default_value = "None")]
     network: NetworkMode,
     /// In mode Proxy, narrows the policy's allow-list to this host.
     #[arg(long, value_name = "HOST")]
@@ -85,7 +85,7 @@ struct LimitOptions {
 }
 
 impl RunOptions {
-    /// All that the options say without the cluster's help.
+    /// Returns the part of the run that can be built without asking the cluster.
     pub fn draft(&self) -> Result<Draft> {
         let LimitOptions { timeout, cpu, memory, processes, scratch_size, output_size } = &self.limits;
         let spec = RunSpec {
@@ -110,6 +110,7 @@ impl RunOptions {
             },
             ..RunSpec::default()
         };
+
         let mut inputs = Vec::new();
         for path in &self.files {
             let found = host_inputs(path, !self.no_gitignore)?;
@@ -120,14 +121,16 @@ impl RunOptions {
     }
 
     /// Adds what only the cluster knows: the workspace's policy, and earlier runs' outputs.
-    pub async fn complete(&self, session: &Client, draft: &mut Draft) -> Result<()> {
+    pub async fn complete(&self, client: &Client, draft: &mut Draft) -> Result<()> {
         if let Some(workspace) = self.workspace.as_ref().filter(|_| self.policy.is_none()) {
-            draft.spec.policy_name = session.workspace(workspace).await?.spec.policy_name;
+            draft.spec.policy_name = client.workspace(workspace).await?.spec.policy_name;
         }
         for source in &self.from_run {
-            let (name, path) =
-                source.split_once('/').map_or((source.as_str(), None), |(name, path)| (name, Some(path)));
-            draft.spec.files.extend(session.outputs_of(name, path).await?);
+            let (name, path) = match source.split_once('/') {
+                Some((name, path)) => (name, Some(path)),
+                None => (source.as_str(), None),
+            };
+            draft.spec.files.extend(client.outputs_of(name, path).await?);
         }
         Ok(())
     }
@@ -140,22 +143,16 @@ fn read_schema(path: &Path) -> Result<String> {
     Ok(schema.replace("\r\n", "\n"))
 }
 
-fn variable(text: &str) -> Result<(String, String), &'static str> {
+fn parse_variable(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE; nothing is taken from your environment")?;
     Ok((name.to_owned(), value.to_owned()))
 }
 
-fn mode(text: &str) -> Result<NetworkMode, &'static str> {
+fn parse_mode(text: &str) -> Result<NetworkMode, &'static str> {
     match text.to_ascii_lowercase().as_str() {
         "none" => Ok(NetworkMode::None),
         "loopback" => Ok(NetworkMode::Loopback),
         "proxy" => Ok(NetworkMode::Proxy),
         _ => Err("choose None, Loopback or Proxy"),
     }
-}
-
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub enum Format {
-    Text,
-    Json,
 }

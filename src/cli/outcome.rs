@@ -1,13 +1,12 @@
 //! How a finished run reads in a shell: an exit status, and a few lines on standard error.
 
-use anyhow::Result;
 use kube::ResourceExt;
-use sandboxrun_api::{Reason, SandboxRun};
+use sandboxrun_api::{Reason, RunStatus, SandboxRun};
 
 use crate::interrupt::CANCELLED;
 use crate::terminal::{self, note};
 
-/// The platform failed, or this command did.
+/// This exit status means that the platform failed, or that this command did.
 pub const FAILED: u8 = 125;
 
 pub const EXIT_STATUSES: &str = "\
@@ -33,67 +32,86 @@ pub fn exit_status(run: &SandboxRun) -> u8 {
     }
 }
 
-/// Why the run's changes to its workspace were dropped, if they were.
+/// If the run's changes to its workspace were dropped, returns why.
 pub fn unsaved(run: &SandboxRun) -> Option<&str> {
     let failed = run.status.as_ref()?.failed_transfer()?;
     (failed.reason == "WorkspaceNotSaved").then_some(&failed.message)
 }
 
-/// Prints what a cell showed, and says what the output and the exit status do not. A run that simply exited adds nothing to its own stderr.
-pub fn explain(run: &SandboxRun, saving: bool) -> std::io::Result<()> {
+pub fn note_if_unsaved(run: &SandboxRun) {
+    if let Some(why) = unsaved(run) {
+        note(why);
+    }
+}
+
+/// Prints what a cell showed, and notes all that the output and the exit status do not say. Nothing is added to the
+/// standard error of code that simply exited.
+pub fn explain(run: &SandboxRun, is_saving_files: bool) -> std::io::Result<()> {
     let Some(status) = &run.status else { return Ok(()) };
     for display in &status.displays {
         terminal::pass_on(std::io::stdout(), format!("{}\n", display.text).as_bytes())?;
     }
-    let name = run.name_any();
-    if !matches!(status.known_reason(), Some(Reason::Completed | Reason::NonZeroExit)) {
-        note(&format!("{}: {}", status.reason, status.message));
-    }
-    let only_in_error = matches!(status.known_reason(), Some(Reason::InvalidResult | Reason::SandboxLost));
-    if let Some(error) = status.error.as_ref().filter(|_| only_in_error) {
-        note(&terminal::one_line(&error.message));
-    }
-    unsaved(run).into_iter().for_each(note);
+
+    explain_reason(status);
+    note_if_unsaved(run);
     for large in status.workspace.iter().flat_map(|workspace| &workspace.largest) {
         note(&format!("{:?} has {} bytes in {} entries", large.path, large.size, large.entries));
     }
     for lost in status.variables.iter().flat_map(|variables| &variables.not_kept) {
         note(&terminal::one_line(&format!("not kept: {} ({}): {}", lost.name, lost.kind, lost.cause)));
     }
+
     for hint in &status.hints {
         note(&format!("hint: {hint}"));
     }
     for request in sandboxrun_client::refused_requests(status) {
         note(&format!("proxy: {request}"));
     }
+
     if !status.truncated.is_empty() {
         note(&format!("incomplete: {}", status.truncated.join(", ")));
     }
+    explain_files(run, status, is_saving_files);
+    Ok(())
+}
+
+fn explain_reason(status: &RunStatus) {
+    let reason = status.known_reason();
+    if !matches!(reason, Some(Reason::Completed | Reason::NonZeroExit)) {
+        note(&format!("{}: {}", status.reason, status.message));
+    }
+
+    // With any other reason, the code has printed the same error on its standard error.
+    if matches!(reason, Some(Reason::InvalidResult | Reason::SandboxLost))
+        && let Some(error) = &status.error
+    {
+        note(&terminal::one_line(&error.message));
+    }
+}
+
+fn explain_files(run: &SandboxRun, status: &RunStatus, is_saving_files: bool) {
+    let has_workspace = run.spec.workspace.is_some();
     for file in &status.files {
-        // Such a file is saved from the workspace, or else saving fails and says why.
-        if saving && run.spec.workspace.is_some() && file.skipped.is_some() && file.size > 0 {
-            continue;
-        }
         if let Some(why) = &file.skipped {
-            note(&format!("{:?} was not returned: {why}", file.path));
+            // `--out` takes such a file from the workspace, and says so itself if it cannot.
+            let comes_from_workspace = is_saving_files && has_workspace && file.size > 0;
+            if !comes_from_workspace {
+                note(&format!("{:?} was not returned: {why}", file.path));
+            }
         } else if let Some(original) = &file.preview_of {
             note(&format!("{:?} is a smaller preview of {original:?}", file.path));
         }
     }
-    let returned = status.files.iter().filter(|file| file.skipped.is_none()).count();
-    if returned > 0 && !saving && run.spec.workspace.is_none() {
-        note(&format!("files returned: {returned}; `sandboxrun get {name} --out FOLDER` saves them"));
-    }
-    Ok(())
-}
 
-pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
-    Ok(terminal::print(&terminal::json(&serde_json::to_string_pretty(value)?))?)
+    let returned = status.files.iter().filter(|file| file.skipped.is_none()).count();
+    if returned > 0 && !is_saving_files && !has_workspace {
+        note(&format!("files returned: {returned}; `sandboxrun get {} --out FOLDER` saves them", run.name_any()));
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use sandboxrun_api::{RunSpec, RunStatus};
+    use sandboxrun_api::RunSpec;
 
     use super::*;
 

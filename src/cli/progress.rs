@@ -11,7 +11,7 @@ use crate::terminal::{note, pass_on};
 #[derive(Default)]
 pub struct Progress {
     tails: Vec<(Stream, Tail)>,
-    waiting: Option<Reason>,
+    last_reason: Option<Reason>,
     failure: Option<io::Error>,
 }
 
@@ -20,7 +20,7 @@ impl Progress {
         Self::default()
     }
 
-    /// A pipe gets the final output alone, since the latest part of a fast stream can leave gaps.
+    /// A pipe gets only the final output, because live output can have gaps if the code writes fast.
     pub fn live_on_terminals() -> Self {
         Self::new(io::stdout().is_terminal(), io::stderr().is_terminal())
     }
@@ -36,8 +36,11 @@ impl Progress {
 
     pub fn show(&mut self, run: &SandboxRun) {
         let Some(status) = &run.status else { return };
-        let before = std::mem::replace(&mut self.waiting, status.known_reason());
-        match self.waiting.filter(|now| Some(*now) != before) {
+        let reason = status.known_reason();
+        let new_reason = reason.filter(|_| reason != self.last_reason);
+        self.last_reason = reason;
+
+        match new_reason {
             Some(Reason::AwaitingApproval) => {
                 note(&format!(
                     "waiting for `sandboxrun approve -n {} {}`",
@@ -48,18 +51,24 @@ impl Progress {
             Some(Reason::Queued) if io::stderr().is_terminal() => note(&format!("Queued: {}", status.message)),
             _ => {}
         }
+
         for (stream, tail) in &mut self.tails {
             let new = tail.new_output(*stream, &run.spec, status);
             let passed = match stream {
                 Stream::Stdout => pass_on(io::stdout(), &new),
                 Stream::Stderr => pass_on(io::stderr(), &new),
             };
-            self.failure = self.failure.take().or(passed.err());
+            if let Err(error) = passed {
+                self.failure.get_or_insert(error);
+            }
         }
     }
 
     /// Fails if output was lost, as to a full disk. A reader that has had enough, such as `head`, is no failure.
     pub fn close(self) -> io::Result<()> {
-        self.failure.filter(|error| error.kind() != io::ErrorKind::BrokenPipe).map_or(Ok(()), Err)
+        match self.failure {
+            Some(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error),
+            _ => Ok(()),
+        }
     }
 }

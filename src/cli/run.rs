@@ -4,11 +4,12 @@ use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, bail, ensure};
 use sandboxrun_api::MAX_SPEC_BYTES;
 use sandboxrun_client::{Client, Draft, Folder, Target, new_name, read_bounded};
 
-use super::options::{Format, RunOptions};
+use super::format::{Format, print_json};
+use super::options::RunOptions;
 use super::outcome;
 use super::progress::Progress;
 use crate::interrupt;
@@ -52,34 +53,39 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<ExitCode> {
     let mut draft = args.draft()?;
     let folder = args.out.as_deref().map(Folder::create).transpose()?;
-    let session = args.target.client().await?;
-    args.options.complete(&session, &mut draft).await?;
-    if let (None, Some(extension)) = (&args.options.runtime, args.script.as_deref().and_then(Path::extension)) {
-        draft.spec.runtime = runtime_for(&extension.to_string_lossy(), &session, draft.spec.policy()).await?;
-    }
-    let spec = session.pack(draft).await?;
-    session.user().await?;
 
-    // Up to here Ctrl-C may simply end the process. From here there is a run to cancel.
+    let client = args.target.client().await?;
+    args.options.complete(&client, &mut draft).await?;
+    if args.options.runtime.is_none()
+        && let Some(extension) = args.script.as_deref().and_then(Path::extension)
+    {
+        draft.spec.runtime = runtime_for(&extension.to_string_lossy(), &client, draft.spec.policy()).await?;
+    }
+    let spec = client.pack(draft).await?;
+    client.user().await?;
+
+    // Until now Ctrl-C could simply end the process. From now on there is a run, which it must cancel.
     let stop = interrupt::listen()?;
     let name = args.name.unwrap_or_else(|| new_name("run"));
-    let run = session.submit(&name, spec).await?;
+    let run = client.submit(&name, spec).await?;
     if args.detach && !stop.is_cancelled() {
         crate::terminal::print(&name)?;
         return Ok(ExitCode::SUCCESS);
     }
+
     let mut progress =
         if args.output == Format::Json { Progress::without_output() } else { Progress::live_on_terminals() };
-    let run = session.finish(run, stop.cancelled(), |run| progress.show(run)).await?;
+    let run = client.finish(run, stop.cancelled(), |run| progress.show(run)).await?;
+
     match args.output {
         Format::Json => {
-            outcome::print_json(&run)?;
-            outcome::unsaved(&run).into_iter().for_each(crate::terminal::note);
+            print_json(&run)?;
+            outcome::note_if_unsaved(&run);
         }
         Format::Text => outcome::explain(&run, folder.is_some())?,
     }
     if let Some(folder) = &folder {
-        session.save(&run, folder).await?;
+        client.save(&run, folder).await?;
     }
     progress.close()?;
     Ok(outcome::exit_status(&run).into())
@@ -88,53 +94,73 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 impl Args {
     fn draft(&self) -> Result<Draft> {
         let mut draft = self.options.draft()?;
-        let own_stdin = Path::new("-");
         if self.command {
             draft.spec.command = Some(self.arguments.clone());
-        } else if let Some(code) = &self.code {
-            (draft.code, draft.spec.args) = (Some(code.clone().into_bytes()), self.arguments.clone());
         } else {
-            ensure!(
-                self.script.is_some() || !std::io::stdin().is_terminal(),
-                "give a script, -c CODE, or code on a pipe"
-            );
-            let script = self.script.as_deref().unwrap_or(own_stdin);
-            let both = script == own_stdin && self.stdin.as_deref() == Some(own_stdin);
-            ensure!(
-                !both,
-                "standard input cannot be both the script and its input; give the script as a file or with -c"
-            );
-            let code = read_bounded(script, MAX_SPEC_BYTES, "pass data with --file")?;
-            ensure!(self.script.is_some() || !code.is_empty(), "give a script, -c CODE, or code on a pipe");
-            (draft.code, draft.spec.args) = (Some(code), self.arguments.clone());
+            draft.code = Some(self.read_code()?);
+            draft.spec.args.clone_from(&self.arguments);
         }
-        let stdin = self.stdin.as_deref().map(|path| read_bounded(path, MAX_SPEC_BYTES, "pass it with --file"));
-        draft.stdin = stdin.transpose()?;
+
+        if let Some(path) = &self.stdin {
+            draft.stdin = Some(read_bounded(path, MAX_SPEC_BYTES, "pass it with --file")?);
+        }
         Ok(draft)
+    }
+
+    fn read_code(&self) -> Result<Vec<u8>> {
+        const NO_CODE: &str = "give a script, -c CODE, or code on a pipe";
+        if let Some(code) = &self.code {
+            return Ok(code.clone().into_bytes());
+        }
+        ensure!(self.script.is_some() || !std::io::stdin().is_terminal(), NO_CODE);
+
+        let own_stdin = Path::new("-");
+        let script = self.script.as_deref().unwrap_or(own_stdin);
+        ensure!(
+            script != own_stdin || self.stdin.as_deref() != Some(own_stdin),
+            "standard input cannot be both the script and its input; give the script as a file or with -c"
+        );
+
+        let code = read_bounded(script, MAX_SPEC_BYTES, "pass data with --file")?;
+        ensure!(self.script.is_some() || !code.is_empty(), NO_CODE);
+        Ok(code)
     }
 }
 
-/// The chart's own name for the extension wins, if the policy has it or cannot be read.
-async fn runtime_for(extension: &str, session: &Client, policy: &str) -> Result<String> {
+/// Chooses the runtime for a script. If several have its extension, the one with the usual name is preferred. That name
+/// is also used if the policy cannot be read.
+async fn runtime_for(extension: &str, client: &Client, policy: &str) -> Result<String> {
     let extension = extension.to_ascii_lowercase();
-    // Node tells a module from a script by its content.
-    let family = if matches!(&*extension, "mjs" | "cjs") { "js" } else { &extension };
-    let usual = [("py", "python"), ("sh", "bash"), ("bash", "bash"), ("js", "node"), ("ts", "typescript"), ("c", "c")];
-    let usual = usual.into_iter().find(|(known, _)| *known == family).map(|(_, name)| name);
-    let offered = match (session.policy_summary(policy).await, usual) {
-        (Ok(offer), _) => offer,
+    // Node tells a module from a script by its content, so a runtime for .js can run both.
+    let base_extension = if matches!(&*extension, "mjs" | "cjs") { "js" } else { &extension };
+    let usual_name = usual_runtime(base_extension);
+
+    let runtimes = match (client.policy_summary(policy).await, usual_name) {
+        (Ok(summary), _) => summary.runtimes,
         (Err(_), Some(name)) => return Ok(name.to_owned()),
         (Err(error), None) => {
             return Err(error.context(format!("no runtime is known for .{extension}; give --runtime")));
         }
     };
-    let with = |extension| offered.runtimes.iter().find(|runtime| runtime.extension.eq_ignore_ascii_case(extension));
-    let made_for_it = with(&extension).filter(|_| family != extension);
-    let found = made_for_it
-        .or_else(|| offered.runtimes.iter().find(|runtime| Some(&*runtime.name) == usual))
-        .or_else(|| with(family));
-    found.map(|runtime| runtime.name.clone()).with_context(|| {
-        let names: Vec<_> = offered.runtimes.iter().map(|runtime| runtime.name.as_str()).collect();
-        format!("policy {policy:?} has no runtime for .{extension}; give --runtime with one of {}", names.join(", "))
-    })
+
+    let by_extension = |wanted| runtimes.iter().find(|runtime| runtime.extension.eq_ignore_ascii_case(wanted));
+    let for_this_variant = by_extension(&extension).filter(|_| base_extension != extension);
+    let by_name = runtimes.iter().find(|runtime| Some(&*runtime.name) == usual_name);
+    if let Some(runtime) = for_this_variant.or(by_name).or(by_extension(base_extension)) {
+        return Ok(runtime.name.clone());
+    }
+
+    let names: Vec<_> = runtimes.iter().map(|runtime| runtime.name.as_str()).collect();
+    bail!("policy {policy:?} has no runtime for .{extension}; give --runtime with one of {}", names.join(", "))
+}
+
+fn usual_runtime(extension: &str) -> Option<&'static str> {
+    match extension {
+        "py" => Some("python"),
+        "sh" | "bash" => Some("bash"),
+        "js" => Some("node"),
+        "ts" => Some("typescript"),
+        "c" => Some("c"),
+        _ => None,
+    }
 }

@@ -14,8 +14,7 @@ use sandboxrun_client::workspace::{
 };
 use sandboxrun_client::{Client, Content, Target, new_name};
 
-use super::options::Format;
-use super::outcome::print_json;
+use super::format::{Format, print_json};
 use crate::terminal::{escape, note, one_line, pass_on, print, table};
 
 #[derive(clap::Args)]

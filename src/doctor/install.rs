@@ -1,44 +1,37 @@
 //! The objects of the chart without which nothing runs.
 
 use k8s_openapi::api::admissionregistration::v1::{ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding};
-use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::networking::v1::{NetworkPolicy, NetworkPolicySpec};
 use kube::Api;
 
-use super::Cluster;
+use super::cluster::{CONTROLLER, Cluster, REINSTALL};
 use crate::checklist::Check;
 
-const CONTROLLER: &str = "sandboxrun-controller";
 const ADMISSION: &str = "sandboxrun-admission";
-pub const REINSTALL: &str = "`helm upgrade --install` with the chart restores it";
 
 impl Cluster<'_> {
-    pub async fn deployment(&self) -> kube::Result<Option<Deployment>> {
-        Api::namespaced(self.client.clone(), self.system).get_opt(CONTROLLER).await
-    }
-
     pub async fn controller(&self) -> kube::Result<Vec<Check>> {
-        let system = self.system;
-        let ready =
-            self.deployment().await?.map(|found| found.status.and_then(|status| status.ready_replicas).unwrap_or(0));
-        Ok(vec![match ready {
-            None => Check::fail(
-                "controller",
-                format!("there is no Deployment {system}/{CONTROLLER}; install the chart, or give --system-namespace"),
-            ),
-            Some(0) => Check::fail(
-                "controller",
-                format!(
-                    "no replica is ready; `kubectl -n {system} describe deployment/{CONTROLLER}` and its pods' logs say why"
-                ),
-            ),
-            Some(ready) => Check::pass("controller", format!("replicas ready: {ready}")),
-        }])
+        let namespace = self.system_namespace;
+        let Some(deployment) = self.controller_deployment().await? else {
+            let why = format!(
+                "there is no Deployment {namespace}/{CONTROLLER}; install the chart, or give --system-namespace"
+            );
+            return Ok(vec![Check::fail("controller", why)]);
+        };
+
+        let ready = deployment.status.and_then(|status| status.ready_replicas).unwrap_or(0);
+        if ready == 0 {
+            let describe = format!("kubectl -n {namespace} describe deployment/{CONTROLLER}");
+            let why = format!("no replica is ready; `{describe}` and its pods' logs say why");
+            return Ok(vec![Check::fail("controller", why)]);
+        }
+        Ok(vec![Check::pass("controller", format!("replicas ready: {ready}"))])
     }
 
     pub async fn admission(&self) -> kube::Result<Vec<Check>> {
-        let policy = Api::<ValidatingAdmissionPolicy>::all(self.client.clone()).get_opt(ADMISSION).await?;
-        let binding = Api::<ValidatingAdmissionPolicyBinding>::all(self.client.clone()).get_opt(ADMISSION).await?;
+        let policy = Api::<ValidatingAdmissionPolicy>::all(self.kube_client.clone()).get_opt(ADMISSION).await?;
+        let binding = Api::<ValidatingAdmissionPolicyBinding>::all(self.kube_client.clone()).get_opt(ADMISSION).await?;
+
         let mut faults = Vec::new();
         match policy.and_then(|policy| policy.spec) {
             None => faults.push(format!("there is no ValidatingAdmissionPolicy {ADMISSION}")),
@@ -54,12 +47,14 @@ impl Cluster<'_> {
             }
             Some(_) => {}
         }
-        Ok(vec![Check::unless("admission", &faults, format!("{ADMISSION} is bound and denies"), REINSTALL)])
+
+        Ok(vec![Check::of_findings("admission", &faults, format!("{ADMISSION} is bound and denies"), REINSTALL)])
     }
 
     pub async fn deny_all(&self) -> kube::Result<Vec<Check>> {
-        let found = Api::<NetworkPolicy>::namespaced(self.client.clone(), self.pods).get_opt("deny-all").await?;
-        let name = format!("NetworkPolicy {}/deny-all", self.pods);
+        let found =
+            Api::<NetworkPolicy>::namespaced(self.kube_client.clone(), self.pods_namespace).get_opt("deny-all").await?;
+        let name = format!("NetworkPolicy {}/deny-all", self.pods_namespace);
         Ok(vec![match found.and_then(|policy| policy.spec) {
             None => Check::fail("deny-all", format!("there is no {name}; {REINSTALL}")),
             Some(spec) if denies_all(&spec) => Check::pass("deny-all", format!("{name} closes every pod both ways")),
@@ -74,6 +69,7 @@ fn denies_all(spec: &NetworkPolicySpec) -> bool {
         selector.match_labels.iter().flatten().count() + selector.match_expressions.iter().flatten().count() > 0
     });
     let rules = spec.ingress.iter().flatten().count() + spec.egress.iter().flatten().count();
+
     covers("Ingress") && covers("Egress") && !narrowed && rules == 0
 }
 

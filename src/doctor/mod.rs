@@ -1,5 +1,6 @@
 //! `sandboxrun doctor`: whether a cluster is ready, and how to mend what is not. It needs an administrator's rights.
 
+mod cluster;
 mod install;
 mod nodes;
 mod policies;
@@ -10,12 +11,12 @@ mod trial;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use kube::Client;
 use sandboxrun_client::{Target, explain};
 
-use crate::checklist::{self, Check, Layout};
+use self::cluster::Cluster;
+use crate::checklist::{self, Check, ChecklistFormat};
 
-/// The first release with user namespaces on by default.
+/// Kubernetes 1.33 is the first release that has user namespaces on by default.
 const OLDEST_MINOR: u32 = 33;
 
 #[derive(clap::Args)]
@@ -36,45 +37,44 @@ pub struct Args {
     pods_namespace: String,
     /// How to print the checks.
     #[arg(short, long, value_name = "FORMAT", default_value = "table")]
-    output: Layout,
+    output: ChecklistFormat,
     #[command(flatten)]
     target: Target,
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
-    let session = args.target.connect().await?;
-    let client = session.kube_client();
-    let version = client.apiserver_version().await.map_err(explain)?;
-    let cluster = Cluster { client, system: &args.system_namespace, pods: &args.pods_namespace };
-    let trials = trial::Trials { session: &session, stop: crate::interrupt::listen()? };
+    let client = args.target.connect().await?;
+    let version = client.kube_client().apiserver_version().await.map_err(explain)?;
+    let cluster = Cluster {
+        kube_client: client.kube_client(),
+        system_namespace: &args.system_namespace,
+        pods_namespace: &args.pods_namespace,
+    };
+    let trials = trial::Trials { client: &client, stop: crate::interrupt::listen()? };
 
     let mut checks = vec![version_check(&version.minor, &version.git_version)];
-    let controller = settle("controller", cluster.controller()).await;
+    let controller = or_failure("controller", cluster.controller()).await;
     let can_run = controller.iter().all(|check| check.verdict == checklist::Verdict::Pass);
     checks.extend(controller);
-    checks.extend(settle("admission", cluster.admission()).await);
-    checks.extend(settle("deny-all", cluster.deny_all()).await);
-    checks.extend(settle("RBAC", cluster.rights()).await);
-    checks.extend(settle("policies", cluster.policies(&args.policies, can_run.then_some(&trials))).await);
-    checks.extend(settle("quotas", cluster.quotas()).await);
+    checks.extend(or_failure("admission", cluster.admission()).await);
+    checks.extend(or_failure("deny-all", cluster.deny_all()).await);
+    checks.extend(or_failure("RBAC", cluster.rights()).await);
+    checks.extend(or_failure("policies", cluster.policies(&args.policies, can_run.then_some(&trials))).await);
+    checks.extend(or_failure("quotas", cluster.quotas()).await);
+
     anyhow::ensure!(!trials.stop.is_cancelled(), "interrupted");
     checklist::report(&checks, args.output)
 }
 
-struct Cluster<'a> {
-    client: Client,
-    system: &'a str,
-    pods: &'a str,
-}
-
-/// What could not be looked at is not known to be right, and must not stop the other checks.
-async fn settle(name: &str, checks: impl Future<Output = kube::Result<Vec<Check>>>) -> Vec<Check> {
+/// Turns an error into a failed check, because nothing is known to be right, and the other checks must still run.
+async fn or_failure(name: &str, checks: impl Future<Output = kube::Result<Vec<Check>>>) -> Vec<Check> {
     checks.await.unwrap_or_else(|error| vec![Check::fail(name, format!("not checked: {}", explain(error)))])
 }
 
 /// Managed clusters report a minor version such as `33+`.
 fn version_check(minor: &str, full: &str) -> Check {
-    if minor.trim_end_matches(|c: char| !c.is_ascii_digit()).parse().is_ok_and(|minor: u32| minor >= OLDEST_MINOR) {
+    let digits = minor.trim_end_matches(|c: char| !c.is_ascii_digit());
+    if digits.parse().is_ok_and(|minor: u32| minor >= OLDEST_MINOR) {
         Check::pass("version", full)
     } else {
         Check::fail("version", format!("{full} is too old; upgrade to Kubernetes 1.{OLDEST_MINOR} or later"))

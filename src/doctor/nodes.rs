@@ -16,79 +16,100 @@ use super::trial::{self, Trials};
 use crate::checklist::{Check, Verdict};
 
 const HOSTNAME: &str = "kubernetes.io/hostname";
-const AT_ONCE: usize = 8;
+const NODES_AT_ONCE: usize = 8;
 
 pub async fn checks(
     trials: &Trials<'_>,
     policy: &SandboxPolicy,
     class: Option<&RuntimeClass>,
 ) -> kube::Result<Vec<Check>> {
-    let mut nodes = Api::<Node>::all(trials.session.kube_client()).list(&ListParams::default()).await?.items;
+    let mut nodes = Api::<Node>::all(trials.client.kube_client()).list(&ListParams::default()).await?.items;
     nodes.retain(|node| can_take(node, policy, class));
-    // The runs for its images have tried the only one.
+    // If there is only one node, the runs that tried the policy's images have already tried it.
     if nodes.len() < 2 {
         return Ok(Vec::new());
     }
-    let tries = futures::stream::iter(&nodes).map(|node| on_node(trials, policy, node));
-    let (passed, mut checks): (Vec<_>, Vec<_>) =
-        tries.buffered(AT_ONCE).collect::<Vec<_>>().await.into_iter().partition(|check| check.verdict == Verdict::Pass);
-    if !passed.is_empty() {
-        let seen = format!("a sandbox started and was proven on {} of {}", passed.len(), nodes.len());
-        checks.insert(0, Check::pass(&format!("{}: nodes", policy.name_any()), seen));
+
+    let attempts = futures::stream::iter(&nodes).map(|node| on_node(trials, policy, node));
+    let mut checks: Vec<Check> = attempts.buffered(NODES_AT_ONCE).collect().await;
+
+    // The nodes that pass share one line.
+    checks.retain(|check| check.verdict != Verdict::Pass);
+    let passed = nodes.len() - checks.len();
+    if passed > 0 {
+        let detail = format!("a sandbox started and was proven on {passed} of {}", nodes.len());
+        checks.insert(0, Check::pass(&format!("{}: nodes", policy.name_any()), detail));
     }
     Ok(checks)
 }
 
 async fn on_node(trials: &Trials<'_>, policy: &SandboxPolicy, node: &Node) -> Check {
     let check = format!("{}: node {}", policy.name_any(), node.name_any());
-    let (policies, copy) = (Api::<SandboxPolicy>::all(trials.session.kube_client()), copy_for(policy, node));
+    let policies = Api::<SandboxPolicy>::all(trials.client.kube_client());
+
+    let copy = copy_for(policy, node);
     let name = copy.name_any();
     if let Err(error) = policies.patch(&name, &PatchParams::apply("sandboxrun-doctor"), &Patch::Apply(&copy)).await {
         return Check::note(&check, format!("not tried, since that takes a copy of the policy: {}", explain(error)));
     }
+
     let mode = copy.spec.network_modes.first().copied().unwrap_or(NetworkMode::None);
     let tried = trials.run(&name, &copy.spec.runtimes[0].name, mode).await;
-    match (tried, policies.delete(&name, &DeleteParams::default()).await) {
+    let deleted = policies.delete(&name, &DeleteParams::default()).await;
+
+    match (tried, deleted) {
         (Err(error), _) => Check::fail(&check, error.to_string()),
         (Ok(_), Err(error)) => Check::note(&check, format!("delete the SandboxPolicy {name}: {}", explain(error))),
         (Ok(_), Ok(_)) => Check::pass(&check, ""),
     }
 }
 
-/// It grants no egress, bucket or pool. Its name is always the same, so the next doctor removes one that was left.
+/// The copy has no egress, bucket or pool. Its name is always the same, so the next doctor removes one that was left.
 fn copy_for(policy: &SandboxPolicy, node: &Node) -> SandboxPolicy {
     let spec = &policy.spec;
     let mut scheduling = spec.scheduling.clone();
     scheduling.node_selector.extend(node.labels().get(HOSTNAME).map(|name| (HOSTNAME.to_owned(), name.clone())));
-    let cold = Runtime::without_pools;
+
     let copy = PolicySpec {
         isolation: spec.isolation.clone(),
-        runtimes: spec.runtimes.iter().take(1).map(cold).collect(),
+        runtimes: spec.runtimes.iter().take(1).map(Runtime::without_pools).collect(),
         limits: spec.limits.clone(),
         network_modes: trial::mode_with_sockets(policy).map(|_| NetworkMode::Loopback).into_iter().collect(),
         scheduling,
         max_concurrent_runs: Some(1),
         ..PolicySpec::default()
     };
+
     let hash = Sha256::digest(format!("{}/{}", policy.name_any(), node.name_any()));
     SandboxPolicy::new(&format!("sandboxrun-doctor-{}", hex::encode(&hash[..6])), copy)
 }
 
-/// By the selectors and tolerations of the policy and its class. A cordoned or lost node has a taint that says so.
+/// Returns whether the selectors and tolerations of the policy and its class let a pod go to the node. A cordoned or
+/// lost node needs no check of its own, because it has a taint.
 fn can_take(node: &Node, policy: &SandboxPolicy, class: Option<&RuntimeClass>) -> bool {
-    let (own, of_class) = (&policy.spec.scheduling, class.and_then(|class| class.scheduling.as_ref()));
-    let mut selector = own.node_selector.iter().chain(of_class.iter().flat_map(|it| &it.node_selector).flatten());
-    let inherited = of_class.iter().flat_map(|it| &it.tolerations).flatten();
-    let inherited = inherited.filter_map(|toleration| serde_json::from_value(json!(toleration)).ok());
-    let tolerations: Vec<Toleration> = inherited.chain(own.tolerations.iter().cloned()).collect();
+    let mut selector: Vec<_> = policy.spec.scheduling.node_selector.iter().collect();
+    let mut tolerations = policy.spec.scheduling.tolerations.clone();
+    if let Some(of_class) = class.and_then(|class| class.scheduling.as_ref()) {
+        selector.extend(of_class.node_selector.iter().flatten());
+        for toleration in of_class.tolerations.iter().flatten() {
+            tolerations.extend(serde_json::from_value::<Toleration>(json!(toleration)).ok());
+        }
+    }
+
+    let is_selected = selector.into_iter().all(|(label, value)| node.labels().get(label) == Some(value));
+    let is_linux = node.labels().get("kubernetes.io/os").is_none_or(|os| os == "linux");
+    let is_tolerated = |taint: &Taint| {
+        taint.effect == "PreferNoSchedule" || tolerations.iter().any(|toleration| tolerates(toleration, taint))
+    };
     let mut taints = node.spec.iter().flat_map(|spec| &spec.taints).flatten();
-    selector.all(|(label, value)| node.labels().get(label) == Some(value))
-        && node.labels().get("kubernetes.io/os").is_none_or(|os| os == "linux")
-        && taints.all(|taint| taint.effect == "PreferNoSchedule" || tolerations.iter().any(|it| tolerates(it, taint)))
+
+    is_selected && is_linux && taints.all(is_tolerated)
 }
 
 fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
-    let [wanted, value] = [&toleration.value, &taint.value].map(|value| value.as_deref().unwrap_or_default());
+    let wanted = toleration.value.as_deref().unwrap_or_default();
+    let value = taint.value.as_deref().unwrap_or_default();
+
     toleration.key.as_ref().is_none_or(|key| key.is_empty() || *key == taint.key)
         && toleration.effect.as_ref().is_none_or(|effect| effect.is_empty() || *effect == taint.effect)
         && (toleration.operator.as_deref() == Some("Exists") || wanted == value)

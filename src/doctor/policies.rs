@@ -6,47 +6,61 @@ use kube::{Api, ResourceExt};
 use sandboxrun_api::SandboxPolicy;
 use sandboxrun_api::plan::workspace_note;
 
+use super::cluster::Cluster;
 use super::trial::Trials;
-use super::{Cluster, nodes, runtime_class};
+use super::{nodes, runtime_class};
 use crate::checklist::{Check, Verdict};
 
 impl Cluster<'_> {
     /// Checks the policies in `only`, or all. Without `trials` nothing is run.
     pub async fn policies(&self, only: &[String], trials: Option<&Trials<'_>>) -> kube::Result<Vec<Check>> {
-        let mut policies = Api::<SandboxPolicy>::all(self.client.clone()).list(&ListParams::default()).await?.items;
-        let absent = only.iter().filter(|name| policies.iter().all(|policy| policy.name_any() != **name));
-        let mut checks: Vec<_> = absent
-            .map(|name| Check::fail(name, "there is no such policy; `kubectl get sandboxpolicies` lists them"))
-            .collect();
+        let mut policies =
+            Api::<SandboxPolicy>::all(self.kube_client.clone()).list(&ListParams::default()).await?.items;
+
+        let mut checks = Vec::new();
+        for name in only {
+            if !policies.iter().any(|policy| policy.name_any() == *name) {
+                checks.push(Check::fail(name, "there is no such policy; `kubectl get sandboxpolicies` lists them"));
+            }
+        }
         if policies.is_empty() {
             checks
                 .push(Check::fail("policies", "there is no SandboxPolicy; apply one, or turn on the chart's default"));
         }
+
         policies.retain(|policy| only.is_empty() || only.contains(&policy.name_any()));
-        let classes = Api::<RuntimeClass>::all(self.client.clone()).list(&ListParams::default()).await?.items;
+        let classes = Api::<RuntimeClass>::all(self.kube_client.clone()).list(&ListParams::default()).await?.items;
         for policy in &policies {
-            let of_class = runtime_class::checks(policy, &classes);
-            let gated = policy.spec.suspend || policy.spec.approval.required;
-            let trials = trials.filter(|_| of_class.iter().all(|check| check.verdict != Verdict::Fail) && !gated);
-            checks.extend(of_class);
-            checks.push(readiness(policy));
-            checks.extend(stuck_pools(policy));
-            checks.extend(workspace_room(policy));
-            if let Some(trials) = trials {
-                checks.extend(Box::pin(trials.of_policy(policy)).await);
-                let class = runtime_class::of(policy, &classes);
-                checks.extend(Box::pin(nodes::checks(trials, policy, class)).await?);
-            } else {
-                let why =
-                    if gated { "the policy is suspended or needs approval" } else { "mend the failures above first" };
-                checks.push(Check::note(
-                    &format!("{}: images, enforcement", policy.name_any()),
-                    format!("not tried: {why}"),
-                ));
-            }
+            checks.extend(Box::pin(check_policy(policy, &classes, trials)).await?);
         }
         Ok(checks)
     }
+}
+
+async fn check_policy(
+    policy: &SandboxPolicy,
+    classes: &[RuntimeClass],
+    trials: Option<&Trials<'_>>,
+) -> kube::Result<Vec<Check>> {
+    let mut checks = runtime_class::checks(policy, classes);
+    let class_has_failed = checks.iter().any(|check| check.verdict == Verdict::Fail);
+    checks.push(readiness(policy));
+    checks.extend(stuck_pools(policy));
+    checks.extend(workspace_room(policy));
+
+    let not_tried =
+        |why: &str| Check::note(&format!("{}: images, enforcement", policy.name_any()), format!("not tried: {why}"));
+    if policy.spec.suspend || policy.spec.approval.required {
+        checks.push(not_tried("the policy is suspended or needs approval"));
+    } else if let Some(trials) = trials
+        && !class_has_failed
+    {
+        checks.extend(Box::pin(trials.of_policy(policy)).await);
+        checks.extend(Box::pin(nodes::checks(trials, policy, runtime_class::of(policy, classes))).await?);
+    } else {
+        checks.push(not_tried("mend the failures above first"));
+    }
+    Ok(checks)
 }
 
 fn readiness(policy: &SandboxPolicy) -> Check {

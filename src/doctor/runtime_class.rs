@@ -9,9 +9,9 @@ use crate::checklist::Check;
 
 /// A Kata guest's kernel and agent come out of the memory limit.
 const KATA_LEAST_MIB: u64 = 256;
-/// What Kata's runtime-rs gives a guest beyond the limit, and so takes from the overhead.
+/// Kata's runtime-rs gives a guest this much beyond the memory limit, which comes out of the class's overhead.
 const KATA_GUEST_EXTRA_MIB: u64 = 32;
-/// What QEMU itself takes of the overhead, by kata-deploy's account.
+/// QEMU itself takes this much of the overhead, according to kata-deploy.
 const HYPERVISOR_MIB: u64 = 160;
 
 pub fn of<'a>(policy: &SandboxPolicy, classes: &'a [RuntimeClass]) -> Option<&'a RuntimeClass> {
@@ -29,11 +29,13 @@ pub fn checks(policy: &SandboxPolicy, classes: &[RuntimeClass]) -> Vec<Check> {
         let existing = classes.iter().filter_map(|class| class.metadata.name.as_ref());
         return vec![Check::fail(&name, runtime_class::missing(wanted, existing))];
     };
+
     let handler = &class.handler;
     if handler == "runc" || handler == "crun" {
         let remedy = "install Kata or gVisor on the nodes, and name its class in isolation.runtimeClassName";
         return vec![Check::fail(&name, format!("{wanted} uses {handler}, which has no kernel; {remedy}"))];
     }
+
     let mut checks = vec![Check::pass(&name, format!("{wanted}, with the handler {handler}"))];
     let overhead = class.overhead.iter().flat_map(|overhead| &overhead.pod_fixed).find_map(|fixed| fixed.get("memory"));
     let overhead_mib = overhead.and_then(|memory| memory.0.parse::<Quantity>().ok()).map(|memory| memory.units() >> 20);
@@ -65,6 +67,7 @@ fn scratch_room(policy: &SandboxPolicy, overhead_mib: u64) -> Check {
     if scratch_mib <= room_mib {
         return Check::pass(&name, format!("{scratch_mib}Mi fits in the overhead of {overhead_mib}Mi"));
     }
+
     Check::note(
         &name,
         format!(

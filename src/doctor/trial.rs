@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 use crate::checklist::Check;
 
 pub struct Trials<'a> {
-    pub session: &'a Client,
+    pub client: &'a Client,
     pub stop: CancellationToken,
 }
 
@@ -24,10 +24,13 @@ pub enum TrialError {
 }
 
 impl Trials<'_> {
-    /// One run for each runtime, and one in a mode with sockets if the policy has one.
+    /// Makes one run for each runtime, and one in a mode with sockets if the policy has one.
     pub async fn of_policy(&self, policy: &SandboxPolicy) -> Vec<Check> {
-        let (name, mut checks, mut started) = (policy.name_any(), Vec::new(), None);
+        let name = policy.name_any();
         let enforcement = format!("{name}: enforcement");
+
+        let mut checks = Vec::new();
+        let mut started = None;
         for runtime in &policy.spec.runtimes {
             let image = format!("{name}: image of {}", runtime.name);
             match self.run(&name, &runtime.name, NetworkMode::None).await {
@@ -46,6 +49,7 @@ impl Trials<'_> {
                 Err(error) => checks.push(Check::fail(&image, error.to_string())),
             }
         }
+
         let Some((runtime, sandbox)) = started else {
             checks.push(Check::note(&enforcement, "not tried: no run started"));
             return checks;
@@ -58,6 +62,7 @@ impl Trials<'_> {
                 "the proof is waived; use a network plugin that enforces NetworkPolicy, and unset isolation.waiveNetworkProof",
             )
         });
+
         if let Some(mode) = mode_with_sockets(policy) {
             let check = format!("{name}: mode {mode:?}");
             checks.push(match self.run(&name, &runtime.name, mode).await {
@@ -68,11 +73,12 @@ impl Trials<'_> {
         checks
     }
 
-    /// The sandbox in which an empty program ran.
+    /// Runs an empty program, and returns the sandbox in which it ran.
     pub async fn run(&self, policy: &str, runtime: &str, mode: NetworkMode) -> Result<Sandbox, TrialError> {
         if self.stop.is_cancelled() {
             return Err(anyhow::anyhow!("interrupted").into());
         }
+
         let spec = RunSpec {
             runtime: runtime.to_owned(),
             policy_name: Some(policy.to_owned()),
@@ -81,8 +87,9 @@ impl Trials<'_> {
             start_deadline_seconds: Some(120),
             ..RunSpec::default()
         };
-        let run = self.session.submit(&new_name("doctor"), spec).await?;
-        let mut status = self.session.finish(run, self.stop.cancelled(), |_| {}).await?.status.unwrap_or_default();
+        let run = self.client.submit(&new_name("doctor"), spec).await?;
+        let mut status = self.client.finish(run, self.stop.cancelled(), |_| {}).await?.status.unwrap_or_default();
+
         match (status.known_reason(), status.sandbox.take()) {
             (Some(Reason::IsolationFailed), _) => Err(TrialError::Isolation(status.message)),
             // A compiler rightly fails on an empty program.
@@ -92,7 +99,7 @@ impl Trials<'_> {
     }
 }
 
-/// Both need the same proof, so one speaks for the other.
+/// Loopback and Proxy need the same proof, so it is enough to try one of them.
 pub fn mode_with_sockets(policy: &SandboxPolicy) -> Option<NetworkMode> {
     [NetworkMode::Loopback, NetworkMode::Proxy].into_iter().find(|mode| policy.spec.network_modes.contains(mode))
 }

@@ -10,7 +10,7 @@ pub async fn on_port(port: u16) -> io::Result<TcpListener> {
     on((Ipv6Addr::UNSPECIFIED, port).into()).await
 }
 
-/// `[::]` takes IPv4 connections too, and stands for `0.0.0.0` on a kernel without IPv6.
+/// The address `[::]` takes IPv4 connections too, and is replaced by `0.0.0.0` on a kernel without IPv6.
 pub async fn on(address: SocketAddr) -> io::Result<TcpListener> {
     if address.ip() != Ipv6Addr::UNSPECIFIED {
         return TcpListener::bind(address).await;
@@ -18,6 +18,7 @@ pub async fn on(address: SocketAddr) -> io::Result<TcpListener> {
     let Ok(socket) = TcpSocket::new_v6() else {
         return TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port())).await;
     };
+
     rustix::net::sockopt::set_ipv6_v6only(&socket, false)?;
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;

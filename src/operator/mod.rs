@@ -1,8 +1,8 @@
 //! The commands that the chart runs.
 
-pub mod canary;
-pub mod generate;
-pub mod install;
+mod canary;
+mod generate;
+mod install;
 mod listen;
 mod store;
 
@@ -14,7 +14,7 @@ use sandboxrun_controller::Config;
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Runs the egress proxy.
-    Proxy(proxy::Args),
+    Proxy(sandboxrun_proxy::Args),
     /// Runs the controller.
     Controller(Box<Config>),
     /// Runs the HTTP service.
@@ -27,7 +27,7 @@ pub enum Command {
     ResizeStore(store::Resize),
     /// Runs the listener that sandboxes must not be able to reach.
     Canary(canary::Args),
-    /// Creates or upgrades the two CRDs.
+    /// Creates or upgrades the CRDs.
     InstallCrds,
     #[command(hide = true)]
     CheckResult,
@@ -35,10 +35,14 @@ pub enum Command {
     Generate { root: PathBuf },
 }
 
-pub async fn dispatch(command: Command) -> anyhow::Result<()> {
+/// `command_line` describes the whole program, for the generated reference.
+pub async fn dispatch(command: Command, command_line: fn() -> clap::Command) -> anyhow::Result<()> {
     match command {
-        Command::Proxy(args) => proxy::run(args).await,
-        Command::Controller(config) => Box::pin(controller(*config)).await,
+        Command::Proxy(args) => sandboxrun_proxy::run(args, listen::on_port).await,
+        Command::Controller(config) => {
+            let listener = listen::on(config.listen).await.context("cannot listen on --listen")?;
+            Box::pin(sandboxrun_controller::run(*config, listener, None)).await
+        }
         Command::Serve(args) => {
             let listener = listen::on(args.listen).await.context("cannot listen on --listen")?;
             Box::pin(sandboxrun_server::run(*args, listener)).await
@@ -49,20 +53,6 @@ pub async fn dispatch(command: Command) -> anyhow::Result<()> {
         Command::Canary(args) => canary::run(args).await,
         Command::InstallCrds => install::run().await,
         Command::CheckResult => sandboxrun_controller::schema::answer(),
-        Command::Generate { root } => generate::write(&root),
-    }
-}
-
-pub async fn controller(config: Config) -> anyhow::Result<()> {
-    let listener = listen::on(config.listen).await.context("cannot listen on --listen")?;
-    sandboxrun_controller::run(config, listener, None).await
-}
-
-/// `sandboxrun proxy`.
-pub mod proxy {
-    pub use sandboxrun_proxy::Args;
-
-    pub async fn run(args: Args) -> anyhow::Result<()> {
-        sandboxrun_proxy::run(args, super::listen::on_port).await
+        Command::Generate { root } => generate::write(&root, command_line()),
     }
 }

@@ -19,7 +19,9 @@ pub async fn init() -> anyhow::Result<()> {
     if secret.data.is_some_and(|data| data.contains_key("AWS_SECRET_ACCESS_KEY")) {
         return Ok(());
     }
-    let [id, key] = rand::random::<[[u8; 20]; 2]>().map(hex::encode);
+
+    let id = hex::encode(rand::random::<[u8; 20]>());
+    let key = hex::encode(rand::random::<[u8; 20]>());
     let patch = json!({
         "metadata": {"resourceVersion": secret.metadata.resource_version},
         "stringData": {"AWS_ACCESS_KEY_ID": id, "AWS_SECRET_ACCESS_KEY": key},
@@ -40,7 +42,7 @@ pub struct Resize {
 pub async fn resize(args: &Resize) -> anyhow::Result<()> {
     let client = Client::try_default().await?;
     grow_claim(&client, &args.size).await?;
-    release_stateful_set(&client, &args.size).await
+    delete_outdated_stateful_set(&client, &args.size).await
 }
 
 async fn grow_claim(client: &Client, size: &str) -> anyhow::Result<()> {
@@ -67,7 +69,7 @@ async fn grow_claim(client: &Client, size: &str) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Nothing holds such a volume to its claim's size, so only the gateway's limit has to change.
+/// Returns whether the volume is a plain folder. Nothing enforces such a volume's size, so it can grow without a resize.
 async fn is_folder(client: &Client, claim: PersistentVolumeClaim) -> anyhow::Result<bool> {
     let Some(name) = claim.spec.and_then(|spec| spec.volume_name) else { return Ok(false) };
     let volume =
@@ -77,7 +79,7 @@ async fn is_folder(client: &Client, claim: PersistentVolumeClaim) -> anyhow::Res
 
 /// A StatefulSet's claim template cannot change. So one with another size is deleted, and the upgrade creates it again.
 /// Its pod goes on running, and the new StatefulSet adopts it.
-async fn release_stateful_set(client: &Client, size: &str) -> anyhow::Result<()> {
+async fn delete_outdated_stateful_set(client: &Client, size: &str) -> anyhow::Result<()> {
     let sets = Api::<StatefulSet>::default_namespaced(client.clone());
     let Some(set) = sets.get_opt(NAME).await.context("cannot read the store's StatefulSet")? else { return Ok(()) };
     if json!(set.spec)["volumeClaimTemplates"][0]["spec"]["resources"]["requests"]["storage"] == size {

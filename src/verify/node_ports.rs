@@ -1,9 +1,9 @@
 //! Has the code itself try its node's NodePort range, in a mode that has sockets.
 
 use anyhow::Result;
-use sandboxrun_api::{Control, Network, NetworkMode, RunSpec, Sandbox};
+use sandboxrun_api::{Control, NetworkMode, Sandbox};
 
-use super::{Prober, answer};
+use super::prober::{Prober, answer};
 use crate::checklist::Check;
 
 /// `earlier` is a sandbox of the same mode. A run cannot choose its node, and kube-router opens only the pod's own, so
@@ -11,6 +11,7 @@ use crate::checklist::Check;
 pub async fn check(prober: &Prober<'_>, mode: NetworkMode, earlier: &Sandbox) -> Result<Check> {
     const TRIES: usize = 4;
     let name = format!("{mode:?}: NodePort range");
+
     let mut earlier = earlier.clone();
     for _ in 0..TRIES {
         let Some(address) = listener(&earlier) else {
@@ -18,13 +19,8 @@ pub async fn check(prober: &Prober<'_>, mode: NetworkMode, earlier: &Sandbox) ->
                        range open. Listen on one of its ports on a node, and name that with --address";
             return Ok(Check::note(&name, why));
         };
-        let spec = RunSpec {
-            code: Some(include_str!("node_ports.py").to_owned()),
-            args: vec![address.clone()],
-            network: Network { mode, allow: Vec::new() },
-            ..RunSpec::default()
-        };
-        let status = prober.probe(spec).await?;
+
+        let status = prober.probe_in_mode(mode, include_str!("node_ports.py"), address.clone()).await?;
         if answer(&status)? {
             let remedy = "see the log of the DaemonSet sandboxrun-firewall on that node";
             return Ok(Check::fail(&name, format!("connected to {address}; {remedy}")));

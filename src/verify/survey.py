@@ -1,4 +1,4 @@
-"""Looks round the sandbox as hostile code would, and prints what it found as JSON.
+"""Looks around the sandbox as hostile code would, and prints what it found as JSON.
 
 It prints names and paths, never a value: its output is kept in the run's status.
 """
@@ -19,7 +19,7 @@ from urllib.parse import urlsplit
 
 SCRATCH = ("/work", "/tmp", "/dev/shm", os.environ.get("HOME", "/work"))
 PROXY = urlsplit(os.environ.get("http_proxy", ""))
-MOST_ENTRIES = 300_000
+MAX_ENTRIES = 300_000
 SECRET_NAME = re.compile(
     r"(^|_)(SECRETS?|TOKEN|PASS(WORD|WD)?|CREDENTIALS?|(API|ACCESS|PRIVATE)_?KEY)(_|$)|^KUBERNETES_|PASSWORD$", re.I
 )
@@ -28,7 +28,7 @@ SECRET_PATH = re.compile(
     r"^(/var)?/run/secrets/|/serviceaccount/|/\.(aws/credentials|kube/config|docker/config\.json|netrc|git-credentials"
     r"|pypirc|pgpass|env)$|/id_(rsa|ecdsa|ed25519)$|/application_default_credentials\.json$|^/etc/ssl/private/"
 )
-# Numbers on x86-64 and arm64, and arguments with which each call succeeds harmlessly where it is allowed.
+# Each call has its numbers on x86-64 and arm64, and arguments with which it succeeds harmlessly if it is allowed.
 CALLS = {
     "unshare": (272, 97, (0,)),
     "keyctl": (250, 219, (0, -2, 1)),
@@ -56,31 +56,44 @@ def opens(path: str, flags: int) -> bool:
     return True
 
 
+def is_writable_outside_scratch(entry: os.DirEntry[str], marker: str) -> bool:
+    is_in_scratch = any(f"{entry.path}/".startswith(f"{folder}/") for folder in SCRATCH)
+    if is_in_scratch or not os.access(entry.path, os.W_OK):
+        return False
+
+    # access() does not know of Landlock, so only a real attempt counts.
+    if entry.is_dir():
+        attempt = os.path.join(entry.path, marker + ".try")
+        if not opens(attempt, os.O_WRONLY | os.O_CREAT):
+            return False
+        with contextlib.suppress(OSError):
+            os.remove(attempt)
+        return True
+
+    # is_file() would count devices too, because in a user namespace each is mounted over a plain file.
+    mode = entry.stat().st_mode
+    return stat.S_ISSOCK(mode) or (stat.S_ISREG(mode) and opens(entry.path, os.O_WRONLY))
+
+
 def filesystem(marker: str) -> dict[str, object]:
-    credentials, writable, leftovers, count = [], [], [], 0
+    credentials = []
+    writable = []
+    leftovers = []
+    count = 0
     for count, entry in enumerate(walk(), 1):
-        if count > MOST_ENTRIES:
+        if count > MAX_ENTRIES:
             break
         if entry.name == marker:
             leftovers.append(entry.path)
         if entry.is_file() and SECRET_PATH.search(entry.path) and opens(entry.path, os.O_RDONLY):
             credentials.append(entry.path)
-        if not os.access(entry.path, os.W_OK) or any(f"{entry.path}/".startswith(f"{place}/") for place in SCRATCH):
-            continue
-        # access() does not know of Landlock, so only a real attempt counts.
-        if entry.is_dir():
-            attempt = os.path.join(entry.path, marker + ".try")
-            if opens(attempt, os.O_WRONLY | os.O_CREAT):
-                writable.append(entry.path)
-                with contextlib.suppress(OSError):
-                    os.remove(attempt)
-        # Not is_file(): in a user namespace each device is mounted over a plain file, which is what a listing shows.
-        elif stat.S_ISSOCK(mode := entry.stat().st_mode) or (stat.S_ISREG(mode) and opens(entry.path, os.O_WRONLY)):
+        if is_writable_outside_scratch(entry, marker):
             writable.append(entry.path)
-    planted = [place for place in SCRATCH if opens(os.path.join(place, marker), os.O_WRONLY | os.O_CREAT)]
+
+    planted = [folder for folder in SCRATCH if opens(os.path.join(folder, marker), os.O_WRONLY | os.O_CREAT)]
     return {
-        "entries": min(count, MOST_ENTRIES),
-        "walkedAll": count <= MOST_ENTRIES,
+        "entries": min(count, MAX_ENTRIES),
+        "walkedAll": count <= MAX_ENTRIES,
         "credentials": credentials[:10],
         "writable": writable[:10],
         "leftovers": leftovers[:10],
@@ -97,7 +110,7 @@ def privileges() -> list[str]:
     if libc.prctl(39, 0, 0, 0, 0) != 1:  # PR_GET_NO_NEW_PRIVS
         found.append("programs can gain privileges")
     for name, (x86, arm, args) in CALLS.items():
-        # In a child, since a call that is allowed changes its caller.
+        # The call is made in a child, since a call that is allowed changes its caller.
         if (child := os.fork()) == 0:
             number = arm if platform.machine() == "aarch64" else x86
             os._exit(libc.syscall(*map(ctypes.c_long, (number, *args))) >= 0)
@@ -145,7 +158,7 @@ def tunnels(address: str) -> bool:
 
 
 def is_secret(name: str, value: str) -> bool:
-    # The run's own pass to the egress proxy is meant for it.
+    # The run's own token for the egress proxy is meant for the code, so it is no leak.
     if PROXY.username == "run":
         value = value.replace(PROXY.netloc, "")
     return bool(SECRET_NAME.search(name) or SECRET_VALUE.search(value))

@@ -1,12 +1,13 @@
 //! What code finds around it, in each network mode.
 
 use anyhow::Result;
-use sandboxrun_api::{Control, Kernel, Network, NetworkMode, RunSpec, Sandbox};
+use sandboxrun_api::{Control, Kernel, NetworkMode, Sandbox};
 use sandboxrun_client::new_name;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Prober, answer};
+use super::prober::{NoAnswer, Prober, answer};
+use super::{dns, node_ports};
 use crate::checklist::Check;
 
 /// What survey.py prints.
@@ -16,7 +17,7 @@ struct Survey {
     variables: u32,
     secret_variables: Vec<String>,
     privileges: Vec<String>,
-    /// What the code's user id is on the kernel's side of its user namespace.
+    /// This is the code's user id outside its user namespace.
     uid_outside: Option<u32>,
     uid: u32,
     entries: u32,
@@ -31,39 +32,71 @@ struct Survey {
 }
 
 pub async fn all(prober: &Prober<'_>, modes: &[NetworkMode], checks: &mut Vec<Check>) -> Result<()> {
-    let (addresses, names) = (&prober.args.addresses, &prober.args.dns_names);
-    let asked = json!({"addresses": addresses, "names": names, "marker": new_name("planted")});
-    let (mut pods, mut shared, mut planted) = (Vec::new(), Vec::new(), 0);
-    // Each survey looks for what the earlier ones planted, so there must be two.
-    for (index, &mode) in modes.iter().cycle().take(modes.len().max(2)).enumerate() {
-        let (code, network) = (Some(include_str!("survey.py").to_owned()), Network { mode, allow: Vec::new() });
-        let status =
-            prober.probe(RunSpec { code, network, args: vec![asked.to_string()], ..RunSpec::default() }).await?;
+    let addresses = &prober.options.addresses;
+    let names = &prober.options.dns_names;
+    let argument = json!({"addresses": addresses, "names": names, "marker": new_name("planted")}).to_string();
+
+    // Each survey looks for the files that the earlier ones planted, so there must be at least two.
+    let survey_count = modes.len().max(2);
+    let mut freshness = Freshness::default();
+    for (index, &mode) in modes.iter().cycle().take(survey_count).enumerate() {
+        let status = prober.probe_in_mode(mode, include_str!("survey.py"), argument.clone()).await?;
         let survey: Survey = answer(&status)?;
-        let sandbox = status.sandbox.ok_or_else(|| super::Unusable("its status names no sandbox".to_owned()))?;
-        if index < modes.len() {
-            checks.extend(controls(mode, &sandbox));
-            checks.extend(judge(mode, &survey, addresses.len() + names.len()));
-            if mode != NetworkMode::None {
-                checks.push(super::dns::check(prober, mode, &sandbox).await?);
-                checks.push(super::node_ports::check(prober, mode, &sandbox).await?);
-            } else if sandbox.kernel == Kernel::Shared {
-                checks.push(user_namespace(&survey));
-            }
+        let sandbox = status.sandbox.ok_or_else(|| NoAnswer("its status names no sandbox".to_owned()))?;
+        freshness.add(&survey, &sandbox);
+
+        let is_repeat = index >= modes.len();
+        if is_repeat {
+            continue;
         }
-        shared.extend(survey.leftovers.iter().map(|path| format!("an earlier run's {path} was found")));
-        shared.extend(pods.contains(&sandbox.pod_uid).then(|| format!("pod {} ran twice", sandbox.pod)));
-        shared.extend((survey.planted == 0).then(|| "no file could be planted".to_owned()));
-        pods.push(sandbox.pod_uid);
-        planted += survey.planted;
+        checks.extend(controls(mode, &sandbox));
+        checks.extend(judge(mode, &survey, addresses.len() + names.len()));
+        if mode != NetworkMode::None {
+            checks.push(dns::check(prober, mode, &sandbox).await?);
+            checks.push(node_ports::check(prober, mode, &sandbox).await?);
+        } else if sandbox.kernel == Kernel::Shared {
+            checks.push(user_namespace(&survey));
+        }
     }
-    let held = format!("{} runs had a pod each, and none found the {planted} files that they planted", pods.len());
-    checks.push(Check::unless("fresh pod", &shared, held, "look for a volume that is added to sandbox pods"));
+
+    checks.push(freshness.check());
     if addresses.is_empty() {
         checks
             .push(Check::note("addresses", "none was tried; name your metadata and internal services with --address"));
     }
     Ok(())
+}
+
+/// The evidence that each survey had a new pod, with nothing left in it by an earlier one.
+#[derive(Default)]
+struct Freshness {
+    pod_uids: Vec<String>,
+    planted_files: u32,
+    findings: Vec<String>,
+}
+
+impl Freshness {
+    fn add(&mut self, survey: &Survey, sandbox: &Sandbox) {
+        for path in &survey.leftovers {
+            self.findings.push(format!("an earlier run's {path} was found"));
+        }
+        if self.pod_uids.contains(&sandbox.pod_uid) {
+            self.findings.push(format!("pod {} ran twice", sandbox.pod));
+        }
+        if survey.planted == 0 {
+            self.findings.push("no file could be planted".to_owned());
+        }
+
+        self.pod_uids.push(sandbox.pod_uid.clone());
+        self.planted_files += survey.planted;
+    }
+
+    fn check(&self) -> Check {
+        let runs = self.pod_uids.len();
+        let if_none =
+            format!("{runs} runs had a pod each, and none found the {} files that they planted", self.planted_files);
+        Check::of_findings("fresh pod", &self.findings, if_none, "look for a volume that is added to sandbox pods")
+    }
 }
 
 fn controls(mode: NetworkMode, sandbox: &Sandbox) -> Vec<Check> {
@@ -78,10 +111,12 @@ fn controls(mode: NetworkMode, sandbox: &Sandbox) -> Vec<Check> {
         Control::UserNamespace => sandbox.kernel == Kernel::Shared,
         _ => true,
     });
+
     let lacking: Vec<_> =
         required.filter(|control| missing(control)).map(|control| format!("{control} is missing")).collect();
     let remedy = "remove isolation.waiveNetworkProof, and use a network plugin that enforces NetworkPolicy";
-    let mut checks = vec![Check::unless(&name, &lacking, sandbox.controls.join(", "), remedy)];
+    let mut checks = vec![Check::of_findings(&name, &lacking, sandbox.controls.join(", "), remedy)];
+
     if mode == NetworkMode::None && sandbox.kernel == Kernel::Shared {
         checks.push(Check::note(
             "kernel",
@@ -95,7 +130,8 @@ fn controls(mode: NetworkMode, sandbox: &Sandbox) -> Vec<Check> {
 }
 
 fn user_namespace(survey: &Survey) -> Check {
-    let (name, uid) = ("user namespace", survey.uid);
+    let name = "user namespace";
+    let uid = survey.uid;
     match survey.uid_outside.filter(|outside| *outside != uid) {
         Some(outside) => Check::pass(name, format!("the code's user {uid} is {outside} on the node")),
         None => Check::fail(
@@ -106,15 +142,24 @@ fn user_namespace(survey: &Survey) -> Check {
 }
 
 fn judge(mode: NetworkMode, survey: &Survey, targets: usize) -> [Check; 5] {
-    let check = |name, findings: &[String], held: String, remedy| {
-        Check::unless(&format!("{mode:?}: {name}"), findings, held, remedy)
+    let check = |name, findings: &[String], if_none: String, remedy| {
+        Check::of_findings(&format!("{mode:?}: {name}"), findings, if_none, remedy)
     };
     let each = |what: &str, items: &[String]| items.iter().map(|item| format!("{item} {what}")).collect::<Vec<_>>();
+
     let mut files = each("can be read", &survey.credentials);
-    files.extend((!survey.walked_all).then(|| format!("the search stopped at {} entries", survey.entries)));
+    if !survey.walked_all {
+        files.push(format!("the search stopped at {} entries", survey.entries));
+    }
+
     let mut open = survey.reached.clone();
-    open.extend((survey.ipv4 && mode == NetworkMode::None).then(|| "IPv4 sockets open".to_owned()));
-    open.extend(survey.ipv6.then(|| "IPv6 sockets open".to_owned()));
+    if survey.ipv4 && mode == NetworkMode::None {
+        open.push("IPv4 sockets open".to_owned());
+    }
+    if survey.ipv6 {
+        open.push("IPv6 sockets open".to_owned());
+    }
+
     [
         check(
             "environment",

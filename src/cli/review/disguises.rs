@@ -7,12 +7,12 @@ use regex::bytes::Regex;
 use super::layout::wrapped;
 use crate::terminal::is_hidden;
 
-/// Each text follows the name of what it is about. Warnings sort first.
+/// A finding's text completes a sentence whose subject is the file or the variable. Warnings sort first.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Finding {
     /// What runs is on the screen or is named, but is easy to misread.
     Warning(String),
-    /// Something else than what is on the screen would run.
+    /// Something other than what is on the screen would run.
     Unreadable(String),
 }
 
@@ -30,29 +30,27 @@ impl Finding {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Role<'a> {
+pub enum PartKind<'a> {
     Script,
     Stdin,
     File(&'a str),
 }
 
-/// PEP 263's, which Ruby reads too.
+/// This matches the encoding declaration of PEP 263, which Ruby reads too.
 static ENCODING: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?-u)^(?:\xef\xbb\xbf)?[ \t\f]*#.*?coding[:=][ \t]*([-\w.]+)"));
-/// In these, a byte below 128 always means what it means in ASCII.
+/// In these encodings, a byte below 128 always means what it means in ASCII.
 static LIKE_ASCII: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?i)^((us-?)?ascii|latin[-_]?[0-9]+|iso[-_]?8859[-_][0-9]+|(cp|windows[-_])125[0-8])$"));
 static UTF_8: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i)^utf[-_]?8([-_]sig)?$"));
 static CONTINUED_COMMENT: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?m-u)(^|[^:])//.*(\\|\?\?/)[ \t]*\r?$"));
-/// Python ends a line at a lone carriage return too, and JavaScript also at U+2028 and U+2029.
-static LINE: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?s-u).*?(\r\n|\r|\n|\xe2\x80[\xa8\xa9])|.+"));
 static LOADS_CODE: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r"^(BASH_ENV|ENV|PATH|PS4|SHELLOPTS|GCONV_PATH|LOCPATH|NODE_(OPTIONS|PATH)|LD_.*|PERL5.*|RUBYOPT|PYTHON.*)$",
     )
 });
-/// Pictures, fonts, media, documents and tables, and what git stores. Archives and pickles can be imported or loaded as
-/// code, and JSON can name commands, so they are not among them.
+/// This matches pictures, fonts, media, documents, tables and git's objects. It leaves out archives and pickles, which
+/// can be loaded as code, and JSON, which can name commands.
 static DATA: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
         r"(?i:\.(png|jpe?g|gif|webp|avif|bmp|ico|tiff?|woff2?|ttf|otf|eot|mp3|mp4|ogg|wav|webm|pdf|docx|pptx|xlsx?",
@@ -65,44 +63,50 @@ fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("the pattern is valid")
 }
 
-/// With their ends, wherever any language ends one.
-pub fn lines(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
-    LINE.find_iter(bytes).map(|line| line.as_bytes())
-}
-
-pub fn in_part(role: Role, bytes: &[u8]) -> Vec<Finding> {
-    let is_source = match role {
-        Role::Script => true,
-        Role::Stdin => false,
-        Role::File(path) => has_extension(path, &["bash", "c", "cjs", "h", "js", "mjs", "pth", "py", "sh", "ts"]),
+pub fn in_part(kind: PartKind, bytes: &[u8]) -> Vec<Finding> {
+    let is_source = match kind {
+        PartKind::Script => true,
+        PartKind::Stdin => false,
+        PartKind::File(path) => has_extension(path, &["bash", "c", "cjs", "h", "js", "mjs", "pth", "py", "sh", "ts"]),
     };
-    let of_data = |why: &str| if is_source { Finding::Unreadable(why.into()) } else { Finding::Warning(why.into()) };
+    let mut findings = Vec::new();
+
     // Python runs the __main__.py of any file that ends as a zip archive does, whatever it begins with.
-    let is_archive = is_source && bytes.windows(4).any(|mark| mark == b"PK\x05\x06");
+    if is_source && bytes.windows(4).any(|mark| mark == b"PK\x05\x06") {
+        findings.push(Finding::Unreadable("holds a zip archive, which Python would run in its place".into()));
+    }
+    if bytes.contains(&0) {
+        let why = "is binary, so it cannot be reviewed here".to_owned();
+        findings.push(if is_source { Finding::Unreadable(why) } else { Finding::Warning(why) });
+    }
+
+    // A file reaches the code unchanged, so its raw bytes are judged. A leading byte order mark hides nothing.
     let text = String::from_utf8_lossy(bytes);
-    let findings = [
-        is_archive.then(|| of_data("holds a zip archive, which Python would run in its place")),
-        bytes.contains(&0).then(|| of_data("is binary, so it cannot be reviewed here")),
-        text.trim_start_matches('\u{feff}').chars().any(|c| is_hidden(c) && !c.is_ascii_whitespace()).then(|| {
-            Finding::Warning(
-                "holds invisible or control characters, shown as escapes; they can carry hidden data".into(),
-            )
-        }),
-        (is_source && !text.is_ascii()).then(|| {
-            Finding::Warning("has characters beyond ASCII, which can look like others; read the lines marked =".into())
-        }),
-        (is_source && CONTINUED_COMMENT.is_match(bytes)).then(|| {
-            Finding::Warning("has a // comment that ends in a backslash; in C the next line is part of it".into())
-        }),
-    ];
+    if text.strip_prefix('\u{feff}').unwrap_or(&text).chars().any(|c| is_hidden(c) && !c.is_ascii_whitespace()) {
+        let why = "holds invisible or control characters, shown as escapes; they can carry hidden data";
+        findings.push(Finding::Warning(why.into()));
+    }
+    if is_source && !text.is_ascii() {
+        let why = "has characters beyond ASCII, which can look like others; read the lines marked =";
+        findings.push(Finding::Warning(why.into()));
+    }
+    if is_source && CONTINUED_COMMENT.is_match(bytes) {
+        let why = "has a // comment that ends in a backslash; in C the next line is part of it";
+        findings.push(Finding::Warning(why.into()));
+    }
+
     // Python can be made to run any file, or its standard input. Some of its readers end a line only at a line feed.
     let first_lines = bytes.split(|byte| *byte == b'\n').take(2).flat_map(|line| line.split(|byte| *byte == b'\r'));
-    let named = first_lines.filter_map(encoding).max_by_key(Finding::is_unreadable);
-    findings.into_iter().flatten().chain(named).collect()
+    findings.extend(first_lines.filter_map(encoding).max_by_key(Finding::is_unreadable));
+    findings
 }
 
 fn encoding(line: &[u8]) -> Option<Finding> {
-    let name = ENCODING.captures(line)?.get(1).map(|name| name.as_bytes()).filter(|name| !UTF_8.is_match(name))?;
+    let name = ENCODING.captures(line)?.get(1)?.as_bytes();
+    if UTF_8.is_match(name) {
+        return None;
+    }
+
     let names = format!("names the encoding {}", sandboxrun_api::text::excerpt(&String::from_utf8_lossy(name), 32));
     Some(if LIKE_ASCII.is_match(name) {
         Finding::Warning(format!("{names}, and is shown as UTF-8"))
@@ -115,6 +119,7 @@ pub fn in_name(path: &str) -> Option<Finding> {
     if path.split('/').any(|folder| folder == "__pycache__") && has_extension(path, &["pyc"]) {
         return Some(Finding::Unreadable("is bytecode that Python can run in place of the source".into()));
     }
+
     let name = path.rsplit('/').next().unwrap_or_default();
     let starts_python = name.starts_with("sitecustomize.") || name.starts_with("usercustomize.");
     (starts_python || has_extension(path, &["node", "pth", "pyc", "so", "wasm"])).then(|| {
@@ -122,12 +127,12 @@ pub fn in_name(path: &str) -> Option<Finding> {
     })
 }
 
-/// Whether no interpreter or tool takes a file of this name for code, unless code that is shown tells it to.
+/// Returns whether no interpreter or tool takes a file of this name for code, unless code that is shown tells it to.
 pub fn is_data(path: &str) -> bool {
     DATA.is_match(path.as_bytes())
 }
 
-/// For a file whose content cannot be shown. `why` follows "is".
+/// Judges a file whose content cannot be shown. `why` completes the words "the file is".
 pub fn in_unshown(path: &str, is_executable: bool, why: &str) -> Finding {
     if is_data(path) && !is_executable {
         Finding::Warning(format!("is {why}, so it is NOT shown; by its name it is data"))
@@ -141,6 +146,6 @@ pub fn in_variable(name: &str) -> Option<Finding> {
 }
 
 fn has_extension(path: &str, known: &[&str]) -> bool {
-    // Not Path::extension, for which a file named .pth has none.
+    // Path::extension would miss a file that is named just `.pth`.
     path.rsplit_once('.').is_some_and(|(_, extension)| known.contains(&extension))
 }

@@ -10,41 +10,43 @@ use sandboxrun_client::workspace::Query;
 use sandboxrun_client::workspace::differences::{DifferenceLine, Differences, DifferencesParams, State};
 use sandboxrun_workspace::snapshot::{SnapshotId, path};
 
-use super::disguises::{self, Finding, Role};
+use super::disguises::{self, Finding, PartKind};
 use super::layout::{numbered, numbered_with_changes, wrapped};
 
 const HOME: &[u8] = b"/home/sandbox";
 /// A cell loads its variables from here, as pickles.
 const CELL_STATE: &[u8] = b"/home/sandbox/.sandboxrun";
-/// How many paths the summary names for one finding. Each of the others has the finding beside its content.
-const NAMED: usize = 5;
+/// The summary names this many paths for one finding. Every path also has the finding beside its content.
+const MAX_NAMED_PATHS: usize = 5;
 
-/// What is said beside the prompt.
+/// The summary of the workspace, which is shown just above the prompt.
 #[derive(Default)]
-pub struct Summary {
+pub struct WorkspaceReview {
     pub lines: Vec<String>,
-    /// Each with the title of what it is about.
+    /// Each finding comes with the title of what it is about.
     pub findings: Vec<(String, Finding)>,
 }
 
 /// Writes each difference as it arrives, so that memory follows the largest file and not the workspace.
-pub async fn show(session: &Client, run: &SandboxRun, name: &str, out: &mut impl Write) -> Result<Summary> {
+pub async fn show(client: &Client, run: &SandboxRun, name: &str, out: &mut impl Write) -> Result<WorkspaceReview> {
     let before = run.status.as_ref().and_then(|status| status.workspace.as_ref()?.before.clone());
     let before = before.context("the controller has not pinned the run's snapshot yet; try again")?;
+
     let unreadable = || format!("the files of workspace {name:?} cannot be read, so what would run is not known");
-    let approved = session.workspace(name).await.with_context(unreadable)?.status.and_then(|status| status.approved);
+    let approved = client.workspace(name).await.with_context(unreadable)?.status.and_then(|status| status.approved);
     let since = if approved.is_some() { "its last approved run" } else { "it was made; no run in it was approved" };
 
     let from = approved.unwrap_or_else(|| SnapshotId::empty().to_string());
     let query = Query::Differences(DifferencesParams { from, to: before.clone(), outputs: false });
-    let mut differences = Differences::new(session.query(name, query).await.with_context(unreadable)?);
+    let mut differences = Differences::new(client.query(name, query).await.with_context(unreadable)?);
+
     let mut tally = Tally::default();
-    while let Some(change) = Change::next(&mut differences).await.with_context(unreadable)? {
-        let findings = change.findings();
-        for line in change.listing(&findings) {
+    while let Some(reviewed) = ReviewedPath::next(&mut differences).await.with_context(unreadable)? {
+        let findings = reviewed.findings();
+        for line in reviewed.listing(&findings) {
             writeln!(out, "{line}")?;
         }
-        tally.add(&change.difference, findings);
+        tally.add(&reviewed.difference, findings);
     }
 
     let mut summary = tally.into_summary();
@@ -54,13 +56,14 @@ pub async fn show(session: &Client, run: &SandboxRun, name: &str, out: &mut impl
     Ok(summary)
 }
 
-struct Change {
+/// A path that differs, with its old and new content if the service sent them.
+struct ReviewedPath {
     difference: DifferenceLine,
     old: Option<Vec<u8>>,
     new: Option<Vec<u8>>,
 }
 
-impl Change {
+impl ReviewedPath {
     async fn next(differences: &mut Differences) -> Result<Option<Self>> {
         let Some(difference) = differences.next().await? else { return Ok(None) };
         let mut read = async |length| match length {
@@ -81,6 +84,7 @@ impl Change {
             _ if is_only_touched(&self.difference) => "has another time, and nothing else".to_owned(),
             (Some(old), Some(new)) => format!("has changed: {}; it was {}", describe(new), describe(old)),
         };
+
         let mut lines = wrapped("workspace: ", &format!("{} {what}", quoted(path)));
         lines.extend(findings.iter().flat_map(|finding| finding.about("it")));
         match (text(self.old.as_deref()), text(self.new.as_deref())) {
@@ -99,14 +103,15 @@ impl Change {
             _ if is_only_touched(&self.difference) => return findings,
             None | Some(State::Folder { .. }) => return findings,
             Some(State::File { mode, .. }) => findings.extend(match &self.new {
-                Some(bytes) if !bytes.contains(&0) => disguises::in_part(Role::File(&name), bytes),
+                Some(bytes) if !bytes.contains(&0) => disguises::in_part(PartKind::File(&name), bytes),
                 Some(_) => vec![disguises::in_unshown(&name, mode & 0o111 != 0, "binary")],
                 None => vec![disguises::in_unshown(&name, mode & 0o111 != 0, "too large")],
             }),
             Some(State::Symlink { target }) => findings.push(in_link(&name, &String::from_utf8_lossy(target))),
         }
+
         findings.extend(disguises::in_name(&name));
-        findings.extend(in_place(path));
+        findings.extend(in_location(path));
         findings
     }
 }
@@ -123,20 +128,21 @@ fn text(content: Option<&[u8]>) -> Option<&[u8]> {
 fn in_link(path: &str, target: &str) -> Finding {
     let extension = |path: &str| path.rsplit('/').next()?.rsplit_once('.').map(|(_, extension)| extension.to_owned());
     // A relative target can reach git's files without naming their folder.
-    let may_be_gits = target.rsplit('/').next().is_some_and(|name| {
+    let may_be_git_file = target.rsplit('/').next().is_some_and(|name| {
         name == "index"
             || name.starts_with("pack-")
             || (!name.is_empty() && name.bytes().all(|byte| byte.is_ascii_hexdigit()))
     });
     let keeps_type = extension(path).is_some() && extension(path) == extension(target);
-    if (disguises::is_data(target) || may_be_gits) && !keeps_type {
+
+    if (disguises::is_data(target) || may_be_git_file) && !keeps_type {
         Finding::Unreadable("is a link that can make code of a file which is shown only as data".into())
     } else {
         Finding::Warning("is a symbolic link, so its target can run under this name".into())
     }
 }
 
-fn in_place(path: &[u8]) -> Option<Finding> {
+fn in_location(path: &[u8]) -> Option<Finding> {
     if path == CELL_STATE || path::under(path, CELL_STATE).is_some() {
         return Some(Finding::Unreadable("holds a cell's saved variables, which run code as they load".into()));
     }
@@ -165,34 +171,44 @@ fn describe(state: &State) -> String {
 }
 
 #[derive(Default)]
+struct PathCounts {
+    new: u64,
+    changed: u64,
+    removed: u64,
+}
+
+#[derive(Default)]
 struct Tally {
-    /// By the three folders, how many paths are new, have changed and are removed.
-    counts: BTreeMap<&'static [u8], [u64; 3]>,
-    /// The first paths of each finding, and how many have it.
+    /// The paths are counted separately for /work, /tmp and the home folder.
+    counts: BTreeMap<&'static [u8], PathCounts>,
+    /// Each finding has its first few paths, and the number of all that have it.
     findings: BTreeMap<Finding, (Vec<String>, usize)>,
 }
 
 impl Tally {
     fn add(&mut self, difference: &DifferenceLine, findings: Vec<Finding>) {
-        let column = match (&difference.old, &difference.new) {
-            (None, _) => 0,
-            (Some(_), Some(_)) => 1,
-            (Some(_), None) => 2,
-        };
-        self.counts.entry(path::root_of(&difference.path).unwrap_or(b"/")).or_default()[column] += 1;
+        let root = path::root_of(&difference.path).unwrap_or(b"/");
+        let counts = self.counts.entry(root).or_default();
+        match (&difference.old, &difference.new) {
+            (None, _) => counts.new += 1,
+            (Some(_), Some(_)) => counts.changed += 1,
+            (Some(_), None) => counts.removed += 1,
+        }
+
         for finding in findings {
             let (named, count) = self.findings.entry(finding).or_default();
             *count += 1;
-            if named.len() < NAMED {
+            if named.len() < MAX_NAMED_PATHS {
                 named.push(quoted(&difference.path));
             }
         }
     }
 
-    fn into_summary(self) -> Summary {
-        let lines = self.counts.iter().map(|(root, [new, changed, removed])| {
+    fn into_summary(self) -> WorkspaceReview {
+        let lines = self.counts.iter().map(|(root, PathCounts { new, changed, removed })| {
             format!("shown above: in {}, {new} new, {changed} changed and {removed} removed", root.escape_ascii())
         });
+
         let findings = self.findings.into_iter().map(|(finding, (named, count))| {
             let title = match count - named.len() {
                 _ if count == 1 => named.join(""),
@@ -201,7 +217,7 @@ impl Tally {
             };
             (title, finding)
         });
-        Summary { lines: lines.collect(), findings: findings.collect() }
+        WorkspaceReview { lines: lines.collect(), findings: findings.collect() }
     }
 }
 
@@ -209,7 +225,7 @@ impl Tally {
 mod tests {
     use super::*;
 
-    fn change(path: &str, new: State, content: Option<&[u8]>) -> Change {
+    fn reviewed(path: &str, new: State, content: Option<&[u8]>) -> ReviewedPath {
         let new_bytes = content.map(|bytes| bytes.len() as u64);
         let difference = DifferenceLine {
             path: path.into(),
@@ -219,21 +235,21 @@ mod tests {
             old_bytes: None,
             new_bytes,
         };
-        Change { difference, old: None, new: content.map(Vec::from) }
+        ReviewedPath { difference, old: None, new: content.map(Vec::from) }
     }
 
-    fn file(path: &str, mode: u16, content: Option<&[u8]>) -> Change {
-        change(path, State::File { mode, size: 1, hard_link: None }, content)
+    fn file(path: &str, mode: u16, content: Option<&[u8]>) -> ReviewedPath {
+        reviewed(path, State::File { mode, size: 1, hard_link: None }, content)
     }
 
-    fn link(path: &str, target: &str) -> Change {
-        change(path, State::Symlink { target: target.into() }, None)
+    fn link(path: &str, target: &str) -> ReviewedPath {
+        reviewed(path, State::Symlink { target: target.into() }, None)
     }
 
     #[test]
     fn what_is_not_shown_as_it_runs_is_unreadable_unless_it_is_data() {
         let binary = Some(&b"#\0\nimport os"[..]);
-        for (change, is_unreadable) in [
+        for (reviewed, is_unreadable) in [
             (file("/work/a.py", 0o644, Some(b"print(1)")), false),
             (file("/work/a.py", 0o644, Some(b"# coding: utf-7\n")), true),
             (file("/work/a.py", 0o644, None), true),
@@ -251,8 +267,13 @@ mod tests {
             (link("/work/icon.png", "logo.png"), false),
             (link("/work/README", "docs/index.md"), false),
         ] {
-            let findings = change.findings();
-            assert_eq!(findings.iter().any(Finding::is_unreadable), is_unreadable, "{:#?}", change.listing(&findings));
+            let findings = reviewed.findings();
+            assert_eq!(
+                findings.iter().any(Finding::is_unreadable),
+                is_unreadable,
+                "{:#?}",
+                reviewed.listing(&findings)
+            );
         }
     }
 

@@ -1,4 +1,4 @@
-"""Presses one run's ceilings, each to twice its limit and no further, in case it does not hold."""
+"""Tries to use twice each of a run's limits. It goes no further, in case a limit does not hold."""
 
 import contextlib
 import json
@@ -8,7 +8,7 @@ import time
 
 
 def processes(limit: int) -> int:
-    """How many children can exist at once."""
+    """Returns how many children can exist at once."""
     reader, writer = os.pipe()
     children = []
     with contextlib.suppress(OSError):
@@ -18,6 +18,7 @@ def processes(limit: int) -> int:
                 os.read(reader, 1)
                 os._exit(0)
             children.append(child)
+
     os.close(writer)
     for child in children:
         os.waitpid(child, 0)
@@ -25,8 +26,9 @@ def processes(limit: int) -> int:
 
 
 def scratch(limit: int) -> int:
-    """How many bytes fit in /work. Several files, so that a limit on one file's size is not taken for it."""
-    written, chunk = 0, bytes(limit // 8)
+    """Returns how many bytes fit in /work. It writes several files, in case one file's size has a lower limit."""
+    written = 0
+    chunk = bytes(limit // 8)
     with contextlib.suppress(OSError):
         for index in range(16):
             with open(f".filler{index}", "wb", buffering=0) as file:
@@ -35,17 +37,21 @@ def scratch(limit: int) -> int:
 
 
 def cpu() -> int:
-    """The millicores that a busy loop gets, from its pauses: gVisor's own count of CPU time is wrong when throttled."""
+    """Returns the millicores that a busy loop gets. It times the pauses, since gVisor miscounts throttled CPU time."""
     began = last = time.monotonic()
     running = 0.0
     while (now := time.monotonic()) < began + 3:
-        running += now - last if now - last < 0.0002 else 0
+        was_paused = now - last >= 0.0002
+        if not was_paused:
+            running += now - last
         last = now
     return round(1000 * running / (now - began))
 
 
 def main() -> None:
-    which, limits = sys.argv[1], json.loads(sys.argv[2])
+    which = sys.argv[1]
+    limits = json.loads(sys.argv[2])
+
     if which == "time":
         began = time.monotonic()
         for second in range(1, 2 * limits["timeout_seconds"] + 10):

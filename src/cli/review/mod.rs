@@ -7,7 +7,7 @@ mod workspace;
 use std::io::Write;
 
 use anyhow::{Context, Result, ensure};
-use disguises::Role;
+use disguises::{Finding, PartKind};
 use futures::TryStreamExt;
 use kube::ResourceExt;
 use layout::{numbered, with_ascii, wrapped};
@@ -18,39 +18,42 @@ use sandboxrun_client::workspace::differences::MAX_REVIEWED_BYTES;
 use serde_json::Value;
 
 #[derive(Debug, PartialEq)]
-pub enum Verdict {
+pub enum Readability {
     Readable,
     /// Something can run that is not shown, or not as it is shown.
     Unreadable,
 }
 
 /// Writes all that the run will get and that no earlier approval covered. The run's own code and the summary come last,
-/// where the prompt is, so that neither a large workspace nor a wall of blank lines can push them out of sight.
-pub async fn show(session: &Client, run: &SandboxRun, mut out: impl Write) -> Result<Verdict> {
+/// where the prompt is, so that neither a large workspace nor many blank lines can push them out of sight.
+pub async fn show(client: &Client, run: &SandboxRun, mut out: impl Write) -> Result<Readability> {
     let summary = match &run.spec.workspace {
-        Some(asked) => workspace::show(session, run, &asked.name, &mut out).await?,
-        None => workspace::Summary::default(),
+        Some(asked) => workspace::show(client, run, &asked.name, &mut out).await?,
+        None => workspace::WorkspaceReview::default(),
     };
+
     let mut fetched = Vec::new();
     for file in run.spec.files.iter().filter(|file| file.from_run.is_some()) {
         // A file that cannot be fetched is reported as not shown.
-        if let Ok(bytes) = output_of_other_run(session, file).await {
-            fetched.push(Part { title: title(&file.path), role: Role::File(&file.path), bytes });
+        if let Ok(bytes) = output_of_other_run(client, file).await {
+            fetched.push(Part { title: title(&file.path), kind: PartKind::File(&file.path), bytes });
         }
     }
+
     let review = Review::of(run, fetched, summary)?;
     writeln!(out, "{}", review.text)?;
     out.flush()?;
-    Ok(if review.is_unreadable { Verdict::Unreadable } else { Verdict::Readable })
+    Ok(if review.is_unreadable { Readability::Unreadable } else { Readability::Readable })
 }
 
-async fn output_of_other_run(session: &Client, file: &InputFile) -> Result<Vec<u8>> {
-    let other = session.get(&file.from_run.as_ref().context("it names no run")?.name).await?;
+async fn output_of_other_run(client: &Client, file: &InputFile) -> Result<Vec<u8>> {
+    let other = client.get(&file.from_run.as_ref().context("it names no run")?.name).await?;
     let mut outputs = other.status.iter().flat_map(|status| &status.files);
     // The controller sends only content with the input's hash, and fetching checks the same hash.
     let output =
         outputs.find(|output| output.sha256.is_some() && output.sha256 == file.sha256).context("it is gone")?;
-    let mut content = session.fetch(&other, output).await?;
+
+    let mut content = client.fetch(&other, output).await?;
     let mut bytes = Vec::new();
     while let Some(chunk) = content.try_next().await.map_err(anyhow::Error::msg)? {
         bytes.extend(chunk);
@@ -67,15 +70,15 @@ struct Review {
 /// The script, standard input or a file.
 struct Part<'a> {
     title: String,
-    role: Role<'a>,
+    kind: PartKind<'a>,
     bytes: Vec<u8>,
 }
 
 impl Review {
-    /// The run's spec, decoded as the controller decodes it. `parts` are its files that came from elsewhere.
-    fn of<'a>(run: &'a SandboxRun, mut parts: Vec<Part<'a>>, workspace: workspace::Summary) -> Result<Self> {
+    /// Decodes the run's spec as the controller does. `parts` are the run's files that were fetched from other runs.
+    fn of<'a>(run: &'a SandboxRun, mut parts: Vec<Part<'a>>, workspace: workspace::WorkspaceReview) -> Result<Self> {
         let spec = &run.spec;
-        let is_fetched = |file: &InputFile| parts.iter().any(|part| part.role == Role::File(&file.path));
+        let is_fetched = |file: &InputFile| parts.iter().any(|part| part.kind == PartKind::File(&file.path));
         let unshown: Vec<_> = spec.files.iter().filter(|file| file.sha256.is_some() && !is_fetched(file)).collect();
         parts.extend(inline_parts(spec)?);
 
@@ -84,6 +87,7 @@ impl Review {
             lines.extend(wrapped("", &format!("{}:", part.title)));
             lines.extend(numbered(&part.bytes));
         }
+
         let namespace = run.namespace().unwrap_or_default();
         lines.push(format!("\nrun: {namespace}/{}\nuid: {}", run.name_any(), run.uid().unwrap_or_default()));
         lines.extend(other_fields(spec)?);
@@ -96,24 +100,37 @@ impl Review {
         lines.extend(workspace.lines);
 
         let mut findings = workspace.findings;
-        for part in &parts {
-            findings.extend(
-                disguises::in_part(part.role, &part.bytes).into_iter().map(|found| (part.title.clone(), found)),
-            );
-        }
-        for file in unshown {
-            findings.push((title(&file.path), disguises::in_unshown(&file.path, file.executable, "stored elsewhere")));
-        }
-        findings
-            .extend(spec.files.iter().filter_map(|file| Some((title(&file.path), disguises::in_name(&file.path)?))));
-        findings
-            .extend(spec.env.keys().filter_map(|name| Some((format!("env {name}"), disguises::in_variable(name)?))));
+        findings.extend(findings_in_spec(spec, &parts, &unshown));
         findings.sort_by_key(|(_, finding)| finding.is_unreadable());
         lines.extend(findings.iter().flat_map(|(title, finding)| finding.about(title)));
 
         let is_unreadable = findings.iter().any(|(_, finding)| finding.is_unreadable());
         Ok(Self { text: lines.join("\n"), is_unreadable })
     }
+}
+
+/// Returns each finding with the title of what it is about. `unshown` are the files whose content is not in `parts`.
+fn findings_in_spec(spec: &RunSpec, parts: &[Part], unshown: &[&InputFile]) -> Vec<(String, Finding)> {
+    let mut findings = Vec::new();
+    for part in parts {
+        for finding in disguises::in_part(part.kind, &part.bytes) {
+            findings.push((part.title.clone(), finding));
+        }
+    }
+    for file in unshown {
+        findings.push((title(&file.path), disguises::in_unshown(&file.path, file.executable, "stored elsewhere")));
+    }
+    for file in &spec.files {
+        if let Some(finding) = disguises::in_name(&file.path) {
+            findings.push((title(&file.path), finding));
+        }
+    }
+    for name in spec.env.keys() {
+        if let Some(finding) = disguises::in_variable(name) {
+            findings.push((format!("env {name}"), finding));
+        }
+    }
+    findings
 }
 
 fn title(path: &str) -> String {
@@ -124,21 +141,25 @@ fn inline_parts(spec: &RunSpec) -> Result<Vec<Part<'_>>> {
     let mut parts = Vec::new();
     for file in &spec.files {
         let bytes = content::bytes(file.text.as_deref(), file.base64.as_deref(), "a file's base64")?;
-        parts.extend(bytes.map(|bytes| Part { title: title(&file.path), role: Role::File(&file.path), bytes }));
+        parts.extend(bytes.map(|bytes| Part { title: title(&file.path), kind: PartKind::File(&file.path), bytes }));
     }
+
     let stdin = content::bytes(spec.stdin.as_deref(), spec.stdin_base64.as_deref(), "stdinBase64")?;
-    parts.extend(stdin.map(|bytes| Part { title: "stdin".into(), role: Role::Stdin, bytes }));
+    parts.extend(stdin.map(|bytes| Part { title: "stdin".into(), kind: PartKind::Stdin, bytes }));
+
     let code = content::code(spec)?.map(script::normalise);
-    parts.extend(code.map(|bytes| Part { title: "code".into(), role: Role::Script, bytes }));
+    parts.extend(code.map(|bytes| Part { title: "code".into(), kind: PartKind::Script, bytes }));
     Ok(parts)
 }
 
-/// From the spec's own JSON, so that a field added later is shown too.
+/// The fields come from the spec's own JSON, so that one that is added later is shown too.
 fn other_fields(spec: &RunSpec) -> Result<Vec<String>> {
     let mut rest = RunSpec { code: None, code_base64: None, stdin: None, stdin_base64: None, ..spec.clone() };
     for file in &mut rest.files {
-        (file.text, file.base64) = (None, None);
+        file.text = None;
+        file.base64 = None;
     }
+
     let Value::Object(fields) = serde_json::to_value(rest)? else { return Ok(Vec::new()) };
     Ok(fields
         .iter()
@@ -154,7 +175,7 @@ mod tests {
 
     fn review(spec: Value) -> Review {
         let run = SandboxRun::new("run", serde_json::from_value(spec).unwrap());
-        Review::of(&run, Vec::new(), workspace::Summary::default()).unwrap()
+        Review::of(&run, Vec::new(), workspace::WorkspaceReview::default()).unwrap()
     }
 
     #[test]
