@@ -1,5 +1,5 @@
 //! The audit log: one JSON line on standard output at a run's dispatch, one at its end, and one for each write to a
-//! workspace and each deletion of one. Never code or output.
+//! workspace and each deletion of one. It never holds code or output.
 
 use std::io::Write;
 
@@ -59,7 +59,7 @@ pub fn record(
 ) {
     let mut details = json!({
         "approver": approver,
-        "policyGeneration": policy.map(|origin| origin.generation),
+        "policyGeneration": policy.map(|revision| revision.generation),
         "pod": status.sandbox.as_ref().map(|sandbox| &sandbox.pod),
         "imageID": status.sandbox.as_ref().map(|sandbox| &sandbox.image_id),
         "reason": status.reason,
@@ -67,21 +67,27 @@ pub fn record(
         "usage": status.usage,
     });
     if let Some(workspace) = &status.workspace {
-        (details["snapshotBefore"], details["snapshotAfter"]) = (json!(workspace.before), json!(workspace.after));
+        details["snapshotBefore"] = json!(workspace.before);
+        details["snapshotAfter"] = json!(workspace.after);
     }
     write(event, subject, details);
 }
 
-/// For a run that was deleted while no controller was watching, and left its pod.
+/// Records the end of a run that was deleted while no controller was watching, and left its pod.
 pub fn end_unseen(subject: &Subject, policy: &PolicyRevision, reason: Reason) {
     write("end", subject, json!({"policyGeneration": policy.generation, "reason": reason.as_str()}));
 }
 
 pub fn write(event: &str, subject: &impl Serialize, details: Value) {
     let parts = [json!({"audit": event, "time": jiff::Timestamp::now().to_string()}), json!(subject), details];
-    let fields =
-        parts.into_iter().filter_map(|part| if let Value::Object(fields) = part { Some(fields) } else { None });
-    let line = ascii(&Value::Object(fields.flatten().collect()).to_string());
+    let mut fields = serde_json::Map::new();
+    for part in parts {
+        if let Value::Object(own) = part {
+            fields.extend(own);
+        }
+    }
+
+    let line = ascii(&Value::Object(fields).to_string());
     if writeln!(std::io::stdout().lock(), "{line}").is_err() {
         tracing::error!("cannot write the audit log; exiting, since no run may go unrecorded");
         std::process::exit(1);

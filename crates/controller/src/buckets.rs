@@ -10,11 +10,11 @@ use sandboxrun_storage::{Bucket, Quotas, SECRET_KEYS};
 
 use crate::kube::{SecretError, Secrets};
 
+/// How many buckets keep their connections.
 const OPEN_BUCKETS: usize = 64;
 
 /// The texts reach a run's status.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum BucketError {
     #[error(transparent)]
     Secret(#[from] SecretError),
@@ -26,12 +26,19 @@ pub enum BucketError {
     Storage(#[from] sandboxrun_storage::Error),
 }
 
-/// An endpoint, a bucket and a prefix.
-pub type Place = (Option<String>, String, String);
+/// Where a policy's objects are. Policies with the same one share their objects, whatever their other settings.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct BucketPrefix {
+    endpoint: Option<String>,
+    bucket: String,
+    prefix: String,
+}
 
-pub fn place(storage: &Storage) -> Place {
-    let endpoint = storage.endpoint.as_ref().map(|url| url.trim_end_matches('/').to_owned());
-    (endpoint, storage.bucket.clone(), storage.root().to_owned())
+impl BucketPrefix {
+    pub fn of(storage: &Storage) -> Self {
+        let endpoint = storage.endpoint.as_ref().map(|url| url.trim_end_matches('/').to_owned());
+        Self { endpoint, bucket: storage.bucket.clone(), prefix: storage.root().to_owned() }
+    }
 }
 
 /// The values of a Secret's keys.
@@ -40,7 +47,7 @@ type Keys = [Option<String>; SECRET_KEYS.len()];
 #[derive(Clone)]
 pub struct Buckets {
     secrets: Secrets,
-    /// The latest first. One that has the workload identity keeps its temporary keys and renews them.
+    /// The latest bucket comes first. One that has the workload identity keeps its temporary keys and renews them.
     opened: Arc<Mutex<VecDeque<(Storage, Keys, Bucket)>>>,
     pub quotas: Quotas,
 }
@@ -48,6 +55,14 @@ pub struct Buckets {
 impl Buckets {
     pub fn new(client: Client, system_namespace: &str) -> Self {
         Self { secrets: Secrets::new(client, system_namespace), opened: Arc::default(), quotas: Quotas::default() }
+    }
+
+    /// A stand-in that opens `storage`, which must use the workload identity, as a bucket in memory.
+    #[cfg(test)]
+    pub fn in_memory(client: Client, storage: &Storage) -> Self {
+        let buckets = Self::new(client, "system");
+        buckets.opened.lock().push_front((storage.clone(), Keys::default(), Bucket::in_memory()));
+        buckets
     }
 
     /// The Secret is read each time, so that a rotation needs no restart.
@@ -58,6 +73,7 @@ impl Buckets {
         if let Some((.., bucket)) = opened.iter().find(|(known, with, _)| known == storage && *with == keys) {
             return Ok(bucket.clone());
         }
+
         let bucket = match secret {
             Some(secret) => Bucket::open(storage, |name| secret.text(name).filter(|_| SECRET_KEYS.contains(&name)))
                 .map_err(|cause| BucketError::SecretUnusable(secret.name, cause))?,

@@ -63,7 +63,7 @@ pub struct Config {
     /// The HTTP service in the controller's namespace, as the API server's proxy names it: SCHEME:NAME:PORT.
     #[arg(long)]
     pub service: Option<String>,
-    /// The bytes of memory that the process may use, from which its budget for workspaces follows.
+    /// The bytes of memory that the process may use, from which its budget for work on snapshots follows.
     #[arg(long, env = "MEMORY_LIMIT", default_value_t = 512 << 20)]
     pub memory_limit: u64,
     /// An installation that is gone for good, whose snapshots in the bucket this one may delete. May be repeated.

@@ -16,7 +16,7 @@ use tokio::net::TcpListener;
 
 use crate::admission::Queue;
 use crate::kube::{Lease, Tasks};
-use crate::metrics::{Metrics, Snapshot};
+use crate::metrics::{Gauges, Metrics};
 use crate::pool::Pools;
 use crate::state::StateWatch;
 
@@ -32,6 +32,8 @@ pub struct Observed {
     pub state: StateWatch,
     pub pools: Arc<Pools>,
     pub queue: Arc<Queue>,
+    /// This is called before each scrape, to set the gauges that other layers have registered.
+    pub before_scrape: Box<dyn Fn() + Send + Sync>,
 }
 
 impl Health {
@@ -44,7 +46,7 @@ impl Health {
     }
 }
 
-/// Not `axum::serve`, which cannot bound a connection's time.
+/// This does not use `axum::serve`, which cannot bound a connection's time.
 pub async fn serve(health: Arc<Health>, listener: TcpListener) {
     let routes =
         Router::new().route("/healthz", get(healthz)).route("/readyz", get(readyz)).route("/metrics", get(metrics));
@@ -75,11 +77,12 @@ async fn readyz(State(health): State<Arc<Health>>) -> (StatusCode, &'static str)
 
 async fn metrics(State(health): State<Arc<Health>>) -> impl IntoResponse {
     let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
-    let mut now = Snapshot { leader: health.lease.is_held(), tasks, ..Snapshot::default() };
-    if let Some(Observed { state, pools, queue }) = health.observed.get() {
+    let mut now = Gauges { leader: health.lease.is_held(), tasks, ..Gauges::default() };
+    if let Some(Observed { state, pools, queue, before_scrape }) = health.observed.get() {
         (now.queued, now.active) = queue.counts();
         now.blocked = state.current().dispatch_blocked().is_some();
-        (now.pools, now.loaded_pods) = (pools.statuses(), pools.loaded_count());
+        now.pools = pools.statuses();
+        before_scrape();
     }
     ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], health.metrics.encode(now))
 }

@@ -8,7 +8,6 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::admission::{Ledgers, Queue};
-use crate::buckets::Buckets;
 use crate::config::Config;
 use crate::http::{self, Health, Observed};
 use crate::kube::{Clients, Crashes, Events, Exec, Lease, Secrets, Tasks, Throttle};
@@ -16,14 +15,13 @@ use crate::metrics::Metrics;
 use crate::policy_status::Publisher;
 use crate::pool::{Pools, Reconciler};
 use crate::run::result::schema::Validator;
-use crate::run::stored::Stored;
-use crate::run::wheels::Wheels;
 use crate::run::{
-    Acquirer, Decider, Expiry, Finisher, Monitor, RunApi, Sender, Stages, Starter, Sweeper, Vetter, Workspaces,
+    Acquirer, Decider, Dispatcher, Expiry, FileExpiry, Finisher, HandleFactory, Inputs, Monitor, RunApi, Stages,
+    Starter, StoredFiles, Sweeper, Vetter, Wheels,
 };
 use crate::sandbox::{Launcher, Pods, Prover, Transport, Warnings};
 use crate::state::{Activity, Nodes, Services, StateWatch};
-use crate::workspace::{Collector, Objects, Snapshots, Suspects, Tracked, Turns, Workers};
+use crate::workspace::{self, WorkspaceMetrics};
 
 /// Runs until the process ends. `listener` serves health and metrics. With no `transport`, pods are reached by `pods/exec`.
 pub async fn run(
@@ -47,7 +45,10 @@ pub async fn run(
         Arc::new(Lease::new(crate::kube::connect(&cluster)?, &config))
     };
     let clients = Clients::new(&cluster, &lease)?;
-    let (tasks, metrics) = (Tasks::default(), Arc::new(Metrics::default()));
+
+    let tasks = Tasks::default();
+    let metrics = Arc::new(Metrics::default());
+    let workspace_metrics = WorkspaceMetrics::register(&metrics);
     let health = Arc::new(Health::new(lease.clone(), tasks.clone(), metrics.clone()));
     tasks.spawn_endless("http", http::serve(health.clone(), listener));
     tasks.spawn_endless("heap", sandboxrun_budget::return_freed().map(drop));
@@ -58,7 +59,8 @@ pub async fn run(
         let renewal = lease_runtime.spawn(lease.clone().keep());
         tasks.spawn_endless("lease", renewal.map(drop));
         config.installation = crate::kube::installation(&clients.start).await;
-        health.observe(start(Arc::new(config), &clients, &tasks, &metrics, transport, crashes).await);
+        let observed = start(Arc::new(config), &clients, &tasks, &metrics, workspace_metrics, transport, crashes).await;
+        health.observe(observed);
         std::future::pending().await
     };
     let status = tokio::select! {
@@ -67,7 +69,7 @@ pub async fn run(
         () = tasks.failed() => 1,
     };
     lease.release(status != 0).await;
-    // Not a return: dropping the runs' tasks would destroy the pods that the next leader is to take over.
+    // Returning would drop the runs' tasks, and so delete the pods that the next leader is to take over.
     std::process::exit(status)
 }
 
@@ -76,6 +78,7 @@ async fn start(
     clients: &Clients,
     tasks: &Tasks,
     metrics: &Arc<Metrics>,
+    workspace_metrics: WorkspaceMetrics,
     transport: Option<Arc<dyn Transport>>,
     crashes: Option<Crashes>,
 ) -> Observed {
@@ -84,12 +87,13 @@ async fn start(
     let events = Events::new(clients.cleanup.clone(), &config.identity, tasks.clone());
 
     let state = StateWatch::start(clients, &config, tasks).await;
-    let (nodes, load) = (Nodes::start(&clients.streams, tasks), Arc::new(Activity::default()));
+    let nodes = Nodes::start(&clients.streams, tasks);
+    let activity = Arc::new(Activity::default());
     let services = Arc::new(Services::new(clients.start.clone(), namespace));
 
     let transport =
         transport.unwrap_or_else(|| Arc::new(Exec::new(clients.streams.clone(), &config.sandbox_namespace)));
-    let pods = Pods::start(clients, &config.sandbox_namespace, load.clone(), tasks);
+    let pods = Pods::start(clients, &config.sandbox_namespace, activity.clone(), tasks);
     let launcher = Arc::new(Launcher {
         config: config.clone(),
         client: clients.start.clone(),
@@ -105,17 +109,19 @@ async fn start(
     });
 
     let pools = Arc::new(Pools::new(nodes.clone(), pods.clone()));
-    let reconciler = Reconciler::new(pools.clone(), launcher.clone(), load.clone(), tasks.clone());
+    let reconciler = Reconciler::new(pools.clone(), launcher.clone(), activity.clone(), tasks.clone());
     tasks.spawn_endless("pools", reconciler.clone().reconcile_pools());
-    let (workspaces, workers) = start_workspaces(&config, clients, tasks, metrics, &state, &events, reconciler);
-    tasks.spawn_endless("workspaces", workers.track(clients.streams.clone(), tasks.clone(), crashes.is_some()));
+    let workspaces = workspace::start(&config, clients, tasks, &workspace_metrics, &state, &events, crashes.is_some());
 
-    let queue = Arc::new(Queue::new(config.max_queued, config.max_queued_per_namespace, load.clone()));
+    let queue = Arc::new(Queue::new(config.max_queued, config.max_queued_per_namespace, activity.clone()));
     tasks.spawn_endless("quota", queue.clone().retry_quota());
     let ledgers = Arc::new(Ledgers::new(clients, namespace, throttle.clone()));
 
     let api = Arc::new(RunApi { clients: clients.clone(), throttle, events: events.clone(), metrics: metrics.clone() });
-    let (validator, stored) = (Validator::default(), Stored::new(clients.result.clone(), namespace));
+    let validator = Validator::default();
+    let stored = StoredFiles::new(clients.result.clone(), namespace);
+    let secrets = Secrets::new(clients.result.clone(), namespace);
+    let inputs = Inputs { stored: stored.clone(), wheels: Wheels::default(), secrets };
     let decider = Decider { state: state.clone() };
     let stages = Stages {
         starter: Starter {
@@ -126,8 +132,7 @@ async fn start(
             ledgers: ledgers.clone(),
             services: services.clone(),
             acquirer: Acquirer::new(pools.clone(), launcher, queue.clone(), clients.start.clone()),
-            workspaces: workspaces.clone(),
-            load: load.clone(),
+            activity: activity.clone(),
         },
         monitor: Monitor {
             decider: decider.clone(),
@@ -135,94 +140,40 @@ async fn start(
             pods: pods.clone(),
             nodes,
             transport,
-            sender: Sender {
-                services,
-                stored: stored.clone(),
-                wheels: Wheels::new(),
-                secrets: Secrets::new(clients.result.clone(), namespace),
-                snapshots: workspaces.snapshots.clone(),
-                metrics: metrics.clone(),
-            },
-            stored: stored.clone(),
-            workspaces: workspaces.clone(),
+            dispatcher: Dispatcher { services, inputs },
+            stored,
         },
         finisher: Finisher {
             api: api.clone(),
             state: state.clone(),
             ledgers,
             validator,
-            workspaces: workspaces.clone(),
+            pools: reconciler,
             system_namespace: namespace.clone(),
         },
         decider,
-        workspaces,
         api,
-        load: load.clone(),
+        activity: activity.clone(),
         crashes,
     };
     let expiry = Arc::new(Expiry::new(clients.cleanup.clone(), state.clone()));
     tasks.spawn_endless("run expiry", expiry.clone().delete_when_due(tasks.clone()));
-    tasks.spawn_endless("runs", crate::run::track(clients.streams.clone(), Arc::new(stages), queue.clone(), expiry));
+    let handles = HandleFactory::new(workspaces);
+    tasks.spawn_endless(
+        "runs",
+        crate::run::track(clients.streams.clone(), handles, Arc::new(stages), queue.clone(), expiry),
+    );
     tasks.spawn_endless("sweep", Sweeper { pods, client: clients.cleanup.clone() }.sweep());
     let policies = state.clone();
     let buckets = move || policies.current().policies().filter_map(|policy| policy.spec.storage.clone()).collect();
-    tasks.spawn_endless("file expiry", Stored::new(clients.cleanup.clone(), namespace).expire(buckets));
+    tasks.spawn_endless("file expiry", FileExpiry::new(clients.cleanup.clone(), namespace).expire(buckets));
 
     let publisher =
-        Publisher { client: clients.waiting.clone(), state: state.clone(), pools: pools.clone(), load, events };
+        Publisher { client: clients.waiting.clone(), state: state.clone(), pools: pools.clone(), activity, events };
     tasks.spawn_endless("policy status", publisher.publish());
     crate::readers::start(clients, tasks);
-    Observed { state, pools, queue }
-}
 
-fn start_workspaces(
-    config: &Config,
-    clients: &Clients,
-    tasks: &Tasks,
-    metrics: &Arc<Metrics>,
-    state: &StateWatch,
-    events: &Events,
-    pools: Reconciler,
-) -> (Workspaces, Workers) {
-    let (namespace, turns) = (&config.system_namespace, Arc::new(Turns::default()));
-    let snapshots = Arc::new(Snapshots::new(
-        Buckets::new(clients.result.clone(), namespace),
-        config.installation.clone(),
-        config.memory_limit,
-    ));
-    let tracked = Arc::new(Tracked::default());
-    let objects = |client: &kube::Client| Objects { client: client.clone() };
-    let workers = Workers {
-        objects: objects(&clients.start),
-        snapshots: snapshots.clone(),
-        turns: turns.clone(),
-        tracked: tracked.clone(),
-        suspects: Suspects::default(),
-        state: state.clone(),
-        events: events.clone(),
-        metrics: metrics.clone(),
-        service_path: config
-            .service
-            .as_ref()
-            .map(|service| format!("/api/v1/namespaces/{namespace}/services/{service}/proxy")),
-    };
-    let collector = Collector {
-        objects: objects(&clients.cleanup),
-        snapshots: snapshots.clone(),
-        turns: turns.clone(),
-        tracked: tracked.clone(),
-        state: state.clone(),
-        installations: config.retired_installation.iter().chain([&config.installation]).cloned().collect(),
-    };
-    tasks.spawn_endless("unneeded snapshots", collector.collect());
-    let workspaces = Workspaces {
-        objects: objects(&clients.result),
-        snapshots,
-        turns,
-        tracked,
-        pools,
-        metrics: metrics.clone(),
-        tasks: tasks.clone(),
-    };
-    (workspaces, workers)
+    let counted = pools.clone();
+    let before_scrape = Box::new(move || workspace_metrics.set_loaded_pods(counted.reserved_count()));
+    Observed { state, pools, queue, before_scrape }
 }

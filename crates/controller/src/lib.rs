@@ -6,7 +6,7 @@ mod config;
 
 mod outcome;
 
-pub mod metrics;
+mod metrics;
 
 mod audit;
 
@@ -18,9 +18,9 @@ mod buckets;
 
 mod sandbox;
 
-mod workspace;
-
 mod pool;
+
+mod workspace;
 
 mod admission;
 
@@ -38,5 +38,9 @@ pub use config::Config;
 pub use kube::{Exec, Stream, connect};
 pub use leader::run;
 pub use run::result::schema;
-pub use run::{egress, stored, wheels};
 pub use sandbox::{LinkError, Transport};
+
+/// The name and the help of each metric that the controller serves.
+pub fn metric_descriptions() -> impl Iterator<Item = &'static (&'static str, &'static str)> {
+    metrics::METRICS.iter().chain(workspace::METRICS)
+}

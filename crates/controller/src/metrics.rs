@@ -19,10 +19,6 @@ pub struct Metrics {
     pub(crate) isolation_failures: IntCounter,
     pub(crate) status_bytes: IntCounter,
     pub(crate) run_panics: IntCounter,
-    pub(crate) workspaces: IntGauge,
-    workspace_changes: IntCounterVec,
-    pub(crate) workspace_loads: IntCounterVec,
-    loaded_pods: IntGauge,
     tasks: IntGauge,
     queued: IntGauge,
     active: IntGauge,
@@ -34,18 +30,19 @@ pub struct Metrics {
 
 /// The gauges' values at one scrape.
 #[derive(Default)]
-pub(crate) struct Snapshot {
+pub(crate) struct Gauges {
     pub queued: usize,
     pub active: usize,
-    pub loaded_pods: usize,
     pub tasks: usize,
     pub leader: bool,
     pub blocked: bool,
     pub pools: Vec<(PolicyRevision, PoolStatus)>,
 }
 
-/// Each metric's name and help, for the generated reference too.
-pub const ALL: &[(&str, &str)] = &[
+/// A metric's name and its help, which the generated reference shows too.
+pub type Description = (&'static str, &'static str);
+
+pub const METRICS: &[Description] = &[
     ("runs", "Runs that ended, by policy and reason"),
     ("stage_seconds", "Time by stage: queue (until bound), pod (until proven), run (until ended), write (of a status)"),
     ("starts", "Runs that were bound, by policy and by start: warm or cold"),
@@ -59,53 +56,60 @@ pub const ALL: &[(&str, &str)] = &[
     ("pool_ready_pods", "Warm pods that are ready, by policy, runtime and network"),
     ("pool_wanted_pods", "Warm pods that are asked for, by policy, runtime and network"),
     ("run_panics", "Runs that were ended because the controller's task for them panicked"),
-    ("workspaces", "Workspaces that exist"),
-    ("workspace_changes", "Changes to workspaces, by source (run or write) and by whether they were saved"),
-    ("workspace_loads", "Runs in workspaces, by what was left to load into their pod: nothing, changes or all"),
-    ("loaded_pods", "Never-used pods that wait with a workspace loaded"),
     ("tasks", "Tasks in the controller's process. With no run under way, their number should not grow"),
 ];
 
-fn options(name: &str) -> Opts {
-    let listed = name.strip_suffix("_total").unwrap_or(name);
-    let (_, help) = ALL.iter().find(|(known, _)| *known == listed).expect("every metric is listed");
-    Opts::new(name, *help).namespace("sandboxrun")
+/// Adds metrics to the registry. Each must be among the descriptions, so that the reference lists it.
+pub(crate) struct Registrar<'a> {
+    registry: &'a Registry,
+    descriptions: &'static [Description],
 }
 
-fn register<M: Collector + Clone + 'static>(registry: &Registry, metric: prometheus::Result<M>) -> M {
-    let metric = metric.expect("the metric's name and labels are valid");
-    registry.register(Box::new(metric.clone())).expect("no two metrics have one name");
-    metric
+impl Registrar<'_> {
+    fn options(&self, name: &str) -> Opts {
+        let listed = name.strip_suffix("_total").unwrap_or(name);
+        let (_, help) = self.descriptions.iter().find(|(known, _)| *known == listed).expect("every metric is listed");
+        Opts::new(name, *help).namespace("sandboxrun")
+    }
+
+    fn register<M: Collector + Clone + 'static>(&self, metric: prometheus::Result<M>) -> M {
+        let metric = metric.expect("the metric's name and labels are valid");
+        self.registry.register(Box::new(metric.clone())).expect("no two metrics have one name");
+        metric
+    }
+
+    pub fn gauge(&self, name: &str) -> IntGauge {
+        self.register(IntGauge::with_opts(self.options(name)))
+    }
+
+    pub fn counters(&self, name: &str, labels: &[&str]) -> IntCounterVec {
+        self.register(IntCounterVec::new(self.options(name), labels))
+    }
 }
 
 impl Default for Metrics {
     fn default() -> Self {
         let registry = Registry::new();
-        let counter = |name| register(&registry, IntCounter::with_opts(options(name)));
-        let gauge = |name| register(&registry, IntGauge::with_opts(options(name)));
-        let by_pool = |name| register(&registry, IntGaugeVec::new(options(name), &["policy", "runtime", "network"]));
+        let registrar = Registrar { registry: &registry, descriptions: METRICS };
+        let counter = |name| registrar.register(IntCounter::with_opts(registrar.options(name)));
+        let by_pool =
+            |name| registrar.register(IntGaugeVec::new(registrar.options(name), &["policy", "runtime", "network"]));
         let buckets = prometheus::exponential_buckets(0.005, 2.0, 17).expect("the buckets grow");
-        let stages = HistogramOpts::from(options("stage_seconds")).buckets(buckets);
+        let stages = HistogramOpts::from(registrar.options("stage_seconds")).buckets(buckets);
+
         Self {
-            runs: register(&registry, IntCounterVec::new(options("runs_total"), &["policy", "reason"])),
-            stages: register(&registry, HistogramVec::new(stages, &["stage"])),
-            starts: register(&registry, IntCounterVec::new(options("starts_total"), &["policy", "start"])),
-            spend: register(&registry, CounterVec::new(options("spend_total"), &["policy"])),
+            runs: registrar.counters("runs_total", &["policy", "reason"]),
+            stages: registrar.register(HistogramVec::new(stages, &["stage"])),
+            starts: registrar.counters("starts_total", &["policy", "start"]),
+            spend: registrar.register(CounterVec::new(registrar.options("spend_total"), &["policy"])),
             isolation_failures: counter("isolation_failures_total"),
             status_bytes: counter("status_bytes_total"),
             run_panics: counter("run_panics_total"),
-            workspaces: gauge("workspaces"),
-            workspace_changes: register(
-                &registry,
-                IntCounterVec::new(options("workspace_changes_total"), &["source", "saved"]),
-            ),
-            workspace_loads: register(&registry, IntCounterVec::new(options("workspace_loads_total"), &["left"])),
-            loaded_pods: gauge("loaded_pods"),
-            tasks: gauge("tasks"),
-            queued: gauge("queued_runs"),
-            active: gauge("active_runs"),
-            leader: gauge("leader"),
-            blocked: gauge("dispatch_blocked"),
+            tasks: registrar.gauge("tasks"),
+            queued: registrar.gauge("queued_runs"),
+            active: registrar.gauge("active_runs"),
+            leader: registrar.gauge("leader"),
+            blocked: registrar.gauge("dispatch_blocked"),
             pool_ready: by_pool("pool_ready_pods"),
             pool_wanted: by_pool("pool_wanted_pods"),
             registry,
@@ -122,8 +126,9 @@ impl Metrics {
         self.starts.with_label_values(&[policy, if warm { "warm" } else { "cold" }]).inc();
     }
 
-    pub(crate) fn workspace_changed(&self, source: &str, saved: bool) {
-        self.workspace_changes.with_label_values(&[source, if saved { "true" } else { "false" }]).inc();
+    /// Lets a higher layer add metrics of its own.
+    pub(crate) fn registrar(&self, descriptions: &'static [Description]) -> Registrar<'_> {
+        Registrar { registry: &self.registry, descriptions }
     }
 
     /// `policy` is empty for a run that names none that exists.
@@ -139,17 +144,16 @@ impl Metrics {
     }
 
     /// All metrics in Prometheus's text format.
-    pub(crate) fn encode(&self, now: Snapshot) -> String {
+    pub(crate) fn encode(&self, now: Gauges) -> String {
         self.queued.set(now.queued.try_into().unwrap_or(i64::MAX));
         self.active.set(now.active.try_into().unwrap_or(i64::MAX));
         self.tasks.set(now.tasks.try_into().unwrap_or(i64::MAX));
-        self.loaded_pods.set(now.loaded_pods.try_into().unwrap_or(i64::MAX));
         self.leader.set(now.leader.into());
         self.blocked.set(now.blocked.into());
         self.pool_ready.reset();
         self.pool_wanted.reset();
-        for (origin, pool) in now.pools {
-            let labels = [origin.name.as_str(), &pool.runtime, if pool.proxy { "proxy" } else { "closed" }];
+        for (revision, pool) in now.pools {
+            let labels = [revision.name.as_str(), &pool.runtime, if pool.proxy { "proxy" } else { "closed" }];
             self.pool_ready.with_label_values(&labels).add(pool.ready.into());
             self.pool_wanted.with_label_values(&labels).add(pool.wanted.into());
         }
@@ -166,11 +170,9 @@ mod tests {
         let metrics = Metrics::default();
         metrics.stage("run", Duration::ZERO);
         metrics.bound("default", true);
-        metrics.workspace_changed("run", true);
-        metrics.workspace_loads.with_label_values(&["all"]).inc();
         metrics.ended("default", Reason::Completed, Some(Money(500_000_000)));
-        let text = metrics.encode(Snapshot { pools: vec![Default::default()], ..Snapshot::default() });
-        assert_eq!(text.matches("# TYPE sandboxrun_").count(), ALL.len());
+        let text = metrics.encode(Gauges { pools: vec![Default::default()], ..Gauges::default() });
+        assert_eq!(text.matches("# TYPE sandboxrun_").count(), METRICS.len());
         for line in [
             r#"sandboxrun_runs_total{policy="default",reason="Completed"} 1"#,
             r#"sandboxrun_spend_total{policy="default"} 0.5"#,

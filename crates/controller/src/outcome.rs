@@ -1,4 +1,4 @@
-//! A reason with its message.
+//! A reason with its message, and the bounds that make a message or a number fit for a status.
 
 use std::fmt::Display;
 
@@ -7,6 +7,11 @@ use sandboxrun_api::{Cause, Reason, text};
 
 /// Limit: The bytes of `status.message`.
 const MAX_MESSAGE: usize = 2048;
+
+/// Brings a number from a pod within what the API server and any JSON reader take as an integer.
+pub fn storable(number: u64) -> u64 {
+    number.min((1 << 53) - 1)
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Outcome {

@@ -19,14 +19,14 @@ use crate::outcome::Outcome;
 use crate::pool::Pools;
 use crate::state::{Activity, Admission, ClusterState, Policy, StateWatch};
 
-/// What the CRD has room for.
+/// The pools that a policy's status has room for.
 const MAX_POOLS: usize = 64;
 
 pub struct Publisher {
     pub client: Client,
     pub state: StateWatch,
     pub pools: Arc<Pools>,
-    pub load: Arc<Activity>,
+    pub activity: Arc<Activity>,
     pub events: Events,
 }
 
@@ -34,41 +34,52 @@ impl Publisher {
     pub async fn publish(self) {
         let mut written: HashMap<String, PolicyStatus> = HashMap::new();
         loop {
-            self.load.quiet(Duration::from_secs(1)).await;
-            let (state, pools) = (self.state.current().clone(), self.pools.statuses());
+            self.activity.quiet(Duration::from_secs(1)).await;
+            let state = self.state.current().clone();
+            let pools = self.pools.statuses();
             written.retain(|uid, _| state.policies.values().any(|policy| policy.revision.uid == *uid));
-            for policy in state.policies.values().filter(|_| state.admission != Admission::Unknown) {
-                let stored = || policy.read.as_ref().ok().and_then(|policy| policy.status.clone()).unwrap_or_default();
-                let last = written.entry(policy.revision.uid.clone()).or_insert_with(stored);
-                let pools = pools
-                    .iter()
-                    .filter(|(origin, _)| *origin == policy.revision)
-                    .map(|(_, pool)| pool.clone())
-                    .take(MAX_POOLS)
-                    .collect();
-                let obstacle = obstacle(policy, &state)
-                    .or_else(|| Some(("IsolationFailed", self.pools.unproven(&policy.revision)?)));
-                let status = status(policy, obstacle, pools, last);
-                if status != *last {
-                    match self.write(&policy.revision, &status, last).await {
-                        Ok(()) => *last = status,
-                        Err(error) => {
-                            tracing::warn!(policy = policy.revision.name, %error, "cannot write a policy's status");
-                        }
-                    }
+
+            if state.admission != Admission::Unknown {
+                for policy in state.policies.values() {
+                    let stored =
+                        || policy.read.as_ref().ok().and_then(|policy| policy.status.clone()).unwrap_or_default();
+                    let last = written.entry(policy.revision.uid.clone()).or_insert_with(stored);
+                    self.publish_one(policy, &state, &pools, last).await;
                 }
             }
             tokio::time::sleep(Duration::from_millis(250)).await;
         }
     }
 
-    async fn write(&self, origin: &PolicyRevision, status: &PolicyStatus, last: &PolicyStatus) -> kube::Result<()> {
+    /// Writes the policy's status if it differs from `last`, and then updates `last`.
+    async fn publish_one(
+        &self,
+        policy: &Policy,
+        state: &ClusterState,
+        all_pools: &[(PolicyRevision, PoolStatus)],
+        last: &mut PolicyStatus,
+    ) {
+        let own_pools = all_pools.iter().filter(|(revision, _)| *revision == policy.revision);
+        let pools = own_pools.map(|(_, pool)| pool.clone()).take(MAX_POOLS).collect();
+        let unproven = || Some(("IsolationFailed", self.pools.unproven(&policy.revision)?));
+        let status = status(policy, obstacle(policy, state).or_else(unproven), pools, last);
+        if status == *last {
+            return;
+        }
+
+        match self.write(&policy.revision, &status, last).await {
+            Ok(()) => *last = status,
+            Err(error) => tracing::warn!(policy = policy.revision.name, %error, "cannot write a policy's status"),
+        }
+    }
+
+    async fn write(&self, revision: &PolicyRevision, status: &PolicyStatus, last: &PolicyStatus) -> kube::Result<()> {
         let patch = json!({
-            "metadata": {"uid": origin.uid},
+            "metadata": {"uid": revision.uid},
             "status": {"observedGeneration": status.observed_generation, "conditions": status.conditions, "pools": status.pools},
         });
         Api::<DeserializeGuard<SandboxPolicy>>::all(self.client.clone())
-            .patch_status(&origin.name, &PatchParams::default(), &Patch::Merge(patch))
+            .patch_status(&revision.name, &PatchParams::default(), &Patch::Merge(patch))
             .await?;
         let is_news = |ready: &&Condition| {
             ready.status == "False" && last.conditions.iter().all(|old| old.reason != ready.reason)
@@ -77,8 +88,8 @@ impl Publisher {
             let about = ObjectReference {
                 api_version: Some(SandboxPolicy::api_version(&()).into()),
                 kind: Some(SandboxPolicy::kind(&()).into()),
-                name: Some(origin.name.clone()),
-                uid: Some(origin.uid.clone()),
+                name: Some(revision.name.clone()),
+                uid: Some(revision.uid.clone()),
                 ..ObjectReference::default()
             };
             self.events.publish(about, EventType::Warning, &ready.reason, &ready.message);
@@ -110,21 +121,21 @@ fn status(
     PolicyStatus { observed_generation: ready.observed_generation, conditions: vec![ready], pools }
 }
 
+/// The reason and the message of a policy that is not ready.
 fn obstacle(policy: &Policy, state: &ClusterState) -> Option<(&'static str, String)> {
     let policy = match &policy.read {
         Ok(policy) => policy,
         Err(why) => return Some(("Invalid", why.to_string())),
     };
 
-    None.or_else(|| policy.spec.suspend.then(|| ("Suspended", "spec.suspend is set".into())))
-        .or_else(|| {
-            policy
-                .spec
-                .guardrails
-                .iter()
-                .find_map(|rail| content::compile(rail).err())
-                .map(|why| ("Invalid", why.to_string()))
-        })
-        .or_else(|| state.missing_class(policy).map(|why| ("RuntimeClassMissing", why)))
-        .or_else(|| state.dispatch_blocked().map(|why| ("DispatchBlocked", why)))
+    if policy.spec.suspend {
+        return Some(("Suspended", "spec.suspend is set".into()));
+    }
+    if let Some(why) = policy.spec.guardrails.iter().find_map(|guardrail| content::compile(guardrail).err()) {
+        return Some(("Invalid", why.to_string()));
+    }
+    if let Some(why) = state.missing_class(policy) {
+        return Some(("RuntimeClassMissing", why));
+    }
+    state.dispatch_blocked().map(|why| ("DispatchBlocked", why))
 }

@@ -40,7 +40,9 @@ struct Rbac {
 }
 
 pub fn start(clients: &Clients, tasks: &Tasks) {
-    let (changed, streams, client) = (Arc::new(Notify::new()), &clients.streams, clients.waiting.clone());
+    let changed = Arc::new(Notify::new());
+    let streams = &clients.streams;
+    let client = clients.waiting.clone();
     let rbac = Rbac {
         roles: cache(streams, tasks, &changed, |role| role.rules = role.rules.take().filter(|rules| is_on_runs(rules))),
         cluster_roles: cache(streams, tasks, &changed, |role| {
@@ -71,8 +73,12 @@ fn cache<K: Watchable>(client: &Client, tasks: &Tasks, changed: &Arc<Notify>, tr
 impl Rbac {
     /// The subjects that the chart's binding should have, if it has others.
     fn change(&self) -> Option<BTreeSet<Reader>> {
-        self.roles.all().zip(self.cluster_roles.all())?;
-        let (bindings, cluster_bindings) = self.bindings.all().zip(self.cluster_bindings.all())?;
+        // Nothing is written until all four kinds have been listed.
+        self.roles.all()?;
+        self.cluster_roles.all()?;
+        let bindings = self.bindings.all()?;
+        let cluster_bindings = self.cluster_bindings.all()?;
+
         let namespaced =
             bindings.iter().map(|bound| (bound.metadata.namespace.as_deref(), &bound.role_ref, &bound.subjects));
         let cluster_wide = cluster_bindings.iter().map(|bound| (None, &bound.role_ref, &bound.subjects));
@@ -83,6 +89,7 @@ impl Rbac {
                 known.extend(readers(namespace, subjects.as_deref()));
             }
         }
+
         let wanted = share_out(by_namespace);
         let own = self.cluster_bindings.get(None, BINDING)?;
         (readers(None, own.subjects.as_deref()) != wanted).then_some(wanted)

@@ -29,3 +29,15 @@ fn each_module_uses_only_those_listed_before_it() {
         }
     }
 }
+
+/// A run reaches its workspace through one handle, so few other files have a reason to mention one.
+#[test]
+fn at_most_twelve_files_outside_the_workspace_module_mention_a_workspace() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    let mut files = sources(&root);
+    files.retain(|file| !file.starts_with(root.join("workspace")));
+    files.retain(|file| std::fs::read_to_string(file).unwrap().to_lowercase().contains("workspace"));
+
+    assert!(files.contains(&root.join("lib.rs")), "the search does not find the module's own declaration");
+    assert!(files.len() <= 12, "move logic behind the workspace handle: {files:#?}");
+}

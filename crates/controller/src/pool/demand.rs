@@ -1,4 +1,4 @@
-//! How many warm pods each size needs, judged by the runs that have asked for it. No I/O.
+//! How many warm pods each size needs, judged by the runs that have asked for it. This file does no I/O.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -11,26 +11,27 @@ use tokio::time::Instant;
 const MAX_SIZES: usize = 8;
 /// Limit: The longest start of a pod that a pool makes up for.
 const LONGEST_LEAD: Duration = Duration::from_mins(1);
-/// Beyond a pod's start: the longest pause that a refill waits for.
+/// The longest that a refill waits before it starts a pod.
 const REFILL_DELAY: Duration = Duration::from_secs(2);
 
-/// The least recently asked for comes first.
+/// The sizes that runs have asked for. The one that was asked for least recently comes first.
 #[derive(Default)]
 pub struct Demand(Vec<Asked>);
 
 struct Asked {
-    shape: PodTemplate,
+    template: PodTemplate,
     /// A moving average of the time that such a pod takes to start.
     start: Duration,
     /// The runs that came within the time that it takes to replace a pod.
     recent: VecDeque<Instant>,
-    /// Counts of `recent`, each lower and later than the one before.
+    /// Earlier lengths of `recent`, each lower and later than the one before. The first is the highest that has not expired.
     peaks: VecDeque<(Instant, usize)>,
 }
 
-/// The same pool under any version of its policy.
+/// Whether both templates belong to one pool, under any revision of its policy.
 fn is_same_pool(a: &PodTemplate, b: &PodTemplate) -> bool {
-    let size = |shape: &PodTemplate| (shape.cpu_millis, shape.memory_bytes, shape.scratch_bytes, shape.proxy);
+    let size =
+        |template: &PodTemplate| (template.cpu_millis, template.memory_bytes, template.scratch_bytes, template.proxy);
     is_same_runtime(a, b) && size(a) == size(b)
 }
 
@@ -39,29 +40,31 @@ fn is_same_runtime(a: &PodTemplate, b: &PodTemplate) -> bool {
 }
 
 impl Demand {
-    pub fn record_run(&mut self, shape: &PodTemplate, now: Instant) {
-        let Some(most) = shape.runtime.max_warm_pods else { return };
-        let known = self.0.iter().position(|asked| is_same_pool(&asked.shape, shape)).map(|at| self.0.remove(at));
+    pub fn record_run(&mut self, template: &PodTemplate, now: Instant) {
+        let Some(most) = template.runtime.max_warm_pods else { return };
+        let known = self.0.iter().position(|asked| is_same_pool(&asked.template, template)).map(|at| self.0.remove(at));
         let mut asked = known.unwrap_or_else(|| Asked {
-            shape: shape.clone(),
+            template: template.clone(),
             start: Duration::from_secs(2),
             recent: VecDeque::new(),
             peaks: VecDeque::new(),
         });
+
         asked.recent.retain(|at| now - *at < asked.start + REFILL_DELAY);
         asked.recent.push_back(now);
         asked.recent.drain(..asked.recent.len().saturating_sub(most as usize));
         asked.peaks.retain(|(_, peak)| *peak > asked.recent.len());
         asked.peaks.push_back((now, asked.recent.len()));
-        let is_sibling = |other: &Asked| is_same_runtime(&other.shape, shape);
+
+        let is_sibling = |other: &Asked| is_same_runtime(&other.template, template);
         if self.0.iter().filter(|other| is_sibling(other)).count() == MAX_SIZES {
             self.0.extract_if(.., |other| is_sibling(other)).next();
         }
         self.0.push(asked);
     }
 
-    pub fn record_start(&mut self, shape: &PodTemplate, took: Duration) {
-        if let Some(asked) = self.0.iter_mut().find(|asked| is_same_pool(&asked.shape, shape)) {
+    pub fn record_start(&mut self, template: &PodTemplate, took: Duration) {
+        if let Some(asked) = self.0.iter_mut().find(|asked| is_same_pool(&asked.template, template)) {
             asked.start = (asked.start * 3 + took.min(LONGEST_LEAD)) / 4;
         }
     }
@@ -69,31 +72,38 @@ impl Demand {
     /// Forgets the peaks that are older than their runtime's `warmIdleSeconds`.
     pub fn expire(&mut self, now: Instant) {
         self.0.retain_mut(|asked| {
-            asked.peaks.retain(|(at, _)| now - *at < asked.shape.runtime.warm_idle());
+            asked.peaks.retain(|(at, _)| now - *at < asked.template.runtime.warm_idle());
             !asked.peaks.is_empty()
         });
     }
 
-    /// The shape and the size of each pool of the policy.
+    /// The template and the size of each pool of the policy.
     pub fn pools(&self, policy: &SandboxPolicy) -> Vec<(PodTemplate, u32)> {
         let mut pools = PodTemplate::pools(policy);
-        for runtime in policy.spec.runtimes.iter().filter(|_| !policy.spec.suspend) {
+        let runtimes = if policy.spec.suspend { &[][..] } else { &policy.spec.runtimes };
+        for runtime in runtimes {
             let defaults = PodTemplate::new(policy, runtime, &ResolvedLimits::defaults(&policy.spec.limits), false);
-            // Each pool's place, and how many it needs.
+
+            // Each entry is a pool's index, and how many pods that pool needs.
             let mut needs = Vec::new();
-            for asked in self.0.iter().rev().filter(|asked| is_same_runtime(&asked.shape, &defaults)) {
-                let at = pools.iter().position(|(shape, _)| is_same_pool(shape, &asked.shape)).unwrap_or_else(|| {
-                    let PodTemplate { cpu_millis, memory_bytes, scratch_bytes, proxy, .. } = asked.shape;
+            for asked in self.0.iter().rev().filter(|asked| is_same_runtime(&asked.template, &defaults)) {
+                let known = pools.iter().position(|(template, _)| is_same_pool(template, &asked.template));
+                let index = known.unwrap_or(pools.len());
+                if known.is_none() {
+                    let PodTemplate { cpu_millis, memory_bytes, scratch_bytes, proxy, .. } = asked.template;
                     pools.push((PodTemplate { cpu_millis, memory_bytes, scratch_bytes, proxy, ..defaults.clone() }, 0));
-                    pools.len() - 1
-                });
-                // Two standard deviations above, for arrivals that come independently.
-                needs.extend(asked.peaks.front().map(|(_, peak)| (at, peak + (4 * peak).isqrt())));
+                }
+                if let Some((_, peak)) = asked.peaks.front() {
+                    // The pool is two standard deviations above the peak, for runs that arrive independently.
+                    needs.push((index, peak + (4 * peak).isqrt()));
+                }
             }
+
+            // The pods that the runtime may have above its minimum go one by one to the smallest pool that is short.
             for _ in runtime.warm_pods + runtime.warm_proxy_pods..runtime.max_warm_pods.unwrap_or(0) {
-                let short = needs.iter().filter(|(at, needed)| (pools[*at].1 as usize) < *needed);
-                let Some((at, _)) = short.min_by_key(|(at, _)| pools[*at].1) else { break };
-                pools[*at].1 += 1;
+                let short = needs.iter().filter(|(index, needed)| (pools[*index].1 as usize) < *needed);
+                let Some((index, _)) = short.min_by_key(|(index, _)| pools[*index].1) else { break };
+                pools[*index].1 += 1;
             }
         }
         pools.retain(|(_, size)| *size > 0);
@@ -112,14 +122,16 @@ mod tests {
     /// Each pool's MiB and size, `later` seconds after runs that each asked for some MiB at some second.
     fn pools(most: Option<u32>, runs: &[(u64, u64)], later: u64) -> Vec<(u64, u32)> {
         let mut policy: SandboxPolicy = policy(&json!({"limits": {"default": {"memory": "512Mi"}}}));
-        (policy.spec.runtimes[0].warm_pods, policy.spec.runtimes[0].max_warm_pods) = (1, most);
-        let (mut demand, began) = (Demand::default(), Instant::now());
+        policy.spec.runtimes[0].warm_pods = 1;
+        policy.spec.runtimes[0].max_warm_pods = most;
+        let mut demand = Demand::default();
+        let began = Instant::now();
         for (mib, second) in runs {
-            let shape = plan(&run(&json!({"limits": {"memory": format!("{mib}Mi")}})), &policy).unwrap().shape;
-            demand.record_run(&shape, began + Duration::from_secs(*second));
+            let template = plan(&run(&json!({"limits": {"memory": format!("{mib}Mi")}})), &policy).unwrap().shape;
+            demand.record_run(&template, began + Duration::from_secs(*second));
         }
         demand.expire(began + Duration::from_secs(later));
-        demand.pools(&policy).iter().map(|(shape, size)| (shape.memory_bytes >> 20, *size)).collect()
+        demand.pools(&policy).iter().map(|(template, size)| (template.memory_bytes >> 20, *size)).collect()
     }
 
     #[test]
@@ -134,10 +146,12 @@ mod tests {
     #[test]
     fn each_network_profile_that_is_asked_for_has_its_own_pool() {
         let mut policy: SandboxPolicy = policy(&json!({}));
-        (policy.spec.runtimes[0].warm_pods, policy.spec.runtimes[0].max_warm_pods) = (1, Some(99));
-        let (mut demand, closed) = (Demand::default(), plan(&run(&json!({})), &policy).unwrap().shape);
+        policy.spec.runtimes[0].warm_pods = 1;
+        policy.spec.runtimes[0].max_warm_pods = Some(99);
+        let mut demand = Demand::default();
+        let closed = plan(&run(&json!({})), &policy).unwrap().shape;
         demand.record_run(&PodTemplate { proxy: true, ..closed }, Instant::now());
-        let pools: Vec<_> = demand.pools(&policy).iter().map(|(shape, size)| (shape.proxy, *size)).collect();
+        let pools: Vec<_> = demand.pools(&policy).iter().map(|(template, size)| (template.proxy, *size)).collect();
         assert_eq!(pools, [(false, 1), (true, 3)]);
     }
 

@@ -1,4 +1,4 @@
-//! Which warm pods must go so that a run's pod fits. No I/O.
+//! Which warm pods must go so that a run's pod fits. This file does no I/O.
 //!
 //! The controller sees the nodes, but only the pods of the sandbox namespace, so a node's free room is known only to be
 //! at most its allocatable amount less those pods.
@@ -21,7 +21,7 @@ pub struct Choice {
     pub is_sure: bool,
 }
 
-/// A sure choice if there is one, and else that of the first node on which the pod could fit at all.
+/// Returns a sure choice if there is one, and else the choice for the first node on which the pod could fit at all.
 pub fn on_a_node(
     pod: &Pod,
     shortage: Shortage,
@@ -40,6 +40,7 @@ pub fn on_a_node(
         if warm.is_empty() || needed.is_empty() {
             return None;
         }
+
         let stays =
             |other: &&Arc<Pod>| !is_leaving(other) && warm.iter().all(|warm| warm.metadata.name != other.metadata.name);
         let staying: Vec<_> = all.iter().filter(is_here).filter(stays).collect();
@@ -49,15 +50,16 @@ pub fn on_a_node(
                 staying.iter().map(|other| takes(other, resource)).fold(takes(pod, resource), u64::saturating_add);
             taken <= amount(allocatable, resource)
         });
+
         let enough = enough(needed.clone(), &warm);
-        let (is_sure, pods) =
-            (enough.is_some(), enough.unwrap_or_else(|| warm.iter().map(|pod| pod.name_any()).collect()));
+        let is_sure = enough.is_some();
+        let pods = enough.unwrap_or_else(|| warm.iter().map(|pod| pod.name_any()).collect());
         could_fit.then_some(Choice { node: name, pods, is_sure })
     });
     choices.min_by_key(|choice| if choice.is_sure { choice.pods.len() } else { usize::MAX })
 }
 
-/// `None` if all warm pods together are not enough. None need go if pods that are being deleted free enough.
+/// Returns `None` if all warm pods together are not enough, and an empty list if pods that are being deleted free enough.
 pub fn in_quota(refusal: &QuotaRefusal, all: &[Arc<Pod>], warm: &[Arc<Pod>]) -> Option<Vec<String>> {
     let leaving = || all.iter().filter(|pod| pod.metadata.deletion_timestamp.is_some() && !has_stopped(pod));
     let after_leaving =
@@ -67,7 +69,8 @@ pub fn in_quota(refusal: &QuotaRefusal, all: &[Arc<Pod>], warm: &[Arc<Pod>]) -> 
 
 /// The first of `warm` that together free what is `needed`.
 fn enough(mut needed: Vec<(&str, u64)>, warm: &[Arc<Pod>]) -> Option<Vec<String>> {
-    let (mut chosen, mut warm) = (Vec::new(), warm.iter());
+    let mut chosen = Vec::new();
+    let mut warm = warm.iter();
     while needed.iter().any(|(_, amount)| *amount > 0) {
         let pod = warm.next()?;
         for (resource, amount) in &mut needed {
@@ -87,7 +90,8 @@ fn has_stopped(pod: &Pod) -> bool {
     matches!(pod.status.as_ref().and_then(|status| status.phase.as_deref()), Some("Succeeded" | "Failed"))
 }
 
-/// In thousandths. `resource` is named as a quota names it. A sandbox's init container asks for no more than the other.
+/// How much of `resource`, as a quota names it, the pod takes, in thousandths. The init container is left out, because it
+/// asks for no more than the main one.
 fn takes(pod: &Pod, resource: &str) -> u64 {
     if matches!(resource, "pods" | "count/pods") {
         return 1000;
@@ -152,7 +156,8 @@ mod tests {
                 on_a_node(&pod("run", None, memory), MEMORY, &[node("b", b), node("a", &json!({}))], &all, &warm)?;
             Some((choice.pods.join(" "), choice.is_sure))
         };
-        let (open, tainted) = (json!({}), json!({"taints": [{"key": "gpu", "effect": "NoSchedule"}]}));
+        let open = json!({});
+        let tainted = json!({"taints": [{"key": "gpu", "effect": "NoSchedule"}]});
         assert_eq!(choose("1Gi", &open), Some(("b1".into(), true)));
         assert_eq!(choose("2Gi", &open), Some(("b1 b2".into(), true)));
         assert_eq!(choose("2Gi", &tainted), Some(("a1".into(), false)));

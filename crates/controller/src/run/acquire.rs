@@ -49,19 +49,38 @@ impl Acquirer {
         Self { pools, launcher, queue, policies: Api::all(client) }
     }
 
-    /// May be dropped at any point: the pod goes with it.
-    pub async fn acquire(&self, handle: &RunHandle, step: &StartStep, claim: &Claim) -> Result<Claimed, AcquireError> {
-        self.pools.record_demand(&claim.plan.shape);
+    /// A pod that is reserved under `reserved_key` is preferred. This may be cancelled at any point, which deletes the pod.
+    pub async fn acquire(
+        &self,
+        handle: &RunHandle,
+        step: &StartStep,
+        claim: &Claim,
+        reserved_key: Option<&str>,
+    ) -> Result<Claimed, AcquireError> {
+        let template = &claim.plan.shape;
+        let scope = if claim.plan.mode == NetworkMode::None { Scope::NoSockets } else { Scope::Sockets };
+        let need = Need { template, scope, time_left: claim.pod_deadline() };
+        self.pools.record_demand(template);
+
         let mut broken = 0;
         loop {
-            let attempt =
-                async { self.claim(handle, self.sandbox(handle, step.deadline, claim).await?, claim).await }.await;
-            broken += usize::from(matches!(attempt, Err(StartError::Broken(_))));
+            let sandbox = match self.take_warm(&need, reserved_key).await {
+                Some(warm) => Ok(warm),
+                None => self.launch(handle, &need, step.deadline).await,
+            };
+            let attempt = match sandbox {
+                Ok(sandbox) => self.claim(handle, sandbox, claim).await,
+                Err(error) => Err(error),
+            };
+            if matches!(attempt, Err(StartError::Broken(_))) {
+                broken += 1;
+            }
+
             match attempt {
                 Ok(claimed) => return claimed.ok_or(AcquireError::PolicyChanged),
                 Err(StartError::Failed(outcome)) => return Err(AcquireError::Failed(outcome)),
                 Err(StartError::Quota(refusal)) => {
-                    let room_is_being_made = self.pools.give_way_in_quota(&refusal);
+                    let room_is_being_made = self.pools.make_room_in_quota(&refusal);
                     return Err(AcquireError::Quota { smaller_pods_fit: refusal.leaves_room() && !room_is_being_made });
                 }
                 Err(StartError::Broken(why)) if broken == BROKEN_PODS => {
@@ -75,73 +94,77 @@ impl Acquirer {
         }
     }
 
-    async fn sandbox(&self, handle: &RunHandle, deadline: Timestamp, claim: &Claim) -> Result<Sandbox, StartError> {
-        let shape = &claim.plan.shape;
-        let scope = if claim.plan.mode == NetworkMode::None { Scope::NoSockets } else { Scope::Sockets };
-        let need = Need { shape, scope, span: claim.pod_deadline() };
-        let loaded = match &claim.workspace {
-            Some(workspace) => self.pools.take_loaded(&workspace.uid, &need).await,
+    async fn take_warm(&self, need: &Need<'_>, reserved_key: Option<&str>) -> Option<Sandbox> {
+        let reserved = match reserved_key {
+            Some(key) => self.pools.take_reserved(key, need).await,
             None => None,
         };
-        if let Some(warm) = loaded.or_else(|| self.pools.take(&need)) {
+        if let Some(warm) = reserved.or_else(|| self.pools.take(need)) {
             self.queue.quota_admitted();
-            return Ok(warm);
+            return Some(warm);
         }
-        if let Some(mut smaller) = self.pools.take_smaller(&need) {
-            match self.launcher.resize(&mut smaller, shape).await {
-                Ok(()) => {
-                    self.queue.quota_admitted();
-                    return Ok(smaller);
-                }
-                Err(error) => tracing::warn!(%error, "cannot resize a warm pod; starting a new one"),
-            }
+
+        let mut smaller = self.pools.take_smaller(need)?;
+        if let Err(error) = self.launcher.resize(&mut smaller, need.template).await {
+            tracing::warn!(%error, "cannot resize a warm pod; starting a new one");
+            return None;
         }
-        let gave_way_at = Mutex::new(None::<Instant>);
+        self.queue.quota_admitted();
+        Some(smaller)
+    }
+
+    /// Starts a new pod. `deadline` is the time by which the run must have started.
+    async fn launch(&self, handle: &RunHandle, need: &Need<'_>, deadline: Timestamp) -> Result<Sandbox, StartError> {
+        let made_room_at = Mutex::new(None::<Instant>);
         let progress = |progress: Progress<'_>| match progress {
             Progress::Created => self.queue.quota_admitted(),
             Progress::Waiting(why) => note(handle, why),
             Progress::Unschedulable { why, pod, shortage } => {
-                let mut gave_way_at = gave_way_at.lock();
+                let mut made_room_at = made_room_at.lock();
                 // The scheduler takes a moment to use room that was made.
-                if gave_way_at.is_none_or(|at| at.elapsed() > ROOM_KEPT_FOR)
-                    && self.pools.give_way_on_a_node(pod, shortage)
+                if made_room_at.is_none_or(|at| at.elapsed() > ROOM_KEPT_FOR)
+                    && self.pools.make_room_on_a_node(pod, shortage)
                 {
-                    *gave_way_at = Some(Instant::now());
+                    *made_room_at = Some(Instant::now());
                 }
                 note(handle, why);
             }
         };
+
         let left: Duration = deadline.duration_since(Timestamp::now()).try_into().unwrap_or_default();
         let request = PodRequest {
-            template: shape,
-            lifetime: left + claim.pod_deadline(),
-            scope,
+            template: need.template,
+            lifetime: left + need.time_left,
+            scope: need.scope,
             purpose: Purpose::Run,
             progress: &progress,
         };
         let sandbox = Box::pin(self.launcher.launch(&request)).await?;
-        if gave_way_at.lock().is_some() {
+        if made_room_at.lock().is_some() {
             self.pools.room_was_used(&sandbox.node);
         }
         Ok(sandbox)
     }
 
-    /// `None` if the policy has changed. A failure of the API server is not the pod's fault, so the pod is kept.
+    /// Returns `None` if the policy has changed. A failure of the API server is not the pod's fault, so the pod is kept.
     async fn claim(
         &self,
         handle: &RunHandle,
         mut sandbox: Sandbox,
         claim: &Claim,
     ) -> Result<Option<Claimed>, StartError> {
-        let origin = &claim.plan.shape.origin;
+        let revision = &claim.plan.shape.origin;
         loop {
             // The watch of policies may lag an edit that was made before this run was created.
-            match tokio::join!(self.launcher.claim(&mut sandbox, claim), self.policies.get_metadata_opt(&origin.name)) {
-                (_, Ok(policy))
-                    if policy.as_ref().is_none_or(|policy| PolicyRevision::of(&policy.metadata) != *origin) =>
-                {
-                    return Ok(None);
-                }
+            let (claimed, policy) =
+                tokio::join!(self.launcher.claim(&mut sandbox, claim), self.policies.get_metadata_opt(&revision.name));
+            if let Ok(policy) = &policy
+                && policy.as_ref().is_none_or(|policy| PolicyRevision::of(&policy.metadata) != *revision)
+            {
+                return Ok(None);
+            }
+
+            match (claimed, policy) {
                 (Ok(record), Ok(_)) => return Ok(Some(Claimed { sandbox, record })),
                 (Err(StartError::Api(error)), _) | (Ok(_), Err(error)) => {
                     note(handle, format!("the pod cannot be claimed yet, because the API server fails: {error}"));

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::handle::RunHandle;
 use super::object::Run;
-use super::status::restate;
+use super::status::status_with;
 use crate::kube::{Clients, Events, Throttle, Urgency, pause_after};
 use crate::metrics::Metrics;
 use crate::outcome::Outcome;
@@ -31,7 +31,7 @@ pub struct RunApi {
     pub metrics: Arc<Metrics>,
 }
 
-/// On whose behalf a request is made. See [`Clients`].
+/// Which of the [`Clients`] makes a request.
 #[derive(Clone, Copy)]
 pub enum Priority {
     Result,
@@ -66,7 +66,8 @@ impl RunApi {
     /// Waits until etcd can spare one write of the run with a status of this size, or until the run is gone. A write that
     /// fails stores nothing, so its retries need no more of this.
     pub async fn admit(&self, handle: &RunHandle, urgency: Urgency, status_bytes: usize) {
-        let (run, mut changes) = (handle.run(), handle.latest.changes());
+        let run = handle.run();
+        let mut changes = handle.latest.changes();
         tokio::select! {
             biased;
             _ = changes.wait_for(|run| run.gone) => {}
@@ -85,12 +86,14 @@ impl RunApi {
     ) -> kube::Result<Option<Run>> {
         let status = json!(status);
         let bytes = run.stored_bytes + text::stored_json_len(&status);
-        // A JSON patch: server-side apply refuses some text, and a merge patch would drop the nulls of status.result.
-        let steps = json!([
+
+        // This is a JSON patch, because server-side apply refuses some text, and a merge patch would drop the nulls of status.result.
+        let operations = json!([
             {"op": "replace", "path": "/metadata/resourceVersion", "value": run.meta.resource_version},
             {"op": "add", "path": "/status", "value": status},
         ]);
-        let patch = Patch::<()>::Json(serde_json::from_value(steps).map_err(kube::Error::SerdeError)?);
+        let patch = Patch::<()>::Json(serde_json::from_value(operations).map_err(kube::Error::SerdeError)?);
+
         let began = Instant::now();
         match self.api(run, priority).patch_status(run.name(), &PatchParams::default(), &patch).await {
             Ok(written) => {
@@ -99,12 +102,15 @@ impl RunApi {
                 handle.latest.offer(&written);
                 Ok(Some(written))
             }
-            Err(error) if is_outdated(&error) => self.read(handle, priority).await.map(|_| None),
+            Err(error) if is_outdated(&error) => {
+                self.read(handle, priority).await?;
+                Ok(None)
+            }
             Err(error) => Err(error),
         }
     }
 
-    /// Keeps the status of a pending run saying what its note says. Never returns.
+    /// Writes a pending run's note to its status whenever the two differ. It never returns.
     pub async fn keep_reporting(&self, handle: &RunHandle) {
         loop {
             if unreported_note(handle).is_some() {
@@ -116,20 +122,23 @@ impl RunApi {
     }
 
     async fn report(&self, handle: &RunHandle) {
-        if unreported_note(handle)
-            .is_some_and(|(run, note)| note.reason == Reason::Starting && run.status.reason.is_empty())
+        if let Some((run, note)) = unreported_note(handle)
+            && note.reason == Reason::Starting
+            && run.status.reason.is_empty()
         {
             sleep_until(handle.seen_at + USUAL_START).await;
         }
         self.admit(handle, Urgency::Background, SMALL_STATUS).await;
+
         while let Some((run, note)) = unreported_note(handle) {
-            let status = restate(&run, &note, Timestamp::now());
-            let status = handle.with_workspace(status, note.reason == Reason::AwaitingApproval);
+            let status = handle.unfinished_status(&run, &note, Timestamp::now());
             match self.write(handle, &run, &status, Priority::Waiting).await {
-                Ok(Some(_)) if note.reason == Reason::AwaitingApproval => {
-                    return self.publish(&run, EventType::Normal, &note);
+                Ok(Some(_)) => {
+                    if note.reason == Reason::AwaitingApproval {
+                        self.publish(&run, EventType::Normal, &note);
+                    }
+                    return;
                 }
-                Ok(Some(_)) => return,
                 Ok(None) => {}
                 Err(error) => pause_after(&error).await,
             }
@@ -139,9 +148,11 @@ impl RunApi {
     pub async fn record_approval(&self, handle: &RunHandle) -> kube::Result<()> {
         let approved = Outcome::new(Reason::Queued, "the run is approved");
         self.admit(handle, Urgency::Foreground, SMALL_STATUS).await;
-        let (run, now) = (handle.run(), Timestamp::now());
+
+        let run = handle.run();
+        let now = Timestamp::now();
         if run.status.phase == approved.reason.phase() && !run.gone {
-            let status = RunStatus { approved_at: Some(Time(now)), ..restate(&run, &approved, now) };
+            let status = RunStatus { approved_at: Some(Time(now)), ..status_with(&run, &approved, now) };
             self.write(handle, &run, &status, Priority::Start).await?;
         }
         Ok(())
@@ -157,7 +168,8 @@ fn is_outdated(error: &kube::Error) -> bool {
 }
 
 fn unreported_note(handle: &RunHandle) -> Option<(Arc<Run>, Arc<Outcome>)> {
-    let (run, note) = (handle.run(), handle.note()?);
-    let says_so = run.status.reason == note.reason.as_str() && run.status.message == note.message;
-    (!says_so && !run.gone && run.status.phase == note.reason.phase()).then_some((run, note))
+    let run = handle.run();
+    let note = handle.note()?;
+    let is_reported = run.status.reason == note.reason.as_str() && run.status.message == note.message;
+    (!is_reported && !run.gone && run.status.phase == note.reason.phase()).then_some((run, note))
 }

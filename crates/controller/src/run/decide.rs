@@ -1,4 +1,4 @@
-//! What a run needs next. Pure, given the time.
+//! Decides what a run needs next. This file does no I/O, and is given the time.
 
 #[cfg(test)]
 pub mod tests;
@@ -17,7 +17,7 @@ const DEFAULT_APPROVAL_SECONDS: u32 = 3600;
 
 #[derive(Debug, PartialEq)]
 pub enum Step {
-    /// Nothing to do until something changes. The status is to say `note`.
+    /// Wait until something changes, and show `note` in the status meanwhile.
     Wait { note: Outcome, until: Timestamp },
     /// Record the time of the approval, from which the start deadline counts.
     Approve,
@@ -78,8 +78,10 @@ fn revocation(run: &Run, state: &ClusterState) -> Option<Outcome> {
         return Some(Outcome::new(Reason::Revoked, why));
     }
     // In mode None, seccomp keeps the network closed even without the NetworkPolicy.
-    let open = state.network_policies.as_ref().err().filter(|_| run.spec.network.mode != NetworkMode::None);
-    open.map(|why| Outcome::new(Reason::Revoked, why))
+    if run.spec.network.mode == NetworkMode::None {
+        return None;
+    }
+    state.network_policies.as_ref().err().map(|why| Outcome::new(Reason::Revoked, why))
 }
 
 fn pending(run: &Run, note: Option<&Outcome>, state: &ClusterState, now: Timestamp) -> Result<Step, Outcome> {
@@ -92,6 +94,7 @@ fn pending(run: &Run, note: Option<&Outcome>, state: &ClusterState, now: Timesta
             format!("the run cannot be read; mend it and create it again: {why}"),
         ));
     }
+
     // A run that was accepted and has been waiting is revoked; a new one is denied.
     let refusal = if run.status.reason.is_empty() && note.is_none() { Reason::Denied } else { Reason::Revoked };
     let policy = state.policy_for(&run.spec).map_err(|why| Outcome::new(refusal, why))?;
@@ -102,14 +105,17 @@ fn pending(run: &Run, note: Option<&Outcome>, state: &ClusterState, now: Timesta
     if policy.spec.approval.required && run.status.approved_at.is_none() {
         return approval(run, policy, now);
     }
+
     let seconds = run.spec.start_deadline_seconds.unwrap_or(DEFAULT_START_DEADLINE_SECONDS);
-    let deadline = after(run.status.approved_at.as_ref().map_or(run.created_at(), |time| time.0), seconds);
+    let may_start_since = run.status.approved_at.as_ref().map_or(run.created_at(), |time| time.0);
+    let deadline = after(may_start_since, seconds);
     if now >= deadline {
         let cause = note.map_or(&run.status.message, |note| &note.message);
         let cause = if cause.is_empty() { "no controller took it up in time" } else { cause };
         let message = format!("the run did not start within its startDeadlineSeconds of {seconds}: {cause}");
         return Err(Outcome::new(Reason::StartFailed, message));
     }
+
     if state.admission == Admission::Unknown {
         let note = Outcome::new(Reason::Queued, "the controller has not yet seen admission refuse a forged run");
         return Ok(Step::Wait { note, until: deadline });
@@ -118,8 +124,7 @@ fn pending(run: &Run, note: Option<&Outcome>, state: &ClusterState, now: Timesta
 }
 
 fn caps(plan: &Plan, policy: &SandboxPolicy) -> Caps {
-    let most =
-        |ceilings: Option<&BudgetLimits>| ceilings.and_then(|ceilings| ceilings.max_concurrent).unwrap_or(u32::MAX);
+    let most = |limits: Option<&BudgetLimits>| limits.and_then(|limits| limits.max_concurrent).unwrap_or(u32::MAX);
     let budget = plan.budget.as_ref();
     Caps {
         policy: plan.max_concurrent.min(most(budget.map(|budget| &budget.total))) as usize,
@@ -149,7 +154,7 @@ fn approval(run: &Run, policy: &SandboxPolicy, now: Timestamp) -> Result<Step, O
     Ok(Step::Wait { note: Outcome::new(Reason::AwaitingApproval, how), until })
 }
 
-/// Stored times are cut to the second, so one is added: nothing expires early.
+/// Stored times are cut to the second, so this adds one more, and nothing expires early.
 pub fn after(stored: Timestamp, seconds: u32) -> Timestamp {
     stored.checked_add(SignedDuration::from_secs(i64::from(seconds) + 1)).unwrap_or(Timestamp::MAX)
 }

@@ -10,22 +10,24 @@ use hyper_util::rt::TokioIo;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::Api;
 use kube::api::ListParams;
-use kube::{Api, ResourceExt};
-use sandboxrun_api::SandboxRun;
 use sandboxrun_api::egress::{CONTROL_PORT, Decision, Egress, EgressSummary, Pass, Receipt};
 use sandboxrun_api::text::{excerpt, stored_json_len};
 use tokio::time::{Instant, timeout_at};
 
+use super::object::Run;
+
 const PROXY_PODS: &str = "app.kubernetes.io/name=sandboxrun,app.kubernetes.io/component=proxy";
-const PATIENCE: Duration = Duration::from_millis(1500);
+/// How long a run's end waits for the proxies' summaries.
+const SUMMARY_TIMEOUT: Duration = Duration::from_millis(1500);
 const MAX_SUMMARY_BYTES: usize = 16 << 10;
 
-pub fn pass(run: &SandboxRun, egress: Egress) -> Pass {
+pub fn pass(run: &Run, egress: Egress) -> Pass {
     Pass {
-        uid: run.uid().unwrap_or_default(),
-        namespace: run.namespace().unwrap_or_default(),
-        name: run.name_any(),
+        uid: run.uid().to_owned(),
+        namespace: run.namespace().to_owned(),
+        name: run.name().to_owned(),
         requester: run.spec.requester.clone(),
         token: hex::encode(rand::random::<[u8; 24]>()),
         issued: Time(Timestamp::now()),
@@ -33,10 +35,10 @@ pub fn pass(run: &SandboxRun, egress: Egress) -> Pass {
     }
 }
 
-/// What makes ordinary clients use the proxy.
+/// The variables that make ordinary clients use the proxy.
 pub fn env(proxy: SocketAddr, pass: &Pass) -> BTreeMap<String, String> {
     let url = format!("http://run:{}@{proxy}", pass.token);
-    // In the variable itself, so that it works in any image.
+    // The module is in the variable itself, so that it works in any image.
     let node = format!("--import=data:text/javascript;base64,{}", BASE64_STANDARD.encode(include_str!("egress.mjs")));
     let mut env = BTreeMap::from([("NODE_OPTIONS".to_owned(), node)]);
     for (name, value) in [("http_proxy", url.as_str()), ("https_proxy", &url), ("no_proxy", "localhost,127.0.0.1")] {
@@ -47,9 +49,9 @@ pub fn env(proxy: SocketAddr, pass: &Pass) -> BTreeMap<String, String> {
     env
 }
 
-/// Ends the run at every proxy, and adds up what they saw. `None` if the code is known to have asked for nothing.
+/// Ends the run at every proxy, and adds up what they saw. Returns `None` if the code is known to have asked for nothing.
 pub async fn summary(client: &kube::Client, system_namespace: &str, pass: &Pass) -> Option<EgressSummary> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + SUMMARY_TIMEOUT;
     let age = Timestamp::now().duration_since(pass.issued.0).unsigned_abs();
     let proxies = timeout_at(deadline, proxies(client, system_namespace)).await.unwrap_or_default();
     let ask = async |address| {
@@ -61,7 +63,7 @@ pub async fn summary(client: &kube::Client, system_namespace: &str, pass: &Pass)
 }
 
 async fn proxies(client: &kube::Client, namespace: &str) -> Vec<IpAddr> {
-    // From the API server's cache: a proxy that is too new to be there has seen nothing of this run.
+    // The API server's cache will do, because a proxy that is too new to be there has seen nothing of this run.
     let running = ListParams::default().labels(PROXY_PODS).fields("status.phase=Running").match_any();
     let pods = Api::<Pod>::namespaced(client.clone(), namespace).list(&running).await;
     let pods = pods.inspect_err(|error| tracing::warn!(%error, "cannot list the proxies"));
@@ -87,12 +89,14 @@ fn add_up(receipts: Vec<Option<Receipt>>, age: Duration) -> EgressSummary {
         total.incomplete |= receipt.as_ref().is_none_or(|receipt| Duration::from_millis(receipt.uptime_millis) < age);
         total.merge(receipt.unwrap_or_default().summary);
     }
-    // The proxy reads hostile bytes all day, so its words are cleaned like the code's.
+
+    // The proxy handles hostile input, so its texts are cleaned as the code's are.
     for entry in &mut total.destinations {
         entry.host = excerpt(&entry.host, 261);
         entry.message = excerpt(&entry.message, 512);
         entry.route = entry.route.as_deref().map(|route| excerpt(route, 63));
     }
+
     // What went wrong comes first, and is the last to be left out.
     total.destinations.sort_by_key(|entry| entry.decision == Decision::Allowed);
     while stored_json_len(&serde_json::json!(total)) > MAX_SUMMARY_BYTES {
@@ -123,7 +127,8 @@ mod tests {
         let mut summary = EgressSummary::default();
         for n in 0..40 {
             let decision = if n < 20 { Decision::Allowed } else { Decision::Denied };
-            let (host, message) = (format!("{n}\x1b"), "<".repeat(900));
+            let host = format!("{n}\x1b");
+            let message = "<".repeat(900);
             summary.add(Destination { host, decision, message, requests: 1, ..Destination::default() });
         }
         let total = add_up(vec![Some(Receipt { summary, uptime_millis: 1 })], Duration::ZERO);

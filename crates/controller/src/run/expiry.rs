@@ -22,14 +22,14 @@ pub struct Expiry {
     client: Client,
     state: StateWatch,
     by_namespace: Mutex<HashMap<String, Namespace>>,
-    rules: Mutex<Rules>,
+    rules: Mutex<TtlRules>,
 }
 
 /// The latest `ttl` that this process has seen of each policy. A policy that is missing for a while keeps its own.
 #[derive(Default)]
-struct Rules(HashMap<String, Ttl>);
+struct TtlRules(HashMap<String, Ttl>);
 
-impl Rules {
+impl TtlRules {
     fn learn(&mut self, state: &ClusterState) {
         for policy in state.policies() {
             self.0.insert(policy.name_any(), policy.spec.ttl.clone());
@@ -49,17 +49,21 @@ struct Finished {
     version: Box<str>,
     policy: Box<str>,
     asked_ttl: Option<i32>,
+    /// When the run finished, in seconds since 1970.
     at: i64,
-    /// It had a pod, so it may hold a result.
+    /// The run had a pod, so it may hold a result.
     was_bound: bool,
-    /// The latest list of all runs has shown it.
+    /// The latest list of all runs has shown this one.
     is_listed: bool,
 }
 
 impl Finished {
-    /// With no TTL to go by, a malformed run that a later release can read must not be lost.
+    /// Returns `None` for a run that is being deleted, and for a malformed one, whose TTL only a later release can read.
     fn of(run: &Run) -> Option<Self> {
-        (run.malformed.is_none() && run.meta.deletion_timestamp.is_none()).then(|| Self {
+        if run.malformed.is_some() || run.meta.deletion_timestamp.is_some() {
+            return None;
+        }
+        Some(Self {
             name: run.name().into(),
             version: run.meta.resource_version.as_deref().unwrap_or_default().into(),
             policy: run.spec.policy().into(),
@@ -71,7 +75,7 @@ impl Finished {
     }
 
     /// A result that is to be kept as long as its policy says is never deleted on a guess of what that is.
-    fn is_due(&self, rules: &Rules, now: Timestamp) -> bool {
+    fn is_due(&self, rules: &TtlRules, now: Timestamp) -> bool {
         let policy = rules.0.get(&*self.policy).map(|ttl| PolicySpec { ttl: ttl.clone(), ..PolicySpec::default() });
         if policy.is_none() && self.asked_ttl.is_none() && self.was_bound {
             return false;
@@ -87,14 +91,11 @@ impl Expiry {
     }
 
     /// Takes in a finished run from the watch.
-    pub(super) fn show(&self, run: &Run) {
+    pub(super) fn add(&self, run: &Run) {
         let Some(finished) = Finished::of(run) else { return self.forget(run.namespace(), run.uid()) };
-        self.by_namespace
-            .lock()
-            .entry(run.namespace().to_owned())
-            .or_default()
-            .by_uid
-            .insert(run.uid().into(), finished);
+        let mut all = self.by_namespace.lock();
+        let runs = all.entry(run.namespace().to_owned()).or_default();
+        runs.by_uid.insert(run.uid().into(), finished);
     }
 
     pub(super) fn forget(&self, namespace: &str, uid: &str) {
@@ -105,11 +106,15 @@ impl Expiry {
 
     pub(super) fn list_begins(&self) {
         let mut all = self.by_namespace.lock();
-        all.values_mut().flat_map(|runs| runs.by_uid.values_mut()).for_each(|run| run.is_listed = false);
+        for run in all.values_mut().flat_map(|runs| runs.by_uid.values_mut()) {
+            run.is_listed = false;
+        }
     }
 
     pub(super) fn list_ends(&self) {
-        self.by_namespace.lock().values_mut().for_each(|runs| runs.by_uid.retain(|_, run| run.is_listed));
+        for runs in self.by_namespace.lock().values_mut() {
+            runs.by_uid.retain(|_, run| run.is_listed);
+        }
     }
 
     /// Each namespace is cleared by a task of its own, so that none waits for another's backlog.
@@ -118,12 +123,13 @@ impl Expiry {
         let mut rounds = tokio::time::interval(Duration::from_secs(1));
         rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
-            // A policy can come and go between two rounds.
+            // The rules are learned at each edit, because a policy can come and go between two rounds.
             drop(self.current_rules());
             tokio::select! {
                 _ = edits.changed() => continue,
                 _ = rounds.tick() => {}
             }
+
             let now = Timestamp::now();
             let rules = self.current_rules();
             let mut all = self.by_namespace.lock();
@@ -139,7 +145,7 @@ impl Expiry {
         }
     }
 
-    fn current_rules(&self) -> MutexGuard<'_, Rules> {
+    fn current_rules(&self) -> MutexGuard<'_, TtlRules> {
         let mut rules = self.rules.lock();
         rules.learn(&self.state.current());
         rules
@@ -150,15 +156,16 @@ impl Expiry {
         self.by_namespace.lock().entry(namespace).or_default().is_being_cleared = false;
     }
 
-    /// Judged again on the very version that is deleted, and given up if a policy changes while the request waits for its
-    /// turn, so a run whose TTL was just raised is spared. The next round takes what is left.
+    /// The run is judged again on the very version that is deleted, and the request is given up if a policy changes while
+    /// it waits. So a run whose TTL was just raised is spared. The next round takes what is left.
     async fn delete(&self, namespace: &str, uid: Box<str>) {
         let mut edits = self.state.changes();
         let known = self.by_namespace.lock().get(namespace).and_then(|runs| runs.by_uid.get(&uid).cloned());
         let Some(run) = known.filter(|run| run.is_due(&self.current_rules(), Timestamp::now())) else { return };
         let unchanged = Preconditions { uid: Some(uid.to_string()), resource_version: Some(run.version.into()) };
-        let (api, params) =
-            (Api::<Run>::namespaced(self.client.clone(), namespace), DeleteParams::default().preconditions(unchanged));
+        let api = Api::<Run>::namespaced(self.client.clone(), namespace);
+        let params = DeleteParams::default().preconditions(unchanged);
+
         tokio::select! {
             biased;
             _ = edits.changed() => {}
@@ -181,7 +188,8 @@ mod tests {
 
     #[test]
     fn a_run_is_due_a_second_after_the_ttl_that_its_policy_grants() {
-        let (none, for_ever) = (json!({}), json!({"ttlSecondsAfterFinished": -1}));
+        let none = json!({});
+        let for_ever = json!({"ttlSecondsAfterFinished": -1});
         let table = [
             (&none, &none, Some(601)),
             (&json!({"cancel": true}), &json!({"suspend": true}), Some(601)),
@@ -192,7 +200,7 @@ mod tests {
         ];
         for (spec, rules, expected) in table {
             let finished = Finished::of(&run(spec, &json!({"phase": "Failed", "finishedAt": EPOCH})));
-            let mut known = Rules::default();
+            let mut known = TtlRules::default();
             known.learn(&state(rules));
             let is_due = |second: &i64| {
                 finished.as_ref().is_some_and(|run| run.is_due(&known, Timestamp::from_second(*second).unwrap()))
@@ -205,10 +213,10 @@ mod tests {
     fn a_result_keeps_the_ttl_of_a_policy_that_is_missing() {
         let denied = Finished::of(&run(&json!({}), &json!({"phase": "Failed", "finishedAt": EPOCH}))).unwrap();
         let result = Finished { was_bound: true, ..denied.clone() };
-        let due_at = |run: &Finished, rules: &Rules| {
+        let due_at = |run: &Finished, rules: &TtlRules| {
             (0..1000).find(|second| run.is_due(rules, Timestamp::from_second(*second).unwrap()))
         };
-        let mut rules = Rules::default();
+        let mut rules = TtlRules::default();
         assert_eq!([due_at(&denied, &rules), due_at(&result, &rules)], [Some(601), None]);
         rules.learn(&state(&json!({"ttl": {"defaultSeconds": 900}})));
         rules.learn(&ClusterState::default());

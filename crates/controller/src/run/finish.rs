@@ -1,36 +1,39 @@
-//! Ends a run: settles its workspace and its budget, records it in the audit log, and writes its result, in that order.
+//! Ends a run: commits its workspace, settles its budget, writes its audit line, and writes its result, in that order.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use jiff::Timestamp;
 use kube::runtime::events::EventType;
-use sandboxrun_api::plan::{Footprint, Money, PolicyRevision, workspace_note};
-use sandboxrun_api::{Hint, Reason, RunStatus, SaveFailure, Usage, text};
+use sandboxrun_api::plan::{Money, PolicyRevision};
+use sandboxrun_api::{Hint, Reason, RunStatus, SandboxPolicy, Usage, text};
 use serde_json::json;
 
-use super::api::{Priority, SMALL_STATUS};
+use super::api::{Priority, RunApi, SMALL_STATUS};
+use super::bound::Ended;
+use super::egress;
 use super::handle::RunHandle;
-use super::monitor::Ended;
 use super::object::Run;
 use super::result::schema::Validator;
-use super::result::{self, Collected, StatusBudget, Verdict, hints};
-use super::status::{add_change, failed_transfer, restate};
-use super::workspace::{Change, next_plan};
-use super::{RunApi, Workspaces, egress};
+use super::result::{self, StatusBudget, Verdict, hints};
+use super::status::{failed_transfer, status_with};
 use crate::admission::Ledgers;
 use crate::audit;
 use crate::kube::{Urgency, pause_after};
-use crate::outcome::Outcome;
+use crate::outcome::{Outcome, storable};
+use crate::pool::Reconciler;
+use crate::sandbox::Claim;
 use crate::state::StateWatch;
-use crate::workspace::NotSaved;
+use crate::workspace::CommitReport;
+
+/// How often the room for a result's output is halved while the API server finds the run too large.
+const MAX_HALVINGS: u32 = 16;
 
 pub struct Finisher {
     pub api: Arc<RunApi>,
     pub state: StateWatch,
     pub ledgers: Arc<Ledgers>,
     pub validator: Validator,
-    pub workspaces: Workspaces,
+    pub pools: Reconciler,
     pub system_namespace: String,
 }
 
@@ -41,12 +44,12 @@ impl Finisher {
         if !Box::pin(self.finish_without_result(handle, outcome, false)).await {
             return;
         }
-        // Only now is it sure that no leader will bind the run.
+
+        // The reservation is released only now, because until the write another leader could have bound the run.
         let run = handle.run();
-        let policy = self.state.current().policy(run.spec.policy()).ok().cloned();
-        if let Some(budget) = policy.as_ref().and_then(|policy| policy.spec.budget.as_ref())
-            && let Err(error) = Box::pin(self.ledgers.settle(run.spec.policy(), budget, run.uid(), None)).await
-        {
+        let Some(policy) = self.cached_policy(run.spec.policy()) else { return };
+        let Some(budget) = &policy.spec.budget else { return };
+        if let Err(error) = Box::pin(self.ledgers.settle(run.spec.policy(), budget, run.uid(), None)).await {
             tracing::warn!(%error, "cannot release the run's reservation, so it stays charged");
         }
     }
@@ -57,34 +60,39 @@ impl Finisher {
         self.finish_without_result(handle, outcome, true).await;
     }
 
-    /// Whether this call ended the run.
+    /// Returns whether this call ended the run.
     async fn finish_without_result(&self, handle: &RunHandle, outcome: &Outcome, was_bound: bool) -> bool {
-        let origin =
+        let revision =
             self.state.current().policies.get(handle.run().spec.policy()).map(|policy| policy.revision.clone());
-        let change = if was_bound { Box::pin(self.workspaces.settle(&handle.run(), None)).await } else { None };
-        let mut audited = false;
+        let priority = if was_bound { Priority::Result } else { Priority::Waiting };
+        let commit = match &handle.workspace {
+            Some(workspace) if was_bound => Box::pin(workspace.abandon(handle.run().view())).await,
+            _ => None,
+        };
+
+        let mut is_audited = false;
         loop {
             let run = handle.run();
             if run.is_finished() || run.is_bound() != was_bound {
-                // The answer to a write of ours may have been lost.
-                return audited && run.is_finished();
+                // The run may be finished by a write of this call whose answer was lost.
+                return is_audited && run.is_finished();
             }
-            let mut status = restate(&run, outcome, Timestamp::now());
+
+            let mut status = status_with(&run, outcome, Timestamp::now());
             if was_bound {
                 status.truncated = ["stdout", "stderr", "files"].map(String::from).into();
             }
-            if let Some(change) = &change {
-                add_change(&mut status, &run, change, None);
+            if let Some(commit) = &commit {
+                commit.add_to(&mut status, run.spec.notebook, None);
             }
-            if !std::mem::replace(&mut audited, true) {
-                audit_end(handle, &run, origin.as_ref(), &status);
+            if !is_audited {
+                audit_end(handle, &run, revision.as_ref(), &status);
+                is_audited = true;
             }
-            match self
-                .conclude(handle, &run, &status, if was_bound { Priority::Result } else { Priority::Waiting })
-                .await
-            {
+
+            match self.write_final_status(handle, &run, &status, priority).await {
                 Ok(true) => {
-                    self.count(&run, origin.as_ref().map_or("", |origin| &origin.name), outcome, None);
+                    self.announce(&run, revision.as_ref().map_or("", |revision| &revision.name), outcome, None);
                     return true;
                 }
                 Ok(false) => {}
@@ -93,175 +101,179 @@ impl Finisher {
         }
     }
 
-    /// Tries until the result is written, since it exists nowhere else once the pod is gone.
+    /// Tries until the result is written, because it exists nowhere else once the pod is gone.
     pub async fn finish_bound(&self, handle: &RunHandle, ended: &Ended) {
-        let (claim, plan) = (&ended.bound.claim, &ended.bound.claim.plan);
-        let mut verdict = Verdict::of(&ended.collected, ended.stop.clone(), plan);
-        if let Some(schema) = &ended.spec.result_schema {
-            verdict.check_result(&ended.collected, &self.validator, &claim.run.namespace, schema).await;
-        }
-        if verdict.ran {
-            let policy = self.state.current().policy(&plan.shape.origin.name).ok().cloned();
-            let policy = policy.as_ref().map(|policy| &policy.spec);
-            verdict.hints = hints::hints(&ended.collected, plan, policy, ended.spec.ends_in_value);
-        }
-        if let Some(failed) = ended.collected.failed_transfer.as_ref().filter(|_| verdict.outcome.message.is_empty()) {
-            verdict.outcome = Outcome::new(verdict.outcome.reason, &failed.message);
-        }
-        let change = Box::pin(self.settle_workspace(handle, ended, &mut verdict)).await;
-        let cost = plan.rate.map(|rate| rate.cost(ended.wall));
+        let claim = &ended.bound.claim;
+        let collected = &ended.collected;
+        let revision = &claim.plan.shape.origin;
+
+        let mut verdict = self.verdict(ended).await;
+        let commit = Box::pin(commit_workspace(handle, ended, &mut verdict)).await;
         let egress = match &claim.pass {
             Some(pass) => egress::summary(&self.api.clients.result, &self.system_namespace, pass).await,
             None => None,
         };
-        while let Some(budget) = &plan.budget
-            && let Err(error) = self
-                .ledgers
-                .settle(&plan.shape.origin.name, budget, &claim.run.uid, Some(cost.unwrap_or_default()))
-                .await
+        let cost = claim.plan.rate.map(|rate| rate.cost(ended.wall_time));
+        self.charge(claim, cost.unwrap_or_default()).await;
+
+        let final_status = |run: &Run, halvings| {
+            let now = Timestamp::now();
+            let mut status = status_with(run, &verdict.outcome, now);
+            status.usage = Some(usage(status.usage.take(), ended, cost));
+            status.egress.clone_from(&egress);
+            if let Some(failed) = &collected.failed_transfer {
+                status.conditions.push(failed_transfer(failed, now));
+            }
+            if let Some(commit) = &commit {
+                commit.add_to(&mut status, run.spec.notebook, collected.cell.variables.as_ref());
+            }
+            result::fit(status, collected, &verdict, StatusBudget::of(run.stored_bytes).halved(halvings))
+        };
+        if !self.write_result(handle, revision, final_status).await {
+            return;
+        }
+
+        let run = handle.run();
+        self.announce(&run, &revision.name, &verdict.outcome, cost);
+        self.api.metrics.stage("run", ended.wall_time);
+        if verdict.ran
+            && let Some(workspace) = &handle.workspace
+            && let Some(commit) = &commit
         {
+            workspace.preload(&self.pools, run.view(), claim, commit);
+        }
+    }
+
+    async fn verdict(&self, ended: &Ended) -> Verdict {
+        let claim = &ended.bound.claim;
+        let mut verdict = Verdict::of(&ended.collected, ended.stop.clone(), &claim.plan);
+        if let Some(schema) = &ended.spec.result_schema {
+            verdict.check_result(&ended.collected, &self.validator, &claim.run.namespace, schema).await;
+        }
+        if verdict.ran {
+            let policy = self.cached_policy(&claim.plan.shape.origin.name);
+            let policy = policy.as_ref().map(|policy| &policy.spec);
+            verdict.hints = hints::hints(&ended.collected, &claim.plan, policy, ended.spec.ends_in_value);
+        }
+        if let Some(failed) = &ended.collected.failed_transfer {
+            verdict.set_message_if_empty(&failed.message);
+        }
+        verdict
+    }
+
+    /// Replaces the run's reservation with its cost, and tries again until the ledger has it.
+    async fn charge(&self, claim: &Claim, cost: Money) {
+        let Some(budget) = &claim.plan.budget else { return };
+        let policy = &claim.plan.shape.origin.name;
+        while let Err(error) = self.ledgers.settle(policy, budget, &claim.run.uid, Some(cost)).await {
             pause_after(&error).await;
         }
-        let status = |run: &Run, halvings| {
-            let now = Timestamp::now();
-            let mut status = restate(run, &verdict.outcome, now);
-            status.usage = Some(usage(status.usage.take(), &ended.collected, ended.wall, cost));
-            status.egress.clone_from(&egress);
-            status
-                .conditions
-                .extend(ended.collected.failed_transfer.as_ref().map(|failed| failed_transfer(failed, now)));
-            if let Some(change) = &change {
-                add_change(&mut status, run, change, ended.collected.cell.variables.as_ref());
-            }
-            result::fit(status, &ended.collected, &verdict, StatusBudget::of(run.stored_bytes).halved(halvings))
-        };
-        if self.write_result(handle, &plan.shape.origin, status).await {
-            self.count(&handle.run(), &plan.shape.origin.name, &verdict.outcome, cost);
-            self.api.metrics.stage("run", ended.wall);
-            if let Some(change) = change.as_ref().filter(|_| verdict.ran) {
-                self.preload(&handle.run(), ended, change);
-            }
-        }
     }
 
-    /// The run may have taken its workspace to another size, whose next run needs another pod than this one had.
-    fn preload(&self, run: &Run, ended: &Ended, change: &Change) {
-        let claim = &ended.bound.claim;
-        let saved = ended.collected.saved.as_ref().filter(|_| change.not_saved.is_none());
-        let plan = match saved.and_then(|saved| saved.as_ref().ok()?.totals) {
-            None => Some(claim.plan.clone()),
-            Some(totals) => {
-                let footprint = Footprint { size: totals.bytes, files: totals.files };
-                let policy = self.state.current().policy(run.spec.policy()).ok().cloned();
-                policy.and_then(|policy| next_plan(run, &policy, footprint))
-            }
-        };
-        if let Some(plan) = plan {
-            self.workspaces.preload(claim, plan, change);
-        }
-    }
-
-    /// Changes count only with a final frame that can be believed.
-    async fn settle_workspace(&self, handle: &RunHandle, ended: &Ended, verdict: &mut Verdict) -> Option<Change> {
-        let (claim, collected) = (&ended.bound.claim, &ended.collected);
-        let is_whole = ended.stop.is_none() && verdict.ran && verdict.outcome.reason != Reason::SandboxLost;
-        let refusal = self.too_large_to_load(ended).map(Err);
-        let sent = refusal.as_ref().or(collected.saved.as_ref()).filter(|_| is_whole).map(|sent| (claim, sent));
-        let mut change = self.workspaces.settle(&handle.run(), sent).await?;
-        if !verdict.ran {
-            change.not_saved = None;
-            change.status.not_saved = None;
-        }
-        if let Some(why) = change.not_saved.as_ref().filter(|_| verdict.outcome.message.is_empty()) {
-            verdict.outcome = Outcome::new(verdict.outcome.reason, why);
-        }
-        let is_earlier = collected.cell.variables.as_ref().is_none_or(|variables| variables.from_earlier_cell);
-        if verdict.ran
-            && claim.plan.notebook
-            && claim.plan.writes_workspace()
-            && (is_earlier || change.not_saved.is_some())
-        {
-            verdict.hints.truncate(7);
-            verdict.hints.push(Hint::EarlierVariables.into());
-        }
-        Some(change)
-    }
-
-    /// Code that fills the largest scratch of its policy must not leave a workspace in which no run can delete a file.
-    fn too_large_to_load(&self, ended: &Ended) -> Option<NotSaved> {
-        let totals = ended.collected.saved.as_ref()?.as_ref().ok()?.totals?;
-        let state = self.state.current();
-        let policy = state.policy(&ended.bound.claim.plan.shape.origin.name).ok()?;
-        workspace_note(&policy.spec, totals.bytes, totals.files).map(|why| NotSaved::new(SaveFailure::OverLimit, why))
-    }
-
-    /// Whether this call ended the run. `status` takes how often the room for the output is to be halved.
+    /// Returns whether this call ended the run. `final_status` is told how often to halve the room for the output.
     async fn write_result(
         &self,
         handle: &RunHandle,
-        origin: &PolicyRevision,
-        status: impl Fn(&Run, u32) -> RunStatus,
+        revision: &PolicyRevision,
+        final_status: impl Fn(&Run, u32) -> RunStatus,
     ) -> bool {
-        let (mut is_first_try, mut halvings) = (true, 0);
+        let mut is_first_attempt = true;
+        let mut halvings = 0;
         loop {
             let run = handle.run();
             if run.is_finished() {
                 return false;
             }
-            let status = status(&run, halvings);
-            if std::mem::take(&mut is_first_try) {
-                audit_end(handle, &run, Some(origin), &status);
+
+            let status = final_status(&run, halvings);
+            if is_first_attempt {
+                is_first_attempt = false;
+                audit_end(handle, &run, Some(revision), &status);
                 self.api.admit(handle, Urgency::Foreground, text::stored_json_len(&json!(status))).await;
             }
-            match self.conclude(handle, &run, &status, Priority::Result).await {
+
+            match self.write_final_status(handle, &run, &status, Priority::Result).await {
                 Ok(true) => return true,
                 Ok(false) => {}
-                // Managed fields and finalizers take room that is not counted, and their owner can pad them.
-                Err(error) if is_too_large(&error) && halvings < 16 => halvings += 1,
+                // Managed fields and finalizers take room that is not counted, and the run's owner can pad them.
+                Err(error) if is_too_large(&error) && halvings < MAX_HALVINGS => halvings += 1,
                 Err(error) => pause_after(&error).await,
             }
         }
     }
 
-    /// Whether the run is now finished with this status. One that was deleted is finished in memory alone.
-    async fn conclude(
+    /// Returns whether the run is now finished with this status. A deleted run is finished only in memory.
+    async fn write_final_status(
         &self,
         handle: &RunHandle,
         run: &Run,
         status: &RunStatus,
         priority: Priority,
     ) -> kube::Result<bool> {
-        if !run.gone {
-            return Ok(self.api.write(handle, run, status, priority).await?.is_some());
+        if run.gone {
+            handle.latest.modify(|known| known.status.phase = status.phase);
+            return Ok(true);
         }
-        handle.latest.modify(|known| known.status.phase = status.phase);
-        Ok(true)
+        Ok(self.api.write(handle, run, status, priority).await?.is_some())
     }
 
-    fn count(&self, run: &Run, policy: &str, outcome: &Outcome, cost: Option<Money>) {
+    /// Counts the run's end in the metrics, and publishes an Event if the cluster's owner should look at it.
+    fn announce(&self, run: &Run, policy: &str, outcome: &Outcome, cost: Option<Money>) {
         use Reason::{IsolationFailed, ResultNotChecked, Revoked, SandboxLost, StartFailed};
+
         self.api.metrics.ended(policy, outcome.reason, cost);
         if matches!(outcome.reason, IsolationFailed | StartFailed | SandboxLost | Revoked | ResultNotChecked) {
             self.api.publish(run, EventType::Warning, outcome);
         }
     }
+
+    fn cached_policy(&self, name: &str) -> Option<Arc<SandboxPolicy>> {
+        self.state.current().policy(name).ok().cloned()
+    }
+}
+
+/// Commits the run's changes if its final frame can be believed, and tells the verdict what was lost.
+async fn commit_workspace(handle: &RunHandle, ended: &Ended, verdict: &mut Verdict) -> Option<CommitReport> {
+    let workspace = handle.workspace.as_ref()?;
+    let claim = &ended.bound.claim;
+    let run = handle.run();
+
+    let is_believed = ended.stop.is_none() && verdict.ran && verdict.outcome.reason != Reason::SandboxLost;
+    let mut report =
+        if is_believed { workspace.commit(run.view(), claim).await? } else { workspace.abandon(run.view()).await? };
+    if !verdict.ran {
+        report.clear_failure();
+        return Some(report);
+    }
+
+    if let Some(failure) = report.failure() {
+        verdict.set_message_if_empty(failure);
+    }
+    let was_to_keep_variables = claim.plan.notebook && claim.plan.writes_workspace();
+    if was_to_keep_variables && report.variables(ended.collected.cell.variables.as_ref()).from_earlier_cell {
+        verdict.hints.truncate(hints::MAX_HINTS - 1);
+        verdict.hints.push(Hint::EarlierVariables.into());
+    }
+    Some(report)
 }
 
 fn audit_end(handle: &RunHandle, run: &Run, policy: Option<&PolicyRevision>, status: &RunStatus) {
     audit::record("end", handle.subject(), run.spec.approved_by.as_deref(), policy, status);
 }
 
-fn usage(so_far: Option<Usage>, collected: &Collected, wall: Duration, cost: Option<Money>) -> Usage {
-    let exit = collected.exit.as_ref();
+fn usage(so_far: Option<Usage>, ended: &Ended, cost: Option<Money>) -> Usage {
+    let exit = ended.collected.exit.as_ref();
     Usage {
-        wall_millis: wall.as_millis().try_into().ok(),
-        cpu_millis: exit.map(|exit| result::storable(exit.cpu_ms)),
-        peak_memory_bytes: exit.map(|exit| result::storable(exit.peak_memory_bytes)),
+        wall_millis: ended.wall_time.as_millis().try_into().ok(),
+        cpu_millis: exit.map(|exit| storable(exit.cpu_ms)),
+        peak_memory_bytes: exit.map(|exit| storable(exit.peak_memory_bytes)),
         cost: cost.map(|cost| cost.to_string()),
         ..so_far.unwrap_or_default()
     }
 }
 
+/// The API server passes on etcd's and gRPC's refusals of a large object as a 500, so only their words tell them apart.
 fn is_too_large(error: &kube::Error) -> bool {
-    matches!(error, kube::Error::Api(status) if status.code == 413 || status.message.contains("too large") || status.message.contains("larger than max"))
+    let kube::Error::Api(status) = error else { return false };
+    status.code == 413 || status.message.contains("too large") || status.message.contains("larger than max")
 }

@@ -2,23 +2,29 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use parking_lot::Mutex;
-use sandboxrun_api::{Limits, RunStatus};
+use sandboxrun_api::{RunSpec, RunStatus};
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
 use super::object::Run;
+use super::status::status_with;
 use crate::admission::QueuePosition;
 use crate::audit::Subject;
 use crate::kube::watch::is_newer;
 use crate::outcome::Outcome;
-use crate::workspace::Turn;
+use crate::workspace::{self, RunView, Workspaces};
 
 /// The newest known version of a run, without its payload. The watch and the run's own requests both feed it.
 #[derive(Clone)]
 pub struct Latest(watch::Sender<Arc<Run>>);
 
 impl Latest {
+    fn new(run: &Run) -> Self {
+        Self(watch::Sender::new(Arc::new(run.without_payload())))
+    }
+
     /// Takes in a version, unless a later one is known.
     pub fn offer(&self, run: &Run) {
         self.0.send_if_modified(|known| {
@@ -30,7 +36,7 @@ impl Latest {
         });
     }
 
-    /// Changes the version in memory alone.
+    /// Changes the version in memory, and writes nothing.
     pub fn modify(&self, change: impl FnOnce(&mut Run)) {
         self.0.send_modify(|known| change(Arc::make_mut(known)));
     }
@@ -46,34 +52,49 @@ impl Latest {
 
 pub struct RunHandle {
     pub latest: Latest,
-    /// Its place in the queue.
-    pub place: QueuePosition,
+    pub position: QueuePosition,
     pub seen_at: Instant,
+    /// This is boxed, so that the thousands of runs that have none take little memory.
+    pub workspace: Option<Box<workspace::Handle>>,
     subject: Subject,
-    /// What a pending run waits for. Its status says so later, when the write has had its turn.
+    /// What a pending run waits for. Its status says so later, when etcd can spare the write.
     note: Mutex<Option<Arc<Outcome>>>,
     note_changed: Notify,
-    /// Its place among the users of its workspace.
-    turn: Option<Turn>,
-    /// What its workspace has raised above the policy's defaults.
-    raised_limits: Mutex<Option<Box<Limits>>>,
 }
 
-impl RunHandle {
-    /// `run` must have its payload. `serial` orders the runs that were created within one second.
-    pub fn new(run: &Run, serial: u64, turn: Option<Turn>) -> Self {
-        Self {
-            latest: Latest(watch::Sender::new(Arc::new(run.without_payload()))),
-            place: (run.created_at().as_second(), serial),
+/// Makes the handles, in the order in which the watch shows the runs.
+pub struct HandleFactory {
+    workspaces: Arc<Workspaces>,
+    /// The count of handles so far, which orders the runs that were created within one second.
+    serial: u64,
+}
+
+impl HandleFactory {
+    pub fn new(workspaces: Arc<Workspaces>) -> Self {
+        Self { workspaces, serial: 0 }
+    }
+
+    /// `run` must have its payload.
+    pub(super) fn create(&mut self, run: &Run) -> RunHandle {
+        self.serial += 1;
+        RunHandle {
+            latest: Latest::new(run),
+            position: (run.created_at().as_second(), self.serial),
             seen_at: Instant::now(),
+            workspace: self.workspaces.handle_for(run.view()).map(Box::new),
             subject: Subject::of(&run.meta, &run.spec),
             note: Mutex::default(),
             note_changed: Notify::new(),
-            turn,
-            raised_limits: Mutex::new(run.status.limits.clone()),
         }
     }
 
+    /// Every run that exists has its handle now, so it is known who holds each workspace's lock.
+    pub(super) fn list_ends(&self) {
+        self.workspaces.open_locks();
+    }
+}
+
+impl RunHandle {
     pub fn run(&self) -> Arc<Run> {
         self.latest.0.borrow().clone()
     }
@@ -82,28 +103,11 @@ impl RunHandle {
         &self.subject
     }
 
-    pub fn turn(&self) -> Option<&Turn> {
-        self.turn.as_ref()
-    }
-
-    pub fn raised_limits(&self) -> Limits {
-        self.raised_limits.lock().as_deref().cloned().unwrap_or_default()
-    }
-
-    pub fn raise_limits(&self, limits: Limits) {
-        *self.raised_limits.lock() = (limits != Limits::default()).then(|| Box::new(limits));
-    }
-
-    /// `status` with the run's place in its workspace's queue and, if they are now `fixed`, the snapshot that it starts
-    /// from and its limits.
-    pub fn with_workspace(&self, mut status: RunStatus, fixed: bool) -> RunStatus {
-        if let Some(turn) = self.turn() {
-            let workspace = status.workspace.get_or_insert_default();
-            workspace.sequence = Some(turn.sequence);
-            if let Some(pinned) = turn.pinned().filter(|_| fixed) {
-                workspace.before.get_or_insert(pinned.to_string());
-                status.limits.clone_from(&self.raised_limits.lock());
-            }
+    /// The status of a run that goes on, with all that a later leader needs to rebuild this handle.
+    pub fn unfinished_status(&self, run: &Run, outcome: &Outcome, now: Timestamp) -> RunStatus {
+        let mut status = status_with(run, outcome, now);
+        if let Some(workspace) = &self.workspace {
+            workspace.add_to(&mut status, outcome.reason);
         }
         status
     }
@@ -122,6 +126,53 @@ impl RunHandle {
     }
 }
 
+impl Run {
+    pub fn view(&self) -> RunView<'_> {
+        RunView { meta: &self.meta, spec: &self.spec, status: &self.status }
+    }
+
+    /// Copies only what deciding needs. Of the files, those that are stored elsewhere stay, and a resultSchema stays as
+    /// an empty one.
+    fn without_payload(&self) -> Self {
+        let Self { spec, status, .. } = self;
+        Self {
+            meta: self.meta.clone(),
+            spec: RunSpec {
+                policy_name: spec.policy_name.clone(),
+                ttl_seconds_after_finished: spec.ttl_seconds_after_finished,
+                runtime: spec.runtime.clone(),
+                files: spec.files.iter().filter(|file| file.sha256.is_some()).cloned().collect(),
+                packages: spec.packages.clone(),
+                limits: spec.limits.clone(),
+                network: spec.network.clone(),
+                result_schema: self.result_schema().map(|_| String::new()),
+                start_deadline_seconds: spec.start_deadline_seconds,
+                workspace: spec.workspace.clone(),
+                notebook: spec.notebook,
+                cancel: spec.cancel,
+                requester: spec.requester.clone(),
+                approved_by: spec.approved_by.clone(),
+                ..RunSpec::default()
+            },
+            status: RunStatus {
+                phase: status.phase,
+                reason: status.reason.clone(),
+                message: status.message.clone(),
+                sandbox: status.sandbox.clone(),
+                usage: status.usage.clone(),
+                workspace: status.workspace.clone(),
+                limits: status.limits.clone(),
+                approved_at: status.approved_at.clone(),
+                started_at: status.started_at.clone(),
+                conditions: status.conditions.clone(),
+                ..RunStatus::default()
+            },
+            malformed: self.malformed.clone(),
+            ..*self
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -134,13 +185,30 @@ mod tests {
 
     #[test]
     fn an_older_version_and_one_that_follows_the_deletion_are_ignored() {
-        let handle = RunHandle::new(&version(9), 0, None);
-        let known = || handle.run().meta.resource_version.clone().unwrap();
-        handle.latest.offer(&version(10));
-        handle.latest.offer(&version(8));
+        let latest = Latest::new(&version(9));
+        let known = || latest.0.borrow().meta.resource_version.clone().unwrap();
+        latest.offer(&version(10));
+        latest.offer(&version(8));
         assert_eq!(known(), "10");
-        handle.latest.mark_gone();
-        handle.latest.offer(&version(11));
-        assert_eq!((&*known(), handle.run().gone), ("10", true));
+
+        latest.mark_gone();
+        latest.offer(&version(11));
+        assert_eq!(known(), "10");
+        assert!(latest.0.borrow().gone);
+    }
+
+    #[test]
+    fn the_cache_holds_no_payload() {
+        let spec = json!({"runtime": "r", "code": "PAYLOAD", "args": ["PAYLOAD"], "stdin": "PAYLOAD", "env": {"A": "PAYLOAD"},
+            "files": [{"path": "a", "text": "PAYLOAD"}], "resultSchema": "PAYLOAD"});
+        for phase in ["Running", "Succeeded"] {
+            let status = json!({"phase": phase, "stdout": "PAYLOAD", "result": "PAYLOAD", "files": [{"path": "a", "size": 1, "text": "PAYLOAD"}]});
+            let run: Run = serde_json::from_value(
+                json!({"metadata": {"annotations": {"a": "PAYLOAD"}}, "spec": spec, "status": status}),
+            )
+            .unwrap();
+            assert_eq!(run.malformed, None);
+            assert!(!format!("{:?}", run.without_payload()).contains("PAYLOAD"));
+        }
     }
 }

@@ -1,38 +1,45 @@
 //! A run from its creation to its deletion. [`track`] gives each run a task, and `worker.rs` is that task's loop.
+//!
+//! The task decides on a step in `decide.rs`. A run that nothing stops then passes through `start.rs`, `dispatch.rs`,
+//! `monitor.rs` and `finish.rs`.
 
 mod acquire;
 mod api;
+mod bound;
 mod collect;
 mod decide;
-pub mod egress;
+mod dispatch;
+mod egress;
 mod expiry;
 mod finish;
 mod handle;
+mod inputs;
 mod monitor;
 mod object;
 mod observe;
 pub mod result;
-mod send;
 mod start;
 mod status;
-pub mod stored;
+mod stored;
 mod sweep;
 mod track;
 mod vet;
-pub mod wheels;
+mod wheels;
 mod worker;
-mod workspace;
 
 pub use acquire::Acquirer;
 pub use api::RunApi;
+pub use dispatch::Dispatcher;
 pub use expiry::Expiry;
 pub use finish::Finisher;
+pub use handle::HandleFactory;
+pub use inputs::Inputs;
 pub use monitor::Monitor;
 pub use observe::Decider;
-pub use send::Sender;
 pub use start::Starter;
+pub use stored::{FileExpiry, StoredFiles};
 pub use sweep::Sweeper;
 pub use track::track;
 pub use vet::Vetter;
+pub use wheels::Wheels;
 pub use worker::Stages;
-pub use workspace::Workspaces;

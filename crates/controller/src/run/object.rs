@@ -1,4 +1,4 @@
-//! A `SandboxRun` as the controller reads it: never failing to parse, and able to shed its payload.
+//! A `SandboxRun` as the controller reads it. Parsing never fails, because one malformed run must not stop the watch of all.
 
 use std::borrow::Cow;
 
@@ -7,7 +7,6 @@ use k8s_openapi::NamespaceResourceScope;
 use kube::api::ObjectMeta;
 use kube::{Api, Client, Resource};
 use sandboxrun_api::{Phase, RunSpec, RunStatus, SandboxRun, labels, text};
-use sandboxrun_workspace::snapshot::SnapshotId;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -20,11 +19,11 @@ pub struct Run {
     pub meta: ObjectMeta,
     pub spec: RunSpec,
     pub status: RunStatus,
-    /// What all but the status takes in etcd, managed fields aside.
+    /// The bytes that the run takes in etcd, without its status and its managed fields.
     pub stored_bytes: usize,
     /// Why the spec or the status cannot be read.
     pub malformed: Option<String>,
-    /// The object no longer exists; this is the last that was seen of it.
+    /// The object no longer exists, and this is its last known version.
     pub gone: bool,
 }
 
@@ -44,13 +43,12 @@ impl From<Wire> for Run {
         let phase = Phase::deserialize(&status["phase"]).unwrap_or_default();
         let spec = serde_json::from_value::<RunSpec>(spec);
         let status = serde_json::from_value::<Option<RunStatus>>(status);
+        let error = spec.as_ref().err().or(status.as_ref().err());
+        let malformed = error.map(|error| text::excerpt(&error.to_string(), 256));
+
         Self {
             meta: metadata.into(),
-            malformed: spec
-                .as_ref()
-                .err()
-                .or(status.as_ref().err())
-                .map(|error| text::excerpt(&error.to_string(), 256)),
+            malformed,
             spec: spec.unwrap_or_default(),
             status: status.ok().flatten().unwrap_or(RunStatus { phase, ..RunStatus::default() }),
             stored_bytes,
@@ -60,7 +58,7 @@ impl From<Wire> for Run {
 }
 
 impl Run {
-    /// A live read. An object of the same name and another UID counts as none.
+    /// Reads the run live. An object of the same name and another UID counts as none.
     pub async fn read(client: &Client, namespace: &str, name: &str, uid: &str) -> kube::Result<Option<Self>> {
         Ok(Api::<Self>::namespaced(client.clone(), namespace).get_opt(name).await?.filter(|run| run.uid() == uid))
     }
@@ -98,12 +96,7 @@ impl Run {
         self.meta.annotations.as_ref()?.get(labels::CALLER).map(String::as_str)
     }
 
-    /// The snapshot that its status says that it starts from.
-    pub fn snapshot_before(&self) -> Option<SnapshotId> {
-        SnapshotId::parse(self.status.workspace.as_ref()?.before.as_ref()?)
-    }
-
-    /// Needs the payload.
+    /// The run must have its payload.
     pub fn result_schema(&self) -> Option<&str> {
         self.spec.result_schema.as_deref().filter(|schema| !schema.is_empty())
     }
@@ -113,47 +106,6 @@ impl Run {
             namespace: self.namespace().to_owned(),
             policy: self.spec.policy().to_owned(),
             requester: self.spec.requester.clone().unwrap_or_default(),
-        }
-    }
-
-    /// A copy with only what deciding needs. Of the files, those that are stored elsewhere stay, and a resultSchema
-    /// stays as an empty one.
-    pub fn without_payload(&self) -> Self {
-        let (spec, status) = (&self.spec, &self.status);
-        Self {
-            meta: self.meta.clone(),
-            spec: RunSpec {
-                policy_name: spec.policy_name.clone(),
-                ttl_seconds_after_finished: spec.ttl_seconds_after_finished,
-                runtime: spec.runtime.clone(),
-                files: spec.files.iter().filter(|file| file.sha256.is_some()).cloned().collect(),
-                packages: spec.packages.clone(),
-                limits: spec.limits.clone(),
-                network: spec.network.clone(),
-                result_schema: self.result_schema().map(|_| String::new()),
-                start_deadline_seconds: spec.start_deadline_seconds,
-                workspace: spec.workspace.clone(),
-                notebook: spec.notebook,
-                cancel: spec.cancel,
-                requester: spec.requester.clone(),
-                approved_by: spec.approved_by.clone(),
-                ..RunSpec::default()
-            },
-            status: RunStatus {
-                phase: status.phase,
-                reason: status.reason.clone(),
-                message: status.message.clone(),
-                sandbox: status.sandbox.clone(),
-                usage: status.usage.clone(),
-                workspace: status.workspace.clone(),
-                limits: status.limits.clone(),
-                approved_at: status.approved_at.clone(),
-                started_at: status.started_at.clone(),
-                conditions: status.conditions.clone(),
-                ..RunStatus::default()
-            },
-            malformed: self.malformed.clone(),
-            ..*self
         }
     }
 }
@@ -190,7 +142,6 @@ impl Resource for Run {
 #[cfg(test)]
 mod tests {
     use kube::api::WatchEvent;
-    use serde_json::json;
 
     use super::*;
 
@@ -204,20 +155,5 @@ mod tests {
             panic!("not added")
         };
         assert_eq!((run.uid(), run.status.phase, run.malformed.is_some()), ("u", Phase::Failed, true));
-    }
-
-    #[test]
-    fn the_cache_holds_no_payload() {
-        let spec = json!({"runtime": "r", "code": "PAYLOAD", "args": ["PAYLOAD"], "stdin": "PAYLOAD", "env": {"A": "PAYLOAD"},
-            "files": [{"path": "a", "text": "PAYLOAD"}], "resultSchema": "PAYLOAD"});
-        for phase in ["Running", "Succeeded"] {
-            let status = json!({"phase": phase, "stdout": "PAYLOAD", "result": "PAYLOAD", "files": [{"path": "a", "size": 1, "text": "PAYLOAD"}]});
-            let run: Run = serde_json::from_value(
-                json!({"metadata": {"annotations": {"a": "PAYLOAD"}}, "spec": spec, "status": status}),
-            )
-            .unwrap();
-            assert_eq!(run.malformed, None);
-            assert!(!format!("{:?}", run.without_payload()).contains("PAYLOAD"));
-        }
     }
 }

@@ -20,15 +20,17 @@ pub struct Decider {
 }
 
 impl Decider {
-    /// The step for this version of a run, by the watches alone.
+    /// Decides the step for this version of a run from the watches, with no live read.
     pub fn cached_step(&self, handle: &RunHandle, run: &Run) -> Step {
         decide(run, handle.note().as_deref(), &self.state.current(), Timestamp::now())
     }
 
-    /// The next step. One that ends the run because of a watch must be confirmed by a live read.
+    /// Decides the next step. A step that ends the run because of what a watch shows is first confirmed by a live read.
     pub async fn step(&self, handle: &RunHandle) -> Step {
         loop {
-            let (run, note, now) = (handle.run(), handle.note(), Timestamp::now());
+            let run = handle.run();
+            let note = handle.note();
+            let now = Timestamp::now();
             let step = decide(&run, note.as_deref(), &self.state.current(), now);
             if !step.needs_live_read() {
                 return step;
@@ -43,13 +45,15 @@ impl Decider {
 
     /// Waits until the run, the cluster or the time call for another step.
     pub async fn step_after(&self, handle: &RunHandle, current: &Step) -> Step {
-        let (mut run, mut state) = (handle.latest.changes(), self.state.changes());
+        let mut run = handle.latest.changes();
+        let mut state = self.state.changes();
         loop {
             let step = self.step(handle).await;
             if step != *current {
                 return step;
             }
             let left = step.until().map(|until| until.duration_since(Timestamp::now()).try_into().unwrap_or_default());
+            // A step holds a whole plan, and thousands of runs may be waiting here.
             drop(step);
             tokio::select! {
                 _ = run.changed() => {}

@@ -1,28 +1,27 @@
-//! From a plan to a bound run: vet it, get a slot, reserve its budget, get a pod, and bind the run to that pod.
+//! From a plan to a bound run: vet it, lock its workspace, get a slot, reserve its budget, get a pod, and bind the run to that pod.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use sandboxrun_api::plan::Money;
-use sandboxrun_api::{self as api, Reason, RunStatus, SandboxRun, Usage};
+use sandboxrun_api::plan::{Money, Plan};
+use sandboxrun_api::{self as api, Reason, RunStatus, Usage};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::acquire::{AcquireError, Claimed};
-use super::api::{Priority, SMALL_STATUS};
+use super::acquire::{AcquireError, Acquirer, Claimed};
+use super::api::{Priority, RunApi, SMALL_STATUS};
+use super::bound::{Bound, JustBound};
 use super::decide::{StartStep, Step};
+use super::egress;
 use super::handle::RunHandle;
-use super::monitor::{Bound, Fresh};
 use super::object::Run;
-use super::observe::WATCH_LAG;
-use super::status::restate;
-use super::workspace::Attached;
-use super::{Acquirer, Decider, RunApi, Vetter, Workspaces, egress};
+use super::observe::{Decider, WATCH_LAG};
+use super::vet::Vetter;
 use crate::admission::{BudgetError, Ledgers, Permit, Queue, Reservation};
 use crate::kube::{Urgency, pause_after};
 use crate::outcome::Outcome;
-use crate::sandbox::Claim;
+use crate::sandbox::{Claim, ClaimedWorkspace};
 use crate::state::{Activity, Services};
 
 pub struct Starter {
@@ -33,12 +32,11 @@ pub struct Starter {
     pub ledgers: Arc<Ledgers>,
     pub services: Arc<Services>,
     pub acquirer: Acquirer,
-    pub workspaces: Workspaces,
-    pub load: Arc<Activity>,
+    pub activity: Arc<Activity>,
 }
 
 pub enum Start {
-    Bound(Box<Bound>, Box<Fresh>, Permit),
+    Bound(Box<Bound>, Box<JustBound>, Permit),
     Failed(Outcome),
     /// Something has changed, so the next step must be decided anew.
     Interrupted,
@@ -51,14 +49,39 @@ struct Prepared {
     claimed: Claimed,
 }
 
+/// A run's final plan, and the workspace that it starts from.
+struct Planned {
+    plan: Plan,
+    workspace: Option<ClaimedWorkspace>,
+}
+
 impl Starter {
+    /// Shows `note` in the status of a run that cannot start yet, until another step is due. An error ends the run.
+    pub async fn wait(&self, handle: &RunHandle, step: &Step, note: &Outcome) -> Result<(), Outcome> {
+        let report = async {
+            if note.reason == Reason::AwaitingApproval
+                && let Some(workspace) = &handle.workspace
+            {
+                Box::pin(workspace.pin_for_approval(handle.run().view())).await?;
+            }
+            handle.set_note(Some(note.clone()));
+            self.api.keep_reporting(handle).await;
+            Ok(())
+        };
+        tokio::select! {
+            biased;
+            _ = self.decider.step_after(handle, step) => Ok(()),
+            failed = report => failed,
+        }
+    }
+
     pub async fn start(&self, handle: &RunHandle, step: &Step, start: &StartStep) -> Start {
         handle.set_note(None);
         let prepared = tokio::select! {
             biased;
             _ = self.decider.step_after(handle, step) => return Start::Interrupted,
             prepared = self.prepare(handle, step, start) => prepared,
-            // Beside the work and not in its way: a run that finds a warm pod never writes a note.
+            // Progress is reported concurrently, so it never delays the start.
             () = self.api.keep_reporting(handle) => return Start::Interrupted,
         };
         match prepared {
@@ -67,13 +90,15 @@ impl Starter {
         }
     }
 
-    /// May be dropped at any point: the slot and the pod go with it.
+    /// This may be cancelled at any point, which frees the slot and deletes the pod.
     async fn prepare(&self, handle: &RunHandle, step: &Step, start: &StartStep) -> Result<Box<Prepared>, Outcome> {
         self.vetter.vet(handle).await?;
-        let attached = Box::new(Box::pin(self.workspaces.attach(handle, &start.plan, &self.decider.state)).await?);
-        let joined = self.queue.join(handle.run().lane(), handle.place, start.caps);
+        let planned = Box::pin(lock_workspace(handle, &start.plan)).await?;
+
+        let joined = self.queue.join(handle.run().lane(), handle.position, start.caps);
         let mut slot = joined.map_err(|full| Outcome::new(Reason::StartFailed, full))?;
-        let mut may_write = false;
+
+        let mut is_admitted = false;
         loop {
             if let Some(why) = slot.waits_for(start.caps) {
                 handle.set_note(Some(Outcome::new(Reason::Queued, why)));
@@ -83,12 +108,16 @@ impl Starter {
             while self.decider.cached_step(handle, &handle.run()) != *step {
                 sleep(WATCH_LAG).await;
             }
-            self.load.record_activity();
-            if !std::mem::replace(&mut may_write, true) {
+            self.activity.record_activity();
+
+            if !is_admitted {
+                is_admitted = true;
                 Box::pin(self.admit_bind(handle)).await;
             }
-            let claim = Box::pin(self.reserve(handle, start, &attached)).await?;
-            match Box::pin(self.acquirer.acquire(handle, start, &claim)).await {
+            let claim = Box::pin(self.reserve(handle, start, &planned)).await?;
+            // A pod may be waiting with the workspace already loaded.
+            let reserved_key = planned.workspace.as_ref().map(|workspace| workspace.uid.as_str());
+            match Box::pin(self.acquirer.acquire(handle, start, &claim, reserved_key)).await {
                 Ok(claimed) => return Ok(Box::new(Prepared { slot, claim, claimed })),
                 Err(AcquireError::Failed(outcome)) => return Err(outcome),
                 Err(AcquireError::Quota { smaller_pods_fit }) => slot.quota_refused(start.caps, smaller_pods_fit),
@@ -98,7 +127,7 @@ impl Starter {
         }
     }
 
-    /// Before the claim, because the claim starts the pod's last deadline.
+    /// Waits until etcd can spare the write that binds the run. This comes before the claim, which starts the pod's deadline.
     async fn admit_bind(&self, handle: &RunHandle) {
         let mut admitted = std::pin::pin!(self.api.admit(handle, Urgency::Foreground, SMALL_STATUS));
         if timeout(Duration::from_secs(1), &mut admitted).await.is_err() {
@@ -108,19 +137,22 @@ impl Starter {
         }
     }
 
-    async fn reserve(&self, handle: &RunHandle, start: &StartStep, attached: &Attached) -> Result<Box<Claim>, Outcome> {
-        let (run, plan) = (handle.run(), &attached.plan);
+    /// Makes the run's claim, and reserves the most that the run can cost in the policy's budget.
+    async fn reserve(&self, handle: &RunHandle, start: &StartStep, planned: &Planned) -> Result<Box<Claim>, Outcome> {
+        let run = handle.run();
+        let plan = &planned.plan;
         if plan.shape.proxy {
             self.services.proxy().await.map_err(|why| Outcome::new(Reason::StartFailed, why))?;
         }
-        let object = || SandboxRun { metadata: run.meta.clone(), spec: run.spec.clone(), status: None };
+
         let claim = Box::new(Claim {
             run: handle.subject().clone(),
             plan: plan.clone(),
             transfers: plan.storage.is_some() || !plan.wheels.is_empty() || !run.spec.files.is_empty(),
-            workspace: attached.workspace.clone(),
-            pass: plan.egress.clone().map(|allowed| egress::pass(&object(), allowed)),
+            workspace: planned.workspace.clone(),
+            pass: plan.egress.clone().map(|allowed| egress::pass(&run, allowed)),
         });
+
         let Some(budget) = &plan.budget else { return Ok(claim) };
         let reservation = Reservation {
             run_uid: run.uid(),
@@ -138,12 +170,12 @@ impl Starter {
         }
     }
 
-    /// Never given up halfway: a write whose answer was lost may have bound the run to this pod.
+    /// This is never cancelled, because a write whose answer was lost may have bound the run to this pod.
     async fn bind(&self, handle: &RunHandle, step: &Step, prepared: Prepared) -> Start {
         let Prepared { slot, claim, claimed: Claimed { mut sandbox, record } } = prepared;
         let is_ours = |run: &Run| run.is_running_in(Some(&record.pod_uid));
         let mut in_doubt = false;
-        let whole = loop {
+        let with_payload = loop {
             let run = handle.run();
             let pod_will_do = sandbox.is_alive() && sandbox.time_left() >= claim.least_time_left();
             let attempt = if in_doubt || run.is_bound() {
@@ -153,21 +185,33 @@ impl Starter {
             } else {
                 return Start::Interrupted;
             };
+
             in_doubt = attempt.is_err();
             let known = handle.run();
             match attempt {
-                Ok(Some(whole)) if is_ours(&whole) => break whole,
+                Ok(Some(with_payload)) if is_ours(&with_payload) => break with_payload,
                 Ok(_) if known.gone || (known.is_bound() && !is_ours(&known)) => return Start::Interrupted,
                 Ok(_) => {}
                 Err(error) => pause_after(&error).await,
             }
         };
+
         self.api.metrics.bound(&claim.plan.shape.origin.name, record.warm);
         self.api.metrics.stage("queue", handle.seen_at.elapsed());
         sandbox.pod.urgent = true;
         let bound = Bound { pod: sandbox.pod, claim: *claim, since: Instant::now() };
-        Start::Bound(Box::new(bound), Box::new(Fresh { link: sandbox.link, whole }), slot)
+        Start::Bound(Box::new(bound), Box::new(JustBound { link: sandbox.link, with_payload }), slot)
     }
+}
+
+/// Waits for the workspace's lock, and plans the run again with the limits that the workspace's size needs.
+async fn lock_workspace(handle: &RunHandle, plan: &Plan) -> Result<Box<Planned>, Outcome> {
+    let Some(workspace) = &handle.workspace else {
+        return Ok(Box::new(Planned { plan: plan.clone(), workspace: None }));
+    };
+    workspace.lock(|why| handle.set_note(Some(why))).await;
+    let attached = workspace.attach(handle.run().view()).await?;
+    Ok(Box::new(Planned { plan: attached.plan, workspace: Some(attached.claimed) }))
 }
 
 fn bound_status(handle: &RunHandle, run: &Run, record: &api::Sandbox) -> RunStatus {
@@ -176,6 +220,6 @@ fn bound_status(handle: &RunHandle, run: &Run, record: &api::Sandbox) -> RunStat
         sandbox: Some(record.clone()),
         started_at: Some(Time(now)),
         usage: Some(Usage { queued_millis: handle.seen_at.elapsed().as_millis().try_into().ok(), ..Usage::default() }),
-        ..handle.with_workspace(restate(run, &Outcome::new(Reason::Running, ""), now), true)
+        ..handle.unfinished_status(run, &Outcome::new(Reason::Running, ""), now)
     }
 }

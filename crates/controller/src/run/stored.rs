@@ -9,27 +9,26 @@ use futures::{StreamExt, TryStreamExt};
 use kube::{Api, Client, ResourceExt};
 use sandboxrun_api::storage::Storage;
 use sandboxrun_api::{FromRun, InputFile, OutputFile, SandboxRun, is_name, labels};
-use sandboxrun_storage::{self as storage, Bucket, Content, Upload};
-use sandboxrun_workspace::snapshot::Scope;
+use sandboxrun_storage::{self as storage, Bucket, Content, Scope, Upload};
 use sha2::{Digest, Sha256};
 
-pub use self::error::{InputCause, InputError};
-pub use crate::buckets::BucketError;
-use crate::buckets::{Buckets, Place, place};
+use self::error::{InputCause, InputError};
+pub use self::expiry::FileExpiry;
+use crate::buckets::{BucketError, BucketPrefix, Buckets};
 use crate::kube::{Class, Keyed, Limiter};
 
 /// Limit: The output files that go to one bucket at once, in all and of one namespace. Each holds 5 MiB of memory.
 const UPLOADS_AT_ONCE: Class = Class::sharing(6, 4);
 
 #[derive(Clone)]
-pub struct Stored {
+pub struct StoredFiles {
     client: Client,
     buckets: Buckets,
-    /// One limiter for each place, so that a slow bucket delays no other.
-    uploads: Arc<Keyed<Place, Limiter>>,
+    /// Each bucket has its own limiter, so that a slow bucket delays no other.
+    uploads: Arc<Keyed<BucketPrefix, Limiter>>,
 }
 
-impl Stored {
+impl StoredFiles {
     pub fn new(client: Client, system_namespace: &str) -> Self {
         Self { buckets: Buckets::new(client.clone(), system_namespace), client, uploads: Arc::default() }
     }
@@ -43,7 +42,8 @@ impl Stored {
         caller: Option<&str>,
         file: &InputFile,
     ) -> Result<Content<InputError>, InputError> {
-        let (sha256, path) = (file.sha256.as_deref().unwrap_or_default(), file.path.clone());
+        let sha256 = file.sha256.as_deref().unwrap_or_default();
+        let path = file.path.clone();
         let content = match &file.from_run {
             Some(source) => self.output_of(storage, namespace, caller, source, &path, sha256).await,
             None => self.uploaded(storage, namespace, caller, sha256).await,
@@ -56,18 +56,16 @@ impl Stored {
     pub async fn output(
         &self,
         storage: &Storage,
-        namespace: &str,
+        payer: &Scope,
         run_uid: &str,
         index: usize,
-        payer: Option<Scope>,
     ) -> Result<Upload, BucketError> {
         let bucket = self.buckets.open(storage).await?;
-        let permit = self.uploads.get(place(storage), || Limiter::new(&[UPLOADS_AT_ONCE])).acquire(0, namespace).await;
-        let upload = bucket.write(storage.output_key(namespace, run_uid, index)).holding(permit);
-        Ok(match payer {
-            Some(scope) => upload.charged_to(self.buckets.quotas.of(&bucket, &scope), run_uid, index),
-            None => upload,
-        })
+        let limiter = self.uploads.get(BucketPrefix::of(storage), || Limiter::new(&[UPLOADS_AT_ONCE]));
+        let permit = limiter.acquire(0, &payer.namespace).await;
+
+        let upload = bucket.write(storage.output_key(&payer.namespace, run_uid, index)).holding(permit);
+        Ok(upload.charged_to(self.buckets.quotas.of(&bucket, payer), run_uid, index))
     }
 
     async fn uploaded(
@@ -78,14 +76,17 @@ impl Stored {
         sha256: &str,
     ) -> Result<Content<InputCause>, InputCause> {
         let storage = storage.ok_or(InputCause::NoStorage)?;
-        let (bucket, owner) =
-            (self.buckets.open(storage).await?, caller.map(|caller| hex::encode(Sha256::digest(caller))));
-        let key = owner
-            .as_ref()
-            .map_or_else(|| storage.input_key(namespace, sha256), |owner| storage.upload_key(namespace, owner, sha256));
+        let bucket = self.buckets.open(storage).await?;
+        let owner = caller.map(|caller| hex::encode(Sha256::digest(caller)));
+        let key = match &owner {
+            Some(owner) => storage.upload_key(namespace, owner, sha256),
+            None => storage.input_key(namespace, sha256),
+        };
+
         let absent = || InputCause::NoObject { bucket: storage.bucket.clone(), key: key.clone() };
         let mut content = read(&bucket, &key).await?.ok_or_else(absent)?;
         if let Some(owner) = &owner {
+            // For a caller's upload, the object under the hash holds only the id of the object with the content.
             let id: Vec<u8> = content.take(64).map_ok(Vec::from).try_concat().await?;
             content =
                 read(&bucket, &storage.upload_key(namespace, owner, &hex::encode(id))).await?.ok_or_else(absent)?;
@@ -106,7 +107,8 @@ impl Stored {
         own_path: &str,
         sha256: &str,
     ) -> Result<Content<InputCause>, InputCause> {
-        let (run, path) = (source.name.clone(), source.path.as_deref().unwrap_or(own_path).to_owned());
+        let run = source.name.clone();
+        let path = source.path.as_deref().unwrap_or(own_path).to_owned();
         let files = self.finished_files(namespace, caller, &run).await?;
         let Some(file) = files.iter().find(|file| file.path == path && file.skipped.is_none()) else {
             return Err(InputCause::NoOutput { run, path });
@@ -114,6 +116,7 @@ impl Stored {
         if file.sha256.as_deref() != Some(sha256) {
             return Err(InputCause::WrongOutput { run, path });
         }
+
         let content = if let Some(content) = storage::inline(file) {
             content
         } else {
@@ -141,10 +144,14 @@ impl Stored {
         let found = Api::<SandboxRun>::namespaced(self.client.clone(), namespace).get_opt(name).await;
         let found = found.map_err(|error| InputCause::RunUnreadable { run: run(), cause: error.into() })?;
         let is_theirs = |run: &SandboxRun| run.annotations().get(labels::CALLER).map(String::as_str) == caller;
-        let found = found.filter(|run| caller.is_none() || is_theirs(run));
-        let status =
-            found.ok_or_else(|| InputCause::NoRun { run: run() })?.status.filter(|status| status.phase.is_finished());
-        Ok(status.ok_or_else(|| InputCause::Unfinished { run: run() })?.files)
+        let Some(found) = found.filter(|run| caller.is_none() || is_theirs(run)) else {
+            return Err(InputCause::NoRun { run: run() });
+        };
+
+        match found.status {
+            Some(status) if status.phase.is_finished() => Ok(status.files),
+            _ => Err(InputCause::Unfinished { run: run() }),
+        }
     }
 }
 

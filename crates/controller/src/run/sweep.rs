@@ -1,4 +1,4 @@
-//! Removes the sandbox pods that no task owns: a former leader's, and those whose deletion failed.
+//! Removes the sandbox pods that no task owns: an earlier leader's, and those whose deletion failed.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -24,7 +24,7 @@ impl Sweeper {
         loop {
             tokio::time::sleep(Duration::from_secs(1)).await;
             let unguarded = self.pods.unguarded(labels::ROLE_SANDBOX);
-            // Found twice in a row, so that the watch has had time to show a deletion, and a run's task to take its pod.
+            // A pod must be found twice in a row, so that the watch has had time to show a deletion, and a run's task to take its pod.
             for pod in unguarded.iter().filter(|pod| unguarded_before.contains(&pod.metadata.uid)) {
                 if let Err(error) = self.remove_if_orphan(pod).await {
                     tracing::warn!(pod = pod.name_any(), %error, "cannot tell whether a pod is an orphan");

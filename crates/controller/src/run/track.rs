@@ -6,66 +6,83 @@ use std::sync::Arc;
 use kube::runtime::watcher::{Config, Event};
 use kube::{Api, Client};
 
-use super::handle::{Latest, RunHandle};
+use super::expiry::Expiry;
+use super::handle::{HandleFactory, Latest};
 use super::object::Run;
-use super::{Expiry, Stages};
+use super::worker::Stages;
 use crate::admission::Queue;
 use crate::kube::watch;
 
-/// A page is in memory with its payloads, each of up to 1.5 MiB.
+/// The runs in one page of a list. A page is in memory with its payloads, each of up to 1.5 MiB.
 const PAGE: u32 = 25;
 
-pub async fn track(client: Client, stages: Arc<Stages>, queue: Arc<Queue>, expiry: Arc<Expiry>) {
-    let mut runs = Runs { stages, queue, expiry, by_uid: HashMap::new(), seen: 0 };
-    let mut unlisted = HashSet::new();
-    watch::events(Api::<Run>::all(client), Config::default().page_size(PAGE), |event| match event {
-        Event::Init => {
-            unlisted = runs.by_uid.keys().cloned().collect();
-            runs.expiry.list_begins();
-        }
-        Event::InitApply(run) => {
-            unlisted.remove(run.uid());
-            runs.show(&run);
-        }
-        Event::InitDone => {
-            for uid in std::mem::take(&mut unlisted) {
-                runs.forget(&uid);
-            }
-            runs.expiry.list_ends();
-            runs.queue.open();
-            runs.stages.workspaces.turns.open();
-        }
-        Event::Apply(run) => runs.show(&run),
-        Event::Delete(run) => {
-            runs.forget(run.uid());
-            runs.expiry.forget(run.namespace(), run.uid());
-        }
-    })
-    .await;
-}
-
-struct Runs {
+pub async fn track(
+    client: Client,
+    handles: HandleFactory,
     stages: Arc<Stages>,
     queue: Arc<Queue>,
     expiry: Arc<Expiry>,
+) {
+    let mut runs = Runs { handles, stages, queue, expiry, by_uid: HashMap::new(), unlisted: HashSet::new() };
+    watch::events(Api::<Run>::all(client), Config::default().page_size(PAGE), |event| runs.take(event)).await;
+}
+
+struct Runs {
+    handles: HandleFactory,
+    stages: Arc<Stages>,
+    queue: Arc<Queue>,
+    expiry: Arc<Expiry>,
+    /// The runs that have a task.
     by_uid: HashMap<String, Latest>,
-    seen: u64,
+    /// Those of them that the list in progress has not shown yet.
+    unlisted: HashSet<String>,
 }
 
 impl Runs {
-    fn show(&mut self, run: &Run) {
+    fn take(&mut self, event: Event<Run>) {
+        match event {
+            Event::Init => {
+                self.unlisted = self.by_uid.keys().cloned().collect();
+                self.expiry.list_begins();
+            }
+            Event::InitApply(run) => {
+                self.unlisted.remove(run.uid());
+                self.update(&run);
+            }
+            Event::InitDone => {
+                for uid in std::mem::take(&mut self.unlisted) {
+                    self.forget(&uid);
+                }
+                self.expiry.list_ends();
+                self.queue.open();
+                self.handles.list_ends();
+            }
+            Event::Apply(run) => self.update(&run),
+            Event::Delete(run) => {
+                self.forget(run.uid());
+                self.expiry.forget(run.namespace(), run.uid());
+            }
+        }
+    }
+
+    fn update(&mut self, run: &Run) {
         if run.is_finished() {
-            self.by_uid.remove(run.uid()).inspect(|latest| latest.offer(run));
-            return self.expiry.show(run);
+            if let Some(latest) = self.by_uid.remove(run.uid()) {
+                latest.offer(run);
+            }
+            self.expiry.add(run);
+        } else if let Some(latest) = self.by_uid.get(run.uid()) {
+            latest.offer(run);
+        } else {
+            self.start_task(run);
         }
-        if let Some(latest) = self.by_uid.get(run.uid()) {
-            return latest.offer(run);
-        }
-        self.seen += 1;
-        // The turn and the slot are taken here and not in the task, so that they count in order, and before the queues open.
-        let handle = RunHandle::new(run, self.seen, self.stages.workspaces.join(run));
+    }
+
+    /// The handle and the slot are made here and not in the task, so that they count in order and before any queue opens.
+    fn start_task(&mut self, run: &Run) {
+        let handle = self.handles.create(run);
         self.by_uid.insert(run.uid().to_owned(), handle.latest.clone());
-        let slot = run.is_bound().then(|| self.queue.occupy(run.lane(), handle.place));
+        let slot = run.is_bound().then(|| self.queue.occupy(run.lane(), handle.position));
         tokio::spawn(self.stages.clone().work(handle, slot));
     }
 

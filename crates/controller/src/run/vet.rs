@@ -5,8 +5,7 @@ use std::sync::Arc;
 use sandboxrun_api::plan::content;
 use sandboxrun_api::{Guardrail, Reason};
 
-use super::RunApi;
-use super::api::Priority;
+use super::api::{Priority, RunApi};
 use super::handle::RunHandle;
 use super::result::schema::{SchemaError, Validator};
 use crate::kube::{Class, Limiter, pause_after};
@@ -36,6 +35,7 @@ impl Vetter {
         if guardrails.is_empty() && known.spec.result_schema.is_none() {
             return Ok(());
         }
+
         let _permit = self.limiter.acquire(0, known.namespace()).await;
         Box::pin(self.check(handle, guardrails)).await
     }
@@ -49,6 +49,7 @@ impl Vetter {
                 Err(error) => pause_after(&error).await,
             }
         };
+
         content::vet(&run.spec, guardrails).map_err(|why| Outcome::new(Reason::Denied, why))?;
         let Some(schema) = run.result_schema() else { return Ok(()) };
         self.validator.check_schema(run.namespace(), schema).await.map_err(|error| match error {

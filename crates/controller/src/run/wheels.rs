@@ -9,8 +9,8 @@ use std::collections::HashMap;
 
 use bytes::Bytes;
 use futures::stream::{self, BoxStream, StreamExt};
-use mirror::{Http, Mirror};
-pub use mirror::{Login, MirrorError};
+pub use mirror::Login;
+use mirror::{Http, Mirror, MirrorError};
 use parking_lot::Mutex;
 use reqwest::Response;
 use sandboxrun_api::plan::packages::Wheel;
@@ -26,7 +26,6 @@ const MAX_LINKS: usize = 4096;
 const MAX_BREAKS: u8 = 5;
 
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum WheelError {
     #[error("package \"{name}\" could not be fetched from the policy's mirror: {}", excerpt(&cause.to_string(), 512))]
     NotFetched { name: String, cause: MirrorError },
@@ -45,10 +44,6 @@ pub struct Wheels {
 }
 
 impl Wheels {
-    pub fn new() -> Self {
-        Self::default()
-    }
-
     /// The wheel's bytes. They are the vetted ones only if the stream ends without an error.
     pub async fn fetch(
         &self,
@@ -63,10 +58,19 @@ impl Wheels {
         let page = Url::parse(&format!("{}/{}/", wheel.mirror.trim_end_matches('/'), wheel.name))?;
         let mirror = self.http.mirror(&page, login)?;
         let begin = async |link: Url| {
-            let (response, hash) = (mirror.get(&link, "*/*").await?, Sha256::new());
-            let (mirror, wheel) = (mirror.clone(), wheel.clone());
-            Ok(Download { mirror, link, response, wheel, hash, size: 0, to_skip: 0, breaks: 0 })
+            let response = mirror.get(&link, "*/*").await?;
+            Ok(Download {
+                mirror: mirror.clone(),
+                link,
+                response,
+                wheel: wheel.clone(),
+                hash: Sha256::new(),
+                size: 0,
+                to_skip: 0,
+                breaks: 0,
+            })
         };
+
         let key = format!("{page}{}", wheel.filename);
         let known = self.links.lock().get(&key).cloned();
         // Some mirrors sign their links, which then expire.
@@ -76,14 +80,16 @@ impl Wheels {
             return Ok(download);
         }
         let link = index::find_link(mirror.get(&page, index::ACCEPT).await?, &wheel.filename).await?;
-        {
-            let mut links = self.links.lock();
-            if links.len() >= MAX_LINKS {
-                links.clear();
-            }
-            links.insert(key, link.clone());
-        }
+        self.remember(key, link.clone());
         begin(link).await
+    }
+
+    fn remember(&self, key: String, link: Url) {
+        let mut links = self.links.lock();
+        if links.len() >= MAX_LINKS {
+            links.clear();
+        }
+        links.insert(key, link);
     }
 }
 
@@ -94,7 +100,7 @@ struct Download {
     wheel: Wheel,
     hash: Sha256,
     size: usize,
-    /// What `response` repeats of an earlier one that broke off.
+    /// The bytes at the start of `response` that an earlier one delivered before it broke off.
     to_skip: usize,
     breaks: u8,
 }
@@ -125,7 +131,8 @@ impl Download {
                 Err(error) if self.breaks == MAX_BREAKS => return Err(error.into()),
                 Err(_) => {
                     self.response = self.mirror.get(&self.link, "*/*").await?;
-                    (self.to_skip, self.breaks) = (self.size, self.breaks + 1);
+                    self.to_skip = self.size;
+                    self.breaks += 1;
                 }
             }
         }

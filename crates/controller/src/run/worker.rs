@@ -8,11 +8,14 @@ use futures::FutureExt;
 use sandboxrun_api::Reason;
 use tracing::Instrument;
 
+use super::api::RunApi;
+use super::bound::Ended;
 use super::decide::Step;
+use super::finish::Finisher;
 use super::handle::RunHandle;
-use super::monitor::{Ended, Resumed};
-use super::start::Start;
-use super::{Decider, Finisher, Monitor, RunApi, Starter, Workspaces};
+use super::monitor::{Monitor, Resumed};
+use super::observe::Decider;
+use super::start::{Start, Starter};
 use crate::admission::Permit;
 use crate::kube::{Crashes, pause_after};
 use crate::outcome::Outcome;
@@ -26,15 +29,14 @@ pub struct Stages {
     pub starter: Starter,
     pub monitor: Monitor,
     pub finisher: Finisher,
-    pub workspaces: Workspaces,
     pub api: Arc<RunApi>,
-    pub load: Arc<Activity>,
-    /// Those that came just before this leader.
+    pub activity: Arc<Activity>,
+    /// The crashes of the leaders that came just before this one.
     pub crashes: Option<Crashes>,
 }
 
 impl Stages {
-    /// Lasts until the run has finished. `slot` is for a run that a former leader bound.
+    /// Lasts until the run has finished. `slot` is for a run that an earlier leader bound.
     ///
     /// A panic ends the run and not the process: input that causes one would bring down every next leader too.
     pub(super) async fn work(self: Arc<Self>, handle: RunHandle, mut slot: Option<Permit>) {
@@ -44,7 +46,8 @@ impl Stages {
         };
         let mut has_panicked = false;
         loop {
-            match AssertUnwindSafe(self.apply_step(&handle, &mut slot)).catch_unwind().instrument(span.clone()).await {
+            let step = AssertUnwindSafe(self.apply_step(&handle, &mut slot)).catch_unwind();
+            match step.instrument(span.clone()).await {
                 Ok(ControlFlow::Continue(())) => {}
                 Ok(ControlFlow::Break(())) => return,
                 Err(_) if has_panicked => return,
@@ -58,20 +61,24 @@ impl Stages {
 
     async fn apply_step(&self, handle: &RunHandle, slot: &mut Option<Permit>) -> ControlFlow<()> {
         let step = self.decider.step(handle).await;
-        // Boxed, so that the thousands of runs that only wait take little memory.
+        // Each stage is boxed, so that the thousands of runs that only wait take little memory.
         match &step {
-            Step::Wait { note, .. } => Box::pin(self.wait(handle, &step, note)).await,
+            Step::Wait { note, .. } => {
+                if let Err(outcome) = Box::pin(self.starter.wait(handle, &step, note)).await {
+                    Box::pin(self.finisher.finish_pending(handle, &outcome)).await;
+                }
+            }
             Step::Approve => Box::pin(self.while_due(handle, &step, self.api.record_approval(handle))).await,
             Step::Start(start) => match Box::pin(self.starter.start(handle, &step, start)).await {
-                Start::Bound(bound, fresh, _slot) => {
-                    let ended = Box::pin(self.monitor.follow(handle, bound, Some(fresh), None)).await;
+                Start::Bound(bound, just_bound, _slot) => {
+                    let ended = Box::pin(self.monitor.follow(handle, bound, Some(just_bound), None)).await;
                     Box::pin(self.finish(handle, ended)).await;
                 }
                 Start::Failed(outcome) => Box::pin(self.finisher.finish_pending(handle, &outcome)).await,
                 Start::Interrupted => {}
             },
             Step::Monitor(stop) => {
-                slot.get_or_insert_with(|| self.starter.queue.occupy(handle.run().lane(), handle.place));
+                slot.get_or_insert_with(|| self.starter.queue.occupy(handle.run().lane(), handle.position));
                 Box::pin(self.resume(handle, stop.clone())).await;
             }
             Step::Finish(outcome) => Box::pin(self.finisher.finish_pending(handle, outcome)).await,
@@ -80,23 +87,7 @@ impl Stages {
         ControlFlow::Continue(())
     }
 
-    async fn wait(&self, handle: &RunHandle, step: &Step, note: &Outcome) {
-        let report = async {
-            if note.reason == Reason::AwaitingApproval {
-                Box::pin(self.workspaces.pin_for_approval(handle, &self.decider.state)).await?;
-            }
-            handle.set_note(Some(note.clone()));
-            self.api.keep_reporting(handle).await;
-            Ok(())
-        };
-        tokio::select! {
-            biased;
-            _ = self.decider.step_after(handle, step) => {}
-            Err(outcome) = report => Box::pin(self.finisher.finish_pending(handle, &outcome)).await,
-        }
-    }
-
-    /// Does the work of a step, and gives it up if another step becomes due while it waits for its turn.
+    /// Does the work of a step, and gives it up if another step becomes due first.
     async fn while_due(&self, handle: &RunHandle, step: &Step, work: impl Future<Output = kube::Result<()>>) {
         tokio::select! {
             biased;
@@ -112,7 +103,8 @@ impl Stages {
         let stop = stop.or_else(|| self.blame_for_crashes(handle));
         match self.monitor.resume(handle).await {
             Ok(Resumed::Bound(bound)) => {
-                self.finish(handle, self.monitor.follow(handle, bound, None, stop).await).await;
+                let ended = Box::pin(self.monitor.follow(handle, bound, None, stop)).await;
+                self.finish(handle, ended).await;
             }
             Ok(Resumed::Lost(lost)) => self.finisher.finish_lost(handle, &stop.unwrap_or(lost)).await,
             Err(error) => pause_after(&error).await,
@@ -134,7 +126,7 @@ impl Stages {
     async fn finish(&self, handle: &RunHandle, ended: Option<Ended>) {
         if let Some(mut ended) = ended {
             self.finisher.finish_bound(handle, &ended).await;
-            self.load.record_activity();
+            self.activity.record_activity();
             ended.bound.pod.urgent = ended.may_still_act();
         }
     }

@@ -12,8 +12,8 @@ use serde_json::json;
 
 use super::failure::Failure;
 use super::object::Workspace;
-use super::objects::is_refusal;
-use super::{Objects, Tracked, Workers};
+use super::objects::is_outdated;
+use super::worker::Workers;
 use crate::audit;
 use crate::kube::Events;
 use crate::state::ClusterState;
@@ -22,7 +22,7 @@ use crate::state::ClusterState;
 pub enum Deletion {
     /// The controller deleted the workspace.
     Idle,
-    /// Someone else did.
+    /// Someone else deleted the workspace.
     Requested,
 }
 
@@ -34,64 +34,54 @@ impl Deletion {
         };
         let snapshot = &workspace.status.snapshot;
         audit::write("delete", &workspace.audit_subject(), json!({"reason": reason, "snapshotBefore": snapshot}));
-        let remedy =
-            snapshot.as_ref().map(|id| format!("; for the policy's historySeconds, one can be made from {id}"));
-        let message = format!("the workspace {what}{}", remedy.unwrap_or_default());
+
+        let message = match snapshot {
+            Some(id) => format!("the workspace {what}; for the policy's historySeconds, one can be made from {id}"),
+            None => format!("the workspace {what}"),
+        };
         events.publish(workspace.object_ref(&()), EventType::Normal, reason, &message);
     }
 }
 
-/// `None` if the workspace does not expire, because its policy is missing or has no rules for it.
+/// Returns `None` if the workspace does not expire, because its policy is missing or has no rules for it.
 fn time_to_expiry(workspace: &Workspace, state: &ClusterState, now: Timestamp) -> Option<Duration> {
     let policy: &SandboxPolicy = state.policy(workspace.spec.policy()).ok()?;
     let most = policy.spec.workspaces.as_ref()?.max_idle();
     let seconds = workspace.spec.ttl_seconds_after_idle.map_or(most, |asked| asked.min(most));
+
     // Nobody could use the workspace before its policy was there.
-    let policy_made_at = policy.metadata.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default();
-    let idle_since = workspace.last_used_at(now).max(policy_made_at);
+    let policy_created_at = policy.metadata.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default();
+    let idle_since = workspace.last_used_at(now).max(policy_created_at);
     let expiry = idle_since + Duration::from_secs(seconds.into()) + USE_PRECISION;
     Some(expiry.duration_since(now).try_into().unwrap_or_default())
 }
 
-impl Tracked {
-    /// Returns once a live read has shown that the workspace with this UID is gone.
-    pub async fn until_deleted(&self, objects: &Objects, namespace: &str, name: &str, uid: &str) {
-        loop {
-            let versions = self.0.lock().get(uid).cloned();
-            if let Some(mut versions) = versions {
-                while versions.changed().await.is_ok() {}
-            }
-            if objects.read(namespace, name).await.is_none_or(|found| found.uid() != uid) {
-                return;
-            }
-            // The watch has not shown it yet.
-            tokio::time::sleep(Duration::from_secs(1)).await;
-        }
-    }
+fn has_expired(workspace: &Workspace, state: &ClusterState) -> bool {
+    time_to_expiry(workspace, state, Timestamp::now()) == Some(Duration::ZERO)
 }
 
 impl Workers {
-    pub(super) fn pause_before_expiry(&self, workspace: &Workspace) -> Duration {
+    pub fn pause_before_expiry(&self, workspace: &Workspace) -> Duration {
         let left = time_to_expiry(workspace, &self.state.current(), Timestamp::now());
         left.unwrap_or(Duration::MAX).clamp(Duration::from_secs(2), Duration::from_hours(1))
     }
 
-    pub(super) async fn delete_if_idle(&self, workspace: &Workspace) -> Result<Option<Deletion>, Failure> {
-        let is_due = |state: &ClusterState| time_to_expiry(workspace, state, Timestamp::now()) == Some(Duration::ZERO);
-        if !is_due(&self.state.current()) {
+    pub async fn delete_if_idle(&self, workspace: &Workspace) -> Result<Option<Deletion>, Failure> {
+        if !has_expired(workspace, &self.state.current()) {
             return Ok(None);
         }
-        // The cached policy may be stale.
-        if !is_due(&*self.live_state(workspace).await?) || self.turns.is_in_use(workspace.namespace(), workspace.name())
-        {
+        // The cached policy may be stale, and a deletion is final.
+        let live = self.live_state(workspace).await?;
+        if !has_expired(workspace, &live) || self.locks.is_in_use(workspace.namespace(), workspace.name()) {
             return Ok(None);
         }
+
         let metadata = workspace.metadata.clone();
         let unchanged = Preconditions { uid: metadata.uid, resource_version: metadata.resource_version };
         let api = self.objects.api(workspace.namespace());
         match api.delete(workspace.name(), &DeleteParams::default().preconditions(unchanged)).await {
             Ok(_) => Ok(Some(Deletion::Idle)),
-            Err(error) if is_refusal(&error) => Ok(None),
+            Err(error) if is_outdated(&error) => Ok(None),
             Err(error) => Err(error.into()),
         }
     }

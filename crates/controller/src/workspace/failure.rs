@@ -30,11 +30,11 @@ impl Failure {
         Self::Refused(cause.to_string())
     }
 
-    /// The message for a status, unless another try could succeed with nobody's help.
+    /// Returns the message for a status. A transient failure is handed back, so that the caller tries again.
     pub fn permanent_message(self) -> Result<String, Self> {
         match &self {
             Self::Api(_) => Err(self),
-            Self::Access(error) if error.may_pass() => Err(self),
+            Self::Access(error) if error.is_transient() => Err(self),
             _ => Ok(self.to_string()),
         }
     }

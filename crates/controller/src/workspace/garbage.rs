@@ -13,31 +13,34 @@ use serde_json::json;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::lock::WriteLocks;
+use super::objects::Objects;
 use super::pins::LIST_LASTS;
-use super::{Objects, Snapshots, Tracked, Turns};
+use super::snapshots::Snapshots;
+use super::tracked::Tracked;
 use crate::audit;
-use crate::buckets::{Place, place};
+use crate::buckets::BucketPrefix;
 use crate::state::StateWatch;
 
 /// Limit: The longest time between two searches of a bucket for unneeded snapshots. It is half of `historySeconds` if less.
 const INTERVAL: Duration = Duration::from_mins(10);
 
 #[derive(Clone)]
-pub struct Collector {
+pub struct GarbageCollector {
     pub objects: Objects,
     pub snapshots: Arc<Snapshots>,
-    pub turns: Arc<Turns>,
+    pub locks: Arc<WriteLocks>,
     pub tracked: Arc<Tracked>,
     pub state: StateWatch,
-    /// This one, and those whose place it has taken.
+    /// The UIDs of this installation and of the retired ones, whose snapshots it may delete.
     pub installations: Vec<String>,
 }
 
 /// What one list of a namespace's workspaces says about each of its scopes.
-struct Census {
+struct WorkspaceList {
     namespace: String,
-    taken_at: Instant,
-    /// The snapshots that unfinished runs started from just before.
+    listed_at: Instant,
+    /// The snapshots that unfinished runs had pinned just before the list.
     of_runs: Vec<SnapshotId>,
     scopes: HashMap<Scope, Findings>,
 }
@@ -54,101 +57,118 @@ struct Findings {
     expired_records: Vec<String>,
 }
 
-impl Collector {
+/// The latest search of one bucket prefix.
+struct Search {
+    began_at: Instant,
+    task: AbortOnDropHandle<()>,
+}
+
+impl GarbageCollector {
     pub async fn collect(self) {
-        let mut searches: BTreeMap<Place, (Instant, AbortOnDropHandle<()>)> = BTreeMap::new();
+        let mut searches: BTreeMap<BucketPrefix, Search> = BTreeMap::new();
         loop {
             tokio::time::sleep(Duration::from_secs(2)).await;
-            let places = self.places();
-            searches.retain(|place, _| places.contains_key(place));
-            for (place, (storage, interval)) in places {
-                if searches
-                    .get(&place)
-                    .is_none_or(|(began_at, search)| search.is_finished() && began_at.elapsed() >= interval)
-                {
-                    let search = tokio::spawn(self.clone().search(storage));
-                    searches.insert(place, (Instant::now(), AbortOnDropHandle::new(search)));
+            let prefixes = self.prefixes();
+            searches.retain(|prefix, _| prefixes.contains_key(prefix));
+
+            for (prefix, (storage, interval)) in prefixes {
+                let is_due = |last: &Search| last.task.is_finished() && last.began_at.elapsed() >= interval;
+                if searches.get(&prefix).is_none_or(is_due) {
+                    let task = AbortOnDropHandle::new(tokio::spawn(self.clone().search(storage)));
+                    searches.insert(prefix, Search { began_at: Instant::now(), task });
                 }
             }
         }
     }
 
-    /// Also those of policies that allow no workspaces, since they may have before.
-    fn places(&self) -> BTreeMap<Place, (Storage, Duration)> {
-        let mut places = BTreeMap::new();
+    /// Lists each prefix with the time between its searches. A policy that allows no workspaces counts too, because it
+    /// may have allowed them before.
+    fn prefixes(&self) -> BTreeMap<BucketPrefix, (Storage, Duration)> {
+        let mut prefixes = BTreeMap::new();
         for policy in self.state.current().policies() {
             let Some(storage) = &policy.spec.storage else { continue };
             let own = policy.spec.workspaces.as_ref().map_or(INTERVAL, |rules| rules.history() / 2);
-            let (_, interval) = places.entry(place(storage)).or_insert_with(|| (storage.clone(), INTERVAL));
+            let (_, interval) =
+                prefixes.entry(BucketPrefix::of(storage)).or_insert_with(|| (storage.clone(), INTERVAL));
             *interval = own.min(*interval);
         }
-        places
+        prefixes
     }
 
     async fn search(self, storage: Storage) {
-        let listed = async {
-            let bucket = self.snapshots.buckets.open(&storage).await?;
-            anyhow::Ok((sandboxrun_workspace::snapshot::list_snapshots(&bucket).await?, bucket))
-        };
-        let (scopes, bucket) = match listed.await {
-            Ok(listed) => listed,
-            Err(error) => return tracing::warn!(bucket = storage.bucket, %error, "unneeded snapshots stay for now"),
-        };
-        // The scopes are in order, so those of one namespace follow each other and share one list.
-        let mut census = None;
-        for (scope, listing) in scopes {
-            match self.clean(&Store::new(bucket.clone(), &scope), &scope, &listing, &mut census).await {
+        if let Err(error) = self.try_search(&storage).await {
+            tracing::warn!(bucket = storage.bucket, %error, "unneeded snapshots stay for now");
+        }
+    }
+
+    async fn try_search(&self, storage: &Storage) -> anyhow::Result<()> {
+        let bucket = self.snapshots.buckets.open(storage).await?;
+        let scopes = sandboxrun_workspace::snapshot::list_snapshots(&bucket).await?;
+
+        // The scopes are in order, so those of one namespace follow each other and share one list of workspaces.
+        let mut workspaces = None;
+        for (scope, inventory) in scopes {
+            let store = Store::new(bucket.clone(), &scope);
+            match self.clean(&store, &scope, &inventory, &mut workspaces).await {
                 Ok(0) => {}
                 Ok(objects) => tracing::info!(namespace = scope.namespace, objects, "deleted unneeded snapshots"),
                 Err(error) => tracing::warn!(namespace = scope.namespace, %error, "unneeded snapshots stay for now"),
             }
         }
+        Ok(())
     }
 
+    /// Returns how many objects it deleted.
     async fn clean(
         &self,
         store: &Store,
         scope: &Scope,
-        listing: &Inventory,
-        census: &mut Option<Census>,
+        inventory: &Inventory,
+        workspaces: &mut Option<WorkspaceList>,
     ) -> anyhow::Result<usize> {
-        // Only the policy says how much history is needed.
+        // Without the policy, nobody knows how much history is needed, so nothing is deleted.
         let Ok(policy) = self.state.current().policy(&scope.policy).cloned() else { return Ok(0) };
         let history = policy.spec.workspaces.clone().unwrap_or_default().history();
-        if !listing.has_older_than(history) || !sandboxrun_api::is_name(&scope.namespace) {
+        if !inventory.has_older_than(history) || !sandboxrun_api::is_name(&scope.namespace) {
             return Ok(0);
         }
-        let roots = store.read_roots(listing).await?;
-        let usable =
-            census.take().filter(|last| last.namespace == scope.namespace && last.taken_at.elapsed() < LIST_LASTS);
-        let census = census.insert(match usable {
-            Some(last) => last,
-            None => self.take_census(&scope.namespace).await?,
-        });
-        let mut findings = census.scopes.remove(scope).unwrap_or_default();
-        findings.ownership.installations.clone_from(&self.installations);
-        self.read_records(store, scope, listing, history, &mut findings).await?;
 
-        let alone = self.snapshots.pins.begin_deleting(scope).await;
-        let pinned = self.snapshots.pins.since(census.taken_at).context("the list of workspaces is too old")?;
-        findings.needs.of_workspaces.extend(pinned.into_iter().filter(|id| listing.has_root(*id)));
-        // Before the list and after it, so that a run that ends meanwhile is found either as a run or in its workspace.
-        let of_runs = census.of_runs.iter().copied().chain(self.snapshots_of_runs(&scope.namespace)?);
-        findings.needs.of_runs.extend(of_runs.filter(|id| listing.has_root(*id) || *id == SnapshotId::empty()));
-        let garbage = store.delete_roots(roots, listing, &findings.needs, &findings.ownership, history).await?;
-        drop(alone);
-        Ok(garbage.roots + store.delete_packs(garbage).await? + store.delete_records(&findings.expired_records).await?)
+        let roots = store.read_roots(inventory).await?;
+        let usable =
+            workspaces.take().filter(|last| last.namespace == scope.namespace && last.listed_at.elapsed() < LIST_LASTS);
+        let workspaces = workspaces.insert(match usable {
+            Some(last) => last,
+            None => self.list_workspaces(&scope.namespace).await?,
+        });
+        let mut findings = workspaces.scopes.remove(scope).unwrap_or_default();
+        findings.ownership.installations.clone_from(&self.installations);
+        self.read_records(store, scope, inventory, history, &mut findings).await?;
+
+        let no_new_pins = self.snapshots.pins.begin_deleting(scope).await;
+        let pinned = self.snapshots.pins.since(workspaces.listed_at).context("the list of workspaces is too old")?;
+        findings.needs.of_workspaces.extend(pinned.into_iter().filter(|id| inventory.has_root(*id)));
+        // The runs are read both before the list and after it, so a run that ends meanwhile is found either as a run or
+        // in its workspace.
+        let of_runs = workspaces.of_runs.iter().copied().chain(self.snapshots_of_runs(&scope.namespace)?);
+        findings.needs.of_runs.extend(of_runs.filter(|id| inventory.has_root(*id) || *id == SnapshotId::empty()));
+        let garbage = store.delete_roots(roots, inventory, &findings.needs, &findings.ownership, history).await?;
+        drop(no_new_pins);
+
+        let roots = garbage.roots;
+        let packs = store.delete_packs(garbage).await?;
+        let records = store.delete_records(&findings.expired_records).await?;
+        Ok(roots + packs + records)
     }
 
     fn snapshots_of_runs(&self, namespace: &str) -> anyhow::Result<Vec<SnapshotId>> {
-        self.turns.pinned_in(namespace).context("the runs are not listed yet")
+        self.locks.pinned_in(namespace).context("the runs are not listed yet")
     }
 
-    /// From the API server, since a cache could lack a workspace.
-    async fn take_census(&self, namespace: &str) -> anyhow::Result<Census> {
-        let mut census = Census {
+    /// Lists the workspaces live, because a cache could lack one.
+    async fn list_workspaces(&self, namespace: &str) -> anyhow::Result<WorkspaceList> {
+        let mut workspaces = WorkspaceList {
             namespace: namespace.to_owned(),
-            taken_at: Instant::now(),
+            listed_at: Instant::now(),
             of_runs: self.snapshots_of_runs(namespace)?,
             scopes: HashMap::new(),
         };
@@ -156,56 +176,55 @@ impl Collector {
         loop {
             let list = self.objects.api(namespace).list(&page).await?;
             for workspace in &list {
-                let findings = census.scopes.entry(workspace.scope()).or_default();
+                let findings = workspaces.scopes.entry(workspace.scope()).or_default();
                 findings.needs.of_workspaces.extend(workspace.needs());
                 findings.live.insert(workspace.uid().to_owned());
-                // One that is being restored has a record of its own before it has a status.
+                // A workspace that is being restored has a record of its own before it has a status.
                 if let Some(uid) = workspace.restores_from() {
                     findings.awaited.extend([uid, workspace.uid()].map(String::from));
                 }
             }
+
             page.continue_token = list.metadata.continue_.filter(|token| !token.is_empty());
             if page.continue_token.is_none() {
-                return Ok(census);
+                return Ok(workspaces);
             }
         }
     }
 
-    /// Adds what the workspaces need that this cluster does not have: other installations', and the lately deleted.
+    /// Adds the needs of the workspaces that only have a record: those of other installations, and recently deleted ones.
     async fn read_records(
         &self,
         store: &Store,
         scope: &Scope,
-        listing: &Inventory,
+        inventory: &Inventory,
         history: Duration,
         findings: &mut Findings,
     ) -> anyhow::Result<()> {
-        for uid in listing.records.keys() {
-            let is_live = findings.live.contains(uid);
-            if !findings.awaited.contains(uid) {
-                if is_live {
+        for uid in inventory.records.keys() {
+            let is_awaited = findings.awaited.contains(uid);
+            if !is_awaited {
+                if findings.live.contains(uid) {
                     continue;
                 }
-                // Its task has yet to write the last record.
-                if let Some(versions) = self.tracked.0.lock().get(uid) {
-                    findings.needs.of_workspaces.extend(versions.borrow().needs());
+                // The workspace is deleted, but its task has yet to write the last record.
+                if let Some(workspace) = self.tracked.latest(uid) {
+                    findings.needs.of_workspaces.extend(workspace.needs());
                     continue;
                 }
             }
+
             let Some(mut record) = store.record(uid).await? else { continue };
             let is_ours = findings.ownership.includes(record.status.installation.as_deref());
-            let is_unneeded = is_ours && !findings.awaited.contains(uid);
+            let is_unneeded = is_ours && !is_awaited;
             if is_unneeded && record.deleted_at.is_none() {
-                // It was deleted while no controller was watching.
+                // The workspace was deleted while no controller was watching.
                 record.deleted_at = Some(Timestamp::now());
                 store.put_record(uid, &record).await?;
                 let subject =
                     json!({"uid": uid, "namespace": scope.namespace, "workspace": record.name, "policy": scope.policy});
-                audit::write(
-                    "delete",
-                    &subject,
-                    json!({"reason": "Deleted", "snapshotBefore": record.status.snapshot}),
-                );
+                let details = json!({"reason": "Deleted", "snapshotBefore": record.status.snapshot});
+                audit::write("delete", &subject, details);
             } else if is_unneeded && record.was_deleted_before(history) {
                 findings.ownership.snapshots.extend(SnapshotId::all_in(&record.status));
                 findings.expired_records.push(uid.clone());

@@ -3,23 +3,28 @@
 use sandboxrun_workspace::snapshot::{Header, Snapshot, SnapshotId, Totals};
 use serde_json::json;
 
-use super::Workers;
 use super::failure::Failure;
 use super::object::Workspace;
-use super::objects::moved_to;
+use super::objects::with_snapshot;
+use super::worker::Workers;
 
 impl Workers {
-    /// If that cannot be done, the status says why. It is tried again when a policy changes.
-    pub(super) async fn make(&self, workspace: &Workspace) -> Result<(), Failure> {
-        // First, so that every export of a workspace that has files can be restored.
+    /// If the workspace cannot be made, its status says why, and the next change of a policy brings another attempt.
+    pub async fn make(&self, workspace: &Workspace) -> Result<(), Failure> {
+        // The annotation comes first, so that every export of a workspace that has files can be restored.
         if !workspace.names_own_record() {
             return Ok(self.objects.name_own_record(workspace).await?);
         }
+
         let _pin = self.snapshots.pins.pin(&workspace.scope(), workspace.needs().collect()).await;
         let (first, totals) = match self.first_snapshot(workspace).await {
             Ok(first) => first,
-            Err(failure) => return Ok(self.objects.set_message(workspace, &failure.permanent_message()?).await?),
+            Err(failure) => {
+                let message = failure.permanent_message()?;
+                return Ok(self.objects.set_message(workspace, &message).await?);
+            }
         };
+
         let baseline = first.baseline().map(|id| id.to_string()).or_else(|| self.baseline_of_source(workspace));
         let fields = json!({
             "baseline": baseline.unwrap_or_else(|| first.id.to_string()),
@@ -27,7 +32,7 @@ impl Workers {
             "installation": self.snapshots.installation,
             "message": null,
         });
-        Ok(self.objects.merge_status(workspace, moved_to(first.id, Some(totals), fields)).await?)
+        Ok(self.objects.merge_status(workspace, with_snapshot(fields, first.id, Some(totals))).await?)
     }
 
     async fn first_snapshot(&self, workspace: &Workspace) -> Result<(Header, Totals), Failure> {
@@ -39,6 +44,7 @@ impl Workers {
         let Some(id) = workspace.spec.from.as_deref().and_then(SnapshotId::parse) else {
             return Ok((Snapshot::empty().header(), Totals::default()));
         };
+
         let access = self.snapshots.open(&allowed.location).await?;
         let header = access.stored_header(id).await?;
         let _memory = access.reserve(header.memory()).await?;
@@ -48,12 +54,10 @@ impl Workers {
 
     /// A snapshot that release 0.1.0 stored does not name its baseline, but the workspace that is being forked does.
     fn baseline_of_source(&self, fork: &Workspace) -> Option<String> {
-        let tracked = self.tracked.0.lock();
-        tracked.values().find_map(|versions| {
-            let other = versions.borrow();
+        self.tracked.find_map(|other| {
             let before_last_run = other.status.last_change.as_ref().map(|change| &change.before);
-            let has_it = other.status.snapshot == fork.spec.from || before_last_run == Some(&fork.spec.from);
-            if has_it && other.scope() == fork.scope() { other.status.baseline.clone() } else { None }
+            let has_snapshot = other.status.snapshot == fork.spec.from || before_last_run == Some(&fork.spec.from);
+            if has_snapshot && other.scope() == fork.scope() { other.status.baseline.clone() } else { None }
         })
     }
 }

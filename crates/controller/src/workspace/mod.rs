@@ -1,29 +1,41 @@
-//! Workspaces: their objects, the order of those who write them, and their snapshots' way into and out of pods.
+//! Workspaces: their objects, their write locks, and how their files get into pods and back out.
 //!
-//! A workspace moves on by one write of its status, after the content is stored. Only whoever has its [`Turn`] makes
-//! that write, and the write names the snapshot that it replaces.
+//! A run uses its workspace through one [`Handle`], so start reading at `handle.rs`. Each workspace also has a task of
+//! its own, in `task.rs`, for all that happens without a run.
+//!
+//! A new snapshot is committed by one write of the workspace's status, after its content is stored. Only the holder of
+//! the write lock makes that write, and the write names the snapshot that it replaces.
 
+mod commit;
 mod deletion;
+mod delivery;
 mod failure;
 mod garbage;
-mod load;
+mod handle;
+mod head;
+mod lock;
 mod make;
+mod metrics;
 mod object;
 mod objects;
 mod pins;
+mod preload;
 mod record;
-mod save;
+mod report;
+mod saver;
 mod snapshots;
+mod start;
+mod stream;
 mod suspects;
-mod turns;
+mod task;
+mod tracked;
+mod watch;
 mod worker;
 mod writes;
 
-pub use garbage::Collector;
-pub use load::LoadError;
-pub use objects::{Head, Objects, Settled, Unusable, Writer};
-pub use save::{NotSaved, Saved, Saver};
-pub use snapshots::{Location, Snapshots};
-pub use suspects::Suspects;
-pub use turns::{Standing, Turn, Turns};
-pub use worker::{Tracked, Workers};
+pub use delivery::LoadError;
+pub use handle::{Handle, RunView, Workspaces};
+pub use metrics::{METRICS, WorkspaceMetrics};
+pub use report::CommitReport;
+pub use saver::Saver;
+pub use start::start;

@@ -1,5 +1,6 @@
 //! A `SandboxWorkspace` as the controller reads it.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -12,7 +13,7 @@ use serde_json::{Value, json};
 
 use crate::kube::Metadata;
 
-/// A client's word that it read the workspace counts only up to this far in the future.
+/// A client notes when it read the workspace, by its own clock. A time that is further ahead than this is ignored.
 const CLOCK_SKEW: Duration = Duration::from_hours(24);
 
 #[derive(Clone, Debug, Deserialize, Resource)]
@@ -26,10 +27,15 @@ pub struct Workspace {
     pub status: WorkspaceStatus,
 }
 
+/// Keeps only the annotations that the controller reads, to save memory.
 fn trimmed<'de, D: Deserializer<'de>>(from: D) -> Result<ObjectMeta, D::Error> {
     let metadata = Metadata::deserialize(from)?;
-    let kept = |key: &str| Some((key.to_owned(), metadata.annotations[key].as_str()?.to_owned()));
-    let annotations = [labels::CALLER, labels::RECORD, labels::USED_AT].into_iter().filter_map(kept).collect();
+    let mut annotations = BTreeMap::new();
+    for key in [labels::CALLER, labels::RECORD, labels::USED_AT] {
+        if let Some(value) = metadata.annotations[key].as_str() {
+            annotations.insert(key.to_owned(), value.to_owned());
+        }
+    }
     Ok(ObjectMeta { annotations: Some(annotations), ..metadata.into() })
 }
 
@@ -58,7 +64,7 @@ impl Workspace {
         self.annotation(labels::RECORD) == Some(self.uid())
     }
 
-    /// For an object that was created from an export and is not restored yet, the UID of the one that was exported.
+    /// If this object was created from an export and is not restored yet, returns the UID of the exported one.
     pub fn restores_from(&self) -> Option<&str> {
         self.annotation(labels::RECORD).filter(|uid| *uid != self.uid())
     }
@@ -74,7 +80,7 @@ impl Workspace {
         Scope::new(self.namespace(), self.spec.policy(), self.caller())
     }
 
-    /// `None` until the workspace is made.
+    /// Returns `None` until the workspace is made.
     pub fn snapshot(&self) -> Option<SnapshotId> {
         SnapshotId::parse(self.status.snapshot.as_ref()?)
     }
@@ -90,6 +96,7 @@ impl Workspace {
     pub fn needs(&self) -> impl Iterator<Item = SnapshotId> {
         let first = self.spec.from.as_ref().filter(|_| self.status.snapshot.is_none());
         let staged = self.spec.writes.iter().map(|write| &write.staged);
-        first.into_iter().chain(staged).filter_map(|id| SnapshotId::parse(id)).chain(SnapshotId::all_in(&self.status))
+        let in_spec = first.into_iter().chain(staged).filter_map(|id| SnapshotId::parse(id));
+        in_spec.chain(SnapshotId::all_in(&self.status))
     }
 }

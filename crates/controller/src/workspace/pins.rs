@@ -10,15 +10,15 @@ use tokio::time::Instant;
 
 use crate::kube::Keyed;
 
-/// The collector's list of a namespace's workspaces is trusted for this long. The pins tell it what has happened since.
+/// The garbage collector trusts its list of a namespace's workspaces for this long. The pins tell it what has happened since.
 pub const LIST_LASTS: Duration = Duration::from_mins(1);
 
 #[derive(Default)]
 pub struct Pins {
-    /// Held for writing while a scope's roots are deleted.
+    /// A scope's lock is held for writing while its roots are deleted.
     deletions: Keyed<Scope, RwLock<()>>,
     held: Mutex<Vec<SnapshotId>>,
-    /// With the time of their release, the oldest first.
+    /// The snapshots that were pinned lately, each with the time of its release. The oldest comes first.
     released: Mutex<VecDeque<(Instant, SnapshotId)>>,
 }
 
@@ -28,7 +28,7 @@ pub struct Pin<'a> {
 }
 
 impl Pins {
-    /// Whichever of the roots exist when this returns stay, with all that they need.
+    /// Those of the roots that exist when this returns are kept, with all that they need, until the pin is dropped.
     pub async fn pin(&self, scope: &Scope, ids: Vec<SnapshotId>) -> Pin<'_> {
         let deletions = self.deletions.get(scope.clone(), RwLock::default);
         let _no_deletion = deletions.read().await;
@@ -41,12 +41,15 @@ impl Pins {
         self.deletions.get(scope.clone(), RwLock::default).write_owned().await
     }
 
-    /// Those of all scopes that are pinned now or were since `time`. `None` if that is too long ago to say.
+    /// Lists the snapshots of all scopes that were pinned at any moment since `time`, or `None` if that is too long ago.
     pub fn since(&self, time: Instant) -> Option<Vec<SnapshotId>> {
         let held = self.held.lock();
         let released = self.released.lock();
-        let lately = released.iter().filter(|(at, _)| *at >= time).map(|(_, id)| id);
-        (time.elapsed() < 2 * LIST_LASTS).then(|| held.iter().chain(lately).copied().collect())
+        if time.elapsed() >= 2 * LIST_LASTS {
+            return None;
+        }
+        let released_since = released.iter().filter(|(at, _)| *at >= time).map(|(_, id)| id);
+        Some(held.iter().chain(released_since).copied().collect())
     }
 }
 
@@ -54,10 +57,13 @@ impl Drop for Pin<'_> {
     fn drop(&mut self) {
         let mut held = self.pins.held.lock();
         let mut released = self.pins.released.lock();
-        while released.pop_front_if(|(at, _)| at.elapsed() > 2 * LIST_LASTS).is_some() {}
+        while released.front().is_some_and(|(at, _)| at.elapsed() > 2 * LIST_LASTS) {
+            released.pop_front();
+        }
+
         for id in &self.ids {
-            if let Some(place) = held.iter().position(|other| other == id) {
-                held.swap_remove(place);
+            if let Some(index) = held.iter().position(|other| other == id) {
+                held.swap_remove(index);
             }
             released.push_back((Instant::now(), *id));
         }
@@ -72,7 +78,10 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_pin_waits_for_a_deletion_and_counts_for_every_list_that_is_older_than_its_release() {
-        let (pins, scope, id) = (Pins::default(), Scope::new("agents", "default", None), SnapshotId::empty());
+        let pins = Pins::default();
+        let scope = Scope::new("agents", "default", None);
+        let id = SnapshotId::empty();
+
         let deleting = pins.begin_deleting(&scope).await;
         assert!(pins.pin(&scope, vec![id]).now_or_never().is_none());
         drop(deleting);

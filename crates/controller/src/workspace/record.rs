@@ -11,9 +11,9 @@ use tokio::time::sleep;
 use super::failure::Failure;
 use super::object::Workspace;
 use super::pins::Pin;
-use super::snapshots::Access;
-use super::worker::Versions;
-use super::{Location, Workers};
+use super::snapshots::{Access, Location};
+use super::tracked::Versions;
+use super::worker::Workers;
 
 /// Limit: How often a workspace that waits to be restored looks for its files in the bucket.
 const RETRY: Duration = Duration::from_secs(5);
@@ -140,7 +140,7 @@ impl Workers {
             )
         };
         // The record of a workspace that was deleted a moment ago may not have its last change yet.
-        let tracked = self.tracked.0.lock().get(uid).map(|versions| versions.borrow().clone());
+        let tracked = self.tracked.latest(uid);
         let tracked = tracked.filter(|source| source.scope() == workspace.scope() && source.restores_from().is_none());
         let mut status = match tracked.filter(|source| source.snapshot().is_some()) {
             Some(source) => source.status.clone(),

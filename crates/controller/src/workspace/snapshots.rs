@@ -1,4 +1,4 @@
-//! The controller's way to snapshots: a budget of memory for the work on them, and the manifests that were used last.
+//! The controller's access to stored snapshots, within a budget of memory and with a cache of the latest manifests.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -9,20 +9,22 @@ use sandboxrun_budget::{Budget, Reservation, TooLarge};
 use sandboxrun_workspace::snapshot::{Header, Scope, Snapshot, SnapshotError, SnapshotId, Store};
 
 use super::pins::Pins;
-use crate::buckets::{BucketError, Buckets, Place, place};
+use crate::buckets::{BucketError, BucketPrefix, Buckets};
 use crate::kube::{Class, Keyed, Limiter, Permit};
-use crate::sandbox::{Claim, ClaimedWorkspace};
 
 /// Limit: The percentage of the controller's memory that work on snapshots may reserve.
 const BUDGET_PERCENT: u64 = 56;
 /// Limit: The percentage of that budget that one bucket, one namespace, and one caller in it may hold.
 const SHARES: [u64; 3] = [90, 60, 25];
-/// Each reservation also stands for a few connections to the bucket.
+/// This is added to each reservation, to pay for a few connections to the bucket.
 const LEAST_RESERVATION: u64 = 512 << 10;
 /// Limit: The roots that are read from one bucket at once, in all and of one namespace.
 const ROOTS: Class = Class::sharing(16, 8);
 /// Limit: The workspaces' records that go to or from one bucket at once, in all and of one namespace.
 const RECORDS: Class = Class { most: 4, most_per_flow: 2, most_in_all: 16 };
+/// The positions of those two classes in a bucket's limiter.
+const FOR_ROOTS: usize = 0;
+const FOR_RECORDS: usize = 1;
 /// Limit: The memory for the manifests of recent snapshots.
 const CACHE_BYTES: u64 = 32 << 20;
 
@@ -31,15 +33,6 @@ const CACHE_BYTES: u64 = 32 << 20;
 pub struct Location {
     pub storage: Storage,
     pub scope: Scope,
-}
-
-impl Location {
-    /// For a run that has a workspace.
-    pub fn of(claim: &Claim) -> Option<(Self, &ClaimedWorkspace)> {
-        let workspace = claim.workspace.as_ref()?;
-        let scope = Scope::new(&claim.run.namespace, &claim.plan.shape.origin.name, workspace.caller.as_deref());
-        Some((Self { storage: claim.plan.storage.clone()?, scope }, workspace))
-    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -53,8 +46,8 @@ pub enum AccessError {
 }
 
 impl AccessError {
-    /// Whether another try could succeed.
-    pub fn may_pass(&self) -> bool {
+    /// Whether another attempt could succeed with nobody's help.
+    pub fn is_transient(&self) -> bool {
         use sandboxrun_storage::Error::Failed;
         matches!(
             self,
@@ -65,26 +58,26 @@ impl AccessError {
 }
 
 pub struct Snapshots {
-    pub(super) buckets: Buckets,
-    pub(super) installation: String,
-    pub(super) pins: Pins,
-    pub budget: Arc<Budget>,
-    limiters: Keyed<Place, Limiter>,
-    /// The latest first.
+    pub buckets: Buckets,
+    pub installation: String,
+    pub pins: Pins,
+    budget: Arc<Budget>,
+    limiters: Keyed<BucketPrefix, Limiter>,
+    /// The most recently used manifest comes first.
     cache: Mutex<VecDeque<Cached>>,
 }
 
 struct Cached {
-    key: (Place, Scope),
+    key: (BucketPrefix, Scope),
     snapshot: Arc<Snapshot>,
     memory: u64,
 }
 
-/// The way to one scope's snapshots.
+/// Access to the snapshots of one scope.
 pub struct Access<'a> {
     pub store: Store,
     snapshots: &'a Snapshots,
-    key: (Place, Scope),
+    key: (BucketPrefix, Scope),
 }
 
 impl Snapshots {
@@ -100,24 +93,25 @@ impl Snapshots {
         }
     }
 
-    pub(super) async fn open(&self, Location { storage, scope }: &Location) -> Result<Access<'_>, AccessError> {
+    pub async fn open(&self, Location { storage, scope }: &Location) -> Result<Access<'_>, AccessError> {
         let store = Store::new(self.buckets.open(storage).await?, scope).writing_as(Some(self.installation.clone()));
-        Ok(Access { store, snapshots: self, key: (place(storage), scope.clone()) })
+        Ok(Access { store, snapshots: self, key: (BucketPrefix::of(storage), scope.clone()) })
     }
 
-    /// For records and receipts. The permit must be kept while they are read or written.
-    pub(super) async fn open_for_records(&self, location: &Location) -> Result<(Access<'_>, Permit), AccessError> {
-        let permit = self.limiter(place(&location.storage)).acquire(1, &location.scope.namespace).await;
+    /// Opens the scope for its records and receipts. The caller must keep the permit while it reads or writes them.
+    pub async fn open_for_records(&self, location: &Location) -> Result<(Access<'_>, Permit), AccessError> {
+        let limiter = self.limiter(BucketPrefix::of(&location.storage));
+        let permit = limiter.acquire(FOR_RECORDS, &location.scope.namespace).await;
         Ok((self.open(location).await?, permit))
     }
 
-    fn limiter(&self, place: Place) -> Arc<Limiter> {
-        self.limiters.get(place, || Limiter::new(&[ROOTS, RECORDS]))
+    fn limiter(&self, prefix: BucketPrefix) -> Arc<Limiter> {
+        self.limiters.get(prefix, || Limiter::new(&[ROOTS, RECORDS]))
     }
 }
 
 impl Access<'_> {
-    /// Only for a snapshot that is known to be kept, since the cache outlasts a deletion.
+    /// Use this only for a snapshot that is known to be kept, because the cache outlasts a deletion from the bucket.
     pub async fn header(&self, id: SnapshotId) -> Result<Header, SnapshotError> {
         let cached = self.cached(id);
         match cached {
@@ -126,20 +120,21 @@ impl Access<'_> {
         }
     }
 
+    /// Reads the header from the bucket, and so shows that the snapshot is there.
     pub async fn stored_header(&self, id: SnapshotId) -> Result<Header, SnapshotError> {
-        let (place, scope) = &self.key;
-        let _permit = self.snapshots.limiter(place.clone()).acquire(0, &scope.namespace).await;
+        let (prefix, scope) = &self.key;
+        let _permit = self.snapshots.limiter(prefix.clone()).acquire(FOR_ROOTS, &scope.namespace).await;
         self.store.header(id).await
     }
 
     /// Waits until the work may take that much memory. It must come before a manifest is loaded.
     pub async fn reserve(&self, bytes: u64) -> Result<Reservation, AccessError> {
-        let (place, scope) = &self.key;
-        let owners = [&format!("{place:?}"), &scope.namespace, scope.owner()];
+        let (prefix, scope) = &self.key;
+        let owners = [&format!("{prefix:?}"), &scope.namespace, scope.owner()];
         Ok(self.snapshots.budget.reserve(&owners, bytes + LEAST_RESERVATION).await?)
     }
 
-    /// The header with its manifest, if the cache has that.
+    /// Adds the manifest to the header, if the cache has it.
     pub fn with_cached(&self, header: Header) -> Header {
         self.cached(header.id).map_or(header, Header::from)
     }
@@ -164,6 +159,7 @@ impl Access<'_> {
         let mut cache = self.snapshots.cache.lock();
         cache.retain(|cached| cached.snapshot.id != snapshot.id || cached.key != self.key);
         cache.push_front(Cached { key: self.key.clone(), snapshot: snapshot.clone(), memory });
+
         let mut total = 0;
         cache.retain(|cached| {
             total += cached.memory + 1024;

@@ -1,4 +1,4 @@
-//! The writes that were first in their queues when the last leader crashed.
+//! The writes that were first in their queues when the last leader crashed, and so may have caused the crash.
 
 use std::collections::HashMap;
 
@@ -8,25 +8,28 @@ use super::object::Workspace;
 
 #[derive(Default)]
 pub struct Suspects {
-    /// By the staged change: whether this process has counted its try.
+    /// For each suspected write's staged change, whether this process has counted its attempt in the status.
     writes: Mutex<HashMap<String, bool>>,
-    pub(super) one_at_a_time: tokio::sync::Mutex<()>,
+    /// This is held while a suspected write is applied, so that another crash has only one suspect.
+    pub one_at_a_time: tokio::sync::Mutex<()>,
 }
 
 impl Suspects {
-    pub(super) fn add(&self, workspace: &Workspace) {
-        self.writes.lock().extend(workspace.spec.writes.first().map(|write| (write.staged.clone(), false)));
+    pub fn add(&self, workspace: &Workspace) {
+        if let Some(write) = workspace.spec.writes.first() {
+            self.writes.lock().insert(write.staged.clone(), false);
+        }
     }
 
-    pub(super) fn is_suspected(&self, staged: &str) -> bool {
+    pub fn is_suspected(&self, staged: &str) -> bool {
         self.writes.lock().contains_key(staged)
     }
 
-    pub(super) fn is_counted(&self, staged: &str) -> bool {
+    pub fn is_counted(&self, staged: &str) -> bool {
         self.writes.lock().get(staged) == Some(&true)
     }
 
-    pub(super) fn note_counted(&self, staged: &str) {
+    pub fn mark_counted(&self, staged: &str) {
         self.writes.lock().insert(staged.to_owned(), true);
     }
 }

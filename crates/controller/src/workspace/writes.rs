@@ -7,9 +7,10 @@ use serde_json::{Value, json};
 use tokio::sync::MutexGuard;
 
 use super::failure::Failure;
+use super::lock::LockState;
 use super::object::Workspace;
-use super::objects::moved_to;
-use super::{Standing, Workers};
+use super::objects::with_snapshot;
+use super::worker::Workers;
 use crate::audit;
 use crate::state::PolicyError;
 
@@ -17,7 +18,7 @@ use crate::state::PolicyError;
 const MAX_ATTEMPTS: u32 = 2;
 
 enum Effect {
-    /// The fields of the status that change.
+    /// The write was applied, and these fields of the status change.
     Applied(Value),
     /// An earlier write had the same key.
     Repeated,
@@ -25,24 +26,30 @@ enum Effect {
 }
 
 impl Workers {
-    pub(super) async fn apply_next_write(&self, seen: &Workspace) -> Result<(), Failure> {
+    pub async fn apply_next_write(&self, seen: &Workspace) -> Result<(), Failure> {
         let sequence = seen.metadata.resource_version.as_ref().and_then(|version| version.parse().ok());
-        let turn = self.turns.join(seen.namespace(), seen.name(), sequence.unwrap_or(u64::MAX), Standing::Waiting);
-        turn.take().await;
-        let now = self.objects.read(seen.namespace(), seen.name()).await;
-        let Some(workspace) = now.filter(|now| now.uid() == seen.uid()) else { return Ok(()) };
-        let Some((write, before)) = workspace.spec.writes.first().zip(workspace.snapshot()) else { return Ok(()) };
-        if workspace.status.writes.iter().all(|outcome| outcome.staged != write.staged) {
+        let lock = self.locks.join(seen.namespace(), seen.name(), sequence.unwrap_or(u64::MAX), LockState::Waiting);
+        lock.acquire().await;
+
+        // A run may have committed while this task waited for the lock.
+        let latest = self.objects.read(seen.namespace(), seen.name()).await;
+        let Some(workspace) = latest.filter(|latest| latest.uid() == seen.uid()) else { return Ok(()) };
+        let Some(write) = workspace.spec.writes.first() else { return Ok(()) };
+        let Some(before) = workspace.snapshot() else { return Ok(()) };
+
+        let has_outcome = workspace.status.writes.iter().any(|outcome| outcome.staged == write.staged);
+        if !has_outcome {
             self.commit_write(&workspace, write, before).await?;
         }
-        drop(turn);
+        drop(lock);
         Ok(self.objects.dequeue(&workspace, write).await?)
     }
 
-    /// The outcome is in the same write as the new snapshot, so no change is applied twice.
+    /// One update of the status holds both the outcome and the new snapshot, so no change is applied twice.
     async fn commit_write(&self, workspace: &Workspace, write: &Write, before: SnapshotId) -> Result<(), Failure> {
         let used = SnapshotId::parse(&write.staged).into_iter().chain([before]).collect();
         let _pin = self.snapshots.pins.pin(&workspace.scope(), used).await;
+
         let mut outcome = WriteOutcome { staged: write.staged.clone(), ..WriteOutcome::default() };
         let effect = match self.apply(workspace, write, before, &mut outcome).await {
             Ok(effect) => effect,
@@ -53,16 +60,21 @@ impl Workers {
                 Effect::Refused
             }
         };
+
         if !matches!(effect, Effect::Repeated) {
             let mut subject = workspace.audit_subject();
             subject["requester"] = json!(write.requester);
             let after = outcome.snapshot.clone().unwrap_or_else(|| before.to_string());
             audit::write("write", &subject, json!({"snapshotBefore": before.to_string(), "snapshotAfter": after}));
-            self.metrics.workspace_changed("write", outcome.snapshot.is_some());
+            self.metrics.count_change("write", outcome.snapshot.is_some());
         }
+
         let mut fields = if let Effect::Applied(fields) = effect { fields } else { json!({}) };
         fields["writes"] = json!(self.outcomes_with(workspace, outcome).await?);
-        Ok(self.objects.replace(workspace.namespace(), workspace.name(), workspace.uid(), before, &fields).await?)
+        Ok(self
+            .objects
+            .compare_and_set(workspace.namespace(), workspace.name(), workspace.uid(), before, &fields)
+            .await?)
     }
 
     /// Stores the new snapshot, and fills `outcome` in.
@@ -77,11 +89,12 @@ impl Workers {
         let access = self.snapshots.open(&allowed.location).await?;
         let change = access.stored_header(SnapshotId::parse(&write.staged).unwrap_or(before)).await?;
         let old = access.header(before).await?;
+
         let in_status = workspace.status.baseline.as_deref().and_then(SnapshotId::parse);
         let baseline = old.baseline().or(in_status).unwrap_or(before);
         let old_baseline = if change.is_push() { Some(access.header(baseline).await?) } else { None };
         let _memory = access.reserve(Staged::memory(&change, old_baseline.iter().chain([&old]))).await?;
-        let _alone = self.note_attempt(workspace, write, before).await?;
+        let _one_at_a_time = self.count_attempt(workspace, write, before).await?;
 
         let staged = access.store.load_staged_from(&change).await?;
         let content = Some(staged.content().to_string());
@@ -96,18 +109,20 @@ impl Workers {
         let new = access.store.apply(&staged, access.with_cached(old), baseline, (&allowed.rules).into()).await?;
         access.remember(&new);
 
-        // A write that was refused has no key, so that it can be tried again.
+        // The key is recorded only now, so that a write that was refused can be sent again.
         outcome.key = Some(staged.key().to_string());
         outcome.content = content;
         outcome.snapshot = Some(new.id.to_string());
         outcome.note = plan::workspace_note(&allowed.policy.spec, new.totals.bytes, new.totals.files);
+
         let baseline = new.baseline().unwrap_or(baseline);
-        Ok(Effect::Applied(moved_to(new.id, Some(new.totals), json!({"baseline": baseline.to_string()}))))
+        let fields = json!({"baseline": baseline.to_string()});
+        Ok(Effect::Applied(with_snapshot(fields, new.id, Some(new.totals))))
     }
 
     /// A write that was queued when the last leader crashed may be the cause. Such writes are applied one at a time, and each
-    /// try is counted beforehand, so the one that crashes every leader is found and refused.
-    async fn note_attempt(
+    /// attempt is counted beforehand, so the one that crashes every leader is found and refused.
+    async fn count_attempt(
         &self,
         workspace: &Workspace,
         write: &Write,
@@ -116,10 +131,11 @@ impl Workers {
         if !self.suspects.is_suspected(&write.staged) {
             return Ok(None);
         }
-        let alone = self.suspects.one_at_a_time.lock().await;
+        let one_at_a_time = self.suspects.one_at_a_time.lock().await;
         if self.suspects.is_counted(&write.staged) {
-            return Ok(Some(alone));
+            return Ok(Some(one_at_a_time));
         }
+
         let earlier = workspace.status.attempts.as_ref().filter(|attempts| attempts.staged == write.staged);
         let count = earlier.map_or(0, |attempts| attempts.count);
         if count >= MAX_ATTEMPTS {
@@ -127,13 +143,14 @@ impl Workers {
                 "the controller crashed each time that it applied this write; tell the cluster's owner, and send fewer files at once",
             ));
         }
+
         let fields = json!({"attempts": WriteAttempts { staged: write.staged.clone(), count: count + 1 }});
-        self.objects.replace(workspace.namespace(), workspace.name(), workspace.uid(), before, &fields).await?;
-        self.suspects.note_counted(&write.staged);
-        Ok(Some(alone))
+        self.objects.compare_and_set(workspace.namespace(), workspace.name(), workspace.uid(), before, &fields).await?;
+        self.suspects.mark_counted(&write.staged);
+        Ok(Some(one_at_a_time))
     }
 
-    /// The status's outcomes with `new` at their end. If the list is full, its oldest moves to the bucket.
+    /// Returns the status's outcomes with `new` at their end. If the list is full, its oldest moves to the bucket.
     async fn outcomes_with(&self, workspace: &Workspace, new: WriteOutcome) -> Result<Vec<WriteOutcome>, Failure> {
         let all = &workspace.status.writes;
         let (oldest, kept) = all.split_at((all.len() + 1).saturating_sub(MAX_WRITES));

@@ -38,10 +38,13 @@ fn step(run: &Run, state: &ClusterState, second: i64) -> String {
 
 #[test]
 fn the_life_of_a_run() {
-    let (none, queued, running) = (json!({}), json!({"reason": "Queued"}), json!({"phase": "Running"}));
+    let none = json!({});
+    let queued = json!({"reason": "Queued"});
+    let running = json!({"phase": "Running"});
     let done = json!({"phase": "Failed", "finishedAt": EPOCH});
     let gated = json!({"approval": {"required": true, "expiresAfterSeconds": 900}});
-    let (asked, approved) = (json!({"requester": "a"}), json!({"requester": "a", "approvedBy": "b"}));
+    let asked = json!({"requester": "a"});
+    let approved = json!({"requester": "a", "approvedBy": "b"});
     let approved_late = json!({"approvedAt": "1970-01-01T00:10:00Z"});
     let table = [
         (&none, &none, &none, 0, "start by 301"),
@@ -94,7 +97,8 @@ fn a_deleted_run_ends_as_cancelled_before_it_is_forgotten() {
 
 #[test]
 fn a_note_counts_before_the_status_says_it() {
-    let (new, note) = (run(&json!({}), &json!({})), Outcome::new(Reason::Queued, "no slot"));
+    let new = run(&json!({}), &json!({}));
+    let note = Outcome::new(Reason::Queued, "no slot");
     let end = |rules, second| match decide(&new, Some(&note), &state(&rules), Timestamp::from_second(second).unwrap()) {
         Step::Finish(outcome) => outcome,
         other => panic!("{other:?}"),

@@ -14,7 +14,7 @@ const RECONNECTION: Duration = Duration::from_secs(30);
 const STALL: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Stage {
+pub enum Period {
     Inputs,
     Code,
     Outputs,
@@ -22,30 +22,36 @@ pub enum Stage {
 
 pub struct Deadline {
     pub at: Instant,
-    pub stage: Stage,
+    pub period: Period,
     timeout: Duration,
-    /// `None` for a run that moves no files.
+    /// The time for the inputs, and again for the outputs. It is `None` for a run that moves no files.
     transfer: Option<Duration>,
     /// When the kubelet ends the pod. No frame can move the deadline past this.
     latest: Instant,
-    /// The platform has taken some of this stage's time, so its end shows nothing about the code.
+    /// The platform has taken some of this period's time, so its end shows nothing about the code.
     was_interrupted: bool,
 }
 
 impl Deadline {
-    /// `is_fresh` is false for a run that another leader bound, whose code may have started at any time since.
+    /// `is_just_bound` is false for a run that another leader bound, whose code may have started at any time since.
     pub fn new(
         bound_at: Instant,
         timeout: Duration,
         transfer: Option<Duration>,
-        span: Duration,
-        is_fresh: bool,
+        pod_deadline: Duration,
+        is_just_bound: bool,
     ) -> Self {
         let at = bound_at + transfer.unwrap_or(timeout + SLACK);
-        let mut deadline =
-            Self { at, stage: Stage::Inputs, timeout, transfer, latest: bound_at + span, was_interrupted: false };
-        if !is_fresh {
-            deadline.stage = Stage::Code;
+        let mut deadline = Self {
+            at,
+            period: Period::Inputs,
+            timeout,
+            transfer,
+            latest: bound_at + pod_deadline,
+            was_interrupted: false,
+        };
+        if !is_just_bound {
+            deadline.period = Period::Code;
             // The kubelet is often late, and a pod that is still there has its result.
             deadline.latest = deadline.latest.max(Instant::now() + RECONNECTION);
             deadline.allow_for_outage();
@@ -63,23 +69,24 @@ impl Deadline {
     /// The pod has answered that it has its job. Nobody saw when the code started, or how far the outputs had come,
     /// so after an interruption each gets its whole time. The supervisor still ends the code at its timeout.
     pub fn code_is_found(&mut self) {
-        if self.was_interrupted || self.stage == Stage::Inputs {
+        if self.was_interrupted || self.period == Period::Inputs {
             self.code_starts();
         }
     }
 
     pub fn code_starts(&mut self) {
         let due = Instant::now() + self.timeout + SLACK;
-        self.stage = Stage::Code;
+        self.period = Period::Code;
         self.at = due.min(self.latest);
         self.was_interrupted = due > self.latest;
     }
 
-    /// Gives the time at which the bucket is given up, the first time that it is called for a run that moves files.
+    /// Returns the time at which the bucket is given up. It returns `None` if the outputs have already started, or if the
+    /// run moves no files.
     pub fn outputs_start(&mut self) -> Option<Instant> {
-        let transfer = self.transfer.filter(|_| self.stage != Stage::Outputs)?;
+        let transfer = self.transfer.filter(|_| self.period != Period::Outputs)?;
         let uploads_end = (Instant::now() + transfer).min(self.latest - SLACK * 2);
-        self.stage = Stage::Outputs;
+        self.period = Period::Outputs;
         self.at = (uploads_end + LAST_FRAMES).min(self.latest);
         Some(uploads_end)
     }
@@ -117,13 +124,13 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn slow_inputs_take_no_time_from_the_code_nor_slow_code_from_the_outputs() {
         let mut deadline = Deadline::new(Instant::now(), seconds(10), Some(seconds(100)), seconds(240), true);
-        assert_eq!((deadline.stage, deadline.at), (Stage::Inputs, Instant::now() + seconds(100)));
+        assert_eq!((deadline.period, deadline.at), (Period::Inputs, Instant::now() + seconds(100)));
         tokio::time::advance(seconds(99)).await;
         deadline.code_starts();
         assert_eq!(deadline.at, Instant::now() + seconds(15));
         tokio::time::advance(seconds(10)).await;
         assert_eq!(deadline.outputs_start(), Some(Instant::now() + seconds(100)));
-        assert_eq!((deadline.stage, deadline.outputs_start()), (Stage::Outputs, None));
+        assert_eq!((deadline.period, deadline.outputs_start()), (Period::Outputs, None));
     }
 
     #[tokio::test(start_paused = true)]

@@ -8,7 +8,7 @@ use serde_json::json;
 const MAX_TEXT: usize = 32 << 10;
 /// Limit: All displays of a cell, as stored. Past it, HTML and the like are left out before any text is.
 const MAX_BYTES: usize = 384 << 10;
-/// What is held of the records until the run ends.
+/// The bytes of a cell's records that are kept in memory until the run ends.
 const MAX_HELD: usize = 1 << 20;
 
 #[derive(Debug, Default)]
@@ -31,13 +31,14 @@ impl Cell {
             self.is_cut = true;
             return;
         }
+
         let mut display = Display::default();
         for (name, value) in record {
             let safe = text::clean(value.as_bytes());
             match &*name {
                 "text" => {
-                    (display.text, self.is_cut) =
-                        (text::excerpt(&safe, MAX_TEXT), self.is_cut || safe.len() > MAX_TEXT);
+                    display.text = text::excerpt(&safe, MAX_TEXT);
+                    self.is_cut |= safe.len() > MAX_TEXT;
                 }
                 "html" => display.html = Some(safe),
                 "markdown" => display.markdown = Some(safe),
@@ -54,7 +55,10 @@ impl Cell {
     /// The displays that fit in `room`, and whether anything was left out. Each `file` is one of `files`.
     pub fn displays(&self, files: &[OutputFile], room: usize) -> (Vec<Display>, bool) {
         let size = |display: &Display| text::stored_json_len(&json!(display));
-        let (mut left, mut shown) = (room.min(MAX_BYTES), Vec::new());
+        let mut left = room.min(MAX_BYTES);
+
+        // Every display's text comes before any display's richer forms.
+        let mut shown = Vec::new();
         for display in &self.displays {
             let file = display.file.clone().filter(|path| files.iter().any(|file| file.path == *path));
             let plain = Display { text: display.text.clone(), file, ..Display::default() };
@@ -62,10 +66,12 @@ impl Cell {
             left = rest;
             shown.push(plain);
         }
+
         for (plain, display) in shown.iter_mut().zip(&self.displays) {
             let whole = Display { file: plain.file.clone(), ..display.clone() };
             if let Some(rest) = left.checked_sub(size(&whole) - size(plain)) {
-                (*plain, left) = (whole, rest);
+                *plain = whole;
+                left = rest;
             }
         }
         let is_cut = self.is_cut || shown != self.displays;

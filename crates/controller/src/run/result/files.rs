@@ -4,7 +4,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use sandboxrun_api::{OutputFile, text};
 use sandboxrun_protocol::Skip;
 
-use crate::run::stored::BucketError;
+use crate::buckets::BucketError;
+use crate::outcome::storable;
 
 /// How many of a file's first bytes tell its type.
 pub const MAGIC: usize = 8;
@@ -15,8 +16,9 @@ const MAX_PATH: usize = 255;
 pub struct File {
     pub path: String,
     pub size: u64,
-    /// `None` if no content was sent.
+    /// This is `None` if the pod sent no content.
     pub sha256: Option<String>,
+    /// The file's first bytes, which tell its type.
     pub start: Vec<u8>,
     pub body: Body,
     pub preview_of: Option<String>,
@@ -25,7 +27,7 @@ pub struct File {
 #[derive(Debug)]
 pub enum Body {
     Inline(Vec<u8>),
-    /// Its key in the bucket.
+    /// The content is in the bucket under this key.
     Stored(String),
     Skipped(Skipped),
 }
@@ -73,7 +75,7 @@ impl File {
     pub fn entry(&self) -> OutputFile {
         let entry = OutputFile {
             path: self.path.clone(),
-            size: super::storable(self.size),
+            size: storable(self.size),
             sha256: self.sha256.clone(),
             preview_of: self.preview_of.clone(),
             media_type: self.sha256.as_ref().map(|_| media_type(&self.path, &self.start).to_owned()),
@@ -86,7 +88,8 @@ impl File {
         }
     }
 
-    /// The entry with its content and what that takes, if it is at most `room`. Text, unless only base64 fits.
+    /// Returns the entry with its content, and the bytes that the content takes, if those are at most `room`. Safe text is
+    /// given as text if it fits and either `prefer_text` is set or base64 would be no shorter.
     pub fn entry_within(&self, room: usize, prefer_text: bool) -> Option<(OutputFile, usize)> {
         let Body::Inline(bytes) = &self.body else { return None };
         let entry = OutputFile { skipped: None, ..self.entry() };
@@ -102,7 +105,7 @@ impl File {
     }
 }
 
-/// A type that a front end renders is granted by the bytes, never by the name.
+/// Front ends render pictures and PDFs, so a file gets such a type only from its bytes, never from its name.
 fn media_type(path: &str, start: &[u8]) -> &'static str {
     const BY_BYTES: [&str; 3] = ["image/png", "image/jpeg", "application/pdf"];
     let is_by_name =

@@ -5,16 +5,18 @@ use sandboxrun_api::{Reason, RunStatus, text};
 use sandboxrun_protocol::{End, Skip};
 use serde_json::json;
 
-use super::hints::Met;
+use super::collected::Collected;
+use super::files::{self, Body, File};
+use super::hints::MatchedHint;
 use super::stream::{self, Shown};
 use super::verdict::Verdict;
-use super::{Body, Collected, File, files, storable};
+use crate::outcome::storable;
 
 /// Limit: A run's spec and status together. etcd takes 1.5 MiB, and the rest is for metadata.
 const OBJECT: usize = (1536 - 64) << 10;
 /// Limit: A run's status.
 const STATUS: usize = 1 << 20;
-/// For the flags, field names and quotes that are added after the room is shared out.
+/// This much is left free for the flags, field names and quotes that are added after the room is shared out.
 const MARGIN: usize = 2 << 10;
 /// Limit: Each stream in the status while the code runs.
 const LIVE_STREAM: usize = 16 << 10;
@@ -24,7 +26,7 @@ const LIVE_STREAM: usize = 16 << 10;
 pub struct StatusBudget(usize);
 
 impl StatusBudget {
-    /// Beside a spec and metadata of `stored_bytes`.
+    /// The budget of a run whose spec and metadata take `stored_bytes`.
     pub fn of(stored_bytes: usize) -> Self {
         Self(OBJECT.saturating_sub(stored_bytes).min(STATUS))
     }
@@ -33,13 +35,13 @@ impl StatusBudget {
         Self(self.0 >> times)
     }
 
-    /// How much of files is worth receiving.
+    /// The bytes of output files that can be returned at all.
     pub fn files_bytes(self, storage: Option<&Storage>) -> u64 {
         storage.map_or(self.0 as u64 / 4 * 3, Storage::max_bytes)
     }
 
-    /// How much of files fits whatever else the result holds, and so need not go to a bucket.
-    pub fn sure_bytes(self) -> u64 {
+    /// The bytes of output files that fit in the status whatever else it holds, and so need not go to a bucket.
+    pub fn inline_bytes(self) -> u64 {
         self.0 as u64 / 8
     }
 }
@@ -62,52 +64,65 @@ pub fn fit(mut status: RunStatus, collected: &Collected, verdict: &Verdict, room
     }
     status.result.clone_from(&verdict.result);
     status.error.clone_from(&verdict.error);
-    status.hints = verdict.hints.iter().map(Met::sentence).collect();
-    status.hint_codes = verdict.hints.iter().map(Met::code).collect();
+    status.hints = verdict.hints.iter().map(MatchedHint::sentence).collect();
+    status.hint_codes = verdict.hints.iter().map(MatchedHint::code).collect();
     status.files = collected.files.iter().map(File::entry).collect();
 
     // The keys of a result are stored a second time, among the managed fields.
     let fixed = text::stored_json_len(&json!(status)) + status.result.as_ref().map_or(0, text::stored_json_len) * 2;
     let mut left = room.0.saturating_sub(fixed + MARGIN);
-    let displays_are_cut;
-    (status.displays, displays_are_cut) = collected.cell.displays(&status.files, left / 2);
+    let (displays, displays_are_cut) = collected.cell.displays(&status.files, left / 2);
+    status.displays = displays;
     left = left.saturating_sub(text::stored_json_len(&json!(status.displays)));
-    let wanted = [&collected.stdout, &collected.stderr].map(|capture| stream::show(capture, usize::MAX));
-    let [out, err] = wanted.each_ref().map(Shown::stored_len);
-    // Files come first, but leave the streams up to half.
-    let for_streams = (out + err).min(left / 2);
-    left -= for_streams;
-    left -= inline_files(&mut status, &collected.files, left);
-    left += for_streams;
-    let shown = if out + err <= left {
-        wanted
-    } else {
-        let stderr = stream::show(&collected.stderr, left - out.min(left / 2));
-        [stream::show(&collected.stdout, left - stderr.stored_len()), stderr]
-    };
 
-    let mut status = with_streams(status, collected, shown);
-    let too_large = [false, true].map(|has_bucket| Some(files::why(Skip::TooLarge, has_bucket)));
-    let failed_upload = |file: &File| file.sha256.is_some() && matches!(file.body, Body::Skipped(_));
-    if !verdict.ran {
-        return status;
+    let mut status = with_files_and_streams(status, collected, left);
+    if verdict.ran {
+        flag_what_is_cut(&mut status, collected, verdict, displays_are_cut);
     }
-    if exit.is_none() || verdict.outcome.reason == Reason::SandboxLost {
+    status
+}
+
+/// The files come first, but leave the streams up to half of `room`.
+fn with_files_and_streams(mut status: RunStatus, collected: &Collected, room: usize) -> RunStatus {
+    let whole = [&collected.stdout, &collected.stderr].map(|capture| stream::show(capture, usize::MAX));
+    let [stdout_len, stderr_len] = whole.each_ref().map(Shown::stored_len);
+    let kept_for_streams = (stdout_len + stderr_len).min(room / 2);
+    let left = room - inline_files(&mut status, &collected.files, room - kept_for_streams);
+    if stdout_len + stderr_len <= left {
+        return with_streams(status, collected, whole);
+    }
+
+    let stderr = stream::show(&collected.stderr, left - stdout_len.min(left / 2));
+    let stdout = stream::show(&collected.stdout, left - stderr.stored_len());
+    with_streams(status, collected, [stdout, stderr])
+}
+
+fn flag_what_is_cut(status: &mut RunStatus, collected: &Collected, verdict: &Verdict, displays_are_cut: bool) {
+    if collected.exit.is_none() || verdict.outcome.reason == Reason::SandboxLost {
+        // Without a final frame that can be believed, nobody knows what is missing.
         status.truncated = ["stdout", "stderr", "files"].map(String::from).into();
-    } else if exit.is_some_and(|exit| exit.more_files)
-        || collected.files_lost
-        || collected.files.iter().any(failed_upload)
-        || status.files.iter().any(|file| too_large.contains(&file.skipped.as_deref()))
-    {
+    } else if files_are_cut(status, collected) {
         status.truncated.push("files".into());
     }
-    let others = [
-        ("displays", displays_are_cut),
-        ("error", verdict.error_is_cut),
-        ("egress", status.egress.as_ref().is_some_and(|seen| seen.truncated)),
-    ];
-    status.truncated.extend(others.into_iter().filter(|(_, is_cut)| *is_cut).map(|(name, _)| name.to_owned()));
-    status
+
+    if displays_are_cut {
+        status.truncated.push("displays".into());
+    }
+    if verdict.error_is_cut {
+        status.truncated.push("error".into());
+    }
+    if status.egress.as_ref().is_some_and(|summary| summary.truncated) {
+        status.truncated.push("egress".into());
+    }
+}
+
+fn files_are_cut(status: &RunStatus, collected: &Collected) -> bool {
+    let too_large = [false, true].map(|has_bucket| Some(files::why(Skip::TooLarge, has_bucket)));
+    let was_not_stored = |file: &File| file.sha256.is_some() && matches!(file.body, Body::Skipped(_));
+    collected.exit.as_ref().is_some_and(|exit| exit.more_files)
+        || collected.files_lost
+        || collected.files.iter().any(was_not_stored)
+        || status.files.iter().any(|file| too_large.contains(&file.skipped.as_deref()))
 }
 
 /// Puts in the content of each file that fits, and gives the room that they take.
@@ -119,11 +134,12 @@ fn inline_files(status: &mut RunStatus, files: &[File], room: usize) -> usize {
             0
         }
     };
-    let roomy = files.iter().map(as_text).sum::<usize>() <= room;
+    let all_fit_as_text = files.iter().map(as_text).sum::<usize>() <= room;
     let mut taken = 0;
     for (entry, file) in status.files.iter_mut().zip(files) {
-        if let Some((with_content, takes)) = file.entry_within(room - taken, roomy) {
-            (*entry, taken) = (with_content, taken + takes);
+        if let Some((with_content, takes)) = file.entry_within(room - taken, all_fit_as_text) {
+            *entry = with_content;
+            taken += takes;
         }
     }
     taken
@@ -158,7 +174,8 @@ mod tests {
         collected.stdout.push(stdout);
         collected.stderr.push(stderr);
         for (n, bytes) in contents.iter().enumerate() {
-            let (size, body) = (bytes.len() as u64, Body::Inline(bytes.clone()));
+            let size = bytes.len() as u64;
+            let body = Body::Inline(bytes.clone());
             collected.files.push(File {
                 path: n.to_string(),
                 size,

@@ -10,9 +10,8 @@ use serde_json::{Map, Value};
 /// Limit: The nesting of a result. JSON readers refuse deep nesting, which would break every list of runs for them.
 const MAX_DEPTH: usize = 32;
 
-/// Each text follows the file's name. A place is a JSON Pointer.
+/// Each message continues a sentence that begins with the file's name, and locates a value by its JSON Pointer.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum JsonError {
     #[error("is not JSON: {0}")]
     Syntax(#[from] serde_json::Error),
@@ -38,7 +37,8 @@ pub enum JsonError {
 pub fn parse(bytes: &[u8]) -> Result<Value, JsonError> {
     let text = text::decode(bytes).ok_or(JsonError::NotText)?;
     let raw = serde_json::from_str(&text).map_err(|error| {
-        let (line, column) = (error.line(), error.column());
+        let line = error.line();
+        let column = error.column();
         let rest = text.split('\n').nth(line.saturating_sub(1)).and_then(|line| line.get(column.saturating_sub(1)..));
         let is_not_finite = rest.is_some_and(|rest| rest.starts_with("NaN") || rest.starts_with("Infinity"));
         if is_not_finite { JsonError::NotFinite { line, column } } else { error.into() }
@@ -46,29 +46,29 @@ pub fn parse(bytes: &[u8]) -> Result<Value, JsonError> {
     exact(raw, "", 0)
 }
 
-fn exact(raw: &RawValue, place: &str, depth: usize) -> Result<Value, JsonError> {
+fn exact(raw: &RawValue, pointer: &str, depth: usize) -> Result<Value, JsonError> {
     let source = raw.get();
     let safe = |text: String| {
-        if text::clean(text.as_bytes()) == text { Ok(text) } else { Err(JsonError::UnsafeText(place.to_owned())) }
+        if text::clean(text.as_bytes()) == text { Ok(text) } else { Err(JsonError::UnsafeText(pointer.to_owned())) }
     };
     match source.as_bytes().first() {
         _ if depth > MAX_DEPTH => Err(JsonError::TooDeep),
         Some(b'[') => {
             let items = serde_json::from_str::<Vec<&RawValue>>(source)?.into_iter().enumerate();
-            items.map(|(index, item)| exact(item, &format!("{place}/{index}"), depth + 1)).collect()
+            items.map(|(index, item)| exact(item, &format!("{pointer}/{index}"), depth + 1)).collect()
         }
         Some(b'{') => {
             let mut fields = Map::new();
             for (key, item) in serde_json::Deserializer::from_str(source).deserialize_map(Entries)? {
-                let place = format!("{place}/{}", key.replace('~', "~0").replace('/', "~1"));
-                if fields.insert(safe(key)?, exact(item, &place, depth + 1)?).is_some() {
-                    return Err(JsonError::DuplicateKey(place));
+                let pointer = format!("{pointer}/{}", key.replace('~', "~0").replace('/', "~1"));
+                if fields.insert(safe(key)?, exact(item, &pointer, depth + 1)?).is_some() {
+                    return Err(JsonError::DuplicateKey(pointer));
                 }
             }
             Ok(fields.into())
         }
         Some(b'"') => Ok(safe(serde_json::from_str(source)?)?.into()),
-        Some(b'-' | b'0'..=b'9') => number(source).ok_or_else(|| JsonError::Rounded(place.to_owned())),
+        Some(b'-' | b'0'..=b'9') => number(source).ok_or_else(|| JsonError::Rounded(pointer.to_owned())),
         _ => Ok(serde_json::from_str(source)?),
     }
 }

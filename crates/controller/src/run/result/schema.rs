@@ -7,6 +7,7 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
+use backon::{ConstantBuilder, Retryable};
 use rustix::process::{Resource, Rlimit, Signal, setrlimit};
 use sandboxrun_api::text;
 use serde::{Deserialize, Serialize};
@@ -24,17 +25,18 @@ const CPU_SECONDS: u64 = 2;
 /// Limit: The memory for checking a result against its schema.
 const MEMORY: u64 = 96 << 20;
 /// A child that is within its CPU limit after this long is being starved, which is not the schema's fault.
-const PATIENCE: Duration = Duration::from_secs(30);
+const CHILD_TIMEOUT: Duration = Duration::from_secs(30);
 /// Limit: The results that are checked at once, in all and of one namespace.
 const RESULTS_AT_ONCE: Class = Class::sharing(3, 2);
-/// The schemas of runs that wait share those places, and go after results.
+/// The schemas of runs that wait share that limit, and go after results.
 const SCHEMAS_AT_ONCE: Class = Class { most: 2, most_per_flow: 1, most_in_all: RESULTS_AT_ONCE.most };
-const TRIES: usize = 3;
+/// The positions of those two classes in the limiter.
+const FOR_RESULTS: usize = 0;
+const FOR_SCHEMAS: usize = 1;
 /// What the child writes once it has started.
 const READY: u8 = b'\n';
 
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum SchemaError {
     #[error("the code wrote no /work/result.json")]
     NoResult,
@@ -85,13 +87,13 @@ impl Default for Validator {
 
 impl Validator {
     pub async fn check_schema(&self, namespace: &str, schema: &str) -> Result<(), SchemaError> {
-        let _permit = self.0.acquire(1, namespace).await;
+        let _permit = self.0.acquire(FOR_SCHEMAS, namespace).await;
         ask(&Question { schema: schema.to_owned(), values: Vec::new() }).await
     }
 
     pub async fn check_result(&self, namespace: &str, schema: &str, bytes: &[u8]) -> Result<Value, SchemaError> {
         let value = parse(bytes)?;
-        let _permit = self.0.acquire(0, namespace).await;
+        let _permit = self.0.acquire(FOR_RESULTS, namespace).await;
         ask(&Question { schema: schema.to_owned(), values: vec![value.clone()] }).await.map(|()| value)
     }
 }
@@ -105,15 +107,12 @@ fn parse(bytes: &[u8]) -> Result<Value, SchemaError> {
 }
 
 async fn ask(question: &Question) -> Result<(), SchemaError> {
-    let once = || async { tokio::time::timeout(PATIENCE, ask_child(question)).await.map_err(io::Error::from)? };
-    for _ in 1..TRIES {
-        match once().await {
-            Err(SchemaError::Unavailable(error)) => tracing::warn!(%error, "cannot run the validator; trying again"),
-            answer => return answer,
-        }
-        tokio::time::sleep(Duration::from_millis(500)).await;
-    }
-    once().await
+    let attempt = || async { tokio::time::timeout(CHILD_TIMEOUT, ask_child(question)).await.map_err(io::Error::from)? };
+    attempt
+        .retry(ConstantBuilder::new().with_delay(Duration::from_millis(500)).with_max_times(2))
+        .when(|error| matches!(error, SchemaError::Unavailable(_)))
+        .notify(|error, _| tracing::warn!(%error, "cannot run the validator; trying again"))
+        .await
 }
 
 async fn ask_child(question: &Question) -> Result<(), SchemaError> {
@@ -121,23 +120,25 @@ async fn ask_child(question: &Question) -> Result<(), SchemaError> {
     // Each thread's stack counts against the child's memory.
     command.arg("check-result").env_clear().env("TOKIO_WORKER_THREADS", "1").kill_on_drop(true);
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
-    let (mut input, output) = child.stdin.take().zip(child.stdout.as_mut()).expect("both are piped");
+    let mut input = child.stdin.take().expect("stdin is piped");
+    let output = child.stdout.as_mut().expect("stdout is piped");
     if output.read_u8().await.ok() != Some(READY) {
         return Err(io::Error::other("it ended before it was ready").into());
     }
-    // A child that dies of the question also stops reading it. How it ended tells which it was.
+
+    // This write fails if the child dies, and the child's exit status then says why.
     let _ = input.write_all(&serde_json::to_vec(question).map_err(io::Error::from)?).await;
     drop(input);
     let ended = child.wait_with_output().await?;
     match serde_json::from_slice::<Result<(), Refusal>>(&ended.stdout) {
         Ok(answer) => answer.map_err(SchemaError::Refused),
-        // Its own limits end it with other signals.
+        // The child's own limits end it with other signals, so something else killed it.
         Err(_) if ended.status.signal() == Some(Signal::KILL.as_raw()) => Err(io::Error::other("it was killed").into()),
         Err(_) => Err(SchemaError::TooCostly),
     }
 }
 
-/// The child's whole life.
+/// The child's main function. It limits itself, reads one question and writes the answer.
 pub fn answer() -> anyhow::Result<()> {
     // The soft limit on CPU sends SIGXCPU, and the hard one SIGKILL.
     for (resource, soft, hard) in
@@ -155,7 +156,7 @@ pub fn answer() -> anyhow::Result<()> {
 /// jsonschema is built without its resolvers, so a reference to a URL or a file fails to compile.
 fn judge(question: &Question) -> Result<(), Refusal> {
     let short = |cause: &dyn ToString| text::excerpt(&cause.to_string(), 2048);
-    let schema = serde_json::from_str(question.schema.trim_start_matches('\u{feff}'));
+    let schema = serde_json::from_str(&text::decode(question.schema.as_bytes()).unwrap_or_default());
     let schema = schema.map_err(|error| Refusal::SchemaIsNotJson(short(&error)))?;
     let validator = jsonschema::validator_for(&schema).map_err(|error| Refusal::SchemaIsInvalid(short(&error)))?;
     let mismatch = question.values.iter().find_map(|value| validator.validate(value).err());

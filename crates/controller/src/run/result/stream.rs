@@ -20,12 +20,20 @@ impl Shown {
 
 /// As much of the stream as takes at most `room` bytes in etcd.
 pub fn show(capture: &Capture, room: usize) -> Shown {
-    let (head, tail) = (capture.head(), capture.tail());
+    let head = capture.head();
+    let tail = capture.tail();
     let whole = (!capture.is_cut()).then(|| [head, &tail].concat());
-    let (head, tail) = whole.as_deref().map_or((head, &tail[..]), |whole| whole.split_at(whole.len() / 2));
+    let (head, tail) = match &whole {
+        Some(whole) => whole.split_at(whole.len() / 2),
+        None => (head, &tail[..]),
+    };
+
     let mut keep = head.len() + tail.len();
-    let mut shown =
-        whole.as_deref().map_or_else(|| cut(head, tail, capture.total(), keep), |whole| render(whole, false));
+    let mut shown = match &whole {
+        Some(whole) => render(whole, false),
+        None => cut(head, tail, capture.total(), keep),
+    };
+    // Escapes make the stored size hard to predict, so the stream is cut in proportion until it fits.
     while shown.stored_len() > room {
         keep = (keep * room / shown.stored_len()).min(keep * 15 / 16);
         shown = cut(head, tail, capture.total(), keep);
@@ -40,12 +48,14 @@ fn cut(head: &[u8], tail: &[u8], total: u64, keep: usize) -> Shown {
     let keep = if marked { keep - marker(total).len() } else { keep };
     let tail = &tail[tail.len().saturating_sub(keep / 2)..];
     let head = &head[..head.len().min(keep - tail.len())];
+
     let is_continuation = |byte: &&u8| *byte & 0xc0 == 0x80;
     let tail = &tail[tail.iter().take(3).take_while(is_continuation).count()..];
     let ends_mid_character = |at: &usize| {
         str::from_utf8(&head[*at..]).is_err_and(|error| error.valid_up_to() == 0 && error.error_len().is_none())
     };
     let head = &head[..(head.len().saturating_sub(3)..head.len()).find(ends_mid_character).unwrap_or(head.len())];
+
     let marker = if marked { marker(total - (head.len() + tail.len()) as u64) } else { String::new() };
     render(&[head, marker.as_bytes(), tail].concat(), true)
 }

@@ -5,9 +5,10 @@ use sandboxrun_api::{CodeError, Reason, text};
 use sandboxrun_protocol::{End, Skip};
 use serde_json::Value;
 
-use super::hints::Met;
+use super::collected::Collected;
+use super::files;
+use super::hints::MatchedHint;
 use super::schema::{SchemaError, Validator};
-use super::{Collected, files};
 use crate::outcome::Outcome;
 
 #[derive(Debug)]
@@ -16,7 +17,7 @@ pub struct Verdict {
     pub result: Option<Value>,
     pub error: Option<CodeError>,
     pub error_is_cut: bool,
-    pub hints: Vec<Met>,
+    pub hints: Vec<MatchedHint>,
     /// The code may have started.
     pub ran: bool,
 }
@@ -53,6 +54,13 @@ impl Verdict {
             _ => {}
         }
         verdict
+    }
+
+    /// The outcome's own message, if it has one, matters more than `message`.
+    pub fn set_message_if_empty(&mut self, message: &str) {
+        if self.outcome.message.is_empty() {
+            self.outcome = Outcome::new(self.outcome.reason, message);
+        }
     }
 
     fn set_error(&mut self, kind: &str, message: &str, line: Option<u32>) {
@@ -104,7 +112,7 @@ fn outcome(end: &End, collected: &Collected, plan: &Plan) -> Outcome {
         }
         End::TimedOut => timed_out(plan.ceilings.timeout_seconds),
         End::OutOfMemory => out_of_memory(),
-        // These two promise that the code never ran, and a front end may try again on their word.
+        // These two reasons promise that the code never ran, so a front end may run it again.
         End::NotStarted(why) if never_started => Outcome::new(Reason::StartFailed, why),
         End::NotConfined(why) if never_started => Outcome::new(Reason::IsolationFailed, why),
         End::NotStarted(_) | End::NotConfined(_) => Outcome::new(
@@ -129,7 +137,8 @@ mod tests {
     fn verdict(exit: &Value, expected_token: Option<&str>) -> Verdict {
         let mut whole = json!({"wall_ms": 0, "cpu_ms": 0, "peak_memory_bytes": 0});
         whole.as_object_mut().unwrap().extend(exit.as_object().unwrap().clone());
-        let (exit, start_token) = (serde_json::from_value(whole).unwrap(), expected_token.map(String::from));
+        let exit = serde_json::from_value(whole).unwrap();
+        let start_token = expected_token.map(String::from);
         let plan = sandboxrun_api::plan::plan(&run(&json!({})), &policy(&json!({}))).unwrap();
         Verdict::of(&Collected { start_token, exit, ..Collected::new(0) }, None, &plan)
     }

@@ -10,7 +10,6 @@ pub struct InputError {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum InputCause {
     #[error(transparent)]
     Bucket(#[from] BucketError),

@@ -5,39 +5,48 @@ use std::time::{Duration, Instant};
 
 use kube::api::ListParams;
 use kube::core::DeserializeGuard;
-use kube::{Api, ResourceExt};
+use kube::{Api, Client, ResourceExt};
 use sandboxrun_api::SandboxPolicy;
 use sandboxrun_api::storage::Storage;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Stored;
-use crate::buckets::{Place, place};
+use crate::buckets::{BucketPrefix, Buckets};
 
-/// The latest sweep of one place.
+#[derive(Clone)]
+pub struct FileExpiry {
+    client: Client,
+    buckets: Buckets,
+}
+
+/// The latest sweep of one prefix.
 struct Sweep {
-    /// The storage of the policies that named the place then, with the longest lifetime last.
+    /// The storage of the policies that named the prefix then, with the longest lifetime last.
     users: Vec<Storage>,
     began_at: Instant,
     task: AbortOnDropHandle<()>,
 }
 
-impl Stored {
+impl FileExpiry {
+    pub fn new(client: Client, system_namespace: &str) -> Self {
+        Self { buckets: Buckets::new(client.clone(), system_namespace), client }
+    }
+
     /// Deletes expired objects for ever. `in_use` gives the storage of every policy, from a cache.
     pub async fn expire(self, in_use: impl Fn() -> Vec<Storage>) {
-        let mut sweeps: BTreeMap<Place, Sweep> = BTreeMap::new();
+        let mut sweeps: BTreeMap<BucketPrefix, Sweep> = BTreeMap::new();
         loop {
-            let places = by_place(in_use());
-            sweeps.retain(|place, _| places.contains_key(place));
-            for (place, users) in places {
+            let prefixes = by_prefix(in_use());
+            sweeps.retain(|prefix, _| prefixes.contains_key(prefix));
+            for (prefix, users) in prefixes {
                 let Some(longest_lived) = users.last().cloned() else { continue };
                 let interval = (longest_lived.lifetime() / 2).min(Duration::from_secs(590));
                 // A new lifetime is recorded at once, before another cluster can sweep by a shorter one.
                 let is_due = |last: &Sweep| {
                     last.users != users || (last.task.is_finished() && last.began_at.elapsed() >= interval)
                 };
-                if sweeps.get(&place).is_none_or(is_due) {
+                if sweeps.get(&prefix).is_none_or(is_due) {
                     let task = AbortOnDropHandle::new(tokio::spawn(self.clone().sweep(longest_lived)));
-                    sweeps.insert(place, Sweep { users, began_at: Instant::now(), task });
+                    sweeps.insert(prefix, Sweep { users, began_at: Instant::now(), task });
                 }
             }
             tokio::time::sleep(Duration::from_secs(5)).await;
@@ -54,18 +63,18 @@ impl Stored {
 
     async fn try_sweep(&self, storage: &Storage) -> anyhow::Result<usize> {
         let bucket = self.buckets.open(storage).await?;
-        let lifetimes = self.lifetimes_at(&place(storage)).await?;
+        let lifetimes = self.lifetimes_at(&BucketPrefix::of(storage)).await?;
         let Some(longest) = lifetimes.values().max() else { return Ok(0) };
         bucket.record_lifetimes(&lifetimes).await?;
         Ok(bucket.expire(*longest).await?)
     }
 
-    /// By the policy's UID. It is a live read, because a deletion must not rest on a stale cache.
-    async fn lifetimes_at(&self, wanted: &Place) -> kube::Result<BTreeMap<String, Duration>> {
+    /// Lists the lifetimes by the policy's UID. It reads live, because a deletion must not rest on a stale cache.
+    async fn lifetimes_at(&self, wanted: &BucketPrefix) -> kube::Result<BTreeMap<String, Duration>> {
         let policies = Api::<DeserializeGuard<SandboxPolicy>>::all(self.client.clone());
         let lifetime = |policy: DeserializeGuard<SandboxPolicy>| {
             let policy = policy.0.ok()?;
-            let storage = policy.spec.storage.as_ref().filter(|storage| place(storage) == *wanted)?;
+            let storage = policy.spec.storage.as_ref().filter(|storage| BucketPrefix::of(storage) == *wanted)?;
             Some((policy.uid()?, storage.lifetime()))
         };
         Ok(policies.list(&ListParams::default()).await?.into_iter().filter_map(lifetime).collect())
@@ -73,16 +82,16 @@ impl Stored {
 }
 
 /// Policies whose storage is equal count once, so a copy of a policy starts no sweep.
-fn by_place(mut all: Vec<Storage>) -> BTreeMap<Place, Vec<Storage>> {
+fn by_prefix(mut all: Vec<Storage>) -> BTreeMap<BucketPrefix, Vec<Storage>> {
     all.sort_by_key(Storage::lifetime);
-    let mut places: BTreeMap<Place, Vec<Storage>> = BTreeMap::new();
+    let mut prefixes: BTreeMap<BucketPrefix, Vec<Storage>> = BTreeMap::new();
     for storage in all {
-        let users = places.entry(place(&storage)).or_default();
+        let users = prefixes.entry(BucketPrefix::of(&storage)).or_default();
         if !users.contains(&storage) {
             users.push(storage);
         }
     }
-    places
+    prefixes
 }
 
 #[cfg(test)]
@@ -90,14 +99,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn policies_that_share_a_place_are_swept_together_with_the_longest_lifetime_last() {
+    fn policies_that_share_a_prefix_are_swept_together_with_the_longest_lifetime_last() {
         let storage = |prefix: &str, seconds| Storage {
             prefix: Some(prefix.to_owned()),
             expires_after_seconds: Some(seconds),
             ..Storage::default()
         };
-        let places = by_place(vec![storage("a", 90), storage("a", 5), storage("b", 7), storage("a", 90)]);
-        let users: Vec<_> = places.into_values().collect();
+        let prefixes = by_prefix(vec![storage("a", 90), storage("a", 5), storage("b", 7), storage("a", 90)]);
+        let users: Vec<_> = prefixes.into_values().collect();
         assert_eq!(users, [vec![storage("a", 5), storage("a", 90)], vec![storage("b", 7)]]);
     }
 }

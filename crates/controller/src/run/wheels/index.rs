@@ -12,7 +12,7 @@ use serde::Deserialize;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 use url::Url;
 
-use super::MirrorError;
+use super::mirror::MirrorError;
 
 pub const ACCEPT: &str =
     "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html; q=0.1, text/html; q=0.01";
@@ -21,9 +21,11 @@ const MAX_PAGE_BYTES: u64 = 64 << 20;
 
 /// Reads the page as it arrives.
 pub async fn find_link(page: Response, filename: &str) -> Result<Url, MirrorError> {
-    let (url, wanted) = (page.url().clone(), filename.to_owned());
+    let url = page.url().clone();
+    let wanted = filename.to_owned();
     let kind = page.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
     let find = if kind.is_some_and(|kind| kind.contains("json")) { in_json } else { in_html };
+
     let body = StreamReader::new(page.bytes_stream().map_err(|error| io::Error::other(error.without_url())));
     let body = SyncIoBridge::new(body).take(MAX_PAGE_BYTES);
     let found = tokio::task::spawn_blocking(move || find(body, url, &wanted)).await;
@@ -48,7 +50,7 @@ fn in_json<R: Read>(page: R, url: Url, filename: &str) -> io::Result<Option<Url>
 
 pub(super) fn in_html<R: Read>(page: R, mut base: Url, filename: &str) -> io::Result<Option<Url>> {
     let mut emitter = html5gum::DefaultEmitter::default();
-    // So that what a script or a style holds is not read as tags.
+    // Without this, what a script or a style holds would be read as tags.
     emitter.naively_switch_states(true);
     for token in Tokenizer::new_with_emitter(IoReader::new(page), emitter) {
         let Token::StartTag(tag) = token? else { continue };

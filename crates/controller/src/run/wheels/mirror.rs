@@ -3,22 +3,24 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use backon::{ExponentialBuilder, Retryable};
 use reqwest::header::{ACCEPT, RETRY_AFTER};
 use reqwest::{Client, Response, StatusCode};
 use url::{Origin, Url};
 
 /// Limit: How often a request to the mirror is tried again, with pauses that double from a quarter of a second.
-const RETRIES: u32 = 5;
+const RETRIES: usize = 5;
 /// Limit: The longest pause that a mirror can ask for with `Retry-After`.
 const MAX_PAUSE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum MirrorError {
     #[error("{0:#}")]
     Unreachable(Arc<anyhow::Error>),
     #[error("it answered {0}")]
     Status(StatusCode),
+    #[error("it answered {status}")]
+    Busy { status: StatusCode, retry_after: Option<Duration> },
     #[error("it answered {0}; check the login in the Secret that the policy's packages.secretName names")]
     Unauthorized(StatusCode),
     #[error("it does not list {0}")]
@@ -29,7 +31,7 @@ pub enum MirrorError {
     TooLarge,
 }
 
-/// Without the URL, which a mirror may have signed.
+/// The URL is left out, because a mirror may have signed it.
 impl From<reqwest::Error> for MirrorError {
     fn from(error: reqwest::Error) -> Self {
         Self::Unreachable(Arc::new(error.without_url().into()))
@@ -68,28 +70,28 @@ impl Http {
 
 impl Mirror {
     pub async fn get(&self, url: &Url, accept: &str) -> Result<Response, MirrorError> {
-        for retry in 0..RETRIES {
-            let asked_pause = match self.send(url, accept).await {
-                Ok(response) if !may_pass(response.status()) => return accepted(response),
-                Ok(response) => response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok()),
-                Err(_) => None,
-            };
-            let pause = asked_pause.map_or(Duration::from_millis(250 << retry), Duration::from_secs);
-            tokio::time::sleep(pause.min(MAX_PAUSE)).await;
-        }
-        accepted(self.send(url, accept).await?)
+        let backoff = ExponentialBuilder::new().with_min_delay(Duration::from_millis(250)).with_max_times(RETRIES);
+        (|| self.get_once(url, accept))
+            .retry(backoff)
+            .when(|error| matches!(error, MirrorError::Unreachable(_) | MirrorError::Busy { .. }))
+            .adjust(|error, pause| match error {
+                // With no `pause`, the retries are used up.
+                MirrorError::Busy { retry_after: Some(asked), .. } => pause.and(Some(MAX_PAUSE.min(*asked))),
+                _ => pause,
+            })
+            .await
     }
 
-    async fn send(&self, url: &Url, accept: &str) -> reqwest::Result<Response> {
+    async fn get_once(&self, url: &Url, accept: &str) -> Result<Response, MirrorError> {
         let mut request = self.client.get(url.clone()).header(ACCEPT, accept);
         if let Some(login) = self.login.as_ref().filter(|_| url.origin() == self.origin) {
             request = request.basic_auth(&login.username, Some(&login.password));
         }
-        request.send().await
+        accepted(request.send().await?)
     }
 }
 
-fn may_pass(status: StatusCode) -> bool {
+fn is_transient(status: StatusCode) -> bool {
     status.is_server_error() || matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT)
 }
 
@@ -97,6 +99,10 @@ fn accepted(response: Response) -> Result<Response, MirrorError> {
     match response.status() {
         status if status.is_success() => Ok(response),
         status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => Err(MirrorError::Unauthorized(status)),
+        status if is_transient(status) => {
+            let seconds = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+            Err(MirrorError::Busy { status, retry_after: seconds.map(Duration::from_secs) })
+        }
         status => Err(MirrorError::Status(status)),
     }
 }

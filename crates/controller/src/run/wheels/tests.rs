@@ -27,7 +27,8 @@ async fn serve(answers: &[(&str, &str)]) -> Server {
     let requests = server.requests.clone();
     tokio::spawn(async move {
         for answer in answers {
-            let (mut stream, mut request) = (listener.accept().await.unwrap().0, String::new());
+            let mut stream = listener.accept().await.unwrap().0;
+            let mut request = String::new();
             while !request.ends_with("\r\n\r\n") {
                 request.push(stream.read_u8().await.unwrap().into());
             }
@@ -40,10 +41,11 @@ async fn serve(answers: &[(&str, &str)]) -> Server {
 
 impl Server {
     async fn fetch(&self) -> Result<Vec<u8>, WheelError> {
-        let (mirror, sha256) = (format!("{}/simple", self.origin), hex::encode(Sha256::digest("wheel")));
+        let mirror = format!("{}/simple", self.origin);
+        let sha256 = hex::encode(Sha256::digest("wheel"));
         let wheel = Wheel { name: "demo".into(), filename: FILE.into(), mirror, sha256 };
         let login = Login { username: "a".into(), password: "b".into() };
-        Ok(Wheels::new().fetch(&wheel, Some(&login)).await?.try_collect::<Vec<_>>().await?.concat())
+        Ok(Wheels::default().fetch(&wheel, Some(&login)).await?.try_collect::<Vec<_>>().await?.concat())
     }
 }
 
@@ -76,7 +78,8 @@ async fn a_wheel_is_found_on_any_page_that_pip_reads() {
 
 #[tokio::test]
 async fn errors_throttling_and_a_download_that_breaks_off_are_outlasted() {
-    let (page, busy) = (format!("<a href={LINK}>"), ("429 X\r\nretry-after: 0", ""));
+    let page = format!("<a href={LINK}>");
+    let busy = ("429 X\r\nretry-after: 0", "");
     let answers =
         [("503 X", ""), busy, ("200 OK", &page), busy, ("200 OK\r\ncontent-length: 5", "whe"), ("200 OK", "wheel")];
     assert_eq!(serve(&answers).await.fetch().await.unwrap(), b"wheel");
@@ -85,7 +88,8 @@ async fn errors_throttling_and_a_download_that_breaks_off_are_outlasted() {
 #[tokio::test]
 async fn the_login_goes_to_the_mirror_and_follows_neither_a_link_nor_a_redirect_elsewhere() {
     let other = serve(&[("200 OK", "wheel"); 2]).await;
-    let (elsewhere, here) = (format!("<a href={}/{LINK}>", other.origin), format!("<a href={LINK}>"));
+    let elsewhere = format!("<a href={}/{LINK}>", other.origin);
+    let here = format!("<a href={LINK}>");
     let redirect = format!("302 X\r\nlocation: {}/signed", other.origin);
     let mirror = serve(&[("200 OK", &elsewhere), ("200 OK", &here), (&redirect, "")]).await;
     assert!(mirror.fetch().await.is_ok() && mirror.fetch().await.is_ok());

@@ -14,11 +14,11 @@ fn hints_for(stderr: &str) -> Vec<String> {
     let mut collected = Collected::new(1 << 16);
     collected.stderr.push(stderr.as_bytes());
     let plan = sandboxrun_api::plan::plan(&run(&json!({})), &policy).unwrap();
-    hints(&collected, &plan, Some(&policy.spec), false).iter().map(Met::sentence).collect()
+    hints(&collected, &plan, Some(&policy.spec), false).iter().map(MatchedHint::sentence).collect()
 }
 
 #[test]
-fn each_wall_gets_its_own_hint_and_no_other() {
+fn each_restriction_gets_its_own_hint_and_no_other() {
     for (stderr, expected) in [
         ("ModuleNotFoundError: No module named 'pandas'", "with runtime data."),
         ("ModuleNotFoundError: No module named 'PIL'", "with runtime data."),
@@ -49,8 +49,12 @@ fn a_shell_is_told_of_the_python_runtime_that_has_the_module_by_a_code_too() {
     let data =
         json!({"name": "data", "image": "i", "command": ["python3"], "extension": "py", "installed": ["pandas"]});
     let policy: sandboxrun_api::SandboxPolicy = policy(&json!({"runtimes": [shell, data]}));
-    let hint = modules::hint("ModuleNotFoundError: No module named 'pandas'", "dev", Some(&policy.spec)).unwrap();
-    assert_eq!(hint.code(), HintCode { code: "ModuleInRuntime".into(), name: Some("data".into()) });
+    let (hint, name) =
+        modules::hint("ModuleNotFoundError: No module named 'pandas'", "dev", Some(&policy.spec)).unwrap();
+    assert_eq!(
+        MatchedHint { hint, name }.code(),
+        HintCode { code: "ModuleInRuntime".into(), name: Some("data".into()) }
+    );
 }
 
 #[test]

@@ -1,0 +1,34 @@
+//! The delivery that sends files over the pod's exec stream, in both directions.
+
+mod load;
+mod save;
+
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+
+use super::delivery::{Base, Delivery, LoadError, Save};
+use super::snapshots::Snapshots;
+use crate::sandbox::Link;
+
+pub struct StreamDelivery {
+    pub snapshots: Arc<Snapshots>,
+}
+
+impl Delivery for StreamDelivery {
+    fn left_to_load(&self, link: &Link, base: &Base) -> &'static str {
+        match link.loaded {
+            Some(loaded) if loaded == base.snapshot => "nothing",
+            Some(_) => "changes",
+            None => "all",
+        }
+    }
+
+    fn load<'a>(&'a self, link: &'a mut Link, base: &'a Base) -> BoxFuture<'a, Result<(), LoadError>> {
+        Box::pin(load::load(&self.snapshots, link, base))
+    }
+
+    fn begin_save(&self, base: Base) -> Box<dyn Save + '_> {
+        Box::new(save::StreamSave::new(&self.snapshots, base))
+    }
+}
