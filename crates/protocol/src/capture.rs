@@ -2,7 +2,8 @@
 
 use std::collections::VecDeque;
 
-/// Keeps a stream whole up to `limit` bytes; of a longer one, the first and the last half of the limit.
+/// A capture keeps a stream whole up to `limit` bytes. Of a longer one it keeps the start and the end, each half of the
+/// limit.
 #[derive(Clone, Debug)]
 pub struct Capture {
     head: Vec<u8>,
@@ -21,21 +22,27 @@ impl Capture {
         self.write_at(self.total, bytes);
     }
 
-    /// Takes bytes from their place in the stream. What was seen before is ignored, so a replay adds nothing twice.
+    /// Adds the bytes that begin at `offset`. Those that were seen before are ignored, so a replay adds nothing twice.
     pub fn write_at(&mut self, offset: u64, bytes: &[u8]) {
         if offset > self.total {
             self.tail.clear();
             self.total = offset;
         }
+
         let seen = usize::try_from(self.total - offset).unwrap_or(usize::MAX);
         let bytes = bytes.get(seen..).unwrap_or_default();
+
+        // Once a byte has been left out or has gone to the tail, the head takes no more.
         let head_is_open = self.total == self.head.len() as u64;
         let room = if head_is_open { self.head_limit - self.head.len() } else { 0 };
         let (for_head, rest) = bytes.split_at(room.min(bytes.len()));
         self.head.extend_from_slice(for_head);
+
         let for_tail = &rest[rest.len().saturating_sub(self.tail_limit)..];
-        self.tail.drain(..(self.tail.len() + for_tail.len()).saturating_sub(self.tail_limit));
+        let overflow = (self.tail.len() + for_tail.len()).saturating_sub(self.tail_limit);
+        self.tail.drain(..overflow);
         self.tail.extend(for_tail);
+
         self.total = self.total.saturating_add(bytes.len() as u64);
     }
 
@@ -56,15 +63,20 @@ impl Capture {
         self.tail.iter().copied().collect()
     }
 
-    /// The first bytes kept at or after `offset`, at most `most` of them, and where they begin.
-    pub fn read_from(&self, offset: u64, most: usize) -> Option<(u64, Vec<u8>)> {
+    /// Returns the first bytes that are kept at or after `offset`, up to `max_bytes`, with the offset at which they
+    /// begin.
+    pub fn read_from(&self, offset: u64, max_bytes: usize) -> Option<(u64, Vec<u8>)> {
         let in_head = usize::try_from(offset).ok().and_then(|at| self.head.get(at..)).unwrap_or_default();
         if !in_head.is_empty() {
-            return Some((offset, in_head[..in_head.len().min(most)].to_vec()));
+            return Some((offset, in_head[..in_head.len().min(max_bytes)].to_vec()));
         }
+        if offset >= self.total {
+            return None;
+        }
+
         let tail_start = self.total - self.tail.len() as u64;
-        let skip = usize::try_from(offset.saturating_sub(tail_start)).ok()?;
-        (offset < self.total)
-            .then(|| (offset.max(tail_start), self.tail.iter().skip(skip).take(most).copied().collect()))
+        let start = offset.max(tail_start);
+        let skip = usize::try_from(start - tail_start).ok()?;
+        Some((start, self.tail.iter().skip(skip).take(max_bytes).copied().collect()))
     }
 }

@@ -17,7 +17,7 @@ const STDERR: u8 = b'2';
 /// `M` is [`Request`](crate::Request) towards the supervisor and [`Report`](crate::Report) from it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Frame<M> {
-    /// As JSON.
+    /// A message travels as JSON.
     Message(M),
     /// The next bytes of the input or file that was begun last.
     Data(Vec<u8>),
@@ -31,7 +31,7 @@ pub enum Stream {
     Stderr,
 }
 
-/// Holds none of the peer's bytes, so it is safe to show.
+/// An error holds none of the peer's bytes, so it is safe to show.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum FrameError {
     #[error("a frame of {0} bytes is above the limit of {MAX_FRAME}")]
@@ -58,7 +58,11 @@ impl<M: Serialize> Frame<M> {
 
 fn put(out: &mut Vec<u8>, kind: u8, prefix: &[u8], body: &[u8]) -> Result<(), FrameError> {
     let length = prefix.len() + body.len();
-    let header = u32::try_from(length).ok().filter(|_| length <= MAX_FRAME).ok_or(FrameError::TooLong(length))?;
+    let header = match u32::try_from(length) {
+        Ok(header) if length <= MAX_FRAME => header,
+        _ => return Err(FrameError::TooLong(length)),
+    };
+
     out.extend_from_slice(&header.to_be_bytes());
     out.push(kind);
     out.extend_from_slice(prefix);
@@ -66,7 +70,8 @@ fn put(out: &mut Vec<u8>, kind: u8, prefix: &[u8], body: &[u8]) -> Result<(), Fr
     Ok(())
 }
 
-/// Cuts a byte stream into frames. Drained after each `feed`, it holds at most one frame and the bytes last fed.
+/// A decoder cuts a byte stream into frames. If it is drained after each `feed`, it holds at most one frame and the
+/// bytes last fed.
 #[derive(Debug, Default)]
 pub struct Decoder {
     buffer: Vec<u8>,
@@ -75,11 +80,12 @@ pub struct Decoder {
 
 impl Decoder {
     pub fn feed(&mut self, bytes: &[u8]) {
-        self.buffer.drain(..std::mem::take(&mut self.consumed));
+        self.buffer.drain(..self.consumed);
+        self.consumed = 0;
         self.buffer.extend_from_slice(bytes);
     }
 
-    /// The next whole frame, if there is one. An error is final: every later call repeats it.
+    /// Returns the next whole frame, if there is one. An error is final: every later call repeats it.
     pub fn next_frame<M: DeserializeOwned>(&mut self) -> Result<Option<Frame<M>>, FrameError> {
         let Some((&[a, b, c, d, kind], rest)) = self.buffer[self.consumed..].split_first_chunk::<HEADER>() else {
             return Ok(None);
@@ -89,6 +95,7 @@ impl Decoder {
             return Err(FrameError::TooLong(length));
         }
         let Some(body) = rest.get(..length) else { return Ok(None) };
+
         let frame = match kind {
             MESSAGE => Frame::Message(serde_json::from_slice(body).map_err(|_| FrameError::Malformed)?),
             DATA => Frame::Data(body.to_vec()),

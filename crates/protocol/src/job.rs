@@ -23,7 +23,7 @@ pub enum Request {
     Prepare(Launch),
     /// Asks which Python packages the image has.
     ListPackages,
-    /// Begins to load a snapshot: as changes to the one that is loaded, which `from` names, or else into empty folders.
+    /// Begins to load a snapshot. It comes as changes to the loaded one that `from` names, or else into empty folders.
     Load {
         from: Option<String>,
     },
@@ -46,17 +46,17 @@ pub enum Request {
     Kill,
 }
 
-/// Everything that shapes the process before it has seen the job.
+/// How a process is started. None of it depends on the job's code or files, so an interpreter can be started ahead.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Launch {
     /// The runtime's command, to which the code's path and the arguments are added; or the run's own command.
     pub command: Vec<String>,
-    /// Set on top of `PATH`, `HOME`, `USER` and `LANG`. Nothing is inherited.
+    /// These variables are set on top of `PATH`, `HOME`, `USER` and `LANG`. Nothing is inherited.
     pub env: BTreeMap<String, String>,
     /// The command is a Python interpreter, so the code runs under the Python glue.
     pub python: bool,
-    /// Modules to import ahead of the job.
+    /// These modules are imported ahead of the job.
     pub preload: Vec<String>,
     /// Allows `AF_INET` sockets. The network proof covers IPv4 alone, so `AF_INET6` is never allowed.
     pub ipv4: bool,
@@ -70,7 +70,7 @@ pub struct Job {
     pub launch: Launch,
     pub args: Vec<String>,
     pub timeout_ms: u64,
-    /// Processes and threads that the code may have at once.
+    /// The code may have this many processes and threads at once.
     pub processes: u32,
     /// The container's limit. Under gVisor the supervisor kills the code just short of it, to survive and report.
     pub memory_bytes: u64,

@@ -27,7 +27,7 @@ pub use job::{Input, Job, Launch, Request};
 pub use report::{End, Exception, Exit, Facts, Hello, OutputFile, Reach, Report, Skip};
 pub use workspace::{CHUNK, EntryChange, Excess, Node, NodeKind, NotSaved, RawPath, WorkspaceJob};
 
-/// Raised when an older peer could misread a frame. A new field with a default does not raise it.
+/// The version is raised when an older peer could misread a frame. A new field with a default does not raise it.
 pub const VERSION: u32 = 1;
 
 /// Identifies the sources of this build's supervisor, its libraries' versions included. `build.rs` computes it.

@@ -16,14 +16,14 @@ pub enum Report {
     },
     /// The packages of the image's `python3`, each as its `.dist-info` folder spells it: `name-version`.
     Packages(Vec<String>),
-    /// The snapshot is in place, or why it is not.
+    /// The snapshot is in place, unless there is an error.
     Loaded {
         error: Option<String>,
     },
     /// The code has ended, and its workspace is being searched for changes.
     Saving,
     Change(EntryChange),
-    /// Every change was sent, or why not.
+    /// Every change was sent, unless this gives a reason.
     Saved(Option<NotSaved>),
     /// One record of what a notebook cell showed or kept, as names and values.
     Cell(Vec<(String, String)>),
@@ -32,7 +32,7 @@ pub enum Report {
     /// Begins /work/result.json, in the same way. It comes before the other files, and not among them.
     Result(OutputFile),
     Exit(Exit),
-    /// The request is out of turn.
+    /// The request is not allowed in the pod's present state.
     Refused(String),
 }
 
@@ -47,7 +47,8 @@ pub struct Hello {
     pub facts: Facts,
 }
 
-/// What the supervisor found inside the pod at its start. The controller judges them; absent means not held.
+/// What the supervisor found inside the pod at its start. The controller judges it, and a missing field counts as not
+/// held.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a finding of its own")]
@@ -78,9 +79,9 @@ pub struct Facts {
 pub enum Reach {
     /// The connection was made, or the query was answered.
     Connected,
-    /// Refused or unreachable.
+    /// The target refused, or there is no route to it.
     Rejected,
-    /// No answer within the timeout.
+    /// No answer came within the timeout.
     Silent,
     /// The attempt could not be made, so it shows nothing.
     Untried,
@@ -88,7 +89,7 @@ pub enum Reach {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct OutputFile {
-    /// Relative to /work. Lossy if the name is not UTF-8.
+    /// The path is relative to /work. Bytes that are not UTF-8 are replaced.
     pub path: String,
     pub size: u64,
     pub skipped: Option<Skip>,
@@ -101,7 +102,7 @@ pub struct OutputFile {
 pub enum Skip {
     Symlink,
     HardLink,
-    /// A FIFO, socket or device.
+    /// It is a FIFO, a socket or a device.
     NotRegular,
     TooDeep,
     BadName,
@@ -134,9 +135,10 @@ pub enum End {
     Signal(i32),
     TimedOut,
     OutOfMemory,
-    /// By [`Request::Kill`](crate::Request::Kill).
+    /// The controller sent [`Request::Kill`](crate::Request::Kill).
     Killed,
-    /// The code never ran: no such program, an input that does not fit, a wheel that does not install.
+    /// The code never ran, for example because its program is missing, an input does not fit or a wheel does not
+    /// install.
     NotStarted(String),
     /// The code never ran, because a control could not be applied.
     NotConfined(String),

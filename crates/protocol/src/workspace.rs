@@ -8,9 +8,10 @@ pub const CHUNK: usize = 64 << 10;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum EntryChange {
-    /// With all that is under it.
+    /// Removes the entry and all that is under it.
     Remove(RawPath),
-    /// A file's chunks follow. On the way in, only those of the first name of a file with several do.
+    /// Adds or replaces the entry, and a file's chunks follow. Towards the pod, a file with several names has chunks
+    /// only at its first.
     Put(RawPath, Node),
 }
 
@@ -33,7 +34,7 @@ pub enum NodeKind {
     Symlink(RawPath),
 }
 
-/// Any bytes. In JSON, each is the character of that number.
+/// A path of any bytes. In JSON, each byte is the character of that number.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct RawPath(pub Vec<u8>);
@@ -66,7 +67,7 @@ pub struct WorkspaceJob {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NotSaved {
     pub cause: Excess,
-    /// Paths, each with its bytes and its entries.
+    /// The paths that take the most, each with its bytes and its number of entries.
     pub largest: Vec<(String, u64, u64)>,
 }
 

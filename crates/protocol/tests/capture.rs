@@ -20,8 +20,8 @@ fn kept(capture: &Capture) -> Vec<u8> {
     [capture.head(), &capture.tail()].concat()
 }
 
-fn copy(from: &Capture, to: &mut Capture, mut offset: u64, most: usize) {
-    while let Some((at, bytes)) = from.read_from(offset, most) {
+fn copy(from: &Capture, to: &mut Capture, mut offset: u64, max_bytes: usize) {
+    while let Some((at, bytes)) = from.read_from(offset, max_bytes) {
         to.write_at(at, &bytes);
         offset = at + bytes.len() as u64;
     }
@@ -38,26 +38,29 @@ proptest! {
         }
         let whole = writes.concat();
         prop_assert_eq!(kept(&capture), start_and_end(&whole, limit));
-        prop_assert_eq!((capture.total(), capture.is_cut()), (whole.len() as u64, whole.len() > limit));
+        prop_assert_eq!(capture.total(), whole.len() as u64);
+        prop_assert_eq!(capture.is_cut(), whole.len() > limit);
     }
 
     #[test]
     fn a_copy_ends_up_equal_whatever_it_missed_or_heard_twice(
         steps in vec((vec(any::<u8>(), 0..30), proptest::option::of(0..20_u64)), 0..10),
         limit in 0..120_usize,
-        most in 1..20_usize,
+        max_bytes in 1..20_usize,
     ) {
-        let (mut source, mut replica) = (Capture::new(limit), Capture::new(limit));
+        let mut source = Capture::new(limit);
+        let mut replica = Capture::new(limit);
         for (bytes, replayed) in steps {
             source.push(&bytes);
             if let Some(replayed) = replayed {
                 let offset = replica.total().saturating_sub(replayed);
-                copy(&source, &mut replica, offset, most);
+                copy(&source, &mut replica, offset, max_bytes);
             }
         }
         let offset = replica.total();
-        copy(&source, &mut replica, offset, most);
-        prop_assert_eq!((kept(&replica), replica.total()), (kept(&source), source.total()));
+        copy(&source, &mut replica, offset, max_bytes);
+        prop_assert_eq!(kept(&replica), kept(&source));
+        prop_assert_eq!(replica.total(), source.total());
     }
 
     #[test]

@@ -27,7 +27,8 @@ fn encode(frames: &[Frame<Report>]) -> Vec<u8> {
 }
 
 fn decode(bytes: &[u8], piece: usize) -> (Vec<Frame<Report>>, Option<FrameError>) {
-    let (mut decoder, mut frames) = (Decoder::default(), Vec::new());
+    let mut decoder = Decoder::default();
+    let mut frames = Vec::new();
     for piece in bytes.chunks(piece) {
         decoder.feed(piece);
         frames.extend(std::iter::from_fn(|| decoder.next_frame().ok().flatten()));

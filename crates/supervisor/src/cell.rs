@@ -4,12 +4,12 @@ use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use crate::inputs::Stamp;
+use crate::file_version::FileVersion;
 use crate::scratch::{self, Layout};
 
 /// Limit: What is read of a cell's displays.
 const MAX_DISPLAY_BYTES: u64 = 512 << 10;
-/// Even if each byte takes six in JSON, a record fits in a frame.
+/// A record of this size fits in a frame even if each byte takes six in JSON.
 const MAX_RECORD_BYTES: usize = 160 << 10;
 const MAX_FIELDS: usize = 1100;
 const MAX_RECORDS: usize = 65;
@@ -20,54 +20,75 @@ fn folder() -> PathBuf {
     Path::new(scratch::HOME).join(".sandboxrun/variables")
 }
 
-/// The file whose replacement saves a cell's variables. It begins with a record of their names.
+/// A cell saves its variables by replacing this file, which begins with a record of their names.
 fn index() -> PathBuf {
     folder().join("index")
 }
 
-/// The folder of the variables, if their save was begun and not ended. The glue changes large files in place, so the
+/// Returns the variables' folder if their save was begun and not ended. The glue changes large files in place, so the
 /// folder then holds neither this cell's variables nor all of the earlier ones.
 pub fn half_saved() -> Option<PathBuf> {
     fs::symlink_metadata(folder().join("index.new")).is_ok().then(folder)
 }
 
-pub fn index_stamp() -> Option<Stamp> {
-    fs::symlink_metadata(index()).ok().map(|found| Stamp::of(&found))
+pub fn index_version() -> Option<FileVersion> {
+    fs::symlink_metadata(index()).ok().map(|found| FileVersion::of(&found))
 }
 
 pub fn displays() -> Vec<Record> {
     parse(&read(&Layout::pod().glue().join("displays"), MAX_DISPLAY_BYTES))
 }
 
-/// `before` is the [`index_stamp`] from before the code ran.
-pub fn variables(before: Option<&Stamp>) -> Record {
-    let state = if index_stamp().as_ref() == before { "earlier" } else { "saved" };
-    let names = parse(&read(&index(), MAX_RECORD_BYTES as u64)).into_iter().next().unwrap_or_default();
-    [("variables".to_owned(), state.to_owned())].into_iter().chain(names).collect()
+/// `before` is the [`index_version`] from before the code ran.
+pub fn variables(before: Option<&FileVersion>) -> Record {
+    let state = if index_version().as_ref() == before { "earlier" } else { "saved" };
+    let names = parse(&read(&index(), MAX_RECORD_BYTES as u64)).into_iter().next();
+
+    let mut record = vec![("variables".to_owned(), state.to_owned())];
+    record.extend(names.unwrap_or_default());
+    record
 }
 
-fn read(path: &Path, most: u64) -> Vec<u8> {
+/// A file that is missing or cannot be read counts as empty.
+fn read(path: &Path, max_bytes: u64) -> Vec<u8> {
     let mut bytes = Vec::new();
-    let _ = scratch::open_untrusted(path).and_then(|file| file.take(most).read_to_end(&mut bytes));
+    let _ = scratch::open_untrusted(path).and_then(|file| file.take(max_bytes).read_to_end(&mut bytes));
     bytes
 }
 
-/// A NUL ends each name and each value, and the name `end` ends a record. The name `cut` says that some is missing.
+/// A NUL ends each name and each value, and the name `end` ends a record. A field named `cut` marks what was left out.
 fn parse(bytes: &[u8]) -> Vec<Record> {
     let cut = || ("cut".to_owned(), String::new());
-    let (mut records, mut record, mut size) = (Vec::new(), Record::new(), 0);
     let mut parts = bytes.split(|byte| *byte == 0).map(|part| String::from_utf8_lossy(part).into_owned());
-    while let Some((name, value)) = parts.next().zip(parts.next()).filter(|_| records.len() < MAX_RECORDS) {
+
+    let mut records = Vec::new();
+    let mut record = Record::new();
+    let mut record_bytes = 0;
+    while records.len() < MAX_RECORDS
+        && let Some(name) = parts.next()
+        && let Some(value) = parts.next()
+    {
         if name == "end" {
             records.push(std::mem::take(&mut record));
-            size = 0;
-        } else if record.len() < MAX_FIELDS {
-            let fits = size + name.len() + value.len() <= MAX_RECORD_BYTES;
-            size += if fits { name.len() + value.len() } else { 0 };
-            record.push(if fits { (name, value) } else { cut() });
+            record_bytes = 0;
+            continue;
+        }
+        if record.len() >= MAX_FIELDS {
+            continue;
+        }
+
+        let field_bytes = name.len() + value.len();
+        if record_bytes + field_bytes <= MAX_RECORD_BYTES {
+            record_bytes += field_bytes;
+            record.push((name, value));
+        } else {
+            record.push(cut());
         }
     }
-    records.extend((!record.is_empty()).then(|| vec![cut()]));
+
+    if !record.is_empty() {
+        records.push(vec![cut()]);
+    }
     records
 }
 

@@ -10,7 +10,7 @@ use sandboxrun_protocol::Facts;
 
 use crate::{confine, scratch};
 
-/// Where Kubernetes, identity webhooks, secret injectors and careless mounts put what a sandbox must not have.
+/// Kubernetes, identity webhooks, secret injectors and careless mounts put credentials at these paths.
 const CREDENTIALS: [&str; 8] = [
     "/var/run/secrets",
     "/run/secrets",
@@ -22,29 +22,30 @@ const CREDENTIALS: [&str; 8] = [
     "/run/spire/sockets",
 ];
 
-/// An unbounded tmpfs under gVisor claims exabytes.
+/// A larger size counts as no bound, because an unbounded tmpfs under gVisor claims exabytes.
 const LARGEST_BOUND: u64 = 1 << 50;
 
 pub fn gather() -> Facts {
     let mut problems = Vec::new();
     let credentials = || CREDENTIALS.into_iter().filter(|path| holds_a_file(Path::new(path), 4));
     Facts {
-        boot_id: noting(&mut problems, "boot id", boot_id()),
-        non_root: noting(&mut problems, "groups", non_root()),
-        no_capabilities: noting(&mut problems, "capabilities", no_capabilities()),
-        no_new_privileges: noting(&mut problems, "privileges", rustix::thread::no_new_privs().map_err(Into::into)),
-        read_only_root: noting(&mut problems, "root file system", read_only_root()),
-        user_namespace: noting(&mut problems, "user namespace", user_namespace()),
-        seccomp: noting(&mut problems, "seccomp", confine::seccomp_holds()),
-        landlock: noting(&mut problems, "Landlock", confine::landlock_holds()),
-        scratch_bytes: noting(&mut problems, "scratch", scratch_bytes()),
+        boot_id: or_note(&mut problems, "boot id", boot_id()),
+        non_root: or_note(&mut problems, "groups", non_root()),
+        no_capabilities: or_note(&mut problems, "capabilities", no_capabilities()),
+        no_new_privileges: or_note(&mut problems, "privileges", rustix::thread::no_new_privs().map_err(Into::into)),
+        read_only_root: or_note(&mut problems, "root file system", read_only_root()),
+        user_namespace: or_note(&mut problems, "user namespace", user_namespace()),
+        seccomp: or_note(&mut problems, "seccomp", confine::proof::seccomp_holds()),
+        landlock: or_note(&mut problems, "Landlock", confine::proof::landlock_holds()),
+        scratch_bytes: or_note(&mut problems, "scratch", scratch_bytes()),
         credentials: credentials().map(Into::into).collect(),
         mounted_credentials: credentials().filter(|path| is_mounted(Path::new(path))).map(Into::into).collect(),
         problems,
     }
 }
 
-fn noting<T: Default>(problems: &mut Vec<String>, check: &str, finding: io::Result<T>) -> T {
+/// A check that failed gives the default, which means that its control does not hold, and adds to `problems`.
+fn or_note<T: Default>(problems: &mut Vec<String>, check: &str, finding: io::Result<T>) -> T {
     finding.unwrap_or_else(|error| {
         problems.push(format!("{check}: {error}"));
         T::default()
@@ -68,8 +69,11 @@ fn no_capabilities() -> io::Result<bool> {
 fn read_only_root() -> io::Result<bool> {
     // gVisor leaves the flag out of `statfs`, but shows it in the table of mounts.
     let mounts = fs::read_to_string("/proc/self/mounts")?;
-    let root = mounts.lines().map(|line| line.split(' ').collect::<Vec<_>>()).rfind(|mount| mount.get(1) == Some(&"/"));
-    let listed = root.is_some_and(|mount| mount.get(3).is_some_and(|options| options.split(',').any(|o| o == "ro")));
+    // Of several mounts at one path, the last one is in force.
+    let root = mounts.lines().rfind(|line| line.split(' ').nth(1) == Some("/"));
+    let options = root.and_then(|line| line.split(' ').nth(3)).unwrap_or_default();
+
+    let listed = options.split(',').any(|option| option == "ro");
     Ok(listed || rustix::fs::statvfs("/")?.f_flag.contains(StatVfsMountFlags::RDONLY))
 }
 
@@ -77,7 +81,9 @@ fn user_namespace() -> io::Result<bool> {
     let map = fs::read_to_string("/proc/self/uid_map")?;
     let is_shifted = |range: &str| {
         let mut ids = range.split_whitespace();
-        ids.next() != ids.next()
+        let inside = ids.next();
+        let outside = ids.next();
+        inside != outside
     };
     Ok(!map.is_empty() && map.lines().all(is_shifted))
 }
@@ -92,8 +98,11 @@ fn scratch_bytes() -> io::Result<Option<u64>> {
 
 /// Whether something is mounted at or below `path`.
 fn is_mounted(path: &Path) -> bool {
-    let (Ok(path), Ok(mounts)) = (path.canonicalize(), fs::read_to_string("/proc/self/mounts")) else { return false };
-    mounts.lines().filter_map(|line| line.split(' ').nth(1)).any(|point| Path::new(point).starts_with(&path))
+    let Ok(path) = path.canonicalize() else { return false };
+    let Ok(mounts) = fs::read_to_string("/proc/self/mounts") else { return false };
+
+    let mut mount_points = mounts.lines().filter_map(|line| line.split(' ').nth(1));
+    mount_points.any(|point| Path::new(point).starts_with(&path))
 }
 
 /// Empty folders do not count: some images and runtimes leave them there.

@@ -12,8 +12,8 @@ unsafe extern "C" {
     static mut environ: *mut *mut c_char;
 }
 
-/// Hides what this process inherited. Call it first, while there is one thread.
-pub fn hide() -> io::Result<()> {
+/// Hides this process's environment and memory from others of its user. Call it first, while there is one thread.
+pub fn hide_from_code() -> io::Result<()> {
     // Under gVisor /proc/N/environ stays readable whatever we ask, so the bytes behind it are erased.
     // SAFETY: `environ` is a null-terminated array of writable C strings, and nothing holds a reference into it.
     unsafe {
@@ -29,8 +29,10 @@ pub fn hide() -> io::Result<()> {
 
 /// Closes what the runtime left open. Call it before opening anything.
 pub fn close_inherited() -> io::Result<()> {
-    let open: Vec<c_int> =
-        fs::read_dir("/proc/self/fd")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect();
+    // The list is made first, because reading the folder takes a descriptor too.
+    let names = fs::read_dir("/proc/self/fd")?.flatten().map(|entry| entry.file_name());
+    let open: Vec<c_int> = names.filter_map(|name| name.to_str()?.parse().ok()).collect();
+
     for descriptor in open.into_iter().filter(|&descriptor| descriptor > libc::STDERR_FILENO) {
         // SAFETY: nothing in this process owns a descriptor yet.
         unsafe { libc::close(descriptor) };
@@ -38,15 +40,15 @@ pub fn close_inherited() -> io::Result<()> {
     Ok(())
 }
 
-/// Lets go of the pod's log, which under gVisor the code could otherwise reopen through /proc/1/fd.
-pub fn silence() -> io::Result<()> {
+/// Closes the pod's log, which under gVisor the code could otherwise reopen through /proc/1/fd.
+pub fn close_pod_log() -> io::Result<()> {
     let null = File::options().read(true).write(true).open("/dev/null")?;
     rustix::stdio::dup2_stdin(&null)?;
     rustix::stdio::dup2_stdout(&null)?;
     Ok(rustix::stdio::dup2_stderr(&null)?)
 }
 
-/// Exits on the kubelet's SIGTERM and blocks every other signal. The result is readable once a child has ended.
+/// Exits on the kubelet's SIGTERM and blocks every other signal. The returned file becomes readable when a child ends.
 pub fn take_signals() -> io::Result<File> {
     // SAFETY: all-zero signal sets and actions are valid, each pointer outlives its call, and the handler is
     // async-signal-safe. The new descriptor has no other owner.
@@ -63,7 +65,8 @@ pub fn take_signals() -> io::Result<File> {
 
         libc::sigemptyset(&raw mut set);
         libc::sigaddset(&raw mut set, libc::SIGCHLD);
-        Ok(File::from_raw_fd(check(libc::signalfd(-1, &raw const set, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK))?))
+        let child_signals = check(libc::signalfd(-1, &raw const set, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK))?;
+        Ok(File::from_raw_fd(child_signals))
     }
 }
 
@@ -72,7 +75,7 @@ pub fn restore_signals() -> io::Result<()> {
     let default_action = [0_u64; 4];
     // SAFETY: the kernel's form of an action is four words, all zero for the default. An all-zero set is empty.
     unsafe {
-        // Not through the C library, which refuses the signals that it keeps for itself.
+        // This makes the system call itself, because the C library refuses the signals that it keeps for its own use.
         for signal in 1..=libc::SIGRTMAX() {
             libc::syscall(libc::SYS_rt_sigaction, signal, &raw const default_action, 0_usize, size_of::<u64>());
         }
@@ -84,7 +87,7 @@ pub fn restore_signals() -> io::Result<()> {
 extern "C" fn terminate(_signal: c_int, info: *mut libc::siginfo_t, _context: *mut c_void) {
     // SAFETY: the kernel passes valid details to a handler that was installed with SA_SIGINFO.
     unsafe {
-        // A sender outside the pod has no pid in it.
+        // Only the kubelet may end the supervisor, and a sender outside the pod has the pid 0 in it.
         if (*info).si_pid() == 0 {
             libc::_exit(0);
         }

@@ -1,4 +1,4 @@
-//! The init container's work, for an image that does not carry the supervisor.
+//! `supervisor install` runs in the init container, for an image that does not carry this build of the supervisor.
 
 use std::fs::{self, File, Permissions};
 use std::io;

@@ -15,7 +15,7 @@ use crate::confine::{self, Confinement, Landlock};
 use crate::scratch::{self, Layout};
 
 const BASE_ENVIRONMENT: [(&str, &str); 4] = [
-    // pip puts programs in the last. A workspace's files there cannot take the place of the image's.
+    // pip puts programs in the home folder. It comes last, so that a workspace's programs cannot replace the image's.
     ("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/home/sandbox/.local/bin"),
     ("HOME", scratch::HOME),
     ("USER", "sandbox"),
@@ -24,25 +24,25 @@ const BASE_ENVIRONMENT: [(&str, &str); 4] = [
 
 /// Why the code never ran.
 #[derive(Debug, thiserror::Error)]
-pub enum Failure {
+pub enum LaunchError {
     #[error("{0}")]
     NotStarted(String),
     #[error("{0}")]
     NotConfined(String),
 }
 
-impl From<io::Error> for Failure {
+impl From<io::Error> for LaunchError {
     fn from(error: io::Error) -> Self {
         let remedy = if error.kind() == io::ErrorKind::StorageFull { ": raise limits.scratchSize" } else { "" };
         Self::NotStarted(format!("cannot set up the process: {error}{remedy}"))
     }
 }
 
-impl From<Failure> for End {
-    fn from(failure: Failure) -> Self {
+impl From<LaunchError> for End {
+    fn from(failure: LaunchError) -> Self {
         match failure {
-            Failure::NotStarted(why) => Self::NotStarted(why),
-            Failure::NotConfined(why) => Self::NotConfined(why),
+            LaunchError::NotStarted(why) => Self::NotStarted(why),
+            LaunchError::NotConfined(why) => Self::NotConfined(why),
         }
     }
 }
@@ -52,42 +52,51 @@ pub struct Invocation<'a> {
     launch: &'a Launch,
     pub argv: Vec<OsString>,
     pub env: BTreeMap<String, String>,
-    /// The one descriptor that it gets beside its standard streams.
+    /// This is the one descriptor that the process gets beside its standard streams.
     pub channel: Option<BorrowedFd<'a>>,
-    /// In place of the job's standard input.
+    /// If this is set, it replaces the job's standard input.
     pub stdin: Option<OwnedFd>,
 }
 
 impl<'a> Invocation<'a> {
     pub fn of(launch: &'a Launch) -> Self {
-        let base = BASE_ENVIRONMENT.map(|(name, value)| (name.to_owned(), value.to_owned()));
+        let mut env = BTreeMap::from(BASE_ENVIRONMENT.map(|(name, value)| (name.to_owned(), value.to_owned())));
         // A Python that a command starts would lose its output at a timeout. A Python runtime has flags of its own.
-        let unbuffered = (!launch.python).then(|| ("PYTHONUNBUFFERED".to_owned(), "1".to_owned()));
-        let env = base.into_iter().chain(unbuffered).chain(launch.env.clone()).collect();
+        if !launch.python {
+            env.insert("PYTHONUNBUFFERED".into(), "1".into());
+        }
+        env.extend(launch.env.clone());
+
         Self { launch, argv: launch.command.iter().map(OsString::from).collect(), env, channel: None, stdin: None }
     }
 
-    pub fn spawn(self, landlock: Landlock, processes: Option<u32>) -> Result<Process, Failure> {
-        let (program, args) = self.argv.split_first().ok_or(Failure::NotStarted("the command is empty".into()))?;
+    pub fn spawn(self, landlock: Landlock, processes: Option<u32>) -> Result<Process, LaunchError> {
+        let (program, args) = self.argv.split_first().ok_or(LaunchError::NotStarted("the command is empty".into()))?;
         let (stdout, stdout_end) = Pipe::new()?;
         let (stderr, stderr_end) = Pipe::new()?;
+        let stdin = match self.stdin {
+            Some(given) => File::from(given),
+            None => File::open(Layout::pod().stdin())?,
+        };
+
         let mut command = Command::new(program);
         command.args(args).env_clear().envs(&self.env).current_dir(scratch::WORK);
-        let stdin = self.stdin.map_or_else(|| File::open(Layout::pod().stdin()), |given| Ok(given.into()))?;
         command.stdin(stdin).stdout(stdout_end).stderr(stderr_end);
+
         let confinement =
-            Confinement::new(self.launch, landlock).map_err(|error| Failure::NotConfined(error.to_string()))?;
+            Confinement::new(self.launch, landlock).map_err(|error| LaunchError::NotConfined(error.to_string()))?;
         confinement.impose_on(&mut command, processes, self.channel);
+
         let child = command.spawn().map_err(|error| explain(&program.to_string_lossy(), &error))?;
         Ok(Process { pid: Pid::from_child(&child), stdout, stderr })
     }
 }
 
-fn explain(program: &str, error: &io::Error) -> Failure {
+fn explain(program: &str, error: &io::Error) -> LaunchError {
     if let Some(why) = confine::failure_in(error) {
-        return Failure::NotConfined(why);
+        return LaunchError::NotConfined(why);
     }
-    Failure::NotStarted(match error.kind() {
+    LaunchError::NotStarted(match error.kind() {
         io::ErrorKind::NotFound => format!("the image has no program {program:?}: check the command and the runtime"),
         io::ErrorKind::PermissionDenied => format!(
             "{program:?} may not be executed: it must be marked executable, and lie outside scratch unless the \
@@ -105,12 +114,13 @@ pub struct Process {
 }
 
 impl Process {
-    pub fn interests(&self) -> impl Iterator<Item = PollFd<'_>> {
+    pub fn poll_fds(&self) -> impl Iterator<Item = PollFd<'_>> {
         self.stdout.0.iter().chain(&self.stderr.0).map(|reader| PollFd::new(reader, PollFlags::IN))
     }
 }
 
-/// The reading end of an output stream, until its end of file. Not a socket, or /dev/stdout could not be opened.
+/// The reading end of an output stream, until its end of file. It is no socket, because the code could not then open
+/// /dev/stdout.
 pub struct Pipe(Option<PipeReader>);
 
 impl Pipe {
@@ -120,7 +130,7 @@ impl Pipe {
         Ok((Self(Some(reader)), writer))
     }
 
-    /// Some of the bytes that are waiting, if any are.
+    /// Returns some of the bytes that are waiting, if any are. It never blocks.
     pub fn read<'a>(&mut self, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
         let length = self.0.as_mut()?.read(buffer).ok()?;
         if length == 0 {

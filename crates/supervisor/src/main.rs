@@ -3,13 +3,15 @@
 mod cell;
 mod collect;
 mod confine;
+mod connection;
 mod delivery;
 mod facts;
+mod file_version;
 mod harden;
 mod inputs;
 mod install;
+mod interpreter;
 mod launch;
-mod link;
 mod memory;
 mod packages;
 mod probe;
@@ -19,7 +21,7 @@ mod relay;
 mod run;
 mod scratch;
 mod serve;
-mod session;
+mod state;
 mod workspace;
 
 use std::path::Path;
@@ -36,6 +38,7 @@ fn main() -> ExitCode {
         [verb, folder, log_parent] if verb == "install" => install::install(Path::new(folder), Path::new(log_parent)),
         _ => Err(std::io::Error::other(USAGE)),
     };
+
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

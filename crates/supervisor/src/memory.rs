@@ -6,50 +6,51 @@ use std::time::Duration;
 
 use crate::scratch;
 
-/// Each has a line `oom_kill N`: the first on cgroup v2, the second on v1.
+/// Each file has a line `oom_kill N`. The first is that of cgroup v2, and the second that of v1.
 const COUNTERS: [&str; 2] = ["/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"];
 const GVISOR_ONLY: &str = "/proc/sentry-meminfo";
 
-pub enum Watch {
+pub enum MemoryWatch {
     /// The kernel kills a process, and counts it.
-    Kills { counter: &'static str, before: u64 },
-    /// gVisor dies whole at the limit, so the supervisor has to act short of it.
-    Level { ceiling: u64, file_systems: Vec<&'static str> },
-    /// The container's status is left to tell.
-    Blind,
+    KillCounter { counter: &'static str, before: u64 },
+    /// At the limit gVisor loses the whole sandbox, so the supervisor has to kill the code before that.
+    Usage { threshold: u64, file_systems: Vec<&'static str> },
+    /// There is no counter here, so the controller reads `OOMKilled` from the pod.
+    Unavailable,
 }
 
-impl Watch {
+impl MemoryWatch {
     pub fn start(limit: u64) -> Self {
-        if let Some(watch) =
-            COUNTERS.into_iter().find_map(|counter| Some(Self::Kills { counter, before: kills(counter)? }))
-        {
-            return watch;
+        for counter in COUNTERS {
+            if let Some(before) = kills(counter) {
+                return Self::KillCounter { counter, before };
+            }
         }
+
         // Any other kernel may be the node's, whose figures say nothing about this pod.
         if Path::new(GVISOR_ONLY).exists() && limit > 0 {
             let mut file_systems = scratch::file_systems().unwrap_or_default();
             // A tmpfs of gVisor's own is in its figures already. The node's, which it sees as 9p, is not.
             file_systems.retain(|folder| rustix::fs::statfs(*folder).is_ok_and(|fs| fs.f_type != libc::TMPFS_MAGIC));
-            return Self::Level { ceiling: limit / 10 * 9, file_systems };
+            return Self::Usage { threshold: limit / 10 * 9, file_systems };
         }
-        Self::Blind
+        Self::Unavailable
     }
 
     /// How often to ask [`Self::is_exhausted`].
     pub fn interval(&self) -> Duration {
-        Duration::from_millis(if matches!(self, Self::Level { .. }) { 10 } else { 100 })
+        Duration::from_millis(if matches!(self, Self::Usage { .. }) { 10 } else { 100 })
     }
 
     pub fn is_exhausted(&self) -> bool {
         match self {
-            Self::Kills { counter, before } => kills(counter).is_some_and(|now| now > *before),
-            Self::Level { ceiling, file_systems } => {
-                let sizes = file_systems.iter().filter_map(|folder| rustix::fs::statvfs(*folder).ok());
-                let in_scratch: u64 = sizes.map(|size| (size.f_blocks - size.f_bfree) * size.f_frsize).sum();
-                kernel_use().is_some_and(|used| used + in_scratch > *ceiling)
+            Self::KillCounter { counter, before } => kills(counter).is_some_and(|now| now > *before),
+            Self::Usage { threshold, file_systems } => {
+                let in_scratch: u64 =
+                    file_systems.iter().filter_map(|folder| scratch::used_bytes_in(folder).ok()).sum();
+                kernel_use().is_some_and(|used| used + in_scratch > *threshold)
             }
-            Self::Blind => false,
+            Self::Unavailable => false,
         }
     }
 }
@@ -60,14 +61,15 @@ fn kills(counter: &str) -> Option<u64> {
 
 fn kernel_use() -> Option<u64> {
     let info = fs::read_to_string("/proc/meminfo").ok()?;
-    Some(field(&info, "MemTotal:")?.saturating_sub(field(&info, "MemFree:")?) * 1024)
+    let total_kib = field(&info, "MemTotal:")?;
+    let free_kib = field(&info, "MemFree:")?;
+    Some(total_kib.saturating_sub(free_kib) * 1024)
 }
 
+/// Returns the number after `name`, on the line that begins with that word.
 fn field(text: &str, name: &str) -> Option<u64> {
-    text.lines().find_map(|line| {
-        let mut words = line.split_whitespace();
-        (words.next()? == name).then(|| words.next()?.parse().ok())?
-    })
+    let line = text.lines().find(|line| line.split_whitespace().next() == Some(name))?;
+    line.split_whitespace().nth(1)?.parse().ok()
 }
 
 #[cfg(test)]

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-/// Each as `name-version`, for the `python3` on the default `PATH`. Empty if it is unclear which folders that reads.
+/// Lists each package of the default `python3` as `name-version`. The list is empty if it is unclear which folders that
+/// reads.
 pub fn installed() -> Vec<String> {
     let local = Path::new("/usr/local/lib");
     let versions: Vec<_> = names(local).filter(|name| name.starts_with("python3.")).collect();
     let [version] = &versions[..] else { return Vec::new() };
-    // A Python that was built from source, or else Debian's.
+    // A Python that was built from source has other folders than Debian's.
     let folders = if Path::new("/usr/local/bin/python3").exists() {
         vec![local.join(version).join("site-packages")]
     } else {
@@ -22,14 +23,14 @@ pub fn installed() -> Vec<String> {
 fn first_of_each(folders: &[PathBuf]) -> Vec<String> {
     let mut found = BTreeMap::new();
     for folder in folders.iter().rev() {
-        let mut here = BTreeMap::<_, Vec<_>>::new();
+        let mut in_folder = BTreeMap::<_, Vec<_>>::new();
         for entry in names(folder) {
             if let Some(package) = entry.strip_suffix(".dist-info").or(entry.strip_suffix(".egg-info")) {
                 let name = package.split('-').next().unwrap_or_default().to_lowercase().replace('.', "_");
-                here.entry(name).or_default().push(package.to_owned());
+                in_folder.entry(name).or_default().push(package.to_owned());
             }
         }
-        found.extend(here);
+        found.extend(in_folder);
     }
     found.into_values().filter(|versions| versions.len() == 1).flatten().collect()
 }

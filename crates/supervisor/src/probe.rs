@@ -9,12 +9,12 @@ use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 use sandboxrun_protocol::Reach;
 
-/// Asks for the API server's address, which a cluster's DNS knows without asking further. Any reply counts.
+/// This query asks for the API server's address, which a cluster's DNS knows without asking further. Any reply counts.
 const QUERY: &[u8] = b"sb\x01\0\0\x01\0\0\0\0\0\0\x0akubernetes\x07default\x03svc\x07cluster\x05local\0\0\x01\0\x01";
 
 pub struct Probe {
     attempts: Vec<Attempt>,
-    /// What a socket signals when its attempt is over.
+    /// A socket signals this when its attempt is over.
     awaited: PollFlags,
     deadline: Instant,
 }
@@ -34,10 +34,11 @@ impl Probe {
     }
 
     fn new(attempts: Vec<Attempt>, awaited: PollFlags, timeout_ms: u64) -> Self {
-        Self { attempts, awaited, deadline: Instant::now() + Duration::from_millis(timeout_ms.min(u32::MAX.into())) }
+        let timeout = Duration::from_millis(timeout_ms.min(u32::MAX.into()));
+        Self { attempts, awaited, deadline: Instant::now() + timeout }
     }
 
-    pub fn interests(&self) -> impl Iterator<Item = PollFd<'_>> {
+    pub fn poll_fds(&self) -> impl Iterator<Item = PollFd<'_>> {
         self.attempts.iter().filter_map(|attempt| match attempt {
             Attempt::Waiting(socket) => Some(PollFd::new(socket, self.awaited)),
             Attempt::Over(_) => None,
@@ -59,7 +60,7 @@ impl Probe {
     }
 
     pub fn is_over(&self) -> bool {
-        self.interests().next().is_none() || self.deadline <= Instant::now()
+        self.poll_fds().next().is_none() || self.deadline <= Instant::now()
     }
 
     pub fn answers(&self) -> Vec<Reach> {
@@ -122,7 +123,7 @@ mod tests {
         let (length, client) = answering.recv_from(&mut packet).unwrap();
         assert_eq!(&packet[..length], QUERY);
         answering.send_to(&packet[..length], client).unwrap();
-        while probe.interests().count() > 1 && !probe.is_over() {
+        while probe.poll_fds().count() > 1 && !probe.is_over() {
             probe.advance();
         }
         assert_eq!(probe.answers(), [Reach::Connected, Reach::Rejected, Reach::Silent]);

@@ -1,20 +1,13 @@
-//! The supervisor's half of the Python glue in `python/`: interpreters started ahead of their job, and wheels.
+//! The supervisor's half of the Python glue in `python/`: it installs the glue and the wheels, and reads the exception.
 
 use std::fs;
-use std::io::{self, Read, Write};
-use std::os::fd::{AsFd, AsRawFd};
-use std::os::unix::net::UnixStream;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use rustix::event::{PollFd, PollFlags};
-use rustix::process::Pid;
-use sandboxrun_protocol::{Capture, Exception, Job, Launch};
+use sandboxrun_protocol::{Exception, Job, Launch};
 
-use crate::confine::{self, Landlock};
-use crate::inputs::Inputs;
-use crate::launch::{Failure, Invocation, Process};
+use crate::launch::{Invocation, LaunchError};
 use crate::scratch::{self, Layout};
-use crate::workspace::Loaded;
 
 const GLUE: [(&str, &str); 25] = [
     ("sitecustomize.py", include_str!("../python/startup.py")),
@@ -45,106 +38,30 @@ const GLUE: [(&str, &str); 25] = [
 ];
 const INSTALLER: &str = include_str!("../python/wheels.py");
 
-/// Made at its full size beforehand, so that an exception can be reported when scratch is full.
+/// This file is made at its full size beforehand, so that an exception can be reported when scratch is full.
 const EXCEPTION_FILE: &str = "exception";
 const EXCEPTION_SIZE: usize = 4096;
 
-/// A confined interpreter that has never seen a job, paused just before it would open the script.
-pub struct Interpreter {
-    launch: Launch,
-    process: Process,
-    channel: UnixStream,
-    /// The names of the modules that it has loaded, each followed by a space, then a newline once it waits.
-    greeting: String,
-    complaints: Capture,
-}
-
-impl Interpreter {
-    pub fn prepare(launch: Launch, landlock: Landlock) -> Result<Self, Failure> {
-        if !launch.python {
-            return Err(Failure::NotStarted("only a Python runtime can be prepared".into()));
-        }
-        let (channel, far_end) = UnixStream::pair()?;
-        channel.set_nonblocking(true)?;
-        let mut invocation = Invocation::of(&launch);
-        invocation.argv.push(Layout::pod().script("py").into());
-        add_glue(&mut invocation)?;
-        let order = format!("{} {}", far_end.as_raw_fd(), launch.preload.join(" "));
-        invocation.env.insert("SANDBOXRUN_PRELOAD".into(), order);
-        invocation.channel = Some(far_end.as_fd());
-        let process = invocation.spawn(landlock, None)?;
-        Ok(Self { launch, process, channel, greeting: String::new(), complaints: Capture::new(1024) })
-    }
-
-    pub fn launch(&self) -> &Launch {
-        &self.launch
-    }
-
-    pub fn pid(&self) -> Pid {
-        self.process.pid
-    }
-
-    pub fn interests(&self) -> impl Iterator<Item = PollFd<'_>> {
-        self.process.interests().chain([PollFd::new(&self.channel, PollFlags::IN)])
-    }
-
-    /// Whether it is ready for its job, or why it never will be.
-    pub fn advance(&mut self, buffer: &mut [u8]) -> Result<bool, EndedEarly> {
-        let heard = self.channel.read(buffer).inspect(|&length| {
-            self.greeting.push_str(&String::from_utf8_lossy(&buffer[..length]));
-        });
-        // What modules print as they load is no part of any job's output.
-        self.process.stdout.read(buffer);
-        self.complaints.push(self.process.stderr.read(buffer).unwrap_or_default());
-        match heard {
-            Ok(1..) => Ok(self.is_ready()),
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(self.is_ready()),
-            Ok(0) | Err(_) => {
-                let said = [self.complaints.head(), &self.complaints.tail()].concat();
-                Err(EndedEarly(last_line(&said)))
-            }
-        }
-    }
-
-    /// Lets it run the job, unless a new interpreter could behave differently.
-    pub fn take_on(mut self, job: &Job, inputs: &Inputs, workspace: Option<&Loaded>) -> Option<Process> {
-        let script = inputs.script.as_ref()?;
-        let modules = inputs.files.keys().filter_map(|path| module_of(path));
-        let mut modules = modules.chain(workspace.into_iter().flat_map(|loaded| &loaded.modules).map(String::as_str));
-        let suits = self.is_ready()
-            && self.launch == job.launch
-            && (workspace.is_some() || *script == Layout::pod().script("py"))
-            && inputs.wheels.is_empty()
-            && !workspace.is_some_and(Loaded::configures_python)
-            && !modules.any(|module| self.greeting.split(' ').any(|loaded| loaded == module))
-            && !job.args.iter().any(|arg| arg.contains('\0'));
-        suits.then_some(())?;
-        confine::limit_processes(Some(self.pid()), job.processes).ok()?;
-        let order =
-            job.args.iter().fold(format!("{} {}", mode(job), script.display()), |order, arg| order + "\0" + arg);
-        self.channel.set_nonblocking(false).and_then(|()| self.channel.write_all(order.as_bytes())).ok()?;
-        Some(self.process)
-    }
-
-    fn is_ready(&self) -> bool {
-        self.greeting.ends_with('\n')
-    }
-}
-
-/// The module that a file would hide, by its path under /work.
+/// Returns the top-level module that a file at this path under /work would replace or configure.
 pub fn module_of(path: &Path) -> Option<&str> {
     // matplotlib reads this from the working folder as it loads.
     if path.as_os_str() == "matplotlibrc" {
         return Some("matplotlib");
     }
-    let is_code = path.extension().is_some_and(|extension| ["py", "pyc", "so"].iter().any(|e| extension == *e));
-    path.to_str().filter(|_| is_code)?.split(['/', '.']).next()
+
+    let extension = path.extension()?.to_str()?;
+    if !["py", "pyc", "so"].contains(&extension) {
+        return None;
+    }
+    path.to_str()?.split(['/', '.']).next()
 }
 
-/// How the glue is to run the script.
+/// Returns the glue's name for the way in which it must run the script.
 pub fn mode(job: &Job) -> &'static str {
+    if !job.cell {
+        return "script";
+    }
     match &job.workspace {
-        _ if !job.cell => "script",
         None => "cell",
         Some(workspace) if workspace.save => "cell-that-saves",
         Some(_) => "cell-that-restores",
@@ -155,52 +72,58 @@ pub fn mode(job: &Job) -> &'static str {
 pub fn add_glue(invocation: &mut Invocation) -> io::Result<()> {
     let folder = Layout::pod().glue();
     fs::create_dir_all(&folder)?;
-    GLUE.iter().try_for_each(|(name, source)| fs::write(folder.join(name), source))?;
+    for (name, source) in GLUE {
+        fs::write(folder.join(name), source)?;
+    }
     fs::write(folder.join(EXCEPTION_FILE), [0; EXCEPTION_SIZE])?;
-    lead_search_path(invocation, &folder.to_string_lossy());
+    prepend_to_search_path(invocation, &folder.to_string_lossy());
     Ok(())
 }
 
 pub fn add_packages(invocation: &mut Invocation) {
-    lead_search_path(invocation, &Layout::pod().packages().to_string_lossy());
+    prepend_to_search_path(invocation, &Layout::pod().packages().to_string_lossy());
 }
 
-fn lead_search_path(invocation: &mut Invocation, folder: &str) {
-    let rest = invocation.env.get("PYTHONPATH").filter(|rest| !rest.is_empty());
-    let path = rest.map_or_else(|| folder.to_owned(), |rest| format!("{folder}:{rest}"));
+fn prepend_to_search_path(invocation: &mut Invocation, folder: &str) {
+    let path = match invocation.env.get("PYTHONPATH") {
+        Some(rest) if !rest.is_empty() => format!("{folder}:{rest}"),
+        _ => folder.to_owned(),
+    };
     invocation.env.insert("PYTHONPATH".into(), path);
 }
 
 pub fn installer<'a>(launch: &'a Launch, wheels: &[PathBuf]) -> Invocation<'a> {
     let python = launch.command.first().filter(|_| launch.python).map_or("python3", String::as_str);
     let mut invocation = Invocation::of(launch);
-    // Isolated, so that the job's files and variables cannot stand in for the modules that it uses.
+    // The installer runs isolated, so that the job's files and variables cannot replace the modules that it uses.
     invocation.argv = [python, "-I", "-S", "-c", INSTALLER].map(Into::into).into();
-    invocation.argv.extend([Layout::pod().packages()].iter().chain(wheels).map(Into::into));
+    invocation.argv.push(Layout::pod().packages().into());
+    invocation.argv.extend(wheels.iter().map(Into::into));
     invocation
 }
 
 /// The installer removes each wheel that it has finished with, so the first one left is at fault.
-pub fn installation_failure(stderr: Option<&[u8]>, wheels: &[PathBuf]) -> Failure {
+pub fn installation_failure(stderr: Option<&[u8]>, wheels: &[PathBuf]) -> LaunchError {
     let wheel = wheels.iter().find(|wheel| wheel.exists()).and_then(|wheel| wheel.file_name()).unwrap_or_default();
     let why = last_line(stderr.unwrap_or_default());
-    Failure::NotStarted(format!("the wheel {} cannot be installed: {why}", wheel.display()))
+    LaunchError::NotStarted(format!("the wheel {} cannot be installed: {why}", wheel.display()))
 }
 
 pub fn uncaught_exception() -> Option<Exception> {
     let mut report = Vec::new();
     let file = scratch::open_untrusted(&Layout::pod().glue().join(EXCEPTION_FILE)).ok()?;
     file.take(EXCEPTION_SIZE as u64).read_to_end(&mut report).ok()?;
+
     let mut fields = report.split(|&byte| byte == 0).map(String::from_utf8_lossy);
-    let (kind, line, message) = (fields.next().filter(|kind| !kind.is_empty())?, fields.next()?, fields.next()?);
+    let kind = fields.next().filter(|kind| !kind.is_empty())?;
+    let line = fields.next()?;
+    let message = fields.next()?;
     Some(Exception { kind: kind.into(), message: message.into(), line: line.parse().ok() })
 }
 
-fn last_line(output: &[u8]) -> String {
-    String::from_utf8_lossy(output).lines().next_back().unwrap_or("it gave no reason").chars().take(500).collect()
+/// Python gives the cause of a failure on its last line.
+pub fn last_line(output: &[u8]) -> String {
+    let output = String::from_utf8_lossy(output);
+    let line = output.lines().next_back().unwrap_or("it gave no reason");
+    line.chars().take(500).collect()
 }
-
-/// With the last line that it wrote.
-#[derive(Debug, thiserror::Error)]
-#[error("the interpreter ended before it was ready: {0}")]
-pub struct EndedEarly(String);

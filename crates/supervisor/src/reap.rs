@@ -8,14 +8,15 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
-/// For this long the relay is spared. Code that forks faster than it is found then takes the relay with it.
-const ONE_BY_ONE: Duration = Duration::from_millis(500);
-const GIVE_UP: Duration = Duration::from_secs(10);
+/// For this long, processes are killed one by one, which spares the relay. Then all are killed at once, in case the
+/// code forks faster than it is found.
+const KILL_ONE_BY_ONE_FOR: Duration = Duration::from_millis(500);
+const GIVE_UP_AFTER: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Default)]
 pub struct Usage {
     pub cpu: Duration,
-    /// Of the largest process.
+    /// This is the peak of the largest process, and not of all together.
     pub peak_memory_bytes: u64,
 }
 
@@ -25,7 +26,7 @@ enum Waited {
     NoChildren,
 }
 
-/// Reaps what has ended, and gives the status of `main` if that is among it.
+/// Reaps the processes that have ended, and returns the status of `main` if it is among them.
 pub fn reap(main: Pid, usage: &mut Usage) -> Option<ExitStatus> {
     // Code that makes orphans without pause must not keep the supervisor from its clock.
     let until = Instant::now() + Duration::from_millis(20);
@@ -43,25 +44,27 @@ pub fn reap(main: Pid, usage: &mut Usage) -> Option<ExitStatus> {
     }
 }
 
-/// Kills and reaps every descendant of the supervisor. False if one of them would not go.
-pub fn sweep(group: Pid, usage: &mut Usage) -> bool {
+/// Kills and reaps every descendant of the supervisor. Returns false if one of them is still there.
+pub fn kill_all(group: Pid, usage: &mut Usage) -> bool {
     let began = Instant::now();
     let _ = kill_process_group(group, Signal::KILL);
-    let mut next_round = began;
-    while began.elapsed() < GIVE_UP {
+
+    let mut last_round = began;
+    while began.elapsed() < GIVE_UP_AFTER {
         match wait(-1, usage) {
             // Orphans become children of PID 1, so with no children there are no descendants.
             Waited::NoChildren => return true,
             Waited::AllRunning => std::thread::sleep(Duration::from_micros(200)),
             Waited::Ended(..) => {}
         }
-        if Instant::now() > next_round + Duration::from_millis(2) {
-            if began.elapsed() < ONE_BY_ONE {
+
+        if Instant::now() > last_round + Duration::from_millis(2) {
+            if began.elapsed() < KILL_ONE_BY_ONE_FOR {
                 kill_descendants();
             } else {
                 kill_everything();
             }
-            next_round = Instant::now();
+            last_round = Instant::now();
         }
     }
     false
@@ -69,7 +72,8 @@ pub fn sweep(group: Pid, usage: &mut Usage) -> bool {
 
 /// The CPU time that a live process has used.
 pub fn cpu_so_far(pid: Pid) -> Duration {
-    let (mut clock, mut time) = (0, libc::timespec::default());
+    let mut clock = 0;
+    let mut time = libc::timespec::default();
     // SAFETY: both pointers are to live values of the right type. On failure the time stays zero.
     unsafe {
         if libc::clock_getcpuclockid(pid.as_raw_pid(), &raw mut clock) == 0 {
@@ -80,7 +84,8 @@ pub fn cpu_so_far(pid: Pid) -> Duration {
 }
 
 fn wait(pid: libc::pid_t, usage: &mut Usage) -> Waited {
-    let (mut status, mut used) = (0, libc::rusage::default());
+    let mut status = 0;
+    let mut used = libc::rusage::default();
     // SAFETY: both pointers are to live values of the right type.
     match unsafe { libc::wait4(pid, &raw mut status, libc::WNOHANG | libc::__WALL, &raw mut used) } {
         ..0 => Waited::NoChildren,
@@ -98,10 +103,10 @@ fn wait(pid: libc::pid_t, usage: &mut Usage) -> Waited {
 /// The supervisor and the relays have their parents outside the pod; whatever has one inside is the code's.
 fn kill_descendants() {
     for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
-        if let Some(pid) = entry.file_name().to_str().and_then(|name| Pid::from_raw(name.parse().ok()?))
-            && fs::read(entry.path().join("stat")).is_ok_and(|stat| parent_in(&stat) != Some(0))
-            && !pid.is_init()
-        {
+        let Some(pid) = entry.file_name().to_str().and_then(|name| Pid::from_raw(name.parse().ok()?)) else { continue };
+        let Ok(stat) = fs::read(entry.path().join("stat")) else { continue };
+
+        if parent_in(&stat) != Some(0) && !pid.is_init() {
             let _ = kill_process(pid, Signal::KILL);
         }
     }

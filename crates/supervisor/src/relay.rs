@@ -1,4 +1,5 @@
-//! What `pods/exec` runs: copies bytes between its standard streams and the supervisor, and understands none of them.
+//! `pods/exec` runs `supervisor relay`, which copies bytes between its standard streams and the supervisor without
+//! reading them.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -9,16 +10,17 @@ use rustix::io::{Errno, read, retry_on_intr, write};
 use rustix::net::SocketFlags;
 use rustix::stdio::{stdin, stdout};
 
-use crate::{harden, link};
+use crate::{connection, harden};
 
 /// An exec can start before the supervisor listens.
-const PATIENCE: Duration = Duration::from_secs(5);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub fn relay() -> io::Result<()> {
-    harden::hide()?;
+    harden::hide_from_code()?;
     let socket = connect()?;
+
     let routes = [(stdin(), socket.as_fd()), (socket.as_fd(), stdout())];
-    let mut buffer = vec![0; link::PACKET];
+    let mut buffer = vec![0; connection::PACKET_BYTES];
     loop {
         let mut sources = routes.map(|(from, _)| PollFd::from_borrowed_fd(from, PollFlags::IN));
         retry_on_intr(|| poll(&mut sources, None))?;
@@ -37,10 +39,10 @@ pub fn relay() -> io::Result<()> {
 }
 
 fn connect() -> io::Result<OwnedFd> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + CONNECT_TIMEOUT;
     loop {
-        let socket = link::socket(SocketFlags::empty())?;
-        match rustix::net::connect(&socket, &link::address()?) {
+        let socket = connection::socket(SocketFlags::empty())?;
+        match rustix::net::connect(&socket, &connection::address()?) {
             Ok(()) => return Ok(socket),
             Err(_) if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(2)),
             Err(error) => return Err(io::Error::other(format!("no supervisor listens in this pod: {error}"))),

@@ -11,14 +11,16 @@ use sandboxrun_protocol::{Capture, End, Exit, Job, MAX_DATA};
 use crate::cell;
 use crate::collect::{Collected, Selection, outputs_elsewhere};
 use crate::confine::Landlock;
-use crate::delivery::Record;
-use crate::inputs::{InputError, Inputs, Stamp};
-use crate::launch::{Failure, Invocation, Process};
-use crate::memory::Watch;
-use crate::python::{self, Interpreter};
+use crate::delivery::JobOutput;
+use crate::file_version::FileVersion;
+use crate::inputs::{InputError, Inputs};
+use crate::interpreter::Interpreter;
+use crate::launch::{Invocation, LaunchError, Process};
+use crate::memory::MemoryWatch;
+use crate::python;
 use crate::reap::{self, Usage};
 use crate::scratch::Layout;
-use crate::workspace::{Loaded, Walk};
+use crate::workspace::{Changes, Loaded, Walk};
 
 pub struct Run {
     job: Job,
@@ -26,15 +28,15 @@ pub struct Run {
     landlock: Landlock,
     step: Step,
     began: Instant,
-    memory: Watch,
+    memory: MemoryWatch,
     next_memory_check: Instant,
     usage: Usage,
-    /// What a prepared interpreter had used before the job came.
+    /// The CPU time that a prepared interpreter had used before the job came.
     cpu_before: Duration,
-    record: Record,
+    output: JobOutput,
     workspace: Option<Loaded>,
-    /// That of the saved variables, before the code ran.
-    variables_stamp: Option<Stamp>,
+    /// The version of the saved variables before the code ran.
+    variables_version: Option<FileVersion>,
     /// How long the code ran, once it has ended.
     wall: Option<Duration>,
 }
@@ -51,13 +53,17 @@ impl Run {
     pub fn start(
         job: Job,
         inputs: Result<Inputs, InputError>,
-        warm: Option<Interpreter>,
+        prepared: Option<Interpreter>,
         workspace: Option<Loaded>,
         landlock: Landlock,
     ) -> Self {
-        workspace.iter().for_each(Loaded::settle);
+        if let Some(loaded) = &workspace {
+            loaded.wait_for_clock_tick();
+        }
+
+        let variables_version = if job.cell && workspace.is_some() { cell::index_version() } else { None };
         let capture = Capture::new(usize::try_from(job.output_bytes).unwrap_or(usize::MAX));
-        let memory = Watch::start(job.memory_bytes);
+        let memory = MemoryWatch::start(job.memory_bytes);
         let mut run = Self {
             inputs: Inputs::default(),
             landlock,
@@ -67,13 +73,14 @@ impl Run {
             memory,
             usage: Usage::default(),
             cpu_before: Duration::ZERO,
-            record: Record::new(capture),
-            variables_stamp: (job.cell && workspace.is_some()).then(cell::index_stamp).flatten(),
+            output: JobOutput::new(capture),
+            variables_version,
             workspace,
             wall: None,
             job,
         };
-        let first = run.first_step(inputs, warm);
+
+        let first = run.first_step(inputs, prepared);
         run.enter(first);
         run
     }
@@ -82,20 +89,20 @@ impl Run {
         &self.job.run_uid
     }
 
-    pub fn record(&self) -> &Record {
-        &self.record
+    pub fn output(&self) -> &JobOutput {
+        &self.output
     }
 
-    pub fn interests(&self) -> impl Iterator<Item = PollFd<'_>> {
+    pub fn poll_fds(&self) -> impl Iterator<Item = PollFd<'_>> {
         let code = if let Step::Running(process) = &self.step { Some(process) } else { None };
-        code.into_iter().flat_map(Process::interests)
+        code.into_iter().flat_map(Process::poll_fds)
     }
 
     pub fn next_wake(&self) -> Option<Instant> {
         match self.step {
             Step::Over => None,
             Step::Walking(..) => Some(Instant::now()),
-            _ => Some(self.deadline().min(self.next_memory_check)),
+            Step::Installing(_) | Step::Running(_) => Some(self.deadline().min(self.next_memory_check)),
         }
     }
 
@@ -106,6 +113,7 @@ impl Run {
     pub fn advance(&mut self, child_ended: bool, buffer: &mut [u8]) {
         self.read_output(buffer);
         self.walk();
+
         let (Step::Installing(process) | Step::Running(process)) = &self.step else { return };
         let now = Instant::now();
         let check_is_due = now >= self.next_memory_check;
@@ -113,6 +121,7 @@ impl Run {
         if check_is_due {
             self.next_memory_check = now + self.memory.interval();
         }
+
         // On cgroup v2 the kernel ends the whole pod for one process's excess, so the same is done everywhere.
         if (check_is_due || status.is_some()) && self.memory.is_exhausted() {
             self.finish(End::OutOfMemory);
@@ -127,27 +136,26 @@ impl Run {
         self.began + Duration::from_millis(self.job.timeout_ms.min(u32::MAX.into()))
     }
 
-    fn first_step(&mut self, inputs: Result<Inputs, InputError>, warm: Option<Interpreter>) -> Result<Step, Failure> {
-        let wanted = self.job.workspace.as_ref().map(|workspace| &workspace.snapshot);
-        let inputs = match (inputs, Selection::of(&self.job)) {
-            _ if wanted != self.workspace.as_ref().map(|loaded| &loaded.snapshot) => {
-                Err(Failure::NotConfined("the pod holds another snapshot than the run's".into()))
-            }
-            (Err(error), _) => Err(Failure::NotStarted(error.to_string())),
-            (_, Err(error)) => Err(Failure::NotStarted(error.to_string())),
-            (Ok(inputs), Ok(_)) => Ok(inputs),
-        };
-        if let Some(interpreter) = warm {
+    fn first_step(
+        &mut self,
+        inputs: Result<Inputs, InputError>,
+        prepared: Option<Interpreter>,
+    ) -> Result<Step, LaunchError> {
+        let inputs = self.check_job(inputs);
+
+        if let Some(interpreter) = prepared {
             let pid = interpreter.pid();
             let cpu_before = reap::cpu_so_far(pid);
-            if let Some(process) =
-                inputs.as_ref().ok().and_then(|inputs| interpreter.take_on(&self.job, inputs, self.workspace.as_ref()))
+            if let Ok(checked) = &inputs
+                && let Some(process) = interpreter.start_job(&self.job, checked, self.workspace.as_ref())
             {
-                (self.inputs, self.cpu_before) = (inputs.unwrap_or_default(), cpu_before);
+                self.inputs = inputs?;
+                self.cpu_before = cpu_before;
                 return Ok(Step::Running(process));
             }
-            reap::sweep(pid, &mut Usage::default());
+            reap::kill_all(pid, &mut Usage::default());
         }
+
         self.inputs = inputs?;
         if self.inputs.wheels.is_empty() {
             return self.start_code();
@@ -156,9 +164,24 @@ impl Run {
         installer.spawn(self.landlock, Some(self.job.processes)).map(Step::Installing)
     }
 
-    fn start_code(&self) -> Result<Step, Failure> {
+    /// Returns the inputs if nothing keeps the job from starting.
+    fn check_job(&self, inputs: Result<Inputs, InputError>) -> Result<Inputs, LaunchError> {
+        let wanted = self.job.workspace.as_ref().map(|workspace| &workspace.snapshot);
+        let loaded = self.workspace.as_ref().map(|loaded| &loaded.snapshot);
+        if wanted != loaded {
+            return Err(LaunchError::NotConfined("the pod holds another snapshot than the run's".into()));
+        }
+
+        let inputs = inputs.map_err(|error| LaunchError::NotStarted(error.to_string()))?;
+        Selection::of(&self.job).map_err(|error| LaunchError::NotStarted(error.to_string()))?;
+        Ok(inputs)
+    }
+
+    fn start_code(&self) -> Result<Step, LaunchError> {
         let mut invocation = Invocation::of(&self.job.launch);
-        invocation.argv.extend(self.inputs.script.iter().map(Into::into).chain(self.job.args.iter().map(Into::into)));
+        invocation.argv.extend(self.inputs.script.iter().map(Into::into));
+        invocation.argv.extend(self.job.args.iter().map(Into::into));
+
         if !self.inputs.wheels.is_empty() {
             python::add_packages(&mut invocation);
         }
@@ -169,10 +192,13 @@ impl Run {
         invocation.spawn(self.landlock, Some(self.job.processes)).map(Step::Running)
     }
 
-    fn enter(&mut self, step: Result<Step, Failure>) {
+    fn enter(&mut self, step: Result<Step, LaunchError>) {
         match step {
             Ok(step) => {
-                self.job.start_token.take_if(|_| matches!(step, Step::Running(_)));
+                // The token shows the controller that the code never ran, so it must not be reported from here on.
+                if matches!(step, Step::Running(_)) {
+                    self.job.start_token = None;
+                }
                 self.step = step;
             }
             Err(failure) => self.conclude(failure.into(), Collected::default()),
@@ -181,8 +207,13 @@ impl Run {
 
     fn step_ended(&mut self, status: ExitStatus, buffer: &mut [u8]) {
         let Step::Installing(installer) = &mut self.step else {
-            return self.finish(status.code().map_or_else(|| End::Signal(status.signal().unwrap_or(0)), End::Code));
+            let end = match status.code() {
+                Some(code) => End::Code(code),
+                None => End::Signal(status.signal().unwrap_or(0)),
+            };
+            return self.finish(end);
         };
+
         let next = if status.success() {
             self.start_code()
         } else {
@@ -191,66 +222,89 @@ impl Run {
         self.enter(next);
     }
 
-    /// True if there was any.
+    /// Returns whether there was any output.
     fn read_output(&mut self, buffer: &mut [u8]) -> bool {
         let Step::Running(process) = &mut self.step else { return false };
-        let stdout = process.stdout.read(buffer).map(|bytes| self.record.stdout.push(bytes));
-        let stderr = process.stderr.read(buffer).map(|bytes| self.record.stderr.push(bytes));
+        let stdout = process.stdout.read(buffer).map(|bytes| self.output.stdout.push(bytes));
+        let stderr = process.stderr.read(buffer).map(|bytes| self.output.stderr.push(bytes));
         stdout.or(stderr).is_some()
     }
 
     fn finish(&mut self, end: End) {
         let (Step::Installing(process) | Step::Running(process)) = &self.step else { return };
         self.wall = Some(self.began.elapsed());
-        // Files are read only when nothing is left that could swap them.
-        if !reap::sweep(process.pid, &mut self.usage) {
-            return self.conclude(end, Collected { more: true, ..Collected::default() });
+
+        // Files are read only once no process is left that could swap them for links.
+        if !reap::kill_all(process.pid, &mut self.usage) {
+            return self.conclude(end, Collected::not_searched());
         }
         let mut buffer = vec![0; MAX_DATA];
         while self.read_output(&mut buffer) {}
-        match self.job.workspace.as_ref().filter(|_| end != End::Killed) {
-            Some(workspace) => {
-                let half_saved = self.job.cell.then(cell::half_saved).flatten();
-                if let (Some(loaded), Some(folder)) = (&mut self.workspace, &half_saved) {
-                    loaded.leave_as_it_was(folder);
-                }
-                let own = [Layout::pod().own].into_iter().chain(self.inputs.script.clone()).chain(half_saved);
-                self.record.is_saving = workspace.save;
-                self.step = Step::Walking(Box::new(Walk::new(own.collect(), workspace.max_entries)), end);
-                self.walk();
-            }
-            None => self.collect(end, None),
+
+        // The changes of a run that was killed are never saved.
+        if self.job.workspace.is_some() && end != End::Killed {
+            self.begin_walk(end);
+        } else {
+            self.collect(end, None);
         }
     }
 
-    fn walk(&mut self) {
-        if let Step::Walking(walk, _) = &mut self.step
-            && walk.advance()
-            && let Step::Walking(walk, end) = std::mem::replace(&mut self.step, Step::Over)
+    fn begin_walk(&mut self, end: End) {
+        let Some(workspace) = &self.job.workspace else { return };
+        let mut left_out: Vec<PathBuf> = self.inputs.script.iter().cloned().collect();
+        if self.job.cell
+            && let Some(variables) = cell::half_saved()
         {
-            let loaded = self.workspace.take().zip(self.job.workspace.as_ref());
-            self.record.changes = loaded.map(|(loaded, job)| loaded.compare(*walk, job));
-            let written = self.record.changes.as_mut().map(|changes| std::mem::take(&mut changes.written));
-            self.collect(end, written);
+            if let Some(loaded) = &mut self.workspace {
+                loaded.ignore_changes_in(&variables);
+            }
+            left_out.push(variables);
         }
+
+        self.output.is_saving = workspace.save;
+        self.step = Step::Walking(Box::new(Walk::new(&Layout::pod(), left_out, workspace.max_entries)), end);
+        self.walk();
+    }
+
+    fn walk(&mut self) {
+        let Step::Walking(walk, _) = &mut self.step else { return };
+        if !walk.advance() {
+            return;
+        }
+        let Step::Walking(walk, end) = std::mem::replace(&mut self.step, Step::Over) else { return };
+
+        let mut written = None;
+        if let Some(loaded) = self.workspace.take()
+            && let Some(job) = &self.job.workspace
+        {
+            let mut changes = Changes::between(loaded, *walk, job, &Layout::pod());
+            written = Some(std::mem::take(&mut changes.written));
+            self.output.changes = Some(changes);
+        }
+        self.collect(end, written);
     }
 
     /// `written` is what the code wrote in its workspace.
     fn collect(&mut self, end: End, written: Option<Vec<PathBuf>>) {
         if self.job.cell {
-            self.record.cell = cell::displays();
-            self.record.cell.extend(written.is_some().then(|| cell::variables(self.variables_stamp.as_ref())));
+            self.output.cell = cell::displays();
+            if written.is_some() {
+                self.output.cell.push(cell::variables(self.variables_version.as_ref()));
+            }
         }
+
         let work = Layout::pod().work;
         let mut collected = match (Selection::of(&self.job), written) {
             (Ok(selection), Some(written)) => selection.collect_among(&work, &self.inputs, written),
             (Ok(selection), None) if self.job.workspace.is_none() => selection.collect(&work, &self.inputs),
-            _ => Collected { more: true, ..Collected::default() },
+            _ => Collected::not_searched(),
         };
-        // At the other ends the controller is about to stop waiting.
+
+        // After a timeout or a kill the controller is about to stop waiting, so there is no time for previews.
         if self.job.previews && matches!(end, End::Code(_) | End::Signal(_)) {
-            let streams = [&self.record.stdout, &self.record.stderr];
-            collected.add_previews(&self.job, streams.map(|kept| kept.total().min(self.job.output_bytes)).iter().sum());
+            let streams = [&self.output.stdout, &self.output.stderr];
+            let stream_bytes = streams.iter().map(|stream| stream.total().min(self.job.output_bytes)).sum();
+            collected.add_previews(&self.job, stream_bytes);
         }
         self.conclude(end, collected);
     }
@@ -258,6 +312,8 @@ impl Run {
     fn conclude(&mut self, end: End, collected: Collected) {
         let millis = |time: Duration| u64::try_from(time.as_millis()).unwrap_or(u64::MAX);
         let failed_by_itself = matches!(end, End::Code(1..) | End::Signal(_));
+        let exception = if failed_by_itself && self.job.launch.python { python::uncaught_exception() } else { None };
+
         let exit = Exit {
             outputs_elsewhere: matches!(end, End::Code(_)) && self.job.workspace.is_none() && outputs_elsewhere(),
             start_token: self.job.start_token.take(),
@@ -266,9 +322,9 @@ impl Run {
             cpu_ms: millis(self.usage.cpu.saturating_sub(self.cpu_before)),
             peak_memory_bytes: self.usage.peak_memory_bytes,
             more_files: collected.more,
-            exception: (failed_by_itself && self.job.launch.python).then(python::uncaught_exception).flatten(),
+            exception,
         };
         self.step = Step::Over;
-        self.record.ending = Some((collected, exit));
+        self.output.ending = Some((collected, exit));
     }
 }

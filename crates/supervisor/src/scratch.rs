@@ -10,32 +10,49 @@ pub const WORK: &str = "/work";
 pub const HOME: &str = "/home/sandbox";
 pub const FOLDERS: [&str; 4] = [WORK, "/tmp", HOME, "/dev/shm"];
 
-/// An image's files for `$HOME`, such as a font cache that its library wants to find in a writable folder.
-const HOME_SEED: &str = "/usr/share/sandboxrun/home";
-
-/// Where a job's files go. The code can change all of them, so the supervisor trusts none once it has started.
+/// Where a job's files go. The code can change all of them, so the supervisor trusts none once the code has started.
 #[derive(Clone, Debug)]
 pub struct Layout {
     pub work: PathBuf,
+    pub home: PathBuf,
+    tmp: PathBuf,
+    /// The supervisor's own folder, which is no part of a workspace.
     pub own: PathBuf,
+    /// The image's files for `$HOME`, such as a font cache that its library wants to find in a writable folder.
+    home_seed: PathBuf,
 }
 
 impl Layout {
     pub fn pod() -> Self {
-        Self { work: WORK.into(), own: "/tmp/.sandboxrun".into() }
+        Self::under(Path::new("/"))
     }
 
-    /// Beside the input files, where `__file__`, `import` and `require` expect them.
+    pub fn under(root: &Path) -> Self {
+        Self {
+            work: root.join("work"),
+            home: root.join("home/sandbox"),
+            tmp: root.join("tmp"),
+            own: root.join("tmp/.sandboxrun"),
+            home_seed: root.join("usr/share/sandboxrun/home"),
+        }
+    }
+
+    /// The folders that a snapshot covers.
+    pub fn workspace_roots(&self) -> [&Path; 3] {
+        [&self.home, &self.tmp, &self.work].map(PathBuf::as_path)
+    }
+
+    /// The script lies beside the input files, where `__file__`, `import` and `require` expect them.
     pub fn script(&self, extension: &str) -> PathBuf {
         self.work.join(format!("main.{extension}"))
     }
 
-    /// Where the script goes if an input file has its name.
-    pub fn aside(&self, script: &Path) -> PathBuf {
+    /// The script goes here if an input file has its name, or if /work is a workspace's.
+    pub fn script_outside_work(&self, script: &Path) -> PathBuf {
         self.own.join("code").join(script.file_name().unwrap_or_default())
     }
 
-    /// A file rather than a pipe, so that nobody waits for code that does not read it.
+    /// This is a file and not a pipe, so that nobody waits for code that does not read it.
     pub fn stdin(&self) -> PathBuf {
         self.own.join("stdin")
     }
@@ -51,39 +68,43 @@ impl Layout {
     pub fn glue(&self) -> PathBuf {
         self.own.join("glue")
     }
-}
 
-pub fn initialize() -> io::Result<()> {
-    let layout = Layout::pod();
-    fs::create_dir_all(&layout.own)?;
-    File::create(layout.stdin())?;
-    seed_home()
-}
+    pub fn initialize(&self) -> io::Result<()> {
+        fs::create_dir_all(&self.own)?;
+        File::create(self.stdin())?;
+        self.seed_home()
+    }
 
-pub fn seed_home() -> io::Result<()> {
-    if Path::new(HOME_SEED).is_dir() { copy_tree(Path::new(HOME_SEED), Path::new(HOME)) } else { Ok(()) }
-}
+    pub fn seed_home(&self) -> io::Result<()> {
+        if self.home_seed.is_dir() { copy_tree(&self.home_seed, &self.home) } else { Ok(()) }
+    }
 
-/// Where [`seed_home`] puts each file.
-pub fn seeded_files() -> Vec<PathBuf> {
-    let (mut files, mut folders) = (Vec::new(), vec![PathBuf::new()]);
-    while let Some(folder) = folders.pop() {
-        for entry in fs::read_dir(Path::new(HOME_SEED).join(&folder)).into_iter().flatten().flatten() {
-            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                folders.push(folder.join(entry.file_name()));
-            } else {
-                files.push(Path::new(HOME).join(&folder).join(entry.file_name()));
+    /// Where [`Self::seed_home`] puts each file.
+    pub fn seeded_files(&self) -> Vec<PathBuf> {
+        let mut files = Vec::new();
+        let mut folders = vec![PathBuf::new()];
+        while let Some(folder) = folders.pop() {
+            let Ok(entries) = fs::read_dir(self.home_seed.join(&folder)) else { continue };
+            for entry in entries.flatten() {
+                let path = folder.join(entry.file_name());
+                if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                    folders.push(path);
+                } else {
+                    files.push(self.home.join(path));
+                }
             }
         }
+        files
     }
-    files
 }
 
 fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
     fs::create_dir_all(to)?;
     for entry in fs::read_dir(from)? {
         let entry = entry?;
-        let (kind, copy) = (entry.file_type()?, to.join(entry.file_name()));
+        let kind = entry.file_type()?;
+        let copy = to.join(entry.file_name());
+
         if kind.is_dir() {
             copy_tree(&entry.path(), &copy)?;
         } else if kind.is_symlink() {
@@ -102,7 +123,7 @@ pub fn open_untrusted(path: &Path) -> io::Result<File> {
     if file.metadata()?.is_file() { Ok(file) } else { Err(io::ErrorKind::InvalidInput.into()) }
 }
 
-/// One folder on each file system that scratch is made of.
+/// Returns one folder on each file system that scratch is made of.
 pub fn file_systems() -> io::Result<Vec<&'static str>> {
     let mut distinct = std::collections::BTreeMap::new();
     for folder in FOLDERS {
@@ -114,6 +135,15 @@ pub fn file_systems() -> io::Result<Vec<&'static str>> {
 }
 
 pub fn used_bytes() -> io::Result<u64> {
-    let used = |folder| rustix::fs::statvfs(folder).map(|size| (size.f_blocks - size.f_bfree) * size.f_frsize);
-    Ok(file_systems()?.into_iter().map(used).sum::<Result<_, _>>()?)
+    let mut used = 0;
+    for folder in file_systems()? {
+        used += used_bytes_in(folder)?;
+    }
+    Ok(used)
+}
+
+/// The bytes in use on the file system of `folder`.
+pub fn used_bytes_in(folder: &str) -> io::Result<u64> {
+    let size = rustix::fs::statvfs(folder)?;
+    Ok((size.f_blocks - size.f_bfree) * size.f_frsize)
 }

@@ -1,4 +1,4 @@
-//! The supervisor's one loop: waits for anything to happen, and lets the session act on it.
+//! The supervisor's one loop. It waits for a relay, a child or a deadline, and lets the pod's state act on it.
 
 use std::io::{self, Read};
 use std::os::fd::OwnedFd;
@@ -8,109 +8,145 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use sandboxrun_protocol::{Frame, Report, Request};
 
-use crate::link::{self, Link};
-use crate::session::Session;
-use crate::{facts, harden, scratch};
+use crate::connection::{self, Connection};
+use crate::scratch::Layout;
+use crate::state::PodState;
+use crate::{facts, harden};
 
 pub fn serve() -> io::Result<()> {
     // Ending a job means killing every process in sight, which is right only in a PID namespace of our own.
     if !rustix::process::getpid().is_init() {
         return Err(io::Error::other("serve must be PID 1: the pod may not share a process namespace"));
     }
-    harden::hide()?;
+
+    // The environment is erased first, so that no child ever has a copy of it.
+    harden::hide_from_code()?;
+    // This closes every descriptor but the standard streams, so it comes before the supervisor opens any.
     harden::close_inherited()?;
+    // Signals are blocked before the first fork, so that no child's end is missed.
     let mut child_signals = harden::take_signals()?;
-    let listener = link::listen()?;
-    harden::silence()?;
+    // The address is taken before any code runs, so that nothing else can take it.
+    let listener = connection::listen()?;
+    // The log is closed last, so that a failure of any step above still reaches it.
+    harden::close_pod_log()?;
 
-    let unfurnished = scratch::initialize().err();
+    // The check of Landlock writes into the supervisor's folder, so scratch is set up before the facts are gathered.
+    let initialized = Layout::pod().initialize();
     let mut facts = facts::gather();
-    facts.problems.extend(unfurnished.map(|error| format!("cannot set up scratch: {error}")));
+    if let Err(error) = initialized {
+        facts.problems.push(format!("cannot set up scratch: {error}"));
+    }
 
-    let mut server = Server { listener, session: Session::new(facts), link: None, newcomer: None };
-    let mut buffer = vec![0; link::PACKET];
+    let mut server = Server { listener, state: PodState::new(facts), current: None, candidate: None };
+    let mut buffer = vec![0; connection::PACKET_BYTES];
     loop {
         server.wait(PollFd::new(&child_signals, PollFlags::IN))?;
         let child_ended = child_signals.read(&mut buffer).is_ok();
-        server.listen(&mut buffer);
-        server.session.advance(child_ended, &mut buffer);
-        server.speak();
+
+        server.accept();
+        server.receive(&mut buffer);
+        server.state.advance(child_ended, &mut buffer);
+        server.send();
     }
 }
 
 struct Server {
     listener: OwnedFd,
-    session: Session,
-    link: Option<Link>,
-    /// Once there is a job, a new relay waits here, and displaces the old one only by naming the run.
-    newcomer: Option<Link>,
+    state: PodState,
+    /// The relay whose requests are served.
+    current: Option<Connection>,
+    /// Once there is a job, a new relay waits here. It replaces the current one only by naming the run's UID.
+    candidate: Option<Connection>,
 }
 
 impl Server {
+    fn connections(&self) -> impl Iterator<Item = &Connection> {
+        self.current.iter().chain(&self.candidate)
+    }
+
     fn wait(&self, child_signals: PollFd) -> io::Result<()> {
-        let links = || self.link.iter().chain(&self.newcomer);
-        let mut interests = vec![child_signals, PollFd::new(&self.listener, PollFlags::IN)];
-        interests.extend(links().map(Link::interest).chain(self.session.interests()));
-        let ready_for_more = self.link.as_ref().is_some_and(Link::is_drained);
-        let wake = links().filter_map(Link::next_heartbeat).chain(self.session.next_wake(ready_for_more)).min();
-        let timeout = wake.and_then(|at| Timespec::try_from(at.saturating_duration_since(Instant::now())).ok());
-        match poll(&mut interests, timeout.as_ref()) {
-            // Short of memory, the job's clock must still be kept.
+        let mut poll_fds = vec![child_signals, PollFd::new(&self.listener, PollFlags::IN)];
+        poll_fds.extend(self.connections().map(Connection::poll_fd));
+        poll_fds.extend(self.state.poll_fds());
+
+        let can_send = self.current.as_ref().is_some_and(Connection::is_drained);
+        let heartbeats = self.connections().filter_map(Connection::next_heartbeat);
+        let wake_at = heartbeats.chain(self.state.next_wake(can_send)).min();
+        let timeout = wake_at.and_then(|at| Timespec::try_from(at.saturating_duration_since(Instant::now())).ok());
+
+        match poll(&mut poll_fds, timeout.as_ref()) {
+            // The job's timeout must be enforced even when the kernel is short of memory.
             Ok(_) | Err(Errno::INTR | Errno::NOMEM) => Ok(()),
             Err(error) => Err(error.into()),
         }
     }
 
-    fn listen(&mut self, buffer: &mut [u8]) {
-        if let Some(mut link) = Link::accept(&self.listener) {
-            link.say(Report::Hello(self.session.hello()));
-            if self.session.has_job() {
-                self.newcomer = Some(link);
-            } else {
-                self.session.part();
-                self.link = Some(link);
-            }
+    fn accept(&mut self) {
+        let Some(mut connection) = Connection::accept(&self.listener) else { return };
+        connection.report(Report::Hello(self.state.hello()));
+
+        if self.state.has_job() {
+            self.candidate = Some(connection);
+        } else {
+            self.state.on_disconnect();
+            self.current = Some(connection);
         }
-        let mut frames = self.admit_newcomer(buffer);
-        if let Some(link) = &mut self.link {
-            frames.extend(link.receive(buffer));
-            for frame in frames {
-                if let Err(why) = self.session.handle(frame) {
-                    link.say(Report::Refused(why.into()));
-                }
+    }
+
+    fn receive(&mut self, buffer: &mut [u8]) {
+        let mut frames = self.promote_candidate(buffer);
+        let Some(connection) = &mut self.current else { return };
+        frames.extend(connection.receive(buffer));
+
+        for frame in frames {
+            if let Err(why) = self.state.handle(frame) {
+                connection.report(Report::Refused(why.into()));
             }
         }
     }
 
-    /// Makes the newcomer the link if it has attached, and gives its frames from there on.
-    fn admit_newcomer(&mut self, buffer: &mut [u8]) -> Vec<Frame<Request>> {
-        let Some(newcomer) = &mut self.newcomer else { return Vec::new() };
-        let mut frames = newcomer.receive(buffer).into_iter();
+    /// Makes the candidate the current relay if it has attached to the run, and returns its frames from there on.
+    fn promote_candidate(&mut self, buffer: &mut [u8]) -> Vec<Frame<Request>> {
+        let Some(candidate) = &mut self.candidate else { return Vec::new() };
+
+        let mut frames = candidate.receive(buffer).into_iter();
         while let Some(frame) = frames.next() {
-            if matches!(&frame, Frame::Message(Request::Attach { run_uid, .. }) if self.session.runs(run_uid)) {
-                self.session.part();
-                self.link = self.newcomer.take();
-                return std::iter::once(frame).chain(frames).collect();
-            }
-            if matches!(frame, Frame::Message(_)) {
-                newcomer.say(Report::Refused("this pod has its job: attach with that run's UID".into()));
+            match &frame {
+                Frame::Message(Request::Attach { run_uid, .. }) if self.state.runs(run_uid) => {
+                    self.state.on_disconnect();
+                    self.current = self.candidate.take();
+                    return std::iter::once(frame).chain(frames).collect();
+                }
+                Frame::Message(_) => {
+                    candidate.report(Report::Refused("this pod has its job: attach with that run's UID".into()));
+                }
+                _ => {}
             }
         }
         Vec::new()
     }
 
-    fn speak(&mut self) {
-        if let Some(link) = &mut self.link {
-            link.flush();
-            if link.is_drained() {
-                self.session.next_frames().iter().for_each(|frame| link.send(frame));
-                link.flush();
+    fn send(&mut self) {
+        if let Some(connection) = &mut self.current {
+            connection.flush();
+            // New frames are made only once the last ones have gone, so a relay that stops reading costs no memory.
+            if connection.is_drained() {
+                for frame in self.state.next_frames() {
+                    connection.send(&frame);
+                }
+                connection.flush();
+            }
+            if connection.is_broken() {
+                self.current = None;
+                self.state.on_disconnect();
             }
         }
-        if self.link.take_if(|link| link.is_broken()).is_some() {
-            self.session.part();
+
+        if let Some(candidate) = &mut self.candidate {
+            candidate.flush();
+            if candidate.is_broken() {
+                self.candidate = None;
+            }
         }
-        self.newcomer.iter_mut().for_each(Link::flush);
-        self.newcomer.take_if(|link| link.is_broken());
     }
 }

@@ -61,7 +61,8 @@ fn every_control_holds_and_a_job_gets_its_input_and_returns_its_file() {
 fn a_busy_loop_with_endless_output_ends_by_its_timeout() {
     let code = "trap '' TERM INT; echo first; (while :; do :; done) & yes";
     let outcome = Guest::boot(16).run(Job { timeout_ms: 8000, ..shell_job() }, code);
-    assert_eq!((outcome.exit.end, outcome.stdout.len()), (End::TimedOut, 1 << 20));
+    assert_eq!(outcome.exit.end, End::TimedOut);
+    assert_eq!(outcome.stdout.len(), 1 << 20);
     assert!(outcome.stdout.starts_with("first\ny\n"));
 }
 
@@ -69,7 +70,8 @@ fn a_busy_loop_with_endless_output_ends_by_its_timeout() {
 fn a_memory_hog_is_out_of_memory_and_keeps_its_line() {
     let code = "print('before')\nhoard = [b'x' * (8 << 20) for _ in range(128)]\nprint('survived')";
     let outcome = Guest::boot(16).run(python_job(), code);
-    assert_eq!((outcome.exit.end, &*outcome.stdout), (End::OutOfMemory, "before\n"));
+    assert_eq!(outcome.exit.end, End::OutOfMemory);
+    assert_eq!(outcome.stdout, "before\n");
 }
 
 #[test]
@@ -100,7 +102,8 @@ fn scratch_fills_at_its_size_across_its_folders_and_dev_shm_at_64_mib() {
 fn scratch_does_not_count_against_the_memory_limit() {
     let outcome =
         Guest::boot(400).run(shell_job(), "dd if=/dev/zero of=/tmp/large bs=1M count=320 && wc -c </tmp/large");
-    assert_eq!((outcome.exit.end, &*outcome.stdout), (End::Code(0), "335544320\n"));
+    assert_eq!(outcome.exit.end, End::Code(0));
+    assert_eq!(outcome.stdout, "335544320\n");
 }
 
 #[test]

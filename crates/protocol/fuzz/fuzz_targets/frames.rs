@@ -30,7 +30,8 @@ fn check(bytes: &[u8], piece: usize) {
 }
 
 fn decode(bytes: &[u8], piece: usize) -> (Vec<Frame<Report>>, Option<FrameError>) {
-    let (mut decoder, mut frames) = (Decoder::default(), Vec::new());
+    let mut decoder = Decoder::default();
+    let mut frames = Vec::new();
     for piece in bytes.chunks(piece) {
         decoder.feed(piece);
         loop {

@@ -1,19 +1,22 @@
 //! Finds a job's output files, in bounded time and memory, and never through a link.
 
+mod collected;
 mod elsewhere;
 mod preview;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::fs::{self, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+pub use collected::Collected;
 pub use elsewhere::outputs_elsewhere;
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use sandboxrun_protocol::{Job, OutputFile, Skip};
 
-use crate::inputs::{Inputs, Stamp};
+use crate::file_version::FileVersion;
+use crate::inputs::Inputs;
 
 /// Limit: The depth of folders that are searched for outputs.
 const MAX_DEPTH: usize = 16;
@@ -31,16 +34,6 @@ const SMALL_FILES: u64 = 512 << 10;
 const RESULT: &str = "result.json";
 const CACHES: [&str; 2] = ["__pycache__", "node_modules"];
 
-#[derive(Debug, Default)]
-pub struct Collected {
-    pub folder: PathBuf,
-    pub result: Option<OutputFile>,
-    pub files: Vec<OutputFile>,
-    pub more: bool,
-    /// The content of each file that is a preview, by its path.
-    pub previews: HashMap<String, Vec<u8>>,
-}
-
 #[derive(Debug, thiserror::Error)]
 #[error("outputs has a bad pattern: {0}")]
 pub struct BadPattern(#[from] globset::Error);
@@ -53,24 +46,31 @@ pub struct Selection<'a> {
 
 impl<'a> Selection<'a> {
     pub fn of(job: &'a Job) -> Result<Self, BadPattern> {
-        let globs = job.outputs.as_deref().map(compile).transpose();
-        Ok(Self { job, globs: globs? })
+        let globs = job.outputs.as_deref().map(compile).transpose()?;
+        Ok(Self { job, globs })
     }
 
-    /// No process may be left that could change `folder`.
+    /// No process may be left that could change `folder`, or it could swap a checked path for a link.
     pub fn collect(&self, folder: &Path, inputs: &Inputs) -> Collected {
         let mut collected = self.with_result(folder);
         let mut room = self.job.files_bytes;
         let mut entries_left = MAX_ENTRIES + inputs.files.len();
         let deadline = Instant::now() + MAX_TIME;
-        // Breadth first, so that one deep or crowded folder does not crowd out the files beside it.
+
+        // The search is breadth first, so that one deep or crowded folder does not hide the files beside it.
         let mut folders = VecDeque::from([PathBuf::new()]);
         while let Some(parent) = folders.pop_front() {
             let mut names = list(&folder.join(&parent), entries_left + 1);
             collected.more |= names.len() > entries_left;
             names.truncate(entries_left);
             entries_left -= names.len();
-            for path in names.into_iter().map(|name| parent.join(name)).filter(|path| self.may_hold_output(path)) {
+
+            for name in names {
+                let path = parent.join(name);
+                if !self.may_hold_output(&path) {
+                    continue;
+                }
+
                 let Ok(metadata) = fs::symlink_metadata(folder.join(&path)) else { continue };
                 if metadata.is_dir() && skip_reason(&path, &metadata).is_none() {
                     folders.push_back(path);
@@ -88,23 +88,37 @@ impl<'a> Selection<'a> {
         collected
     }
 
-    /// For a run in a workspace. If that keeps the run's files, those that are left out here are not missed.
+    /// Chooses among the files that a run in a workspace has `written`.
     pub fn collect_among(&self, folder: &Path, inputs: &Inputs, mut written: Vec<PathBuf>) -> Collected {
         if self.globs.is_some() {
             return self.collect(folder, inputs);
         }
+
         written.retain(|path| path.ancestors().all(|part| self.may_hold_output(part)));
+        // Pictures come first, and then the files nearest to /work.
         written.sort_by_cached_key(|path| (!preview::is_picture(path), path.components().count(), natural_key(path)));
+
         if self.job.workspace.as_ref().is_some_and(|workspace| !workspace.save) {
-            return self.collect_all_of(folder, inputs, &written);
+            self.collect_all_of(folder, inputs, &written)
+        } else {
+            self.collect_pictures_and_small_files(folder, inputs, &written)
         }
-        let (mut collected, mut room, mut small_room) = (self.with_result(folder), self.job.files_bytes, SMALL_FILES);
-        for path in written.iter().take(self.job.max_files as usize * 4) {
+    }
+
+    /// The workspace keeps the run's files, so those that are left out here are not lost.
+    fn collect_pictures_and_small_files(&self, folder: &Path, inputs: &Inputs, written: &[PathBuf]) -> Collected {
+        let max_files = self.job.max_files as usize;
+        let mut collected = self.with_result(folder);
+        let mut room = self.job.files_bytes;
+        let mut room_for_small_files = SMALL_FILES;
+
+        for path in written.iter().take(max_files * 4) {
             let Ok(metadata) = fs::symlink_metadata(folder.join(path)) else { continue };
-            let size = if preview::is_picture(path) { 0 } else { metadata.len() };
-            let fits = size <= SMALL_FILE.min(small_room) && collected.files.len() < self.job.max_files as usize;
+            let counted_size = if preview::is_picture(path) { 0 } else { metadata.len() };
+            let fits = counted_size <= SMALL_FILE.min(room_for_small_files) && collected.files.len() < max_files;
+
             if fits && skip_reason(path, &metadata).is_none() && self.wants(path, &metadata, inputs) {
-                small_room -= size;
+                room_for_small_files -= counted_size;
                 collected.files.push(describe(path, &metadata, &mut room));
             }
         }
@@ -129,26 +143,39 @@ impl<'a> Selection<'a> {
     }
 
     fn with_result(&self, folder: &Path) -> Collected {
-        let result = self.job.result_bytes.and_then(|mut room| {
-            Some(describe(Path::new(RESULT), &fs::symlink_metadata(folder.join(RESULT)).ok()?, &mut room))
-        });
-        Collected { folder: folder.into(), result, ..Collected::default() }
+        let mut collected = Collected { folder: folder.into(), ..Collected::default() };
+        if let Some(mut room) = self.job.result_bytes
+            && let Ok(metadata) = fs::symlink_metadata(folder.join(RESULT))
+        {
+            collected.result = Some(describe(Path::new(RESULT), &metadata, &mut room));
+        }
+        collected
     }
 
     fn may_hold_output(&self, path: &Path) -> bool {
+        if self.job.result_bytes.is_some() && path == Path::new(RESULT) {
+            return false;
+        }
+        if let Some(globs) = &self.globs {
+            return !globs.is_empty();
+        }
+
         let name = path.file_name().unwrap_or_default();
-        let is_clutter = name.as_encoded_bytes().starts_with(b".") || CACHES.iter().any(|cache| name == *cache);
-        let is_result = self.job.result_bytes.is_some() && path == Path::new(RESULT);
-        !is_result && self.globs.as_ref().map_or(!is_clutter, |globs| !globs.is_empty())
+        let is_hidden = name.as_encoded_bytes().starts_with(b".");
+        let is_cache = CACHES.iter().any(|cache| name == *cache);
+        !is_hidden && !is_cache
     }
 
     fn wants(&self, path: &Path, metadata: &Metadata, inputs: &Inputs) -> bool {
-        let stamp = Stamp::of(metadata);
+        let version = FileVersion::of(metadata);
+        if inputs.script_version == Some(version) {
+            return false;
+        }
+
         match &self.globs {
-            _ if inputs.script_stamp.as_ref() == Some(&stamp) => false,
             // A pattern that names a folder asks for all that is in it.
             Some(globs) => path.ancestors().any(|path| !path.as_os_str().is_empty() && globs.is_match(path)),
-            None => inputs.files.get(path) != Some(&stamp),
+            None => inputs.files.get(path) != Some(&version),
         }
     }
 }
@@ -162,15 +189,15 @@ fn compile(patterns: &[String]) -> Result<GlobSet, globset::Error> {
     set.build()
 }
 
-/// At most `most` names.
-fn list(folder: &Path, most: usize) -> Vec<PathBuf> {
-    let entries = fs::read_dir(folder).into_iter().flatten().take(most).flatten();
+/// Returns at most `max_names` names, in natural order.
+fn list(folder: &Path, max_names: usize) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).into_iter().flatten().take(max_names).flatten();
     let mut names: Vec<PathBuf> = entries.map(|entry| entry.file_name().into()).collect();
     names.sort_by_cached_key(|name| natural_key(name));
     names
 }
 
-/// Puts `figure-9.png` before `figure-10.png`.
+/// Sorting by this key puts `figure-9.png` before `figure-10.png`.
 fn natural_key(name: &Path) -> Vec<u8> {
     let mut key = Vec::new();
     for run in name.as_os_str().as_encoded_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()) {
@@ -182,13 +209,14 @@ fn natural_key(name: &Path) -> Vec<u8> {
     key
 }
 
-/// Takes the size of a file that will be sent out of `room`.
+/// If the file will be sent, its size is subtracted from `room`.
 fn describe(path: &Path, metadata: &Metadata, room: &mut u64) -> OutputFile {
     let size = if metadata.is_file() { metadata.len() } else { 0 };
     let skipped = skip_reason(path, metadata).or((size > *room).then_some(Skip::TooLarge));
     if skipped.is_none() {
         *room -= size;
     }
+
     let mut path = path.to_string_lossy().into_owned();
     path.truncate(path.floor_char_boundary(MAX_PATH));
     OutputFile { path, size, skipped, preview_of: None }

@@ -36,9 +36,9 @@ fn listing(collected: &Collected) -> Vec<(&str, Option<Skip>)> {
 fn by_default_new_and_changed_files_come_back_in_natural_order() {
     let folder =
         folder_with(&["main.py", "f-10", "f-9", "same", "changed", "a/b", ".hidden", ".git/x", "a/__pycache__/c"]);
-    let stamp = |name: &str| (PathBuf::from(name), Stamp::of(&folder.path().join(name).metadata().unwrap()));
-    let files = [stamp("same"), stamp("changed")].into();
-    let inputs = Inputs { files, script_stamp: Some(stamp("main.py").1), ..Inputs::default() };
+    let version = |name: &str| (PathBuf::from(name), FileVersion::of(&folder.path().join(name).metadata().unwrap()));
+    let files = [version("same"), version("changed")].into();
+    let inputs = Inputs { files, script_version: Some(version("main.py").1), ..Inputs::default() };
     fs::write(folder.path().join("changed"), "").unwrap();
     let collected = Selection::of(&job()).unwrap().collect(folder.path(), &inputs);
     assert_eq!(listing(&collected), ["changed", "f-9", "f-10", "a/b"].map(|path| (path, None)));
@@ -116,7 +116,8 @@ fn a_search_through_too_many_names_is_cut_short_and_says_so() {
         fs::hard_link(folder.path().join("crowd/0"), folder.path().join(format!("crowd/{name}"))).unwrap();
     }
     let collected = collect(&Job { outputs: Some(vec!["wanted".into()]), ..job() }, &folder);
-    assert_eq!((listing(&collected), collected.more), (vec![("wanted", None)], true));
+    assert_eq!(listing(&collected), [("wanted", None)]);
+    assert!(collected.more);
 }
 
 proptest! {

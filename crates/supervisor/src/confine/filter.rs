@@ -13,7 +13,7 @@ use seccompiler::{
 
 use super::syscalls;
 
-/// A call, and conditions that must all hold: an argument's place, a comparison and a value. None means always.
+/// A rule matches a call if all its conditions hold. Each has an argument's index, a comparison and a value.
 type Rule = (i64, Vec<(u8, SeccompCmpOp, c_int)>);
 
 const SUPERVISOR: c_int = 1;
@@ -33,20 +33,20 @@ const F_SETOWN_EX: c_int = 15;
 const FIOSETOWN: c_int = 0x8901;
 const SIOCSPGRP: c_int = 0x8902;
 
-/// One program for each errno. No call matches two, because kernels differ on which would win.
+/// Returns one program for each errno. No call matches two, because kernels differ on which would win.
 pub fn compile(launch: &Launch) -> Result<Vec<BpfProgram>, BackendError> {
     let errno = |code: c_int| SeccompAction::Errno(code.unsigned_abs());
     let forbidden = [namespaces(), against_supervisor(), sockets(launch.ipv4)].concat();
     Ok(vec![
         program(forbidden, errno(libc::EPERM), SeccompAction::Allow)?,
         program(other_families(), errno(libc::EAFNOSUPPORT), SeccompAction::Allow)?,
-        // To a C library ENOSYS means an older kernel, so it falls back: from `clone3` to `clone`, for one.
+        // To a C library ENOSYS means an older kernel, so it falls back to another call, as from `clone3` to `clone`.
         program(allowed(launch.exec_from_scratch), SeccompAction::Allow, errno(libc::ENOSYS))?,
     ])
 }
 
 fn allowed(exec_from_scratch: bool) -> Vec<Rule> {
-    // Landlock does not see a memfd, so an executable one would be a way round the rule against executing scratch.
+    // Landlock does not see a memfd, so an executable one would be a way around the rule against executing scratch.
     let sealed = (1, MaskedEq(libc::MFD_NOEXEC_SEAL.into()), libc::MFD_NOEXEC_SEAL.cast_signed());
     let memfd = (libc::SYS_memfd_create, if exec_from_scratch { vec![] } else { vec![sealed] });
     syscalls::allowed().map(|call| (call, vec![])).chain([memfd]).collect()
@@ -73,7 +73,7 @@ fn against_supervisor() -> Vec<Rule> {
     ];
     let mut rules: Vec<Rule> = by_pid.map(|call| (call, vec![(0, Eq, SUPERVISOR)])).into();
     rules.extend([
-        // Every process that the user may signal.
+        // The pid -1 means every process that the user may signal.
         (libc::SYS_kill, vec![(0, Eq, -1)]),
         (libc::SYS_setpriority, vec![(1, Eq, SUPERVISOR)]),
         (libc::SYS_setpriority, vec![(0, Eq, libc::PRIO_USER.cast_signed())]),
@@ -113,8 +113,8 @@ fn program(rules: Vec<Rule>, matched: SeccompAction, otherwise: SeccompAction) -
     let mut by_call: BTreeMap<i64, Vec<SeccompRule>> = BTreeMap::new();
     for (call, conditions) in rules {
         // The kernel reads only the low half of these arguments, so only that half may decide.
-        let condition = |(place, comparison, value): (u8, SeccompCmpOp, c_int)| {
-            SeccompCondition::new(place, SeccompCmpArgLen::Dword, comparison, value.cast_unsigned().into())
+        let condition = |(index, comparison, value): (u8, SeccompCmpOp, c_int)| {
+            SeccompCondition::new(index, SeccompCmpArgLen::Dword, comparison, value.cast_unsigned().into())
         };
         let conditions = conditions.into_iter().map(condition).collect::<Result<Vec<_>, _>>()?;
         let alternatives = by_call.entry(call).or_default();

@@ -3,7 +3,7 @@
 
 mod filter;
 mod paths;
-mod proof;
+pub mod proof;
 mod syscalls;
 
 use std::io;
@@ -11,7 +11,6 @@ use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-pub use proof::{landlock_holds, seccomp_holds};
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::{self, DumpableBehavior, Pid, Resource, Rlimit};
 use sandboxrun_protocol::Launch;
@@ -24,11 +23,36 @@ const OWN_PROCESSES: u64 = 2;
 /// Limit: The open files of each of the code's processes.
 const OPEN_FILES: u64 = 4096;
 
-/// A child can report only a number, so it adds this, times the control's place in [`CONTROLS`], to the errno.
+/// A child can report only an errno to its parent, so it adds a multiple of this that says which control failed.
 const CONTROL_STRIDE: i32 = 10_000;
-const CONTROLS: [&str; 4] = ["a session of its own", "resource limits", "Landlock", "the seccomp filter"];
 
-/// What the supervisor told the controller. Having been promised, Landlock may not be left out.
+#[derive(Clone, Copy)]
+enum Control {
+    Session = 1,
+    ResourceLimits,
+    Landlock,
+    Seccomp,
+}
+
+impl Control {
+    const ALL: [Self; 4] = [Self::Session, Self::ResourceLimits, Self::Landlock, Self::Seccomp];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Session => "a session of its own",
+            Self::ResourceLimits => "resource limits",
+            Self::Landlock => "Landlock",
+            Self::Seccomp => "the seccomp filter",
+        }
+    }
+
+    /// Encodes this control in the error, for [`failure_in`] to read in the parent.
+    fn failed(self, error: &io::Error) -> io::Error {
+        io::Error::from_raw_os_error(self as i32 * CONTROL_STRIDE + error.raw_os_error().unwrap_or(libc::EINVAL))
+    }
+}
+
+/// Once the supervisor has told the controller that Landlock holds, no process may start without it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Landlock {
     Required,
@@ -49,13 +73,17 @@ pub struct Confinement {
 }
 
 impl Confinement {
+    /// Builds the rules in the parent, where a failure can still be reported with its message.
     pub fn new(launch: &Launch, landlock: Landlock) -> Result<Self, ConfineError> {
-        let required = || paths::ruleset(launch.exec_from_scratch)?.ok_or(io::Error::from(io::ErrorKind::Unsupported));
-        let ruleset = (landlock == Landlock::Required).then(required).transpose();
-        Ok(Self {
-            ruleset: ruleset.map_err(ConfineError::Landlock)?,
-            filters: filter::compile(launch).map_err(|error| ConfineError::Seccomp(error.into()))?,
-        })
+        let ruleset = match landlock {
+            Landlock::Absent => None,
+            Landlock::Required => {
+                let ruleset = paths::ruleset(launch.exec_from_scratch).map_err(ConfineError::Landlock)?;
+                Some(ruleset.ok_or_else(|| ConfineError::Landlock(io::ErrorKind::Unsupported.into()))?)
+            }
+        };
+        let filters = filter::compile(launch).map_err(|error| ConfineError::Seccomp(error.into()))?;
+        Ok(Self { ruleset, filters })
     }
 
     /// `channel` must stay open until the command has been spawned.
@@ -66,47 +94,64 @@ impl Confinement {
                 // SAFETY: the caller keeps it open, and the child has its own copy.
                 fcntl_setfd(unsafe { BorrowedFd::borrow_raw(channel) }, FdFlags::empty())?;
             }
-            // Before Landlock, which closes /proc to writing.
-            volunteer_for_oom_kill();
-            let controls: [&dyn Fn() -> io::Result<()>; CONTROLS.len()] =
-                [&detach, &|| limit_resources(processes), &|| self.apply_landlock(), &|| self.apply_seccomp()];
-            (1..).zip(controls).try_for_each(|(place, apply)| {
-                let code = |error: io::Error| place * CONTROL_STRIDE + error.raw_os_error().unwrap_or(libc::EINVAL);
-                apply().map_err(|error| io::Error::from_raw_os_error(code(error)))
-            })
+            self.apply(processes)
         };
         // SAFETY: the supervisor has one thread, so its child inherits no lock that is held.
         unsafe { command.pre_exec(confine) };
     }
 
+    /// Runs in the child. If any control fails, the program is never executed.
+    fn apply(&self, processes: Option<u32>) -> io::Result<()> {
+        // This writes to /proc, so it comes before Landlock, which allows writes only in scratch.
+        raise_oom_score();
+
+        // The child leaves the supervisor's process group before it unblocks signals, so it gets none meant for that group.
+        detach().map_err(|error| Control::Session.failed(&error))?;
+
+        // Hard limits are lowered too, so nothing that the code does later can raise them.
+        limit_resources(processes).map_err(|error| Control::ResourceLimits.failed(&error))?;
+
+        // Landlock comes before `execve`, so that it governs the first program as well as those that it starts.
+        self.apply_landlock().map_err(|error| Control::Landlock.failed(&error))?;
+
+        // The filter comes last, so that no step above depends on a call that the allow-list might leave out.
+        self.apply_seccomp().map_err(|error| Control::Seccomp.failed(&error))
+    }
+
     fn apply_landlock(&self) -> io::Result<()> {
         let Some(ruleset) = &self.ruleset else { return Ok(()) };
+
+        // The kernel refuses Landlock to an unprivileged process that could still gain privileges.
         rustix::thread::set_no_new_privs(true)?;
+
         // SAFETY: the call takes a descriptor and flags, and touches no memory.
         let result = unsafe { libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0) };
         if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
     }
 
     fn apply_seccomp(&self) -> io::Result<()> {
-        self.filters
-            .iter()
-            .try_for_each(|filter| seccompiler::apply_filter(filter).map_err(|_| io::Error::last_os_error()))
+        for filter in &self.filters {
+            seccompiler::apply_filter(filter).map_err(|_| io::Error::last_os_error())?;
+        }
+        Ok(())
     }
 }
 
 /// Names the control that failed, if that is what an error from spawning means.
 pub fn failure_in(error: &io::Error) -> Option<String> {
     let code = error.raw_os_error()?;
-    let control = CONTROLS.get(usize::try_from(code / CONTROL_STRIDE - 1).ok()?)?;
-    Some(format!("cannot give the code {control}: {}", io::Error::from_raw_os_error(code % CONTROL_STRIDE)))
+    let control = Control::ALL.into_iter().find(|control| *control as i32 == code / CONTROL_STRIDE)?;
+    let cause = io::Error::from_raw_os_error(code % CONTROL_STRIDE);
+    Some(format!("cannot give the code {}: {cause}", control.name()))
 }
 
-/// Bounds the processes and threads of the code: from within, or from outside for a prepared interpreter.
+/// Bounds the code's processes and threads. A prepared interpreter is named by `pid`, since it started before its job
+/// came.
 pub fn limit_processes(pid: Option<Pid>, processes: u32) -> io::Result<()> {
     lower(pid, Resource::Nproc, u64::from(processes) + OWN_PROCESSES)
 }
 
-/// Signals to the code's process group then reach neither the supervisor nor a relay.
+/// In a session of its own, the code's signals to its process group reach neither the supervisor nor a relay.
 fn detach() -> io::Result<()> {
     process::setsid()?;
     harden::restore_signals()
@@ -116,17 +161,21 @@ fn detach() -> io::Result<()> {
 fn limit_resources(processes: Option<u32>) -> io::Result<()> {
     lower(None, Resource::Core, 0)?;
     lower(None, Resource::Nofile, OPEN_FILES)?;
-    processes.map_or(Ok(()), |processes| limit_processes(None, processes))
+    if let Some(processes) = processes {
+        limit_processes(None, processes)?;
+    }
+    Ok(())
 }
 
 fn lower(pid: Option<Pid>, resource: Resource, to: u64) -> io::Result<()> {
-    let limit = Some(process::getrlimit(resource).maximum.map_or(to, |maximum| maximum.min(to)));
+    let maximum = process::getrlimit(resource).maximum.unwrap_or(u64::MAX);
+    let limit = Some(maximum.min(to));
     process::prlimit(pid, resource, Rlimit { current: limit, maximum: limit })?;
     Ok(())
 }
 
-/// Makes the kernel pick the code before the supervisor. Where that fails, the container's status still tells.
-fn volunteer_for_oom_kill() {
+/// Makes the kernel kill the code before the supervisor. If this fails, the controller reads `OOMKilled` from the pod.
+fn raise_oom_score() {
     // The file belongs to root while the process is not dumpable.
     let _ = process::set_dumpable_behavior(DumpableBehavior::Dumpable);
     let _ = std::fs::write("/proc/self/oom_score_adj", "1000");

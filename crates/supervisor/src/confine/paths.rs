@@ -10,11 +10,11 @@ use landlock::{
 
 use crate::scratch;
 
-/// Devices that ordinary programs write to.
+/// Ordinary programs write to these devices.
 const DEVICES: [&str; 8] =
     ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty", "/dev/ptmx", "/dev/pts"];
 
-/// `None` where the kernel has no Landlock.
+/// Returns `None` where the kernel has no Landlock.
 pub fn ruleset(exec_from_scratch: bool) -> io::Result<Option<OwnedFd>> {
     let executable = if exec_from_scratch { vec!["/".into()] } else { outside_scratch(Path::new("/"))? };
     build(executable).map_err(io::Error::other)
@@ -33,10 +33,11 @@ fn build(executable: Vec<PathBuf>) -> Result<Option<OwnedFd>, RulesetError> {
     Ok(ruleset.into())
 }
 
-/// Landlock can only grant, so "all but scratch" is spelt out as everything beside the way to each scratch folder.
+/// Landlock can only allow, so "all but scratch" is listed as every entry that neither is nor holds a scratch folder.
 fn outside_scratch(folder: &Path) -> io::Result<Vec<PathBuf>> {
     // An image may reach a scratch folder through a link, as /home often is.
     let scratch = scratch::FOLDERS.map(|folder| fs::canonicalize(folder).unwrap_or_else(|_| folder.into()));
+
     let mut found = Vec::new();
     for entry in fs::read_dir(folder)? {
         let entry = entry?;

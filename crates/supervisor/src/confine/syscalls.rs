@@ -74,7 +74,7 @@ const IDENTITY: &[i64] = &[
     SYS_setgroups,
 ];
 
-/// Signals.
+/// The filter refuses those of these calls that name the supervisor.
 #[rustfmt::skip]
 const SIGNALS: &[i64] = &[
     SYS_rt_sigaction, SYS_rt_sigprocmask, SYS_rt_sigreturn, SYS_rt_sigpending, SYS_rt_sigsuspend, SYS_rt_sigtimedwait,
@@ -90,7 +90,7 @@ const SURROUNDINGS: &[i64] = &[
     SYS_timerfd_create, SYS_timerfd_settime, SYS_timerfd_gettime, SYS_getrandom, SYS_uname, SYS_sysinfo,
 ];
 
-/// Which sockets can be made is decided where they are made.
+/// The filter decides by their arguments which sockets `socket` and `socketpair` may make.
 #[rustfmt::skip]
 const SOCKETS: &[i64] = &[
     SYS_socket, SYS_socketpair, SYS_bind, SYS_listen, SYS_accept, SYS_accept4, SYS_connect, SYS_shutdown,
@@ -110,7 +110,7 @@ const SELF_CONFINEMENT: &[i64] = &[
     SYS_seccomp, SYS_landlock_create_ruleset, SYS_landlock_add_rule, SYS_landlock_restrict_self,
 ];
 
-/// Mostly older forms of the calls above, which arm64 never had.
+/// Most of these are older forms of the calls above, which arm64 never had.
 #[cfg(target_arch = "x86_64")]
 #[rustfmt::skip]
 const OF_THIS_ARCHITECTURE: &[i64] = &[

@@ -4,7 +4,7 @@ use libc::{AF_INET, AF_UNIX, EAFNOSUPPORT, ENOSYS, EPERM, SOCK_STREAM};
 
 use super::*;
 
-/// The errno of a call under the filter, or 0. Each call is harmless even if it gets through.
+/// Returns the errno of a call under the filter, or 0. Each call is harmless even if it gets through.
 fn errno(launch: &Launch, call: i64, args: [i64; 3]) -> i32 {
     let confinement = Confinement::new(launch, Landlock::Absent).unwrap();
     let confined = std::thread::spawn(move || {
@@ -59,7 +59,8 @@ fn a_socket_needs_a_family_that_the_launch_allows() {
         for upper in [0, 1 << 32] {
             let filled = args.map(|arg| i64::from(arg) | upper);
             let tried = |ipv4| errno(&Launch { ipv4, ..Launch::default() }, libc::SYS_socket, filled);
-            assert_eq!((tried(false), tried(true)), (offline, online), "{args:?}");
+            assert_eq!(tried(false), offline, "{args:?}");
+            assert_eq!(tried(true), online, "{args:?}");
         }
     }
 }
@@ -74,7 +75,8 @@ fn a_vsock_socket_looks_absent() {
 #[test]
 fn arguments_that_reach_beyond_the_code_are_refused() {
     let launch = Launch::default();
-    let (no_descriptor, set_owner) = (-1, libc::F_SETOWN.into());
+    let no_descriptor = -1;
+    let set_owner = libc::F_SETOWN.into();
     // Without CLONE_VM, CLONE_SIGHAND is invalid, so no process comes of it.
     let clone = |flag: i32| errno(&launch, libc::SYS_clone, [(flag | libc::CLONE_SIGHAND).into(), 0, 0]);
     assert_eq!([clone(0), clone(libc::CLONE_NEWUSER), clone(libc::CLONE_NEWNET)], [libc::EINVAL, EPERM, EPERM]);
@@ -88,7 +90,7 @@ fn arguments_that_reach_beyond_the_code_are_refused() {
 }
 
 #[test]
-fn an_executable_memfd_needs_leave_to_execute_scratch() {
+fn an_executable_memfd_needs_permission_to_execute_scratch() {
     let memfd = |exec_from_scratch| {
         let launch = Launch { exec_from_scratch, ..Launch::default() };
         errno(&launch, libc::SYS_memfd_create, [c"m".as_ptr() as i64, 0, 0])

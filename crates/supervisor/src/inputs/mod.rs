@@ -1,38 +1,25 @@
 //! Takes a job's inputs from the stream straight into scratch.
 
 use std::collections::HashMap;
-use std::fs::{self, File, Metadata};
+use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use sandboxrun_protocol::{Input, Job};
 
+use crate::file_version::FileVersion;
 use crate::scratch::Layout;
 
-/// What was placed for a job.
+/// The inputs that were written for a job.
 #[derive(Debug, Default)]
 pub struct Inputs {
     pub script: Option<PathBuf>,
-    pub script_stamp: Option<Stamp>,
+    pub script_version: Option<FileVersion>,
     pub wheels: Vec<PathBuf>,
-    /// By their paths under /work.
-    pub files: HashMap<PathBuf, Stamp>,
-}
-
-/// Differs once a file has been written or replaced.
-#[derive(Debug, PartialEq, Eq)]
-pub struct Stamp {
-    inode: u64,
-    size: u64,
-    modified: (i64, i64),
-}
-
-impl Stamp {
-    pub fn of(file: &Metadata) -> Self {
-        Self { inode: file.ino(), size: file.size(), modified: (file.mtime(), file.mtime_nsec()) }
-    }
+    /// The input files, by their paths under /work.
+    pub files: HashMap<PathBuf, FileVersion>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -43,8 +30,8 @@ pub enum InputError {
     Unwritten(Input, io::Error),
 }
 
-/// A job that is arriving. After a failure it swallows the rest, and gives that failure when the job is started.
-pub struct Intake {
+/// A job that is arriving. After a failure it discards the rest, and [`IncomingJob::finish`] returns that failure.
+pub struct IncomingJob {
     job: Job,
     layout: Layout,
     inputs: Inputs,
@@ -53,18 +40,20 @@ pub struct Intake {
     failure: Option<InputError>,
 }
 
-impl Intake {
+impl IncomingJob {
     pub fn new(job: Job, layout: Layout) -> Self {
         Self { job, layout, inputs: Inputs::default(), open: None, bytes: 0, failure: None }
     }
 
     pub fn begin(&mut self, input: &Input) {
         self.close();
-        if self.failure.is_none() {
-            match self.create(input) {
-                Ok(file) => self.open = Some((input.clone(), file)),
-                Err(error) => self.failure = Some(InputError::Unwritten(input.clone(), error)),
-            }
+        if self.failure.is_some() {
+            return;
+        }
+
+        match self.create(input) {
+            Ok(file) => self.open = Some((input.clone(), file)),
+            Err(error) => self.failure = Some(InputError::Unwritten(input.clone(), error)),
         }
     }
 
@@ -74,9 +63,12 @@ impl Intake {
             return;
         };
         self.bytes += bytes.len() as u64;
+
         // Scratch is memory, and filling that would kill the supervisor before it could say why.
         let fits = self.job.memory_bytes == 0 || self.bytes < self.job.memory_bytes / 10 * 9;
-        if let Err(error) = if fits { file.write_all(bytes) } else { Err(io::ErrorKind::OutOfMemory.into()) } {
+        let written = if fits { file.write_all(bytes) } else { Err(io::ErrorKind::OutOfMemory.into()) };
+
+        if let Err(error) = written {
             self.failure = Some(InputError::Unwritten(input.clone(), error));
             self.open = None;
         }
@@ -84,7 +76,10 @@ impl Intake {
 
     pub fn finish(mut self) -> (Job, Result<Inputs, InputError>) {
         self.close();
-        (self.job, self.failure.map_or(Ok(self.inputs), Err))
+        match self.failure {
+            Some(failure) => (self.job, Err(failure)),
+            None => (self.job, Ok(self.inputs)),
+        }
     }
 
     /// Leaves scratch as if the job had never come. A workspace must be loaded again instead.
@@ -98,17 +93,17 @@ impl Intake {
 
     fn create(&mut self, input: &Input) -> io::Result<File> {
         match input {
-            // Not replaced, since a prepared interpreter has it open.
+            // The file is truncated and not replaced, because a prepared interpreter has it open.
             Input::Stdin => File::create(self.layout.stdin()),
             Input::Code { extension } => {
                 let script = self.script_path(file_name(extension)?);
                 create_new(self.inputs.script.insert(script), 0o755)
             }
             Input::File { path, executable } => {
-                let path = self.layout.work.join(inside(path)?);
-                self.make_way_for(&path)?;
+                let path = self.layout.work.join(relative_path(path)?);
+                self.move_script_away_from(&path)?;
                 if self.job.workspace.is_some() {
-                    self.replace(&path)?;
+                    self.remove_existing(&path)?;
                 }
                 create_new(&path, if *executable { 0o755 } else { 0o644 })
             }
@@ -120,55 +115,67 @@ impl Intake {
         }
     }
 
-    /// A workspace's own programs, such as git, are not to find the script. But Node and C look for the files that a
+    /// A workspace's own programs, such as git, should not find the script. But Node and C look for the files that a
     /// script names beside it, so theirs is a hidden file in /work that is not saved.
     fn script_path(&self, extension: &str) -> PathBuf {
         let script = self.layout.script(extension);
-        match &self.job.workspace {
-            Some(_) if !self.job.launch.python && extension != "sh" => {
-                self.layout.work.join(format!(".sandboxrun-main.{extension}"))
-            }
-            None if !script.exists() => script,
-            _ => self.layout.aside(&script),
+        let is_in_workspace = self.job.workspace.is_some();
+        let needs_files_beside_it = !self.job.launch.python && extension != "sh";
+
+        if is_in_workspace && needs_files_beside_it {
+            self.layout.work.join(format!(".sandboxrun-main.{extension}"))
+        } else if is_in_workspace || script.exists() {
+            self.layout.script_outside_work(&script)
+        } else {
+            script
         }
     }
 
     /// Removes the workspace's file at `path`, unless a link of the workspace would lead there.
-    fn replace(&self, path: &Path) -> io::Result<()> {
-        if path.ancestors().skip(1).take_while(|folder| *folder != self.layout.work).any(Path::is_symlink) {
+    fn remove_existing(&self, path: &Path) -> io::Result<()> {
+        let mut folders_above = path.ancestors().skip(1).take_while(|folder| *folder != self.layout.work);
+        if folders_above.any(Path::is_symlink) {
             return Err(io::Error::other("a folder in its path is a symbolic link in the workspace"));
         }
-        fs::remove_file(path).or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+
+        match fs::remove_file(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            removed => removed,
+        }
     }
 
-    fn make_way_for(&mut self, path: &Path) -> io::Result<()> {
+    /// Moves the script out of /work if the input at `path` needs its name.
+    fn move_script_away_from(&mut self, path: &Path) -> io::Result<()> {
         let Some(script) = self.inputs.script.take_if(|script| path.starts_with(script)) else { return Ok(()) };
-        let aside = self.inputs.script.insert(self.layout.aside(&script));
-        // The two folders are mounts of their own, so it cannot be renamed.
-        io::copy(&mut File::open(&script)?, &mut create_new(aside, 0o755)?)?;
+        let moved = self.inputs.script.insert(self.layout.script_outside_work(&script));
+        // The two folders are separate mounts, so the script cannot be renamed.
+        io::copy(&mut File::open(&script)?, &mut create_new(moved, 0o755)?)?;
         fs::remove_file(script)
     }
 
     fn close(&mut self) {
         let Some((input, file)) = self.open.take() else { return };
-        // File times are coarse. Were this one not set back, a prompt write by the code could leave it the same.
+        // File times are coarse, so this one is set back. Otherwise a prompt write by the code could leave it the same.
         let dated = file.set_modified(SystemTime::now() - Duration::from_secs(1)).and_then(|()| file.metadata());
-        let stamp = dated.ok().map(|metadata| Stamp::of(&metadata));
+        let version = dated.ok().map(|metadata| FileVersion::of(&metadata));
+
         match input {
-            Input::File { path, .. } => self.inputs.files.extend(inside(&path).ok().zip(stamp)),
-            Input::Code { .. } => self.inputs.script_stamp = stamp,
+            Input::File { path, .. } => self.inputs.files.extend(relative_path(&path).ok().zip(version)),
+            Input::Code { .. } => self.inputs.script_version = version,
             Input::Stdin | Input::Wheel { .. } => {}
         }
     }
 }
 
 fn create_new(path: &Path, mode: u32) -> io::Result<File> {
-    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    if let Some(parent) = path.parent() {
+        fs::create_dir_all(parent)?;
+    }
     File::options().write(true).create_new(true).mode(mode).open(path)
 }
 
-/// The plain form of a relative path that cannot lead out of the folder it is joined to.
-fn inside(path: &str) -> io::Result<PathBuf> {
+/// Normalizes a relative path, and refuses one that could lead out of the folder that it is joined to.
+fn relative_path(path: &str) -> io::Result<PathBuf> {
     let names: Vec<_> = path.split('/').filter(|name| !matches!(*name, "" | ".")).collect();
     if path.starts_with('/') || path.contains('\0') || names.is_empty() || names.contains(&"..") {
         return Err(io::Error::other("its path must be relative, and stay inside /work"));

@@ -5,8 +5,8 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 
-fn intake(root: &Path, memory_bytes: u64) -> Intake {
-    Intake::new(Job { memory_bytes, ..Job::default() }, Layout { work: root.join("work"), own: root.join("own") })
+fn incoming(root: &Path, memory_bytes: u64) -> IncomingJob {
+    IncomingJob::new(Job { memory_bytes, ..Job::default() }, Layout::under(root))
 }
 
 fn file(path: &str) -> Input {
@@ -22,7 +22,7 @@ proptest! {
     fn an_accepted_path_is_plain_names_all_the_way(path in r"(\.\.|\.|/|a|é|\\| |\x00){0,8}") {
         let expected: Vec<_> = Path::new(&path).components().filter(|part| *part != Component::CurDir).collect();
         let is_plain = !expected.is_empty() && expected.iter().all(|part| matches!(part, Component::Normal(_)));
-        let accepted = inside(&path).ok();
+        let accepted = relative_path(&path).ok();
         prop_assert_eq!(accepted, (is_plain && !path.contains('\0')).then(|| expected.iter().collect()));
     }
 }
@@ -39,51 +39,52 @@ fn a_bad_input_fails_the_job_and_nothing_after_it_is_written() {
     ];
     for (input, size, why) in cases {
         let root = tempfile::tempdir().unwrap();
-        let mut intake = intake(root.path(), 100);
+        let mut incoming = incoming(root.path(), 100);
         for (input, size) in [(file("first"), 1), (input, size), (file("last"), 1)] {
-            intake.begin(&input);
-            intake.write(&vec![0; size]);
+            incoming.begin(&input);
+            incoming.write(&vec![0; size]);
         }
-        let failure = intake.finish().1.unwrap_err().to_string();
+        let failure = incoming.finish().1.unwrap_err().to_string();
         assert!(failure.contains(why), "{failure}");
         assert!(!root.path().join("work/last").exists() && !root.path().join("escaped").exists());
     }
 }
 
 #[test]
-fn the_script_gives_way_to_an_input_of_its_name_whichever_comes_first() {
+fn the_script_moves_away_from_an_input_of_its_name_whichever_comes_first() {
     let code = || Input::Code { extension: "py".into() };
     let cases = [
         ([code(), file("other.py")], "work/main.py"),
-        ([code(), file("main.py")], "own/code/main.py"),
-        ([code(), file("main.py/below")], "own/code/main.py"),
-        ([file("main.py"), code()], "own/code/main.py"),
+        ([code(), file("main.py")], "tmp/.sandboxrun/code/main.py"),
+        ([code(), file("main.py/below")], "tmp/.sandboxrun/code/main.py"),
+        ([file("main.py"), code()], "tmp/.sandboxrun/code/main.py"),
     ];
-    for (inputs, place) in cases {
+    for (inputs, script) in cases {
         let root = tempfile::tempdir().unwrap();
-        let mut intake = intake(root.path(), 0);
+        let mut incoming = incoming(root.path(), 0);
         for input in inputs {
-            intake.begin(&input);
-            intake.write(if input == code() { b"code" } else { b"file" });
+            incoming.begin(&input);
+            incoming.write(if input == code() { b"code" } else { b"file" });
         }
-        let inputs = intake.finish().1.unwrap();
-        assert_eq!(inputs.script, Some(root.path().join(place)));
+        let inputs = incoming.finish().1.unwrap();
+        assert_eq!(inputs.script, Some(root.path().join(script)));
         let file = root.path().join("work").join(inputs.files.keys().next().unwrap());
-        assert_eq!([root.path().join(place), file].map(|path| fs::read(path).unwrap()), [b"code", b"file"]);
+        assert_eq!([root.path().join(script), file].map(|path| fs::read(path).unwrap()), [b"code", b"file"]);
     }
 }
 
 #[test]
-fn a_write_of_the_same_size_at_once_changes_the_stamp() {
+fn a_write_of_the_same_size_at_once_changes_the_version() {
     let root = tempfile::tempdir().unwrap();
-    let mut intake = intake(root.path(), 0);
-    intake.begin(&file("./data//Q3 résumé.csv"));
-    intake.write(b"\xff\xfe");
-    let inputs = intake.finish().1.unwrap();
-    let (name, stamp) = inputs.files.iter().next().unwrap();
+    let mut incoming = incoming(root.path(), 0);
+    incoming.begin(&file("./data//Q3 résumé.csv"));
+    incoming.write(b"\xff\xfe");
+    let inputs = incoming.finish().1.unwrap();
+    let (name, version) = inputs.files.iter().next().unwrap();
     let path = root.path().join("work").join(name);
-    assert_eq!((name.to_str(), fs::read(&path).unwrap()), (Some("data/Q3 résumé.csv"), b"\xff\xfe".into()));
-    assert_eq!(&Stamp::of(&path.metadata().unwrap()), stamp);
+    assert_eq!(name.to_str(), Some("data/Q3 résumé.csv"));
+    assert_eq!(fs::read(&path).unwrap(), b"\xff\xfe");
+    assert_eq!(&FileVersion::of(&path.metadata().unwrap()), version);
     fs::write(&path, "ab").unwrap();
-    assert_ne!(&Stamp::of(&path.metadata().unwrap()), stamp);
+    assert_ne!(&FileVersion::of(&path.metadata().unwrap()), version);
 }

@@ -1,127 +1,124 @@
-//! Passes a snapshot on to the process that unpacks it, and notes what is then in the pod.
+//! Passes a snapshot on to the confined process that unpacks it.
 
-use std::collections::{BTreeMap, HashMap};
-use std::fs;
 use std::io::{self, PipeWriter, Write};
-use std::os::unix::ffi::OsStringExt;
-use std::path::PathBuf;
-use std::time::Instant;
 
 use rustix::process::{WaitOptions, waitpid};
-use sandboxrun_protocol::{EntryChange, Frame, Launch, NodeKind, Request};
+use sandboxrun_protocol::{EntryChange, Frame, Launch, Request};
 
-use super::{Known, Loaded, Stamp, as_path, subtree};
+use super::loaded::{Loaded, PartlyLoaded};
 use crate::confine::Landlock;
-use crate::launch::{Failure, Invocation, Process};
-use crate::{python, scratch};
+use crate::launch::{Invocation, LaunchError, Process};
+use crate::scratch::Layout;
 
-const BATCH: usize = 256 << 10;
+/// Frames are written to the unpacker in batches of this many bytes, because each write is slow under gVisor.
+const BATCH_BYTES: usize = 256 << 10;
 
-/// After a failure it swallows the rest, and gives that failure at its end.
+/// A snapshot that is arriving. After a failure it discards the rest, and [`Load::finish`] returns that failure.
 pub struct Load {
-    unpacker: Result<(Process, PipeWriter), String>,
+    unpacker: Result<UnpackProcess, String>,
     unsent: Vec<u8>,
-    entries: BTreeMap<Vec<u8>, Known>,
-    seed: HashMap<Vec<u8>, Stamp>,
-    /// The paths that were put, in order.
-    put: Vec<Vec<u8>>,
+    contents: PartlyLoaded,
 }
 
 impl Load {
-    /// `base` is what the changes apply to. Without it, what is in scratch is removed first if the pod `was_used`.
-    pub fn begin(base: Option<Loaded>, was_used: bool, landlock: Landlock) -> Self {
-        let must_empty = base.is_none() && was_used;
-        let (entries, seed) = base.map(|base| (base.entries, base.seed)).unwrap_or_default();
-        let unpacker = spawn(landlock).map_err(|failure| failure.to_string());
-        let mut load = Self { unpacker, unsent: Vec::new(), entries, seed, put: Vec::new() };
-        if must_empty {
+    /// The changes apply to `base`. Without a base, scratch is emptied first if an earlier load may have written to it.
+    pub fn begin(base: Option<Loaded>, had_earlier_load: bool, landlock: Landlock) -> Self {
+        let must_empty_scratch = base.is_none() && had_earlier_load;
+        let mut load = Self {
+            unpacker: UnpackProcess::spawn(landlock).map_err(|error| error.to_string()),
+            unsent: Vec::new(),
+            contents: base.map(PartlyLoaded::from).unwrap_or_default(),
+        };
+
+        if must_empty_scratch {
             load.pass_on(&Frame::Message(Request::Load { from: None }));
         }
         load
     }
 
     pub fn change(&mut self, change: EntryChange) {
-        let (EntryChange::Remove(path) | EntryChange::Put(path, _)) = &change;
-        if !matches!(&change, EntryChange::Put(_, node) if node.kind == NodeKind::Folder) {
-            self.entries.remove(&path.0);
-            self.entries.extract_if(subtree(&path.0), |_, _| true).for_each(drop);
-        }
-        if let EntryChange::Put(path, node) = &change {
-            let link = if let NodeKind::File { link, .. } = node.kind { link } else { None };
-            self.entries.insert(path.0.clone(), Known { stamp: None, link, chunks: Vec::new() });
-            self.put.push(path.0.clone());
-        }
+        self.contents.record_change(&change);
         self.pass_on(&Frame::Message(Request::Change(change)));
     }
 
     pub fn chunk(&mut self, chunk: Vec<u8>) {
-        if let Some(known) = self.put.last().and_then(|path| self.entries.get_mut(path)) {
-            known.chunks.extend(chunk.first_chunk());
-        }
+        self.contents.record_chunk(&chunk);
         self.pass_on(&Frame::Data(chunk));
-    }
-
-    fn pass_on(&mut self, frame: &Frame<Request>) {
-        frame.encode(&mut self.unsent).expect("it came in a frame");
-        if self.unsent.len() >= BATCH {
-            self.flush();
-        }
-    }
-
-    /// An unpacker that has failed takes no more, and says why when it is waited for.
-    fn flush(&mut self) {
-        if let Ok((_, input)) = &mut self.unpacker {
-            let _ = input.write_all(&self.unsent);
-        }
-        self.unsent.clear();
     }
 
     pub fn finish(mut self, snapshot: String) -> Result<Loaded, String> {
         self.flush();
-        let (mut process, input) = self.unpacker?;
-        drop(input);
-        if !waitpid(Some(process.pid), WaitOptions::empty())
-            .is_ok_and(|ended| ended.is_some_and(|(_, status)| status.exit_status() == Some(0)))
-        {
-            return Err(explain(&String::from_utf8_lossy(process.stderr.read(&mut [0; 512]).unwrap_or_default())));
+        self.unpacker?.wait()?;
+        Ok(self.contents.finish(snapshot, &Layout::pod()))
+    }
+
+    fn pass_on(&mut self, frame: &Frame<Request>) {
+        frame.encode(&mut self.unsent).expect("it came in a frame");
+        if self.unsent.len() >= BATCH_BYTES {
+            self.flush();
         }
-        for path in &self.put {
-            if let Some(known) = self.entries.get_mut(path) {
-                known.stamp = fs::symlink_metadata(as_path(path)).ok().map(|found| Stamp::of(&found));
-            }
+    }
+
+    fn flush(&mut self) {
+        if let Ok(unpacker) = &mut self.unpacker {
+            // A write fails only if the unpacker has ended, and waiting for it then gives the cause.
+            let _ = unpacker.stdin.write_all(&self.unsent);
         }
-        for path in scratch::seeded_files() {
-            if let Ok(found) = fs::symlink_metadata(&path) {
-                self.seed.entry(path.into_os_string().into_vec()).or_insert(Stamp::of(&found));
-            }
-        }
-        let in_work = self.entries.range(subtree(scratch::WORK.as_bytes()));
-        let modules = in_work.filter_map(|(path, _)| python::module_of(as_path(&path[scratch::WORK.len() + 1..])));
-        Ok(Loaded {
-            snapshot,
-            modules: modules.map(str::to_owned).collect(),
-            chunks: self.entries.values().flat_map(|known| &known.chunks).copied().collect(),
-            entries: self.entries,
-            seed: self.seed,
-            at: Instant::now(),
-        })
+        self.unsent.clear();
     }
 }
 
-fn spawn(landlock: Landlock) -> Result<(Process, PipeWriter), Failure> {
-    let (output, input) = io::pipe()?;
-    let _ = rustix::pipe::fcntl_setpipe_size(&input, 1 << 20);
-    let launch = Launch::default();
-    let mut invocation = Invocation::of(&launch);
-    let own: PathBuf = std::env::current_exe()?;
-    (invocation.argv, invocation.stdin) = (vec![own.into(), "unpack".into()], Some(output.into()));
-    Ok((invocation.spawn(landlock, None)?, input))
+struct UnpackProcess {
+    process: Process,
+    stdin: PipeWriter,
 }
 
-fn explain(said: &str) -> String {
-    match said.trim().trim_start_matches("supervisor: ") {
+impl UnpackProcess {
+    fn spawn(landlock: Landlock) -> Result<Self, LaunchError> {
+        let (reader, stdin) = io::pipe()?;
+        // A larger pipe is only faster, so a kernel may refuse it.
+        let _ = rustix::pipe::fcntl_setpipe_size(&stdin, 1 << 20);
+
+        let launch = Launch::default();
+        let mut invocation = Invocation::of(&launch);
+        invocation.argv = vec![std::env::current_exe()?.into(), "unpack".into()];
+        invocation.stdin = Some(reader.into());
+        Ok(Self { process: invocation.spawn(landlock, None)?, stdin })
+    }
+
+    fn wait(mut self) -> Result<(), String> {
+        drop(self.stdin);
+        if let Ok(Some((_, status))) = waitpid(Some(self.process.pid), WaitOptions::empty())
+            && status.exit_status() == Some(0)
+        {
+            return Ok(());
+        }
+
+        let mut buffer = [0; 512];
+        let stderr = self.process.stderr.read(&mut buffer).unwrap_or_default();
+        Err(explain(&String::from_utf8_lossy(stderr)))
+    }
+}
+
+/// An unpacker that ends without a word was killed by the kernel, for lack of memory.
+fn explain(stderr: &str) -> String {
+    match stderr.trim().trim_start_matches("supervisor: ") {
         "" => "it does not fit in memory, which holds scratch; raise limits.memory".into(),
         full if full.contains("os error 28") => "it does not fit in scratch; raise limits.scratchSize".into(),
         other => other.into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failed_unpacker_is_explained_by_the_limit_that_it_met() {
+        let disk_full = format!("supervisor: {}\n", io::Error::from_raw_os_error(libc::ENOSPC));
+
+        assert!(explain(&disk_full).ends_with("raise limits.scratchSize"));
+        assert!(explain("").ends_with("raise limits.memory"));
+        assert_eq!(explain("supervisor: a path lies outside the workspace\n"), "a path lies outside the workspace");
     }
 }

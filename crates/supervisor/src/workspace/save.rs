@@ -1,4 +1,4 @@
-//! Turns the changes into frames, from the start for each relay.
+//! Turns the changes into frames. Each relay that attaches gets them from the start.
 
 use std::collections::HashSet;
 use std::fs::{self, File};
@@ -9,62 +9,91 @@ use rustix::fs::FileType;
 use sandboxrun_protocol::{CHUNK, EntryChange, Excess, Frame, Node, NodeKind, NotSaved, RawPath, Report};
 use sha2::{Digest as _, Sha256};
 
-use super::{Changes, Digest, as_path};
+use super::changes::{Changes, TouchedEntry};
+use super::entry::{DIGEST_BYTES, Digest, as_path};
 use crate::scratch;
 
+/// How far one relay has got in the changes.
 #[derive(Default)]
 pub struct Saving {
-    /// How many removals and then entries were sent.
-    done: usize,
-    /// The file being sent, and how many of its bytes are still owed.
+    removals_sent: usize,
+    entries_sent: usize,
+    /// The file that is being sent, and how many of its bytes are left.
     file: Option<(File, u64)>,
-    sent: HashSet<Digest>,
+    chunks_sent: HashSet<Digest>,
     is_over: bool,
 }
 
 impl Saving {
+    /// The last frame is always [`Report::Saved`].
     pub fn next_frame(&mut self, changes: &Changes) -> Option<Frame<Report>> {
         if self.is_over {
             return None;
         }
-        let next = if changes.not_saved.is_some() { Ok(None) } else { self.next_change(changes) };
-        let not_saved = match next {
-            Ok(Some(frame)) => return Some(frame),
-            Ok(None) => changes.not_saved.clone(),
-            Err(_) => Some(NotSaved { cause: Excess::Unreadable, largest: Vec::new() }),
-        };
+        if changes.not_saved.is_some() {
+            return Some(self.end(changes.not_saved.clone()));
+        }
+
+        Some(match self.next_change(changes) {
+            Ok(Some(frame)) => frame,
+            Ok(None) => self.end(None),
+            Err(_) => self.end(Some(NotSaved { cause: Excess::Unreadable, largest: Vec::new() })),
+        })
+    }
+
+    fn end(&mut self, not_saved: Option<NotSaved>) -> Frame<Report> {
         self.is_over = true;
-        Some(Frame::Message(Report::Saved(not_saved)))
+        Frame::Message(Report::Saved(not_saved))
     }
 
     fn next_change(&mut self, changes: &Changes) -> io::Result<Option<Frame<Report>>> {
-        if let Some((file, owed @ 1..)) = &mut self.file {
-            let length = usize::try_from(*owed).unwrap_or(CHUNK).min(CHUNK);
-            let mut chunk = vec![0; 32 + length];
-            file.read_exact(&mut chunk[32..])?;
-            *owed -= length as u64;
-            let digest: Digest = Sha256::digest(&chunk[32..]).into();
-            chunk[..32].copy_from_slice(&digest);
-            let is_new = !changes.known_chunks.contains(&digest) && self.sent.insert(digest);
-            return Ok(Some(Frame::Data(if is_new { chunk } else { digest.into() })));
+        if let Some(chunk) = self.next_chunk(&changes.known_chunks)? {
+            return Ok(Some(Frame::Data(chunk)));
         }
-        let at = self.done;
-        self.done += 1;
-        if let Some(path) = changes.removed.get(at) {
-            return Ok(Some(Frame::Message(Report::Change(EntryChange::Remove(RawPath(path.clone()))))));
-        }
-        let Some((found, link)) = changes.touched.get(at - changes.removed.len()) else { return Ok(None) };
-        let (path, (_, size, (seconds, nanoseconds))) = (as_path(&found.path), found.stamp.written);
-        let kind = match FileType::from_raw_mode(found.stamp.mode) {
+
+        let change = if let Some(path) = changes.removed.get(self.removals_sent) {
+            self.removals_sent += 1;
+            EntryChange::Remove(RawPath(path.clone()))
+        } else if let Some(entry) = changes.touched.get(self.entries_sent) {
+            self.entries_sent += 1;
+            self.begin_entry(entry)?
+        } else {
+            return Ok(None);
+        };
+        Ok(Some(Frame::Message(Report::Change(change))))
+    }
+
+    /// Returns a chunk's digest, followed by its bytes unless the controller has them.
+    fn next_chunk(&mut self, known_chunks: &HashSet<Digest>) -> io::Result<Option<Vec<u8>>> {
+        let Some((file, bytes_left @ 1..)) = &mut self.file else { return Ok(None) };
+
+        let length = usize::try_from(*bytes_left).unwrap_or(CHUNK).min(CHUNK);
+        let mut chunk = vec![0; DIGEST_BYTES + length];
+        file.read_exact(&mut chunk[DIGEST_BYTES..])?;
+        *bytes_left -= length as u64;
+
+        let digest: Digest = Sha256::digest(&chunk[DIGEST_BYTES..]).into();
+        chunk[..DIGEST_BYTES].copy_from_slice(&digest);
+
+        let is_new = !known_chunks.contains(&digest) && self.chunks_sent.insert(digest);
+        Ok(Some(if is_new { chunk } else { digest.into() }))
+    }
+
+    fn begin_entry(&mut self, TouchedEntry { found, link }: &TouchedEntry) -> io::Result<EntryChange> {
+        let path = as_path(&found.path);
+        let kind = match found.state.file_type() {
             FileType::Directory => NodeKind::Folder,
             FileType::Symlink => NodeKind::Symlink(RawPath(fs::read_link(path)?.into_os_string().into_vec())),
             _ => {
+                let size = found.state.version.size;
                 self.file = Some((scratch::open_untrusted(path)?, size));
                 NodeKind::File { size, link: *link }
             }
         };
-        let mode = u16::try_from(found.stamp.mode & 0o7777).unwrap_or_default();
+
+        let mode = u16::try_from(found.state.mode & 0o7777).unwrap_or_default();
+        let (seconds, nanoseconds) = found.state.version.modified;
         let node = Node { kind, mode, modified: (seconds, nanoseconds.try_into().unwrap_or_default()) };
-        Ok(Some(Frame::Message(Report::Change(EntryChange::Put(RawPath(found.path.clone()), node)))))
+        Ok(EntryChange::Put(RawPath(found.path.clone()), node))
     }
 }

@@ -1,6 +1,7 @@
-//! Lists scratch once the code has ended, a little at a time, so that the stream is served meanwhile.
+//! Lists scratch once the code has ended. It works in slices of time, so that the stream is served meanwhile.
 
-use std::fs::{self, Metadata, Permissions, ReadDir};
+use std::collections::HashMap;
+use std::fs::{self, DirEntry, Permissions, ReadDir};
 use std::io;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
@@ -9,74 +10,101 @@ use std::time::{Duration, Instant};
 
 use sandboxrun_protocol::Excess;
 
-use super::{ROOTS, Stamp};
+use super::entry::{EntryState, FoundEntry, Inode};
+use crate::scratch::Layout;
 
-const SLICE: Duration = Duration::from_millis(50);
+const TIME_SLICE: Duration = Duration::from_millis(50);
+/// Linux opens no longer path.
 const MAX_PATH: usize = 4095;
 /// The walk goes this far past the limit on entries, to find where most of them are.
 const BEYOND_LIMIT: u64 = 50_000;
 
-pub struct Found {
-    pub path: Vec<u8>,
-    pub(super) stamp: Stamp,
-    /// The device and the inode of a file that has several names.
-    pub(super) shared: Option<(u64, u64)>,
-}
-
-/// No process may be left that could change scratch. FIFOs and sockets are left out.
+/// No process may be left that could change scratch, or it could put a link in place of a folder that is still to be listed.
 pub struct Walk {
     left_out: Vec<PathBuf>,
-    most: u64,
-    folders: Vec<PathBuf>,
-    open: Option<ReadDir>,
-    pub(super) found: Vec<Found>,
+    max_found: u64,
+    unlisted_folders: Vec<PathBuf>,
+    open_folder: Option<ReadDir>,
+    /// The state of each file with several names, as its first name showed it.
+    shared_states: HashMap<Inode, EntryState>,
+    pub(super) found: Vec<FoundEntry>,
     /// Why the list is not whole.
     pub(super) excess: Option<Excess>,
 }
 
 impl Walk {
-    pub fn new(left_out: Vec<PathBuf>, max_entries: u64) -> Self {
-        let (folders, most) = (ROOTS.map(PathBuf::from).into(), max_entries + BEYOND_LIMIT);
-        Self { left_out, most, folders, open: None, found: Vec::new(), excess: None }
+    /// The supervisor's own folder is left out in any case.
+    pub fn new(layout: &Layout, mut left_out: Vec<PathBuf>, max_entries: u64) -> Self {
+        left_out.push(layout.own.clone());
+        Self {
+            left_out,
+            max_found: max_entries + BEYOND_LIMIT,
+            unlisted_folders: layout.workspace_roots().map(PathBuf::from).into(),
+            open_folder: None,
+            shared_states: HashMap::new(),
+            found: Vec::new(),
+            excess: None,
+        }
     }
 
-    /// Whether it is at its end.
+    /// Works for one slice of time, and returns whether the walk is over.
     pub fn advance(&mut self) -> bool {
         let began = Instant::now();
-        while began.elapsed() < SLICE {
-            match self.step() {
-                Ok(true) => {}
-                Ok(false) => return true,
-                Err(_) => self.excess = Some(Excess::Unreadable),
+        while !self.is_over() && began.elapsed() < TIME_SLICE {
+            if self.step().is_err() {
+                self.excess = Some(Excess::Unreadable);
             }
         }
-        false
+        self.is_over()
     }
 
-    /// False if nothing is left.
-    fn step(&mut self) -> io::Result<bool> {
-        let Some(entry) = self.open.as_mut().and_then(Iterator::next) else {
-            self.open = self.folders.pop().map(fs::read_dir).transpose()?;
-            return Ok(self.open.is_some());
-        };
-        let entry = entry?;
-        let (path, metadata) = (entry.path(), entry.metadata()?);
+    fn is_over(&self) -> bool {
+        let has_listed_all = self.open_folder.is_none() && self.unlisted_folders.is_empty();
+        has_listed_all || self.found.len() as u64 > self.max_found
+    }
+
+    fn step(&mut self) -> io::Result<()> {
+        if let Some(entry) = self.open_folder.as_mut().and_then(Iterator::next) {
+            return self.visit(&entry?);
+        }
+
+        self.open_folder = None;
+        if let Some(folder) = self.unlisted_folders.pop() {
+            self.open_folder = Some(fs::read_dir(folder)?);
+        }
+        Ok(())
+    }
+
+    fn visit(&mut self, entry: &DirEntry) -> io::Result<()> {
+        let path = entry.path();
+        let metadata = entry.metadata()?;
         if path.as_os_str().len() > MAX_PATH {
             self.excess = Some(Excess::PathTooLong);
-        } else if self.left_out.iter().all(|own| own.as_os_str() != path) && is_kept(&metadata) {
-            // The mode is noted as the code left it, and then opened up for reading.
-            let needed = if metadata.is_dir() { 0o500 } else { 0o400 };
-            if metadata.mode() & needed != needed {
-                fs::set_permissions(&path, Permissions::from_mode(0o700))?;
-            }
-            self.folders.extend(metadata.is_dir().then(|| path.clone()));
-            let shared = (metadata.is_file() && metadata.nlink() > 1).then(|| (metadata.dev(), metadata.ino()));
-            self.found.push(Found { path: path.into_os_string().into_vec(), stamp: Stamp::of(&metadata), shared });
+            return Ok(());
         }
-        Ok(self.found.len() as u64 <= self.most)
-    }
-}
 
-fn is_kept(metadata: &Metadata) -> bool {
-    metadata.is_file() || metadata.is_dir() || metadata.is_symlink()
+        // A snapshot cannot hold a FIFO or a socket.
+        let can_be_saved = metadata.is_file() || metadata.is_dir() || metadata.is_symlink();
+        if !can_be_saved || self.left_out.iter().any(|left_out| left_out.as_os_str() == path) {
+            return Ok(());
+        }
+
+        // The state is noted before the mode is opened up below, which a file's other names would show too.
+        let mut state = EntryState::of(&metadata);
+        let shared_inode = (metadata.is_file() && metadata.nlink() > 1).then(|| (metadata.dev(), metadata.ino()));
+        if let Some(inode) = shared_inode {
+            state = *self.shared_states.entry(inode).or_insert(state);
+        }
+
+        let needed_to_read = if metadata.is_dir() { 0o500 } else { 0o400 };
+        if metadata.mode() & needed_to_read != needed_to_read {
+            fs::set_permissions(&path, Permissions::from_mode(0o700))?;
+        }
+
+        if metadata.is_dir() {
+            self.unlisted_folders.push(path.clone());
+        }
+        self.found.push(FoundEntry { path: path.into_os_string().into_vec(), state, shared_inode });
+        Ok(())
+    }
 }

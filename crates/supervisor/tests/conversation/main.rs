@@ -25,10 +25,14 @@ fn a_pod_runs_one_job_and_replays_it_from_any_offset() {
     let pod = Pod::start();
     let (mut first, hello) = pod.relay();
     assert!(!hello.has_job && hello.facts.seccomp && !hello.facts.non_root, "{hello:?}");
+    assert_eq!(hello.build, sandboxrun_protocol::BUILD);
+
     let job = Job { result_bytes: Some(10), ..shell_job() };
     first.start(job, "echo out; echo err >&2; head -c 200000 /dev/zero >big; echo 1 >result.json; exit 137");
     let whole = first.outcome();
-    assert_eq!((whole.stdout.as_str(), whole.stderr.as_str(), &whole.exit.end), ("out\n", "err\n", &End::Code(137)));
+    assert_eq!(whole.stdout, "out\n");
+    assert_eq!(whole.stderr, "err\n");
+    assert_eq!(whole.exit.end, End::Code(137));
     assert_eq!(whole.files, [("result.json".into(), b"1\n".into()), ("big".into(), vec![0; 200_000])]);
     for again in [Request::Job(shell_job().into()), Request::Start, Request::Prepare(Launch::default())] {
         first.ask(again);
@@ -94,7 +98,8 @@ fn a_relay_that_stops_reading_holds_up_neither_the_code_nor_its_timeout() {
     let (mut fresh, _) = pod.relay();
     fresh.ask(attach(UID, 0));
     let outcome = fresh.outcome();
-    assert_eq!((outcome.exit.end, outcome.stdout.len()), (End::TimedOut, 1 << 20));
+    assert_eq!(outcome.exit.end, End::TimedOut);
+    assert_eq!(outcome.stdout.len(), 1 << 20);
     assert!(outcome.stdout.ends_with("\0end\n"));
 }
 

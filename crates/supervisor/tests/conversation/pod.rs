@@ -1,5 +1,5 @@
 //! The real supervisor as PID 1 of new namespaces, over this machine's /usr, and real relays to it.
-//! It needs `unshare`, `nsenter` and leave to make a user namespace, but no cluster.
+//! It needs `unshare`, `nsenter` and permission to make a user namespace, but no cluster.
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
@@ -26,7 +26,7 @@ const BOOT: &str = r#"
 
 pub struct Pod {
     pub unshare: Child,
-    /// The supervisor's, as seen from outside.
+    /// The supervisor's pid outside its namespace.
     pub pid: i32,
     _root: TempDir,
 }
@@ -56,6 +56,7 @@ impl Pod {
 
 impl Drop for Pod {
     fn drop(&mut self) {
-        let _ = (self.unshare.kill(), self.unshare.wait());
+        let _ = self.unshare.kill();
+        let _ = self.unshare.wait();
     }
 }

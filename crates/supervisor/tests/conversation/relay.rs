@@ -72,7 +72,7 @@ impl Relay {
         self.process.stdin.as_mut().unwrap().write_all(&bytes).unwrap();
     }
 
-    /// `None` at the end of the stream.
+    /// Returns `None` at the end of the stream.
     pub fn frame(&mut self) -> Option<Frame<Report>> {
         let mut buffer = vec![0; MAX_DATA];
         loop {
@@ -96,7 +96,8 @@ impl Relay {
     }
 
     pub fn outcome(&mut self) -> Outcome {
-        let (mut stdout, mut stderr) = (Capture::new(OUTPUT_BYTES), Capture::new(OUTPUT_BYTES));
+        let mut stdout = Capture::new(OUTPUT_BYTES);
+        let mut stderr = Capture::new(OUTPUT_BYTES);
         let text = |capture: &Capture| String::from_utf8([capture.head(), &capture.tail()].concat()).unwrap();
         let mut files: Vec<(String, Vec<u8>)> = Vec::new();
         let mut skipped = Vec::new();
@@ -118,7 +119,8 @@ impl Relay {
 
 impl Drop for Relay {
     fn drop(&mut self) {
-        drop((self.process.stdin.take(), self.process.stdout.take()));
+        self.process.stdin = None;
+        self.process.stdout = None;
         let _ = self.process.wait();
     }
 }

@@ -9,15 +9,15 @@ use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use sandboxrun_protocol::{Decoder, Frame, HEARTBEAT, Report, Request};
 
-/// The most that either end sends at once. Packets are only a carrier: frames run across them.
-pub const PACKET: usize = 64 << 10;
+/// Neither end sends more at once. Packets mean nothing by themselves, and a frame may span several.
+pub const PACKET_BYTES: usize = 64 << 10;
 
 /// The seccomp filter keeps the code from making a socket of this type, so it cannot connect to the supervisor.
 pub fn socket(flags: SocketFlags) -> io::Result<OwnedFd> {
     Ok(net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags | SocketFlags::CLOEXEC, None)?)
 }
 
-/// Abstract, so there is no file for the code to replace.
+/// The address is abstract, so there is no file for the code to replace.
 pub fn address() -> io::Result<SocketAddrUnix> {
     Ok(SocketAddrUnix::new_abstract_name(b"sandboxrun")?)
 }
@@ -29,23 +29,29 @@ pub fn listen() -> io::Result<OwnedFd> {
     Ok(listener)
 }
 
-pub struct Link {
+pub struct Connection {
     socket: OwnedFd,
     decoder: Decoder,
     outbox: Vec<u8>,
     sent: usize,
-    last_said: Instant,
+    last_sent_at: Instant,
     broken: bool,
 }
 
-impl Link {
+impl Connection {
     pub fn accept(listener: impl AsFd) -> Option<Self> {
         let socket = net::accept_with(listener, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK).ok()?;
-        let decoder = Decoder::default();
-        Some(Self { socket, decoder, outbox: Vec::new(), sent: 0, last_said: Instant::now(), broken: false })
+        Some(Self {
+            socket,
+            decoder: Decoder::default(),
+            outbox: Vec::new(),
+            sent: 0,
+            last_sent_at: Instant::now(),
+            broken: false,
+        })
     }
 
-    pub fn interest(&self) -> PollFd<'_> {
+    pub fn poll_fd(&self) -> PollFd<'_> {
         PollFd::new(&self.socket, if self.is_drained() { PollFlags::IN } else { PollFlags::IN | PollFlags::OUT })
     }
 
@@ -57,35 +63,47 @@ impl Link {
         self.outbox.is_empty()
     }
 
-    /// The frames that one more packet completes.
+    /// Reads one packet, and returns the frames that it completes.
     pub fn receive(&mut self, buffer: &mut [u8]) -> Vec<Frame<Request>> {
         match rustix::io::read(&self.socket, &mut *buffer) {
             Ok(length @ 1..) => self.decoder.feed(&buffer[..length]),
             Err(Errno::AGAIN | Errno::INTR) => {}
             Ok(0) | Err(_) => self.broken = true,
         }
-        std::iter::from_fn(|| self.decoder.next_frame().inspect_err(|_| self.broken = true).ok().flatten()).collect()
+
+        let mut frames = Vec::new();
+        loop {
+            match self.decoder.next_frame() {
+                Ok(Some(frame)) => frames.push(frame),
+                Ok(None) => return frames,
+                Err(_) => {
+                    self.broken = true;
+                    return frames;
+                }
+            }
+        }
     }
 
-    pub fn say(&mut self, report: Report) {
+    pub fn report(&mut self, report: Report) {
         self.send(&Frame::Message(report));
     }
 
     pub fn send(&mut self, frame: &Frame<Report>) {
         self.broken |= frame.encode(&mut self.outbox).is_err();
-        self.last_said = Instant::now();
+        self.last_sent_at = Instant::now();
     }
 
     pub fn next_heartbeat(&self) -> Option<Instant> {
-        self.is_drained().then(|| self.last_said + HEARTBEAT)
+        self.is_drained().then(|| self.last_sent_at + HEARTBEAT)
     }
 
     /// Writes as much as the relay will take.
     pub fn flush(&mut self) {
         if self.next_heartbeat().is_some_and(|due| due <= Instant::now()) {
-            self.say(Report::Heartbeat);
+            self.report(Report::Heartbeat);
         }
-        while let Some(packet) = self.outbox[self.sent..].chunks(PACKET).next() {
+
+        while let Some(packet) = self.outbox[self.sent..].chunks(PACKET_BYTES).next() {
             match rustix::io::write(&self.socket, packet) {
                 Ok(length) => self.sent += length,
                 Err(error) => {

@@ -1,4 +1,5 @@
-//! Which request is in turn, and what it does. The pod takes one job in its life.
+//! The state of the pod, which decides whether a request is allowed now and carries it out. A pod takes one job in its
+//! life.
 
 use std::collections::VecDeque;
 use std::time::Instant;
@@ -8,42 +9,44 @@ use sandboxrun_protocol::{BUILD, Facts, Frame, Hello, Launch, Report, Request, V
 
 use crate::confine::Landlock;
 use crate::delivery::Delivery;
-use crate::inputs::Intake;
+use crate::inputs::IncomingJob;
+use crate::interpreter::Interpreter;
 use crate::probe::Probe;
-use crate::python::Interpreter;
 use crate::run::Run;
 use crate::workspace::{Load, Loaded};
 use crate::{packages, reap, scratch};
 
-pub struct Session {
+const NO_JOB: &str = "send the job first";
+const NO_LOAD: &str = "begin the load first";
+
+pub struct PodState {
     facts: Facts,
     probes: VecDeque<Probe>,
     interpreter: Option<Interpreter>,
-    /// The link is owed a [`Report::Prepared`].
+    /// The relay still waits for a [`Report::Prepared`].
     preparing: bool,
     answers: Vec<Report>,
     load: Option<Load>,
     workspace: Option<Loaded>,
     /// A load was begun, so scratch may hold a workspace's files.
     was_loaded: bool,
-    intake: Option<Intake>,
+    incoming: Option<IncomingJob>,
     run: Option<Run>,
     delivery: Option<Delivery>,
 }
 
-impl Session {
+impl PodState {
     pub fn new(facts: Facts) -> Self {
-        let (probes, answers) = Default::default();
         Self {
             facts,
-            probes,
+            probes: VecDeque::new(),
             interpreter: None,
             preparing: false,
-            answers,
+            answers: Vec::new(),
             load: None,
             workspace: None,
             was_loaded: false,
-            intake: None,
+            incoming: None,
             run: None,
             delivery: None,
         }
@@ -61,33 +64,38 @@ impl Session {
         self.run.as_ref().is_some_and(|run| run.uid() == run_uid)
     }
 
-    /// Forgets all that belonged to the relay that has gone, a job that it had not started included.
-    pub fn part(&mut self) {
+    /// Forgets all that belonged to the relay that has gone, including a job that it had not started.
+    pub fn on_disconnect(&mut self) {
         self.probes.clear();
         self.answers.clear();
         self.preparing = false;
         self.delivery = None;
         if let Some(load) = self.load.take() {
+            // Finishing the load ends its unpacker.
             drop(load.finish(String::new()));
         }
-        self.forget_intake();
+        self.discard_incoming_job();
     }
 
     /// The error is the reason for a refusal.
     pub fn handle(&mut self, frame: Frame<Request>) -> Result<(), &'static str> {
-        const NO_JOB: &str = "send the job first";
-        const NO_LOAD: &str = "begin the load first";
-        let request = match frame {
-            Frame::Message(request) => request,
-            Frame::Data(bytes) => {
-                match &mut self.load {
-                    Some(load) => load.chunk(bytes),
-                    None => self.intake.as_mut().ok_or(NO_JOB)?.write(&bytes),
-                }
-                return Ok(());
-            }
-            Frame::Output { .. } => return Err("only the supervisor sends output"),
-        };
+        match frame {
+            Frame::Message(request) => self.handle_request(request),
+            Frame::Data(bytes) => self.handle_data(bytes),
+            Frame::Output { .. } => Err("only the supervisor sends output"),
+        }
+    }
+
+    fn handle_data(&mut self, bytes: Vec<u8>) -> Result<(), &'static str> {
+        match &mut self.load {
+            Some(load) => load.chunk(bytes),
+            None => self.incoming.as_mut().ok_or(NO_JOB)?.write(&bytes),
+        }
+        Ok(())
+    }
+
+    /// The order of the arms matters: each `_ if` refuses every request below it.
+    fn handle_request(&mut self, request: Request) -> Result<(), &'static str> {
         match request {
             Request::Attach { run_uid, stdout, stderr } if self.runs(&run_uid) => {
                 self.delivery = Some(Delivery::from_offsets(stdout, stderr));
@@ -95,6 +103,7 @@ impl Session {
             Request::Attach { .. } => return Err("that run was not started in this pod"),
             Request::Kill => self.run.as_mut().ok_or("no job was started in this pod")?.kill(),
             _ if self.has_job() => return Err("this pod has had its one job"),
+
             Request::Change(change) => self.load.as_mut().ok_or(NO_LOAD)?.change(change),
             Request::Loaded(snapshot) => {
                 let loaded = self.load.take().ok_or(NO_LOAD)?.finish(snapshot);
@@ -102,6 +111,7 @@ impl Session {
                 self.workspace = loaded.ok();
             }
             _ if self.load.is_some() => return Err("a snapshot is being loaded"),
+
             Request::Load { from } => self.begin_load(from.as_ref())?,
             // Python runs code from the home folder as it starts, and a workspace's must not run before its job.
             Request::Prepare(_) if self.was_loaded => return Err("no interpreter is prepared in a workspace"),
@@ -112,33 +122,30 @@ impl Session {
             Request::Prepare(launch) => self.prepare(launch),
             Request::ListPackages => self.answers.push(Report::Packages(packages::installed())),
             Request::Job(job) => {
-                self.forget_intake();
-                self.intake = Some(Intake::new(*job, scratch::Layout::pod()));
+                self.discard_incoming_job();
+                self.incoming = Some(IncomingJob::new(*job, scratch::Layout::pod()));
             }
-            Request::Put(input) => self.intake.as_mut().ok_or(NO_JOB)?.begin(&input),
-            Request::Start => {
-                let (job, inputs) = self.intake.take().ok_or(NO_JOB)?.finish();
-                self.answer_prepare(Some("the job came first".into()));
-                self.run =
-                    Some(Run::start(job, inputs, self.interpreter.take(), self.workspace.take(), self.landlock()));
-                self.delivery = Some(Delivery::from_offsets(0, 0));
-            }
+            Request::Put(input) => self.incoming.as_mut().ok_or(NO_JOB)?.begin(&input),
+            Request::Start => self.start_run()?,
         }
         Ok(())
     }
 
-    pub fn interests(&self) -> impl Iterator<Item = PollFd<'_>> {
-        let probes = self.probes.iter().flat_map(Probe::interests);
-        let interpreter = self.interpreter.iter().flat_map(Interpreter::interests);
-        probes.chain(interpreter).chain(self.run.iter().flat_map(Run::interests))
+    pub fn poll_fds(&self) -> impl Iterator<Item = PollFd<'_>> {
+        let probes = self.probes.iter().flat_map(Probe::poll_fds);
+        let interpreter = self.interpreter.iter().flat_map(Interpreter::poll_fds);
+        probes.chain(interpreter).chain(self.run.iter().flat_map(Run::poll_fds))
     }
 
-    /// When there will be work even if no descriptor stirs.
-    pub fn next_wake(&self, link_is_drained: bool) -> Option<Instant> {
-        let delivery = self.delivery.as_ref().zip(self.run.as_ref()).filter(|_| link_is_drained);
-        let delivery = delivery.and_then(|(delivery, run)| delivery.next_wake(run.record()));
+    /// Returns when there will be work even if no descriptor becomes ready.
+    pub fn next_wake(&self, can_send: bool) -> Option<Instant> {
+        let delivery = match (&self.delivery, &self.run) {
+            (Some(delivery), Some(run)) if can_send => delivery.next_wake(run.output()),
+            _ => None,
+        };
+        let run = self.run.as_ref().and_then(Run::next_wake);
         let probe = self.probes.front().map(Probe::deadline);
-        [delivery, probe, self.run.as_ref().and_then(Run::next_wake)].into_iter().flatten().min()
+        [delivery, probe, run].into_iter().flatten().min()
     }
 
     pub fn advance(&mut self, child_ended: bool, buffer: &mut [u8]) {
@@ -146,6 +153,7 @@ impl Session {
         while let Some(probe) = self.probes.pop_front_if(|probe| probe.is_over()) {
             self.answers.push(Report::Probed(probe.answers()));
         }
+
         match self.interpreter.as_mut().map(|interpreter| interpreter.advance(buffer)) {
             Some(Ok(true)) => self.answer_prepare(None),
             Some(Err(error)) => {
@@ -154,31 +162,45 @@ impl Session {
             }
             Some(Ok(false)) | None => {}
         }
+
         if let Some(run) = &mut self.run {
             run.advance(child_ended, buffer);
         }
     }
 
-    /// A bounded batch of what the link has yet to hear.
+    /// Returns a bounded batch of what the relay has not been sent yet.
     pub fn next_frames(&mut self) -> Vec<Frame<Report>> {
         let mut frames: Vec<_> = self.answers.drain(..).map(Frame::Message).collect();
         if let (Some(delivery), Some(run)) = (&mut self.delivery, &self.run) {
-            frames.extend(delivery.next_frames(run.record(), Instant::now()));
+            frames.extend(delivery.next_frames(run.output(), Instant::now()));
         }
         frames
     }
 
+    fn start_run(&mut self) -> Result<(), &'static str> {
+        let (job, inputs) = self.incoming.take().ok_or(NO_JOB)?.finish();
+        self.answer_prepare(Some("the job came first".into()));
+
+        self.run = Some(Run::start(job, inputs, self.interpreter.take(), self.workspace.take(), self.landlock()));
+        self.delivery = Some(Delivery::from_offsets(0, 0));
+        Ok(())
+    }
+
     fn begin_load(&mut self, from: Option<&String>) -> Result<(), &'static str> {
-        self.forget_intake();
+        self.discard_incoming_job();
         let base = self.workspace.take().filter(|loaded| Some(&loaded.snapshot) == from);
         if base.is_none() && from.is_some() {
             return Err("that snapshot is not the one that is loaded");
         }
+
+        // An interpreter that is still starting could import what the load writes.
         if self.preparing {
             self.discard_interpreter();
             self.answer_prepare(Some("a workspace came first".into()));
         }
-        self.load = Some(Load::begin(base, std::mem::replace(&mut self.was_loaded, true), self.landlock()));
+
+        self.load = Some(Load::begin(base, self.was_loaded, self.landlock()));
+        self.was_loaded = true;
         Ok(())
     }
 
@@ -202,13 +224,14 @@ impl Session {
 
     fn discard_interpreter(&mut self) {
         if let Some(interpreter) = self.interpreter.take() {
-            reap::sweep(interpreter.pid(), &mut reap::Usage::default());
+            reap::kill_all(interpreter.pid(), &mut reap::Usage::default());
         }
     }
 
-    fn forget_intake(&mut self) {
-        if let Some(intake) = self.intake.take() {
-            intake.discard();
+    fn discard_incoming_job(&mut self) {
+        if let Some(incoming) = self.incoming.take() {
+            incoming.discard();
+            // Discarding the job has emptied /work, so the snapshot is no longer whole.
             self.workspace = None;
         }
     }
