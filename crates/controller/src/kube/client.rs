@@ -18,11 +18,11 @@ use super::{Class, Lease, Limiter};
 
 /// Limit: The controller's requests to the API server at once, beside its watches, exec streams and lease.
 const MAX_REQUESTS: usize = 32;
-/// What revocation leaves to the other priorities together.
+/// All priorities below revocation share this many, so that revocation always finds room.
 const SHARED: usize = MAX_REQUESTS - 4;
 /// Work that nobody is blocked on gets little, since each request also takes the API server's CPU from a run.
 const BACKGROUND: Class = Class { most: 4, most_per_flow: 2, most_in_all: SHARED };
-/// In the order of the fields of [`Clients`].
+/// The classes are in the order of the fields of [`Clients`].
 const CLASSES: [Class; 6] = [
     Class::sharing(MAX_REQUESTS, MAX_REQUESTS),
     Class { most: 24, most_per_flow: 16, most_in_all: SHARED },
@@ -49,22 +49,25 @@ pub struct Clients {
     pub waiting: Client,
     /// Deletes finished runs and their files, and publishes Events.
     pub cleanup: Client,
-    /// For watches and exec streams, which last. The number of kinds and of pods bounds them.
+    /// Serves watches and exec streams, which last. The number of kinds and of pods bounds them.
     pub streams: Client,
 }
 
 impl Clients {
     /// Each request first checks the lease, so that a leader that was frozen past its lease does nothing when it wakes.
     pub fn new(config: &kube::Config, lease: &Arc<Lease>) -> anyhow::Result<Self> {
-        let (inner, lease) = (connect(config)?, lease.clone());
+        let inner = connect(config)?;
+        let lease = lease.clone();
         let checked = tower::service_fn(move |request| {
-            let (inner, lease) = (inner.clone(), lease.clone());
+            let inner = inner.clone();
+            let lease = lease.clone();
             async move {
                 lease.exit_unless_held();
                 inner.send(request).await
             }
         });
         let streams = Client::new(checked, &config.default_namespace);
+
         let limiter = Arc::new(Limiter::new(&CLASSES));
         let [revocation, result, used_pods, start, waiting, cleanup] =
             std::array::from_fn(|class| limited(&streams, &limiter, class));
@@ -73,15 +76,20 @@ impl Clients {
 }
 
 fn limited(inner: &Client, limiter: &Arc<Limiter>, class: usize) -> Client {
-    let (namespace, inner, limiter) = (inner.default_namespace().to_owned(), inner.clone(), limiter.clone());
+    let namespace = inner.default_namespace().to_owned();
+    let inner = inner.clone();
+    let limiter = limiter.clone();
+
     let service = tower::service_fn(move |request: Request<Body>| {
-        let (inner, limiter) = (inner.clone(), limiter.clone());
+        let inner = inner.clone();
+        let limiter = limiter.clone();
         async move {
             let _permit = limiter.acquire(class, &flow(&request)).await;
             // The answer is read whole, since the connection is busy until then.
             let exchange = async {
                 let (head, body) = inner.send(request).await?.into_parts();
-                Ok::<_, BoxError>(Response::from_parts(head, Body::from(body.collect().await?.to_bytes())))
+                let body = body.collect().await?.to_bytes();
+                Ok::<_, BoxError>(Response::from_parts(head, Body::from(body)))
             };
             tokio::time::timeout(REQUEST_TIMEOUT, Box::pin(exchange)).await?
         }
@@ -89,7 +97,7 @@ fn limited(inner: &Client, limiter: &Arc<Limiter>, class: usize) -> Client {
     Client::new(service, namespace)
 }
 
-/// The verb and the namespace.
+/// Requests with the same verb and namespace are one flow of the limiter.
 fn flow(request: &Request<Body>) -> String {
     let mut path = request.uri().path().split('/').skip_while(|part| *part != "namespaces");
     format!("{} {}", request.method(), path.nth(1).unwrap_or_default())
@@ -113,10 +121,12 @@ pub fn connect(config: &kube::Config) -> anyhow::Result<Client> {
     tcp.set_keepalive(Some(Duration::from_secs(10)));
     tcp.set_keepalive_interval(Some(Duration::from_secs(5)));
     tcp.set_keepalive_retries(Some(3));
+
     let http = legacy::Client::builder(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
         .pool_max_idle_per_host(MAX_REQUESTS)
         .build(config.rustls_https_connector_with_connector(tcp)?);
+
     let service = tower::ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer()?)

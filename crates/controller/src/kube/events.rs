@@ -27,12 +27,13 @@ impl Events {
         Self { client, reporter, pending: Arc::new(Semaphore::new(MAX_PENDING)), tasks }
     }
 
-    /// Sent in the background and at most once: the status and the audit log are the record.
+    /// An Event is sent in the background and at most once, because the status and the audit log are the record.
     pub fn publish(&self, about: ObjectReference, kind: EventType, reason: &str, message: &str) {
         let Ok(permit) = self.pending.clone().try_acquire_owned() else { return };
         let recorder = Recorder::new(self.client.clone(), self.reporter.clone());
         let note = Some(text::excerpt(message, 1000));
         let event = Event { type_: kind, reason: reason.to_owned(), note, action: "Reconcile".into(), secondary: None };
+
         self.tasks.spawn("event", async move {
             if let Err(error) = recorder.publish(&event, &about).await {
                 tracing::debug!(%error, "cannot publish an event");

@@ -22,7 +22,7 @@ use tokio_util::io::{CopyToBytes, SinkWriter, StreamReader};
 /// The API server passes this version through to the node. It translates version 5, which only adds a way to close the
 /// input, into SPDY.
 const PROTOCOL: &str = "v4.channel.k8s.io";
-/// The first byte of a message.
+/// The first byte of a message names its channel.
 const STDIN: u8 = 0;
 const STDOUT: u8 = 1;
 const READ_BUFFER: usize = 8 << 10;
@@ -55,12 +55,14 @@ impl Exec {
     pub async fn start(&self, pod: &str, command: &[&str], params: &AttachParams) -> kube::Result<Stream> {
         let request = self.pods.exec(pod, command.iter().copied(), params).map_err(kube::Error::BuildRequest)?;
         let upgraded = self.client.connect(request).await?.into_stream().into_inner();
+
         let config = WebSocketConfig::default()
             .read_buffer_size(READ_BUFFER)
             .write_buffer_size(0)
             .max_frame_size(Some(MAX_MESSAGE))
             .max_message_size(Some(MAX_MESSAGE));
         let (sink, messages) = WebSocketStream::from_raw_socket(upgraded, Role::Client, Some(config)).await.split();
+
         let input = sink
             .sink_map_err(io::Error::other)
             .with(|bytes: Bytes| ready(io::Result::Ok(Message::binary([&[STDIN], &*bytes].concat()))));

@@ -6,7 +6,8 @@ use sandboxrun_api::SandboxWorkspace;
 
 use super::pause_after;
 
-/// The UID of the CRD of workspaces. It lasts exactly as long as the workspaces do, and no backup carries it to another cluster.
+/// Returns the UID of the CRD of workspaces. It lasts exactly as long as the workspaces do, and no backup carries it to
+/// another cluster.
 pub async fn installation(client: &Client) -> String {
     let definitions = Api::<CustomResourceDefinition>::all(client.clone());
     loop {

@@ -19,12 +19,14 @@ impl<K, V> Default for Keyed<K, V> {
 impl<K: Eq + Hash, V> Keyed<K, V> {
     pub fn get(&self, key: K, make: impl FnOnce() -> V) -> Arc<V> {
         let mut all = self.0.lock();
-        all.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
-            all.retain(|_, value| value.strong_count() > 0);
-            let value = Arc::new(make());
-            all.insert(key, Arc::downgrade(&value));
-            value
-        })
+        if let Some(value) = all.get(&key).and_then(Weak::upgrade) {
+            return value;
+        }
+
+        all.retain(|_, value| value.strong_count() > 0);
+        let value = Arc::new(make());
+        all.insert(key, Arc::downgrade(&value));
+        value
     }
 }
 
@@ -39,14 +41,18 @@ impl<K, V> Default for SingleFlight<K, V> {
 
 impl<K: Eq + Hash, V: Clone> SingleFlight<K, V> {
     pub async fn read<F: Future<Output = V>>(&self, key: K, read: impl FnOnce() -> F) -> V {
-        let (asked_at, shared) = (Instant::now(), self.0.get(key, tokio::sync::Mutex::default));
+        let asked_at = Instant::now();
+        let shared = self.0.get(key, tokio::sync::Mutex::default);
         let mut latest = shared.lock().await;
         if let Some((_, answer)) = latest.as_ref().filter(|(began_at, _)| *began_at > asked_at) {
             return answer.clone();
         }
+
         let began_at = Instant::now();
-        // Boxed, so that the callers that only wait take little memory.
-        latest.insert((began_at, Box::pin(read()).await)).1.clone()
+        // The read is boxed, so that the callers that only wait take little memory.
+        let answer = Box::pin(read()).await;
+        *latest = Some((began_at, answer.clone()));
+        answer
     }
 }
 
@@ -59,7 +65,8 @@ mod tests {
 
     #[tokio::test]
     async fn callers_share_the_next_read_and_never_one_that_began_before_they_asked() {
-        let (flight, reads) = (SingleFlight::default(), Cell::new(0));
+        let flight = SingleFlight::default();
+        let reads = Cell::new(0);
         let read = async || {
             reads.set(reads.get() + 1);
             tokio::time::sleep(Duration::from_millis(1)).await;

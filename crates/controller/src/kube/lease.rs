@@ -34,13 +34,15 @@ pub struct Crashes {
 }
 
 impl Crashes {
-    fn on(lease: &v1::Lease) -> Option<Self> {
+    fn noted_in(lease: &v1::Lease) -> Option<Self> {
         serde_json::from_str(lease.annotations().get(CRASHES)?).ok()
     }
 
     fn one_more(earlier: Option<Self>) -> Self {
-        earlier
-            .map_or(Self { count: 1, since: Timestamp::now() }, |earlier| Self { count: earlier.count + 1, ..earlier })
+        match earlier {
+            Some(earlier) => Self { count: earlier.count + 1, ..earlier },
+            None => Self { count: 1, since: Timestamp::now() },
+        }
     }
 }
 
@@ -83,6 +85,7 @@ impl Lease {
             }
             sleep(STANDBY_POLL).await;
         }
+
         while !self.take().await {
             sleep(STANDBY_POLL).await;
         }
@@ -94,7 +97,8 @@ impl Lease {
     async fn give_up_inherited(&self) -> kube::Result<bool> {
         let found = self.api.get_opt(NAME).await?;
         let Some(mut lease) = found.filter(|lease| holder(lease) == Some(&self.identity)) else { return Ok(false) };
-        let crashes = Crashes::one_more(Crashes::on(&lease));
+
+        let crashes = Crashes::one_more(Crashes::noted_in(&lease));
         note_crashes(&mut lease, Some(crashes));
         lease.spec.get_or_insert_default().holder_identity = None;
         self.api.replace(NAME, &PostParams::default(), &lease).await.map(|_| true)
@@ -129,10 +133,9 @@ impl Lease {
     pub async fn release(&self, has_failed: bool) {
         let release = async {
             let mut lease = self.api.get(NAME).await?;
-            if let Some(spec) = lease.spec.as_mut().filter(|spec| spec.holder_identity.as_ref() == Some(&self.identity))
-            {
-                spec.holder_identity = None;
-                let crashes = has_failed.then(|| Crashes::one_more(Crashes::on(&lease)));
+            if holder(&lease) == Some(&self.identity) {
+                lease.spec.get_or_insert_default().holder_identity = None;
+                let crashes = has_failed.then(|| Crashes::one_more(Crashes::noted_in(&lease)));
                 note_crashes(&mut lease, crashes);
                 self.api.replace(NAME, &PostParams::default(), &lease).await?;
             }
@@ -164,13 +167,15 @@ impl Lease {
             renew_time: Some(MicroTime(Timestamp::now())),
             ..LeaseSpec::default()
         });
+
         let Some(mut lease) = self.api.get_opt(NAME).await? else {
             let metadata = ObjectMeta { name: Some(NAME.into()), ..ObjectMeta::default() };
             return self.api.create(&PostParams::default(), &v1::Lease { metadata, spec }).await.map(|_| true);
         };
-        if self.is_anothers(&lease) {
+        if self.is_held_by_another(&lease) {
             return Ok(false);
         }
+
         let crashes = self.crashes_to_note(&lease);
         note_crashes(&mut lease, crashes);
         self.api.replace(NAME, &PostParams::default(), &v1::Lease { spec, ..lease }).await.map(|_| true)
@@ -179,20 +184,26 @@ impl Lease {
     /// `lease` is this process's own, or is free to be taken.
     fn crashes_to_note(&self, lease: &v1::Lease) -> Option<Crashes> {
         let mut claimed = self.claimed.lock();
-        let earlier = Crashes::on(lease);
+        let earlier = Crashes::noted_in(lease);
         match holder(lease) {
             Some(own) if *own == self.identity => {}
             Some(_) => *claimed = Some((Instant::now(), Some(Crashes::one_more(earlier)))),
             None => *claimed = Some((Instant::now(), earlier)),
         }
-        claimed.filter(|(at, _)| at.elapsed() < STABLE_AFTER).and_then(|(_, crashes)| crashes)
+
+        let (claimed_at, crashes) = (*claimed)?;
+        if claimed_at.elapsed() < STABLE_AFTER { crashes } else { None }
     }
 
-    fn is_anothers(&self, lease: &v1::Lease) -> bool {
+    fn is_held_by_another(&self, lease: &v1::Lease) -> bool {
         let version = &lease.metadata.resource_version;
         let mut seen = self.seen.lock();
-        let since = seen.take().filter(|(known, _)| known == version).map_or_else(Instant::now, |(_, since)| since);
+        let since = match seen.take() {
+            Some((known, since)) if known == *version => since,
+            _ => Instant::now(),
+        };
         *seen = Some((version.clone(), since));
+
         let spec = lease.spec.clone().unwrap_or_default();
         let term = Duration::from_secs(spec.lease_duration_seconds.unwrap_or_default().unsigned_abs().into());
         holder(lease).is_some_and(|holder| *holder != self.identity) && since.elapsed() < term

@@ -10,9 +10,9 @@ use tokio::sync::oneshot;
 
 #[derive(Clone, Copy)]
 pub struct Class {
-    /// The permits of this class.
+    /// The class holds at most this many permits.
     pub most: usize,
-    /// The permits of one flow of this class.
+    /// One flow of the class holds at most this many permits.
     pub most_per_flow: usize,
     /// The class waits while all classes together hold this many, which keeps the rest for higher ones.
     pub most_in_all: usize,
@@ -25,9 +25,9 @@ impl Class {
     }
 }
 
-pub struct Limiter(Mutex<Vec<Waiting>>);
+pub struct Limiter(Mutex<Vec<ClassQueue>>);
 
-struct Waiting {
+struct ClassQueue {
     class: Class,
     held: usize,
     flows: HashMap<String, Flow>,
@@ -50,38 +50,42 @@ pub struct Permit {
 impl Limiter {
     /// The highest class comes first.
     pub fn new(classes: &[Class]) -> Self {
-        let waiting = |class: &Class| Waiting { class: *class, held: 0, flows: HashMap::new(), turns: VecDeque::new() };
-        Self(Mutex::new(classes.iter().map(waiting).collect()))
+        let empty =
+            |class: &Class| ClassQueue { class: *class, held: 0, flows: HashMap::new(), turns: VecDeque::new() };
+        Self(Mutex::new(classes.iter().map(empty).collect()))
     }
 
-    /// `class` is a place in the list given to [`Limiter::new`]. Cancelling the call gives up its place.
+    /// `class` is an index into the list given to [`Limiter::new`]. Cancelling the call gives up its place in the
+    /// queue.
     pub async fn acquire(self: &Arc<Self>, class: usize, flow: &str) -> Permit {
-        let (waiter, granted) = oneshot::channel();
+        let (waiter, permit) = oneshot::channel();
         self.0.lock()[class].push(flow, waiter);
-        self.grant();
-        granted.await.expect("a waiter is dropped only after its receiver")
+        self.hand_out();
+        permit.await.expect("a waiter is dropped only after its receiver")
     }
 
-    fn grant(self: &Arc<Self>) {
-        // Outside the lock, because a permit that finds its waiter gone is released at once.
-        while let Some((class, (flow, waiter))) = self.next() {
-            drop(waiter.send(Permit { limiter: self.clone(), class, flow }));
+    fn hand_out(self: &Arc<Self>) {
+        // Permits are sent outside the lock, because one that finds its waiter gone is released at once.
+        while let Some((waiter, permit)) = self.next() {
+            drop(waiter.send(permit));
         }
     }
 
-    fn next(&self) -> Option<(usize, (String, oneshot::Sender<Permit>))> {
-        let mut classes = self.0.lock();
-        let held: usize = classes.iter().map(|waiting| waiting.held).sum();
-        let has_room = |waiting: &Waiting| waiting.held < waiting.class.most && held < waiting.class.most_in_all;
-        classes
-            .iter_mut()
-            .enumerate()
-            .filter(|(_, waiting)| has_room(waiting))
-            .find_map(|(class, waiting)| Some((class, waiting.pop()?)))
+    fn next(self: &Arc<Self>) -> Option<(oneshot::Sender<Permit>, Permit)> {
+        let mut queues = self.0.lock();
+        let held_in_all: usize = queues.iter().map(|queue| queue.held).sum();
+
+        for (class, queue) in queues.iter_mut().enumerate() {
+            let has_room = queue.held < queue.class.most && held_in_all < queue.class.most_in_all;
+            if has_room && let Some((flow, waiter)) = queue.pop() {
+                return Some((waiter, Permit { limiter: self.clone(), class, flow }));
+            }
+        }
+        None
     }
 }
 
-impl Waiting {
+impl ClassQueue {
     fn push(&mut self, name: &str, waiter: oneshot::Sender<Permit>) {
         let flow = self.flows.entry(name.to_owned()).or_default();
         if flow.waiters.is_empty() {
@@ -95,14 +99,18 @@ impl Waiting {
             let at = self.turns.iter().position(|name| self.flows[name].held < self.class.most_per_flow)?;
             let name = self.turns.remove(at)?;
             let flow = self.flows.get_mut(&name)?;
-            let Some(waiter) = std::iter::from_fn(|| flow.waiters.pop_front()).find(|waiter| !waiter.is_closed())
-            else {
+
+            while flow.waiters.pop_front_if(|waiter| waiter.is_closed()).is_some() {}
+            let Some(waiter) = flow.waiters.pop_front() else {
                 self.forget_if_idle(&name);
                 continue;
             };
+
             flow.held += 1;
             self.held += 1;
-            self.turns.extend((!flow.waiters.is_empty()).then(|| name.clone()));
+            if !flow.waiters.is_empty() {
+                self.turns.push_back(name.clone());
+            }
             return Some((name, waiter));
         }
     }
@@ -123,7 +131,7 @@ impl Waiting {
 impl Drop for Permit {
     fn drop(&mut self) {
         self.limiter.0.lock()[self.class].release(&self.flow);
-        self.limiter.grant();
+        self.limiter.hand_out();
     }
 }
 
@@ -145,7 +153,8 @@ mod tests {
         let limiter = Arc::new(Limiter::new(&[Class::sharing(1, 1); 2]));
         let held = limiter.acquire(1, "busy").now_or_never().unwrap();
         let mut backlog: Vec<_> = (0..100).map(|_| waiting(&limiter, 1, "busy")).collect();
-        let (other, urgent) = (waiting(&limiter, 1, "other"), waiting(&limiter, 0, "busy"));
+        let other = waiting(&limiter, 1, "other");
+        let urgent = waiting(&limiter, 0, "busy");
         drop(held);
         for next in [urgent, backlog.remove(0), other, backlog.remove(0)] {
             assert!(next.now_or_never().is_some());
@@ -164,9 +173,9 @@ mod tests {
     fn waiters_that_give_up_leave_nothing_behind() {
         let limiter = Arc::new(Limiter::new(&[Class::sharing(1, 1)]));
         let held = limiter.acquire(0, "a").now_or_never().unwrap();
-        let granted_then_dropped = waiting(&limiter, 0, "b");
+        let served_then_dropped = waiting(&limiter, 0, "b");
         (0..50_000).for_each(|_| drop(waiting(&limiter, 0, "c")));
-        drop((held, granted_then_dropped));
+        drop((held, served_then_dropped));
         let classes = limiter.0.lock();
         assert_eq!((classes[0].held, classes[0].flows.len(), classes[0].turns.len()), (0, 0, 0));
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::ByteString;
 use kube::{Api, Client};
 
-/// The texts reach a run's status.
+/// These messages reach a run's status, so none quotes a Secret's value.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum SecretError {
@@ -26,7 +26,7 @@ pub struct Secrets {
 }
 
 pub struct Secret {
-    /// With its namespace.
+    /// The name includes the namespace.
     pub name: String,
     data: BTreeMap<String, ByteString>,
 }
@@ -37,7 +37,8 @@ impl Secrets {
     }
 
     pub async fn read(&self, name: &str) -> Result<Secret, SecretError> {
-        let (found, name) = (self.api.get(name).await, format!("{}/{name}", self.namespace));
+        let found = self.api.get(name).await;
+        let name = format!("{}/{name}", self.namespace);
         match found {
             Ok(secret) => Ok(Secret { name, data: secret.data.unwrap_or_default() }),
             Err(kube::Error::Api(status)) if status.code == 404 => Err(SecretError::Missing(name)),
@@ -48,9 +49,11 @@ impl Secrets {
 }
 
 impl Secret {
-    /// Without the line end that a value from a file often has.
+    /// Returns a value without the line end that one from a file often has.
     pub fn text(&self, key: &str) -> Option<String> {
-        Some(sandboxrun_api::text::decode(&self.data.get(key)?.0)?.trim_end_matches(['\r', '\n']).to_owned())
+        let bytes = &self.data.get(key)?.0;
+        let text = sandboxrun_api::text::decode(bytes)?;
+        Some(text.trim_end_matches(['\r', '\n']).to_owned())
     }
 
     pub fn needed(&self, key: &'static str) -> Result<String, SecretError> {

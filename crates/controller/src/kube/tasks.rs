@@ -11,7 +11,7 @@ pub struct Tasks {
 }
 
 impl Tasks {
-    /// For work that ends. Only a panic is a failure.
+    /// Spawns work that may end. Only a panic is a failure.
     pub fn spawn(&self, name: &'static str, work: impl Future<Output = ()> + Send + 'static) {
         let tasks = self.clone();
         tokio::spawn(async move {
@@ -21,7 +21,7 @@ impl Tasks {
         });
     }
 
-    /// For work that must last as long as the process.
+    /// Spawns work that must last as long as the process, so its end is a failure too.
     pub fn spawn_endless(&self, name: &'static str, work: impl Future<Output = ()> + Send + 'static) {
         let tasks = self.clone();
         self.spawn(name, work.map(move |()| tasks.fail(name)));

@@ -6,17 +6,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep};
 
 use super::{Class, Limiter};
 
 /// A write up to this size is counted but never waits, so that one tenant's large results delay no small run.
 const SMALL: usize = 16 << 10;
-/// The debt above which every large write waits.
+/// Above this debt, every large write waits.
 const MAX_DEBT: Duration = Duration::from_mins(1);
-/// The debt above which writes that can be left out are.
+/// Above this debt, optional writes are left out.
 const OPTIONAL_DEBT: Duration = Duration::from_secs(30);
-/// The debt above which background writes wait, which leaves the rest to runs that start or end.
+/// Above this debt, background writes wait, which leaves the rest to runs that start or end.
 const BACKGROUND_DEBT: Duration = Duration::from_secs(20);
 /// After this long at the head of its queue, a background write counts as any other, so that it is not starved.
 const BACKGROUND_WAIT: Duration = Duration::from_secs(10);
@@ -69,9 +69,9 @@ impl Throttle {
         self.paid_at.lock().duration_since(Instant::now())
     }
 
-    async fn debt_falls_to(&self, most: Duration) {
-        while let Some(excess) = self.debt().checked_sub(most).filter(|excess| !excess.is_zero()) {
-            sleep_until(Instant::now() + excess).await;
+    async fn debt_falls_to(&self, max_debt: Duration) {
+        while self.debt() > max_debt {
+            sleep(self.debt().saturating_sub(max_debt)).await;
         }
     }
 
@@ -90,12 +90,13 @@ mod tests {
     use super::Urgency::{Background, Foreground};
     use super::*;
 
-    /// Ten seconds' worth.
+    /// The tests' throttle takes ten seconds to pay this off.
     const LARGE: usize = 100_000;
 
     #[tokio::test(start_paused = true)]
     async fn past_a_minutes_worth_large_writes_wait_and_small_ones_do_not() {
-        let (throttle, began) = (Throttle::new(600_000), Instant::now());
+        let throttle = Throttle::new(600_000);
+        let began = Instant::now();
         assert!(throttle.admit_optional(0));
         join_all((0..10).map(|_| throttle.admit(Foreground, "a", LARGE))).await;
         assert_eq!(began.elapsed().as_secs(), 30);

@@ -24,7 +24,7 @@ pub async fn events<K: Watchable>(api: Api<K>, config: watcher::Config, mut hand
             Ok(event) => handle(event),
             Err(error) => {
                 tracing::warn!(kind = %K::kind(&()), %error, "a watch broke");
-                // No growing backoff: revocation waits on these watches, and there are only a few of them.
+                // The pause does not grow, because revocation waits on these watches and there are only a few of them.
                 tokio::time::sleep(Duration::from_millis(500)).await;
             }
         }
@@ -49,6 +49,7 @@ impl<K: Watchable> Cache<K> {
     ) -> Self {
         let (store, mut writer) = reflector::store();
         let cache = Self { store, listed: CancellationToken::new() };
+
         let own = cache.clone();
         let handle = move |mut event: Event<K>| {
             if let Event::Apply(object) | Event::InitApply(object) = &mut event {
@@ -61,11 +62,12 @@ impl<K: Watchable> Cache<K> {
                 changed(&own, &event);
             }
         };
+
         tasks.spawn_endless(std::any::type_name::<K>(), events(api, config.page_size(100), handle));
         cache
     }
 
-    /// `None` until the kind has been listed.
+    /// Returns `None` until the kind has been listed.
     pub fn all(&self) -> Option<Vec<Arc<K>>> {
         self.listed.is_cancelled().then(|| self.store.state())
     }
@@ -80,5 +82,8 @@ impl<K: Watchable> Cache<K> {
 /// A watch can deliver a version after the answer to a later write. Versions of one object are ordered numbers.
 pub fn is_newer(candidate: &ObjectMeta, known: &ObjectMeta) -> bool {
     let number = |meta: &ObjectMeta| meta.resource_version.as_ref()?.parse::<u128>().ok();
-    number(candidate).zip(number(known)).is_none_or(|(candidate, known)| candidate > known)
+    match (number(candidate), number(known)) {
+        (Some(candidate), Some(known)) => candidate > known,
+        _ => true,
+    }
 }

@@ -4,9 +4,9 @@ use k8s_openapi::api::core::v1::Pod;
 use sandboxrun_api::Quantity;
 use serde_json::{Value, json};
 
-/// What admission may change or add to without reaching into the sandbox. Registry rewriters change the image; the
+/// Admission may change these without reaching into the sandbox. Registry rewriters change the image, and the
 /// status records the digest that ran.
-const FREE: [&str; 8] = [
+const MAY_CHANGE: [&str; 8] = [
     "affinity",
     "image",
     "imagePullPolicy",
@@ -17,7 +17,7 @@ const FREE: [&str; 8] = [
     "annotations",
 ];
 
-/// Lists in which any new entry is a gain, and what to call one.
+/// No entry may be added to these lists. The second word is what a message calls an entry.
 const LISTS: [(&str, &str); 9] = [
     ("containers", "container"),
     ("initContainers", "init container"),
@@ -30,8 +30,8 @@ const LISTS: [(&str, &str); 9] = [
     ("volumeDevices", "device"),
 ];
 
-/// Fields that the manifest never sets, and that would run something else in the pod or join it to something.
-const NEVER: [&str; 9] = [
+/// The manifest never sets these fields, which would run something else in the pod or join it to something.
+const FORBIDDEN: [&str; 9] = [
     "hostNetwork",
     "hostPID",
     "hostIPC",
@@ -51,15 +51,18 @@ const SECOND_NETWORK: &str = "k8s.v1.cni.cncf.io/networks";
 #[error("at admission the pod {}; exempt the sandbox namespace from the webhook or policy that changes pods", .0.join(", "))]
 pub struct Altered(Vec<String>);
 
-/// As JSON, so that no field of the manifest can be left out of the comparison.
+/// The pods are compared as JSON, so that no field of the manifest can be left out.
 pub fn compare(asked: &Pod, admitted: &Pod) -> Result<(), Altered> {
-    let (asked, admitted) = (json!(asked), json!(admitted));
+    let asked = json!(asked);
+    let admitted = json!(admitted);
+
     let mut found = Vec::new();
     differences("metadata", &asked["metadata"], &admitted["metadata"], &mut found);
     differences("spec", &asked["spec"], &admitted["spec"], &mut found);
     if !admitted["metadata"]["annotations"][SECOND_NETWORK].is_null() {
         found.push(format!("gained the annotation {SECOND_NETWORK}"));
     }
+
     if found.is_empty() { Ok(()) } else { Err(Altered(found)) }
 }
 
@@ -70,8 +73,10 @@ fn differences(path: &str, asked: &Value, admitted: &Value, found: &mut Vec<Stri
         }
         return;
     };
+
     for (list, noun) in LISTS {
-        let (asked, admitted) = (items(&asked[list]), items(&admitted[list]));
+        let asked = items(&asked[list]);
+        let admitted = items(&admitted[list]);
         for item in admitted.iter().filter(|item| !asked.iter().any(|own| identity(own) == identity(item))) {
             found.push(format!("gained the {noun} {}", identity(item)));
         }
@@ -80,11 +85,13 @@ fn differences(path: &str, asked: &Value, admitted: &Value, found: &mut Vec<Stri
             differences(&format!("{noun} {}", identity(own)), own, item, found);
         }
     }
-    for field in NEVER.iter().filter(|field| !matches!(admitted[field], Value::Null | Value::Bool(false))) {
+
+    for field in FORBIDDEN.iter().filter(|field| !matches!(admitted[field], Value::Null | Value::Bool(false))) {
         found.push(format!("gained {path}.{field}"));
     }
+
     for (field, own) in fields {
-        if !FREE.contains(&field.as_str()) && !LISTS.iter().any(|(list, _)| list == field) {
+        if !MAY_CHANGE.contains(&field.as_str()) && !LISTS.iter().any(|(list, _)| list == field) {
             differences(&format!("{path}.{field}"), own, &admitted[field], found);
         }
     }

@@ -31,7 +31,10 @@ const SCRATCH_IN_A_SECOND: u64 = 4 << 20;
 /// How long a warm pod's last probe waits for a reply. It runs beside the claim, which takes about as long.
 const RECHECK_MILLIS: u64 = 8;
 /// Limit: How long a warm pod may take to answer before a run gives it up for another.
-const RECHECK_PATIENCE: Duration = Duration::from_secs(3);
+const RECHECK_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// The kubelet's writes of the pod's status can conflict with the claim.
+const MAX_CLAIM_TRIES: usize = 5;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Claim {
@@ -41,7 +44,7 @@ pub struct Claim {
     pub transfers: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub workspace: Option<ClaimedWorkspace>,
-    /// Stored in an annotation of its own, which is all that the proxy reads.
+    /// This is stored in an annotation of its own, which is all that the proxy reads.
     #[serde(skip)]
     pub pass: Option<Pass>,
 }
@@ -72,7 +75,7 @@ impl Claim {
         self.transfers.then(|| transfer_time(self.timeout(), self.plan.storage.as_ref(), workspace_bytes))
     }
 
-    /// From the claim until the kubelet ends the pod.
+    /// The time from the claim until the kubelet ends the pod.
     pub fn pod_deadline(&self) -> Duration {
         let for_changes = if self.plan.writes_workspace() { UNSAVED_GRACE } else { Duration::ZERO };
         self.timeout() + self.transfer_time().unwrap_or_default() * 2 + GRACE + for_changes
@@ -83,7 +86,7 @@ impl Claim {
         self.pod_deadline().saturating_sub(GRACE / 2)
     }
 
-    /// The longest span of a run within these limits.
+    /// The longest [`Self::pod_deadline`] of any run within these limits.
     pub fn longest_pod_deadline(highest: &ResolvedLimits, storage: Option<&Storage>) -> Duration {
         let timeout = Duration::from_secs(highest.timeout_seconds);
         match storage {
@@ -106,10 +109,11 @@ impl Launcher {
     pub async fn claim(&self, sandbox: &mut Sandbox, claim: &Claim) -> Result<api::Sandbox, StartError> {
         let Sandbox { pod, link, node, warm, network, scheduled_at, .. } = sandbox;
         let targets = if claim.plan.mode == NetworkMode::None { &Targets::default() } else { &network.closed };
-        let still_fit = async { if *warm { self.recheck(link, node, targets).await } else { Ok(()) } };
-        // Not try_join: a probe that is cut short would leave its answer on the stream.
-        let (claimed, still_fit) = tokio::join!(self.mark(pod, claim, *scheduled_at), still_fit);
-        let claimed = still_fit.and(claimed)?;
+        let rechecked = async { if *warm { self.recheck(link, node, targets).await } else { Ok(()) } };
+        // This is not `try_join`, because a probe that is cut short would leave its answer on the stream.
+        let (claimed, rechecked) = tokio::join!(self.write_claim(pod, claim, *scheduled_at), rechecked);
+        let claimed = rechecked.and(claimed)?;
+
         admitted::compare(&sandbox.asked, &claimed).map_err(StartError::isolation_failed)?;
         let record = sandbox.record(&claimed, &claim.plan);
         sandbox.pod.update(claimed);
@@ -118,34 +122,41 @@ impl Launcher {
 
     /// Writes the claim, keeps autoscalers off the pod, and lowers its deadline so that the kubelet ends the run if
     /// nothing else does.
-    async fn mark(&self, pod: &PodGuard, claim: &Claim, scheduled_at: Instant) -> Result<Pod, StartError> {
+    async fn write_claim(&self, pod: &PodGuard, claim: &Claim, scheduled_at: Instant) -> Result<Pod, StartError> {
         let lost = || StartError::Lost("the pod went before it was claimed".into());
-        let own = json!(claim).to_string();
+        let serialized = json!(claim).to_string();
         let annotations = json!({
-            labels::CLAIM: own,
+            labels::CLAIM: serialized,
             labels::EGRESS: claim.pass.as_ref().map(|pass| json!(pass).to_string()),
             manifest::SAFE_TO_EVICT: "false",
             "karpenter.sh/do-not-disrupt": "true",
         });
+
         // This very claim is there if the answer to an earlier try was lost.
         let is_free = |seen: &Pod| {
-            ended(Some(seen)).is_none() && seen.annotations().get(labels::CLAIM).is_none_or(|found| *found == own)
+            ended(Some(seen)).is_none()
+                && seen.annotations().get(labels::CLAIM).is_none_or(|found| *found == serialized)
         };
+
         let api = Api::<Pod>::namespaced(self.client.clone(), &self.config.sandbox_namespace);
-        for _ in 0..5 {
+        for _ in 0..MAX_CLAIM_TRIES {
             let seen = pod.view().filter(|seen| is_free(seen)).ok_or_else(lost)?;
-            let standing = seen.spec.as_ref().and_then(|spec| u64::try_from(spec.active_deadline_seconds?).ok());
-            // It counts from the pod's start, and can only be lowered.
-            let deadline = (scheduled_at.elapsed() + claim.pod_deadline()).as_secs().min(standing.unwrap_or(u64::MAX));
+            let current = seen.spec.as_ref().and_then(|spec| u64::try_from(spec.active_deadline_seconds?).ok());
+            // The deadline counts from the pod's start, and can only be lowered.
+            let wanted = scheduled_at.elapsed() + claim.pod_deadline();
+            let deadline = wanted.as_secs().min(current.unwrap_or(u64::MAX));
+
             let patch = json!({
                 "metadata": {
                     "resourceVersion": seen.metadata.resource_version,
                     "annotations": annotations,
-                    // Clears them, and the API server then tracks none in this write or any later one.
+                    // This clears the managed fields, and the API server then tracks none in this write or any later
+                    // one.
                     "managedFields": [{}],
                 },
                 "spec": {"activeDeadlineSeconds": deadline},
             });
+
             match api.patch(&pod.name, &PatchParams::default(), &Patch::Merge(&patch)).await {
                 Ok(claimed) => return Ok(claimed),
                 Err(kube::Error::Api(status)) if status.is_conflict() || status.is_not_found() => {
@@ -157,9 +168,9 @@ impl Launcher {
         Err(lost())
     }
 
-    /// Sees that a warm pod still answers, and that none of `targets` has opened since its proof.
+    /// Checks that a warm pod still answers, and that none of `targets` has opened since its proof.
     async fn recheck(&self, link: &mut Link, node: &str, targets: &Targets) -> Result<(), StartError> {
-        match timeout(RECHECK_PATIENCE, link.probe(targets, RECHECK_MILLIS)).await {
+        match timeout(RECHECK_TIMEOUT, link.probe(targets, RECHECK_MILLIS)).await {
             Ok(Ok(probed)) if probed.tcp.iter().chain(&probed.dns).any(|reach| *reach == Reach::Connected) => {
                 Err(StartError::Lost("a warm pod's network has opened since its proof".into()))
             }
@@ -177,20 +188,19 @@ impl Sandbox {
     fn record(&self, pod: &Pod, plan: &Plan) -> api::Sandbox {
         let controls = self.controls().chain((plan.mode == NetworkMode::None).then_some(Control::NoIpSockets));
         let Targets { tcp, dns } = &self.network.closed;
-        let probed = tcp.iter().map(|target| format!("tcp://{target}"));
+        let tcp = tcp.iter().map(|target| format!("tcp://{target}"));
+        let udp = dns.iter().map(|server| format!("udp://{server}"));
+        let has_own_kernel = self.controls().any(|control| control == Control::SeparateKernel);
+
         api::Sandbox {
-            probed: probed.chain(dns.iter().map(|server| format!("udp://{server}"))).collect(),
+            probed: tcp.chain(udp).collect(),
             pod: pod.name_any(),
             pod_uid: pod.uid().unwrap_or_default(),
             node: self.node.clone(),
             warm: self.warm,
             image: plan.shape.runtime.image.clone(),
             image_id: image_id(pod).unwrap_or_default().to_owned(),
-            kernel: if self.controls().any(|control| control == Control::SeparateKernel) {
-                Kernel::Separate
-            } else {
-                Kernel::Shared
-            },
+            kernel: if has_own_kernel { Kernel::Separate } else { Kernel::Shared },
             controls: controls.map(|control| control.to_string()).collect(),
         }
     }

@@ -23,7 +23,7 @@ type ControlPod = Arc<tokio::sync::Mutex<Option<Link>>>;
 pub struct ControlPods {
     pods: Arc<Pods>,
     transport: Arc<dyn Transport>,
-    /// By node, with the time of the last use.
+    /// The stream of each node, with the time of its last use.
     by_node: parking_lot::Mutex<HashMap<String, (ControlPod, Instant)>>,
     probes: SingleFlight<(String, Targets), Result<Probed, Arc<ControlPodError>>>,
 }
@@ -53,9 +53,10 @@ impl ControlPods {
     }
 
     async fn probe_once(&self, node: &str, targets: &Targets, timeout_ms: u64) -> Result<Probed, ControlPodError> {
-        let control_pod = self.on(node);
+        let control_pod = self.on_node(node);
         let mut kept = control_pod.lock().await;
-        // Taken out for the exchange: a caller that is cancelled must not leave its answer to the next.
+        // The link is taken out for the exchange, so that a caller that is cancelled does not leave its answer to the
+        // next.
         let mut link = match kept.take() {
             Some(link) => link,
             None => self.connect(node).await?,
@@ -65,7 +66,7 @@ impl ControlPods {
         Ok(probed)
     }
 
-    fn on(&self, node: &str) -> ControlPod {
+    fn on_node(&self, node: &str) -> ControlPod {
         let mut all = self.by_node.lock();
         all.retain(|_, (_, used_at)| used_at.elapsed() < IDLE);
         let (control_pod, used_at) =

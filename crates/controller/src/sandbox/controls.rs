@@ -28,38 +28,59 @@ pub enum ControlError {
     Seccomp,
 }
 
-/// `node_boot_id` is needed only for a shape with a RuntimeClass.
-pub fn check_controls(facts: &Facts, shape: &PodTemplate, node_boot_id: &str) -> Result<Vec<Control>, ControlError> {
-    let kernel = match &shape.isolation.runtime_class_name {
-        Some(class) => (
-            Control::SeparateKernel,
-            !facts.boot_id.is_empty() && !node_boot_id.is_empty() && facts.boot_id != node_boot_id,
-            ControlError::SharedKernel(class.clone()),
-        ),
-        None => (Control::UserNamespace, facts.user_namespace, ControlError::NoUserNamespace),
-    };
-    let credentials = if facts.mounted_credentials.is_empty() {
-        ControlError::CredentialsInImage(facts.credentials.clone())
-    } else {
-        ControlError::CredentialsMounted(facts.mounted_credentials.clone())
-    };
-    let ignored = ControlError::SecurityContext;
-    let required = [
-        (Control::NoCredentials, facts.credentials.is_empty(), credentials),
-        (Control::NonRoot, facts.non_root, ignored("the pod has user or group 0")),
-        (Control::NoCapabilities, facts.no_capabilities, ignored("the pod has capabilities")),
-        (Control::NoNewPrivileges, facts.no_new_privileges, ignored("the pod can gain privileges")),
-        (Control::ReadOnlyRoot, facts.read_only_root, ignored("the pod's root is writable")),
-        (Control::Seccomp, facts.seccomp, ControlError::Seccomp),
-        kernel,
+/// `node_boot_id` is needed only for a template with a RuntimeClass.
+pub fn check_controls(facts: &Facts, template: &PodTemplate, node_boot_id: &str) -> Result<Vec<Control>, ControlError> {
+    if !facts.credentials.is_empty() {
+        return Err(if facts.mounted_credentials.is_empty() {
+            ControlError::CredentialsInImage(facts.credentials.clone())
+        } else {
+            ControlError::CredentialsMounted(facts.mounted_credentials.clone())
+        });
+    }
+    let mut controls = vec![Control::NoCredentials];
+
+    let security_context = [
+        (Control::NonRoot, facts.non_root, "the pod has user or group 0"),
+        (Control::NoCapabilities, facts.no_capabilities, "the pod has capabilities"),
+        (Control::NoNewPrivileges, facts.no_new_privileges, "the pod can gain privileges"),
+        (Control::ReadOnlyRoot, facts.read_only_root, "the pod's root is writable"),
     ];
-    let held = required.into_iter().map(|(control, holds, error)| if holds { Ok(control) } else { Err(error) });
-    let mut controls = held.collect::<Result<Vec<_>, _>>()?;
-    controls.extend(facts.landlock.then_some(Control::Landlock));
+    for (control, holds, problem) in security_context {
+        if !holds {
+            return Err(ControlError::SecurityContext(problem));
+        }
+        controls.push(control);
+    }
+
+    if !facts.seccomp {
+        return Err(ControlError::Seccomp);
+    }
+    controls.push(Control::Seccomp);
+    controls.push(check_kernel(facts, template, node_boot_id)?);
+
+    // A run can go ahead without the last two.
+    if facts.landlock {
+        controls.push(Control::Landlock);
+    }
     // The kernel rounds a tmpfs up to whole pages, which may be of 64 KiB.
-    let bounded = facts.scratch_bytes.is_some_and(|bytes| bytes <= shape.scratch_bytes.next_multiple_of(64 << 10));
-    controls.extend(bounded.then_some(Control::ScratchSize));
+    let max_scratch_bytes = template.scratch_bytes.next_multiple_of(64 << 10);
+    if facts.scratch_bytes.is_some_and(|bytes| bytes <= max_scratch_bytes) {
+        controls.push(Control::ScratchSize);
+    }
     Ok(controls)
+}
+
+fn check_kernel(facts: &Facts, template: &PodTemplate, node_boot_id: &str) -> Result<Control, ControlError> {
+    let Some(class) = &template.isolation.runtime_class_name else {
+        return if facts.user_namespace { Ok(Control::UserNamespace) } else { Err(ControlError::NoUserNamespace) };
+    };
+
+    let are_both_known = !facts.boot_id.is_empty() && !node_boot_id.is_empty();
+    if are_both_known && facts.boot_id != node_boot_id {
+        Ok(Control::SeparateKernel)
+    } else {
+        Err(ControlError::SharedKernel(class.clone()))
+    }
 }
 
 #[cfg(test)]
@@ -71,7 +92,7 @@ mod tests {
 
     fn checked(shared: bool, change: impl Fn(&mut Facts)) -> Result<Vec<Control>, ControlError> {
         let rules = if shared { json!({"isolation": {"sharedKernel": true}}) } else { json!({}) };
-        let shape = sandboxrun_api::plan::plan(&run(&json!({})), &policy(&rules)).unwrap().shape;
+        let template = sandboxrun_api::plan::plan(&run(&json!({})), &policy(&rules)).unwrap().shape;
         let mut facts = Facts {
             boot_id: "guest".into(),
             non_root: true,
@@ -81,17 +102,17 @@ mod tests {
             user_namespace: true,
             seccomp: true,
             landlock: true,
-            scratch_bytes: Some(shape.scratch_bytes),
+            scratch_bytes: Some(template.scratch_bytes),
             ..Facts::default()
         };
         change(&mut facts);
-        check_controls(&facts, &shape, "node")
+        check_controls(&facts, &template, "node")
     }
 
     #[test]
     fn any_required_control_that_is_missing_refuses_the_pod() {
-        type Change = fn(&mut Facts);
-        let table: [(bool, Change, &str); 9] = [
+        type Edit = fn(&mut Facts);
+        let table: [(bool, Edit, &str); 9] = [
             (false, |facts| facts.boot_id = "node".into(), "no kernel of its own"),
             (false, |facts| facts.boot_id.clear(), "no kernel of its own"),
             (true, |facts| facts.user_namespace = false, "no user namespace"),
@@ -111,9 +132,12 @@ mod tests {
     #[test]
     fn mounted_credentials_are_blamed_on_the_runtime_and_others_on_the_image() {
         let path = || vec!["/run/secrets".to_owned()];
-        let mounted = checked(true, |facts| (facts.credentials, facts.mounted_credentials) = (path(), path()))
-            .unwrap_err()
-            .to_string();
+        let mounted = checked(true, |facts| {
+            facts.credentials = path();
+            facts.mounted_credentials = path();
+        })
+        .unwrap_err()
+        .to_string();
         assert!(mounted.contains("mounts.conf") && !mounted.contains("image"), "{mounted}");
         assert!(checked(true, |facts| facts.credentials = path()).unwrap_err().to_string().ends_with("from the image"));
     }
@@ -121,7 +145,11 @@ mod tests {
     #[test]
     fn landlock_and_the_scratch_size_may_be_missing_and_then_are_not_listed() {
         let all = checked(false, |_| {}).unwrap();
-        let fewer = checked(false, |facts| (facts.landlock, facts.scratch_bytes) = (false, Some(u64::MAX))).unwrap();
+        let fewer = checked(false, |facts| {
+            facts.landlock = false;
+            facts.scratch_bytes = Some(u64::MAX);
+        })
+        .unwrap();
         assert_eq!(all, [fewer, vec![Control::Landlock, Control::ScratchSize]].concat());
     }
 }

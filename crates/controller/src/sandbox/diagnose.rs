@@ -5,16 +5,16 @@ use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
 #[derive(Debug, PartialEq)]
 pub enum PodEnd {
     OutOfMemory,
-    /// Deleted, evicted or past its deadline: another pod may do better.
+    /// The pod was deleted, was evicted or passed its deadline, so another may do better.
     Removed(String),
     /// One of its containers exited.
     Exited(String),
 }
 
-/// `None` stands for a pod that is gone. Quotes no container's termination message, which the code might have written.
+/// `None` stands for a pod that is gone. No container's termination message is quoted, because the code might have
+/// written it.
 pub fn ended(pod: Option<&Pod>) -> Option<PodEnd> {
     let Some(pod) = pod else { return Some(PodEnd::Removed("was deleted".into())) };
-    let status = pod.status.as_ref();
     let exits =
         || containers(pod).filter_map(|container| Some((container, container.state.as_ref()?.terminated.as_ref()?)));
     if exits().any(|(_, exit)| exit.reason.as_deref() == Some("OOMKilled")) {
@@ -23,18 +23,22 @@ pub fn ended(pod: Option<&Pod>) -> Option<PodEnd> {
     if pod.metadata.deletion_timestamp.is_some() {
         return Some(PodEnd::Removed("was deleted".into()));
     }
-    if let Some(reason) =
-        status.filter(|status| status.phase.as_deref() == Some("Failed")).and_then(|status| status.reason.as_ref())
+    if let Some(status) = &pod.status
+        && status.phase.as_deref() == Some("Failed")
+        && let Some(reason) = &status.reason
     {
-        let detail = status.and_then(|status| status.message.as_deref()).unwrap_or_default();
+        let detail = status.message.as_deref().unwrap_or_default();
         return Some(PodEnd::Removed(format!("was ended by its node ({reason}: {detail})")));
     }
+
     let (container, exit) =
         exits().find(|(container, exit)| container.name == super::manifest::CONTAINER || exit.exit_code != 0)?;
     let reason = exit.reason.as_deref().unwrap_or("Error");
     // With StartError nothing ran, so the message is the container runtime's.
-    let detail =
-        exit.message.as_ref().filter(|_| reason == "StartError").map(|text| format!(": {text}")).unwrap_or_default();
+    let detail = match &exit.message {
+        Some(message) if reason == "StartError" => format!(": {message}"),
+        _ => String::new(),
+    };
     Some(PodEnd::Exited(format!(
         "lost its container {:?} ({reason}, status {}{detail})",
         container.name, exit.exit_code
@@ -48,8 +52,9 @@ pub enum Obstacle {
     /// The registry may come back.
     Pull(String),
     /// The kubelet cannot make the container. One that has just restarted says so too.
-    Unmade(String),
-    Hopeless(String),
+    ContainerConfig(String),
+    /// Waiting cannot help.
+    Permanent(String),
 }
 
 /// What the scheduler found too little of, on some node that could otherwise take the pod.
@@ -70,26 +75,30 @@ pub fn obstacle(pod: &Pod) -> Option<Obstacle> {
         let why = format!("{problem}: {said} Add a node, lower the run's limits, or mend the policy's scheduling");
         return Some(Obstacle::Unschedulable(why, Shortage { cpu, memory, pods }));
     }
-    containers(pod).find_map(|container| {
-        let waiting = container.state.as_ref()?.waiting.as_ref()?;
-        let detail = waiting.message.as_deref().unwrap_or_default();
-        let pull = format!(
-            "the image {:?} cannot be pulled; check its name in the policy and the chart's imagePullSecrets ({detail})",
-            container.image
-        );
-        let refused = ["not found", "manifest unknown", "denied", "unauthorized", "forbidden"];
-        match waiting.reason.as_deref()? {
-            "InvalidImageName" | "ErrImageNeverPull" => Some(Obstacle::Hopeless(pull)),
-            "ErrImagePull" | "ImagePullBackOff" if refused.iter().any(|word| detail.to_lowercase().contains(word)) => {
-                Some(Obstacle::Hopeless(pull))
-            }
-            "ErrImagePull" | "ImagePullBackOff" => Some(Obstacle::Pull(pull)),
-            "CreateContainerConfigError" => {
-                Some(Obstacle::Unmade(format!("the container cannot be made; check the runtime's image ({detail})")))
-            }
-            _ => None,
-        }
-    })
+    containers(pod).find_map(container_obstacle)
+}
+
+fn container_obstacle(container: &ContainerStatus) -> Option<Obstacle> {
+    let waiting = container.state.as_ref()?.waiting.as_ref()?;
+    let detail = waiting.message.as_deref().unwrap_or_default();
+    let cannot_pull = format!(
+        "the image {:?} cannot be pulled; check its name in the policy and the chart's imagePullSecrets ({detail})",
+        container.image
+    );
+
+    // The kubelet passes a registry's answer on only as words.
+    let refusals = ["not found", "manifest unknown", "denied", "unauthorized", "forbidden"];
+    let is_refused = refusals.iter().any(|words| detail.to_lowercase().contains(words));
+
+    match waiting.reason.as_deref()? {
+        "InvalidImageName" | "ErrImageNeverPull" => Some(Obstacle::Permanent(cannot_pull)),
+        "ErrImagePull" | "ImagePullBackOff" if is_refused => Some(Obstacle::Permanent(cannot_pull)),
+        "ErrImagePull" | "ImagePullBackOff" => Some(Obstacle::Pull(cannot_pull)),
+        "CreateContainerConfigError" => Some(Obstacle::ContainerConfig(format!(
+            "the container cannot be made; check the runtime's image ({detail})"
+        ))),
+        _ => None,
+    }
 }
 
 /// The digest of the sandbox container's image, which the status has once the container runs.
@@ -128,15 +137,15 @@ mod tests {
     }
 
     #[test]
-    fn a_registry_that_says_no_is_hopeless_and_one_that_is_down_is_not() {
+    fn a_registry_that_says_no_is_permanent_and_one_that_is_down_is_not() {
         let pulling = |message| obstacle(&pod(&json!({"waiting": {"reason": "ErrImagePull", "message": message}})));
-        assert!(matches!(pulling("python:9: not found"), Some(Obstacle::Hopeless(_))));
+        assert!(matches!(pulling("python:9: not found"), Some(Obstacle::Permanent(_))));
         assert!(matches!(pulling("i/o timeout"), Some(Obstacle::Pull(_))));
     }
 
     #[test]
     fn a_container_that_cannot_be_made_is_worth_another_pod() {
         let waiting = json!({"reason": "CreateContainerConfigError", "message": "services have not yet been read"});
-        assert!(matches!(obstacle(&pod(&json!({"waiting": waiting}))), Some(Obstacle::Unmade(_))));
+        assert!(matches!(obstacle(&pod(&json!({"waiting": waiting}))), Some(Obstacle::ContainerConfig(_))));
     }
 }

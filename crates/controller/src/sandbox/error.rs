@@ -15,7 +15,7 @@ pub enum StartError {
     /// The call may work later. The pod, if there is one, is not at fault.
     #[error("the API server fails: {0}")]
     Api(#[from] kube::Error),
-    /// This pod went. Another may do.
+    /// This pod is gone, and another may work.
     #[error("{0}")]
     Lost(String),
     /// A container failed before it had any code. The image may be the cause, or a kubelet that restarted.

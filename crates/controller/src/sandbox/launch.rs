@@ -3,13 +3,11 @@
 mod connect;
 mod create;
 
-use std::collections::HashSet;
 use std::net::IpAddr;
-use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{Node, Pod};
-use kube::{Api, Client};
+use kube::Api;
 use sandboxrun_api::Control;
 use sandboxrun_api::plan::PodTemplate;
 use sandboxrun_protocol::Facts;
@@ -17,66 +15,16 @@ use tokio::time::Instant;
 
 use self::connect::Connection;
 use super::controls::check_controls;
-use super::proof::{Place, Proof, ProofError};
-use super::{PodGuard, Pods, Prover, Sandbox, Scope, Shortage, StartError, Transport, Warnings, ended};
-use crate::config::Config;
-use crate::metrics::Metrics;
-use crate::state::{Nodes, StateWatch};
+use super::proof::{PodNode, Proof, ProofError};
+use super::{Launcher, PodGuard, PodRequest, Progress, Sandbox, Scope, StartError, ended};
 
 const DEFAULT_PROOF_SECONDS: u32 = 30;
-
-pub struct Launcher {
-    pub config: Arc<Config>,
-    pub client: Client,
-    pub pods: Arc<Pods>,
-    pub warnings: Warnings,
-    pub prover: Prover,
-    pub transport: Arc<dyn Transport>,
-    pub nodes: Arc<Nodes>,
-    pub state: StateWatch,
-    pub metrics: Arc<Metrics>,
-    /// The UID of the pods' owner, and when it was read.
-    pub owner: parking_lot::Mutex<Option<(String, Instant)>>,
-    /// The images in which a pod has found a supervisor of another build. Only policies name images, so there are few.
-    pub other_builds: parking_lot::Mutex<HashSet<String>>,
-}
-
-#[derive(Clone, Copy)]
-pub struct PodRequest<'a> {
-    pub template: &'a PodTemplate,
-    /// After this long the kubelet ends the pod, whatever became of the controller.
-    pub lifetime: Duration,
-    pub scope: Scope,
-    pub purpose: Purpose,
-    pub progress: &'a (dyn Fn(Progress<'_>) + Sync),
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Purpose {
-    /// A run waits for the pod.
-    Run,
-    Pool,
-}
-
-/// What a pod that is starting has reached, or waits for.
-pub enum Progress<'a> {
-    /// The API server has admitted the pod.
-    Created,
-    /// The scheduler has no node for the pod. This is repeated each second while it lasts.
-    Unschedulable {
-        why: String,
-        pod: &'a Pod,
-        shortage: Shortage,
-    },
-    Waiting(String),
-}
 
 impl Launcher {
     pub async fn launch(&self, request: &PodRequest<'_>) -> Result<Sandbox, StartError> {
         let began = Instant::now();
         let mut sandbox = self.start(request).await?;
-        self.prove(&mut sandbox, request.template, request.scope, |why| (request.progress)(Progress::Waiting(why)))
-            .await?;
+        self.prove(&mut sandbox, request.template, request.scope, |why| request.waits_for(why)).await?;
         self.metrics.stage("pod", began.elapsed());
         Ok(sandbox)
     }
@@ -92,7 +40,7 @@ impl Launcher {
 
             let (mut pod, asked) = self.create(&request).await?;
             (request.progress)(Progress::Created);
-            (request.progress)(Progress::Waiting(connect::STARTING.into()));
+            request.waits_for(connect::STARTING.into());
             if let Some(connection) = self.connect(&pod, &request).await? {
                 return Ok((pod, asked, connection));
             }
@@ -114,6 +62,7 @@ impl Launcher {
                 "a new pod already has a job; take pods/exec in the sandbox namespace from all but the controller",
             ));
         }
+
         let node = pod.view().and_then(|pod| pod.spec.as_ref()?.node_name.clone()).ok_or_else(StartError::deleted)?;
         Ok(Sandbox {
             inside: self.inspect(&node, &hello.facts, request.template).await?,
@@ -134,9 +83,10 @@ impl Launcher {
             let node = Api::<Node>::all(self.client.clone()).get(node).await?;
             node_boot_id = node.status.and_then(|status| status.node_info).map(|info| info.boot_id).unwrap_or_default();
         }
+
         check_controls(facts, template, &node_boot_id).map_err(|cause| {
             self.nodes.avoid(node);
-            let problems = facts.problems.iter().flat_map(|problem| ["; ", problem]).collect::<String>();
+            let problems: String = facts.problems.iter().flat_map(|problem| ["; ", problem]).collect();
             StartError::isolation_failed(format!("on node {node}, {cause}{problems}"))
         })
     }
@@ -150,10 +100,11 @@ impl Launcher {
         waits_for: impl Fn(String),
     ) -> Result<(), StartError> {
         if !template.isolation.waive_network_proof {
-            let place = Place { node: &sandbox.node, address: reported_node_address(&sandbox.pod).await? };
-            let patience =
-                Duration::from_secs(template.isolation.proof_timeout_seconds.unwrap_or(DEFAULT_PROOF_SECONDS).into());
-            let proof = self.prover.prove(&mut sandbox.link, &place, scope, patience, waits_for).await;
+            let node = PodNode { name: &sandbox.node, address: reported_node_address(&sandbox.pod).await? };
+            let seconds = template.isolation.proof_timeout_seconds.unwrap_or(DEFAULT_PROOF_SECONDS);
+            let time_limit = Duration::from_secs(seconds.into());
+
+            let proof = self.prover.prove(&mut sandbox.link, &node, scope, time_limit, waits_for).await;
             sandbox.network = proof.map_err(|error| match error {
                 ProofError::Link(_) => StartError::Lost(error.to_string()),
                 ProofError::Unproven { .. } => {
@@ -170,11 +121,16 @@ impl Launcher {
 /// Waits until the pod's status has the address.
 async fn reported_node_address(pod: &PodGuard) -> Result<IpAddr, StartError> {
     let mut changes = pod.changes();
-    let view = changes
-        .wait_for(|view| ended(view.as_deref()).is_some() || view.as_deref().and_then(node_address).is_some())
-        .await;
-    let view = view.ok().and_then(|view| view.clone()).filter(|pod| ended(Some(pod)).is_none());
-    view.as_deref().and_then(node_address).ok_or_else(StartError::deleted)
+    loop {
+        let view = changes.borrow_and_update().clone();
+        if ended(view.as_deref()).is_some() {
+            return Err(StartError::deleted());
+        }
+        if let Some(address) = view.as_deref().and_then(node_address) {
+            return Ok(address);
+        }
+        changes.changed().await.map_err(|_| StartError::deleted())?;
+    }
 }
 
 /// The node's IPv4 address if it has one.

@@ -3,35 +3,15 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use sandboxrun_protocol::{Decoder, Frame, FrameError, HEARTBEAT, Hello, MAX_DATA, Reach, Report, Request, VERSION};
+use sandboxrun_protocol::{Decoder, Frame, HEARTBEAT, Hello, MAX_DATA, Reach, Report, Request, VERSION};
 use sandboxrun_workspace::snapshot::SnapshotId;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
-use super::Transport;
+use super::{LinkError, Transport};
 use crate::kube::Stream;
 
-const SILENCE: Duration = HEARTBEAT.saturating_mul(3);
-
-#[derive(Debug, thiserror::Error)]
-pub enum LinkError {
-    #[error("the exec call failed: {0}")]
-    Api(#[from] kube::Error),
-    #[error("the API server does not get through to the pod's node")]
-    Unreachable,
-    #[error("the stream ended")]
-    Closed,
-    #[error("the supervisor does not answer")]
-    Silent,
-    #[error("the supervisor broke the protocol: {0}")]
-    Frame(#[from] FrameError),
-    #[error("the supervisor answered out of turn")]
-    OutOfTurn,
-    #[error(
-        "the supervisor speaks protocol {0}, and the controller {VERSION}; give each build of the operator's image its own tag"
-    )]
-    Version(u32),
-}
+const SILENCE_TIMEOUT: Duration = HEARTBEAT.saturating_mul(3);
 
 pub struct Link {
     stream: Stream,
@@ -44,7 +24,7 @@ pub struct Link {
 impl Link {
     /// The stream can upgrade before the container exists, so only the hello counts as connected.
     pub async fn open(transport: &dyn Transport, pod: &str) -> Result<(Self, Hello), LinkError> {
-        let stream = timeout(SILENCE, transport.open(pod)).await.map_err(|_| LinkError::Unreachable)??;
+        let stream = timeout(SILENCE_TIMEOUT, transport.open(pod)).await.map_err(|_| LinkError::Unreachable)??;
         let mut link = Self { stream, decoder: Decoder::default(), unsent: Vec::new(), loaded: None };
         match link.receive().await? {
             Frame::Message(Report::Hello(hello)) if hello.version == VERSION => Ok((link, hello)),
@@ -70,10 +50,10 @@ impl Link {
             self.stream.input.write_all(&unsent).await?;
             self.stream.input.flush().await
         };
-        timeout(SILENCE, write).await.map_err(|_| LinkError::Silent)?.map_err(|_| LinkError::Closed)
+        timeout(SILENCE_TIMEOUT, write).await.map_err(|_| LinkError::Silent)?.map_err(|_| LinkError::Closed)
     }
 
-    /// The next frame that is no heartbeat. Cancelling it loses nothing.
+    /// Returns the next frame that is no heartbeat. Cancelling the call loses nothing.
     pub async fn receive(&mut self) -> Result<Frame<Report>, LinkError> {
         loop {
             // A flood of tiny frames must not keep other runs' tasks from their turn.
@@ -81,8 +61,8 @@ impl Link {
             match self.decoder.next_frame()? {
                 Some(Frame::Message(Report::Heartbeat)) => {}
                 Some(frame) => return Ok(frame),
-                // Into the stream's own buffer, so that thousands of waiting links hold no second one.
-                None => match timeout(SILENCE, self.stream.output.fill_buf()).await {
+                // This reads into the stream's own buffer, so that thousands of waiting links hold no second one.
+                None => match timeout(SILENCE_TIMEOUT, self.stream.output.fill_buf()).await {
                     Err(_) => return Err(LinkError::Silent),
                     Ok(Ok([]) | Err(_)) => return Err(LinkError::Closed),
                     Ok(Ok(bytes)) => {
@@ -96,13 +76,13 @@ impl Link {
     }
 
     /// Sends a request that has one answer.
-    pub async fn ask(&mut self, request: Request, patience: Duration) -> Result<Report, LinkError> {
+    pub async fn ask(&mut self, request: Request, time_limit: Duration) -> Result<Report, LinkError> {
         self.request(request).await?;
-        self.answer(patience).await
+        self.answer(time_limit).await
     }
 
-    async fn answer(&mut self, patience: Duration) -> Result<Report, LinkError> {
-        match timeout(patience, self.receive()).await.map_err(|_| LinkError::Silent)?? {
+    async fn answer(&mut self, time_limit: Duration) -> Result<Report, LinkError> {
+        match timeout(time_limit, self.receive()).await.map_err(|_| LinkError::Silent)?? {
             Frame::Message(report) => Ok(report),
             _ => Err(LinkError::OutOfTurn),
         }
@@ -110,7 +90,7 @@ impl Link {
 
     /// The image's Python packages, each as `name-version`.
     pub async fn packages(&mut self) -> Result<Vec<String>, LinkError> {
-        match self.ask(Request::ListPackages, SILENCE).await? {
+        match self.ask(Request::ListPackages, SILENCE_TIMEOUT).await? {
             Report::Packages(packages) => Ok(packages),
             _ => Err(LinkError::OutOfTurn),
         }
@@ -123,12 +103,15 @@ impl Link {
             self.queue(&Frame::Message(Request::Query { servers: targets.dns.clone(), timeout_ms })).await?;
         }
         self.request(Request::Probe { targets: targets.tcp.clone(), timeout_ms }).await?;
-        let dns = if asks_dns { self.reaches(targets.dns.len()).await? } else { Vec::new() };
-        Ok(Probed { dns, tcp: self.reaches(targets.tcp.len()).await? })
+
+        // The answers come in the order of the requests.
+        let dns = if asks_dns { self.probe_answers(targets.dns.len()).await? } else { Vec::new() };
+        let tcp = self.probe_answers(targets.tcp.len()).await?;
+        Ok(Probed { tcp, dns })
     }
 
-    async fn reaches(&mut self, count: usize) -> Result<Vec<Reach>, LinkError> {
-        match self.answer(SILENCE).await? {
+    async fn probe_answers(&mut self, count: usize) -> Result<Vec<Reach>, LinkError> {
+        match self.answer(SILENCE_TIMEOUT).await? {
             Report::Probed(answers) if answers.len() == count => Ok(answers),
             _ => Err(LinkError::OutOfTurn),
         }

@@ -26,25 +26,25 @@ const USER: i64 = 65532;
 const INSTALLER: i64 = 65533;
 const LOG_FOLDER: &str = "/sandboxrun/closed";
 const SCRATCH: [(&str, &str); 4] = [("work", "/work"), ("tmp", "/tmp"), ("home", "/home/sandbox"), ("shm", "/dev/shm")];
-/// Libraries that size their thread pools by the node's cores, unless told.
+/// Without these variables, libraries size their thread pools by the node's cores.
 const THREAD_COUNTS: [&str; 5] =
     ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "POLARS_MAX_THREADS", "PYTHON_CPU_COUNT"];
 
 /// EKS keys its policy state on a pod's name less its last segment, so each network profile has its own prefix.
-pub fn name(shape: &PodTemplate) -> String {
-    format!("{}-{:016x}", if shape.proxy { "sandbox-proxied" } else { "sandbox" }, rand::random::<u64>())
+pub fn name(template: &PodTemplate) -> String {
+    format!("{}-{:016x}", if template.proxy { "sandbox-proxied" } else { "sandbox" }, rand::random::<u64>())
 }
 
 /// The pod prefers any node to those in `avoided`.
 pub fn manifest(
     name: &str,
-    shape: &PodTemplate,
+    template: &PodTemplate,
     lifetime: Duration,
     owner_uid: &str,
     avoided: &[String],
     config: &Config,
 ) -> Pod {
-    let class = shape.isolation.runtime_class_name.clone();
+    let class = template.isolation.runtime_class_name.clone();
     let mut spec = PodSpec {
         restart_policy: Some("Never".into()),
         service_account_name: Some("sandbox".into()),
@@ -55,8 +55,8 @@ pub fn manifest(
         dns_config: Some(PodDNSConfig { nameservers: Some(vec!["127.0.0.1".into()]), ..Default::default() }),
         active_deadline_seconds: Some(lifetime.as_secs().try_into().unwrap_or(i64::MAX).min(i32::MAX.into())),
         termination_grace_period_seconds: Some(1),
-        node_selector: Some(shape.scheduling.node_selector.clone()),
-        tolerations: Some(shape.scheduling.tolerations.iter().cloned().map(toleration).collect()),
+        node_selector: Some(template.scheduling.node_selector.clone()),
+        tolerations: Some(template.scheduling.tolerations.iter().cloned().map(toleration).collect()),
         affinity: (!avoided.is_empty()).then(|| away_from(avoided)),
         image_pull_secrets: Some(
             config.image_pull_secret.iter().map(|name| LocalObjectReference { name: name.clone() }).collect(),
@@ -69,38 +69,41 @@ pub fn manifest(
         // gVisor rejects a user namespace, and a kernel of the pod's own makes it needless.
         host_users: class.is_none().then_some(false),
         runtime_class_name: class,
-        containers: vec![sandbox(shape, config)],
-        volumes: Some(vec![in_memory("scratch", shape.scratch_bytes.to_string())]),
+        containers: vec![sandbox(template, config)],
+        volumes: Some(vec![in_memory("scratch", template.scratch_bytes.to_string())]),
         ..Default::default()
     };
-    let has_image_volumes = spec
-        .runtime_class_name
-        .as_ref()
-        .map_or(config.image_volumes, |class| config.image_volume_class.contains(class));
-    match (shape.runtime.has_supervisor, has_image_volumes) {
-        (true, _) => {}
-        (false, true) => mount_supervisor(&mut spec, config),
-        (false, false) => copy_supervisor(&mut spec, shape, config),
+
+    if !template.runtime.has_supervisor {
+        let has_image_volumes = match &spec.runtime_class_name {
+            Some(class) => config.image_volume_class.contains(class),
+            None => config.image_volumes,
+        };
+        if has_image_volumes {
+            mount_supervisor(&mut spec, config);
+        } else {
+            copy_supervisor(&mut spec, template, config);
+        }
     }
-    Pod { metadata: metadata(name, shape, owner_uid), spec: Some(spec), status: None }
+    Pod { metadata: metadata(name, template, owner_uid), spec: Some(spec), status: None }
 }
 
 /// How a runtime's interpreter starts for a run that adds nothing. A warm pod is prepared with exactly this.
-pub fn interpreter(shape: &PodTemplate, mode: NetworkMode) -> Launch {
-    let threads = shape.cpu_millis.div_ceil(1000).to_string();
+pub fn interpreter(template: &PodTemplate, mode: NetworkMode) -> Launch {
+    let threads = template.cpu_millis.div_ceil(1000).to_string();
     let mut env: BTreeMap<_, _> = THREAD_COUNTS.iter().map(|name| ((*name).to_owned(), threads.clone())).collect();
-    env.extend(shape.runtime.env.clone());
+    env.extend(template.runtime.env.clone());
     Launch {
-        command: shape.runtime.command.clone(),
+        command: template.runtime.command.clone(),
         env,
-        python: shape.runtime.is_python(),
-        preload: shape.runtime.preload.clone(),
+        python: template.runtime.is_python(),
+        preload: template.runtime.preload.clone(),
         ipv4: mode != NetworkMode::None,
-        exec_from_scratch: shape.runtime.exec_from_scratch,
+        exec_from_scratch: template.runtime.exec_from_scratch,
     }
 }
 
-/// The image's root has the supervisor and the termination log's folder.
+/// Mounts the operator's image, which has the supervisor and the termination log's folder at its root.
 fn mount_supervisor(spec: &mut PodSpec, config: &Config) {
     let image = ImageVolumeSource {
         reference: Some(config.supervisor_image.clone()),
@@ -117,7 +120,7 @@ fn mount_supervisor(spec: &mut PodSpec, config: &Config) {
 
 /// Kata cannot mount a file directly inside a read-only mount, so the termination log's folder is a mount of its own.
 /// Kata also keeps a whole volume in the guest and a subPath on the node, so each volume is mounted in one way only.
-fn copy_supervisor(spec: &mut PodSpec, shape: &PodTemplate, config: &Config) {
+fn copy_supervisor(spec: &mut PodSpec, template: &PodTemplate, config: &Config) {
     spec.init_containers = Some(vec![Container {
         name: "supervisor".into(),
         image: Some(config.supervisor_image.clone()),
@@ -126,7 +129,7 @@ fn copy_supervisor(spec: &mut PodSpec, shape: &PodTemplate, config: &Config) {
             mount("supervisor", None, "/mnt/supervisor"),
             mount("scratch", Some("log"), "/mnt/log"),
         ]),
-        ..restricted(INSTALLER, shape, config)
+        ..restricted(INSTALLER, template, config)
     }]);
     spec.volumes.get_or_insert_default().push(in_memory("supervisor", "16Mi".into()));
     spec.containers[0].volume_mounts.get_or_insert_default().extend([
@@ -135,20 +138,20 @@ fn copy_supervisor(spec: &mut PodSpec, shape: &PodTemplate, config: &Config) {
     ]);
 }
 
-fn metadata(name: &str, shape: &PodTemplate, owner_uid: &str) -> ObjectMeta {
+fn metadata(name: &str, template: &PodTemplate, owner_uid: &str) -> ObjectMeta {
     let map =
         |pairs: &[(&str, &str)]| Some(pairs.iter().map(|(key, value)| ((*key).into(), (*value).into())).collect());
     ObjectMeta {
         name: Some(name.into()),
         labels: map(&[
             (labels::ROLE, labels::ROLE_SANDBOX),
-            (labels::NETWORK, if shape.proxy { labels::NETWORK_PROXY } else { labels::NETWORK_CLOSED }),
+            (labels::NETWORK, if template.proxy { labels::NETWORK_PROXY } else { labels::NETWORK_CLOSED }),
             ("sidecar.istio.io/inject", "false"),
             ("istio.io/dataplane-mode", "none"),
             ("azure.workload.identity/use", "false"),
         ]),
         annotations: map(&[
-            (labels::POLICY, &shape.origin.name),
+            (labels::POLICY, &template.origin.name),
             (SAFE_TO_EVICT, "true"),
             ("kubernetes.azure.com/no-http-proxy-vars", "true"),
             ("linkerd.io/inject", "disabled"),
@@ -169,46 +172,43 @@ fn metadata(name: &str, shape: &PodTemplate, owner_uid: &str) -> ObjectMeta {
     }
 }
 
-fn sandbox(shape: &PodTemplate, config: &Config) -> Container {
+fn sandbox(template: &PodTemplate, config: &Config) -> Container {
     Container {
         name: CONTAINER.into(),
-        image: Some(shape.runtime.image.clone()),
+        image: Some(template.runtime.image.clone()),
         args: Some(vec!["serve".into()]),
         working_dir: Some("/work".into()),
         // The file is node disk that no quota counts, and its text shows in the pod's status. The user cannot enter this folder.
         termination_message_path: Some(format!("{LOG_FOLDER}/log")),
         volume_mounts: Some(SCRATCH.iter().map(|(part, path)| mount("scratch", Some(part), path)).collect()),
-        ..restricted(USER, shape, config)
+        ..restricted(USER, template, config)
     }
 }
 
-pub fn resources(shape: &PodTemplate, config: &Config) -> ResourceRequirements {
+pub fn resources(template: &PodTemplate, config: &Config) -> ResourceRequirements {
     let amounts = |cpu_millis: u64, memory_bytes: u64| {
-        Some(
-            [
-                ("cpu".into(), KubeQuantity(format!("{cpu_millis}m"))),
-                ("memory".into(), KubeQuantity(memory_bytes.to_string())),
-            ]
-            .into(),
-        )
+        let cpu = KubeQuantity(format!("{cpu_millis}m"));
+        let memory = KubeQuantity(memory_bytes.to_string());
+        Some([("cpu".into(), cpu), ("memory".into(), memory)].into())
     };
-    let cpu = config.cpu_request.as_ref().map_or(u64::MAX, Quantity::millis).min(shape.cpu_millis);
-    let memory = config.memory_request.as_ref().map_or(u64::MAX, Quantity::units).min(shape.memory_bytes);
+
+    let cpu = config.cpu_request.as_ref().map_or(u64::MAX, Quantity::millis).min(template.cpu_millis);
+    let memory = config.memory_request.as_ref().map_or(u64::MAX, Quantity::units).min(template.memory_bytes);
     ResourceRequirements {
         requests: amounts(cpu, memory),
-        limits: amounts(shape.cpu_millis, shape.memory_bytes),
+        limits: amounts(template.cpu_millis, template.memory_bytes),
         claims: None,
     }
 }
 
 /// What both containers have in common.
-fn restricted(user: i64, shape: &PodTemplate, config: &Config) -> Container {
+fn restricted(user: i64, template: &PodTemplate, config: &Config) -> Container {
     Container {
         image_pull_policy: Some(config.image_pull_policy.clone()),
         command: Some(vec![SUPERVISOR_PATH.into()]),
-        resources: Some(resources(shape, config)),
+        resources: Some(resources(template, config)),
         security_context: Some(SecurityContext {
-            // Not for the whole pod, or its pause process would count against the code's process limit.
+            // The user is not set for the whole pod, or its pause process would count against the code's process limit.
             run_as_user: Some(user),
             run_as_group: Some(USER),
             allow_privilege_escalation: Some(false),
@@ -267,11 +267,12 @@ mod tests {
     use super::*;
 
     fn spec(has_supervisor: bool, class: Option<&str>, flags: &[&str]) -> PodSpec {
-        let mut shape = sandboxrun_api::plan::plan(&run(&json!({})), &policy(&json!({}))).unwrap().shape;
-        (shape.runtime.has_supervisor, shape.isolation.runtime_class_name) = (has_supervisor, class.map(String::from));
+        let mut template = sandboxrun_api::plan::plan(&run(&json!({})), &policy(&json!({}))).unwrap().shape;
+        template.runtime.has_supervisor = has_supervisor;
+        template.isolation.runtime_class_name = class.map(String::from);
         let flags = [&["controller", "--identity=test", "--supervisor-image=operator"], flags].concat();
         let matches = Config::augment_args(clap::Command::new("controller")).get_matches_from(flags);
-        let pod = manifest("pod", &shape, Duration::ZERO, "uid", &[], &Config::from_arg_matches(&matches).unwrap());
+        let pod = manifest("pod", &template, Duration::ZERO, "uid", &[], &Config::from_arg_matches(&matches).unwrap());
         pod.spec.unwrap()
     }
 

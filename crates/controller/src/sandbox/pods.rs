@@ -16,7 +16,7 @@ use crate::kube::watch::{Cache, is_newer};
 use crate::kube::{Clients, Tasks};
 use crate::state::Activity;
 
-/// `None` once the pod is gone.
+/// The latest known version of a pod, or `None` once it is gone.
 type View = Option<Arc<Pod>>;
 
 pub struct Pods {
@@ -26,7 +26,7 @@ pub struct Pods {
     for_stopping: Api<Pod>,
     for_reading: Api<Pod>,
     for_cleanup: Api<Pod>,
-    load: Arc<Activity>,
+    activity: Arc<Activity>,
     tasks: Tasks,
 }
 
@@ -37,20 +37,24 @@ struct Guarded {
 }
 
 impl Pods {
-    pub fn start(clients: &Clients, namespace: &str, load: Arc<Activity>, tasks: &Tasks) -> Arc<Self> {
+    pub fn start(clients: &Clients, namespace: &str, activity: Arc<Activity>, tasks: &Tasks) -> Arc<Self> {
         let api = |client: &kube::Client| Api::<Pod>::namespaced(client.clone(), namespace);
         let guarded = Arc::new(Mutex::new(HashMap::<String, Guarded>::new()));
-        let (shared, own_namespace) = (guarded.clone(), namespace.to_owned());
+        let shared = guarded.clone();
+        let own_namespace = namespace.to_owned();
         let update_guards = move |cache: &Cache<Pod>, event: &Event<Pod>| {
             let show = |name: &str, guarded: &mut Guarded| guarded.show(cache.get(Some(&own_namespace), name));
             let mut all = shared.lock();
             if let Event::Apply(pod) | Event::Delete(pod) = event {
                 let name = pod.name_any();
-                all.get_mut(&name).into_iter().for_each(|guarded| show(&name, guarded));
+                if let Some(guarded) = all.get_mut(&name) {
+                    show(&name, guarded);
+                }
             } else {
                 all.iter_mut().for_each(|(name, guarded)| show(name, guarded));
             }
         };
+
         Arc::new(Self {
             namespace: namespace.to_owned(),
             cache: Cache::start(tasks, api(&clients.streams), watcher::Config::default(), |_| {}, update_guards),
@@ -58,14 +62,15 @@ impl Pods {
             for_stopping: api(&clients.revocation),
             for_reading: api(&clients.result),
             for_cleanup: api(&clients.used_pods),
-            load,
+            activity,
             tasks: tasks.clone(),
         })
     }
 
     /// `uid` is `None` for a pod that is yet to be created.
     pub fn guard(self: &Arc<Self>, name: String, uid: Option<String>) -> PodGuard {
-        let (view, mut guarded) = (watch::Sender::new(None), self.guarded.lock());
+        let view = watch::Sender::new(None);
+        let mut guarded = self.guarded.lock();
         let was_seen = self.cache.get(Some(&self.namespace), &name).is_some();
         guarded.insert(name.clone(), Guarded { view: view.clone(), was_seen });
         PodGuard { pods: self.clone(), name, uid, urgent: false, view }
@@ -77,7 +82,8 @@ impl Pods {
 
     /// The pods with this value of the role label that no task owns and that are not being deleted.
     pub fn unguarded(&self, role: &str) -> Vec<Arc<Pod>> {
-        let (mut pods, guarded) = (self.all(), self.guarded.lock());
+        let mut pods = self.all();
+        let guarded = self.guarded.lock();
         pods.retain(|pod| {
             pod.labels().get(labels::ROLE).is_some_and(|value| value == role)
                 && pod.metadata.deletion_timestamp.is_none()
@@ -90,7 +96,8 @@ impl Pods {
         self.for_reading.get_opt(name).await
     }
 
-    /// One try: the sweep takes a pod that is still there. An urgent deletion goes before all other requests.
+    /// Tries once, since the sweep deletes a pod that is still there. An urgent deletion goes before all other
+    /// requests.
     pub async fn delete(&self, name: &str, preconditions: Preconditions, urgent: bool) {
         let api = if urgent { &self.for_stopping } else { &self.for_cleanup };
         match api.delete(name, &DeleteParams::default().preconditions(preconditions)).await {
@@ -106,7 +113,7 @@ impl Guarded {
         match cached {
             Some(pod) => {
                 self.was_seen = true;
-                offer(&self.view, pod);
+                update_if_newer(&self.view, pod);
             }
             None if self.was_seen => drop(self.view.send_replace(None)),
             None => {}
@@ -114,7 +121,7 @@ impl Guarded {
     }
 }
 
-fn offer(view: &watch::Sender<View>, pod: Arc<Pod>) {
+fn update_if_newer(view: &watch::Sender<View>, pod: Arc<Pod>) {
     view.send_if_modified(|seen| {
         let newer = seen.as_ref().is_none_or(|seen| is_newer(&pod.metadata, &seen.metadata));
         if newer {
@@ -128,7 +135,7 @@ fn offer(view: &watch::Sender<View>, pod: Arc<Pod>) {
 pub struct PodGuard {
     pods: Arc<Pods>,
     pub name: String,
-    /// Unknown until the pod is created. Without it nothing is deleted here, and the sweep finds what was made.
+    /// The UID is unknown until the pod is created. Without it the guard deletes nothing, and the sweep finds the pod.
     pub uid: Option<String>,
     /// The code may be running or have a way out, or a run needs the room, so the deletion does not wait.
     pub urgent: bool,
@@ -146,7 +153,7 @@ impl PodGuard {
 
     /// Takes in the API server's answer to a write.
     pub fn update(&self, pod: Pod) {
-        offer(&self.view, Arc::new(pod));
+        update_if_newer(&self.view, Arc::new(pod));
     }
 
     /// Reads the pod live. One of the same name and another UID counts as gone.
@@ -168,12 +175,15 @@ impl PodGuard {
 
 impl Drop for PodGuard {
     fn drop(&mut self) {
-        let (pods, name, uid) = (self.pods.clone(), std::mem::take(&mut self.name), self.uid.take());
-        let urgent = self.urgent || pods.load.quota_is_full();
+        let pods = self.pods.clone();
+        let name = std::mem::take(&mut self.name);
+        let uid = self.uid.take();
+        let urgent = self.urgent || pods.activity.quota_is_full();
+
         self.pods.tasks.spawn("pod deletion", async move {
             if uid.is_some() {
                 if !urgent {
-                    pods.load.quiet(Duration::from_secs(2)).await;
+                    pods.activity.quiet(Duration::from_secs(2)).await;
                 }
                 pods.delete(&name, Preconditions { uid, resource_version: None }, urgent).await;
             }

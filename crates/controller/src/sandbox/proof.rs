@@ -11,13 +11,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kube::Client;
-use sandboxrun_api::Control;
 use sandboxrun_protocol::Reach;
 use tokio::time::{Instant, sleep};
 
-use self::round::{Doubt, Round};
+use self::round::{NotProven, Round};
+pub use self::round::{Proof, Scope};
 use super::control_pod::{ControlPodError, ControlPods};
-use super::link::Targets;
 use super::targets::{Firewall, ProofTargets};
 use super::{Link, LinkError, Pods, Transport};
 use crate::config::Config;
@@ -25,32 +24,12 @@ use crate::kube::{Keyed, Tasks};
 
 /// How long silence must last, where the engine drops packets. The control pod gets no longer to connect.
 const PROBE_MILLIS: u64 = 250;
-const RETRY: Duration = Duration::from_millis(40);
+const FIRST_PAUSE: Duration = Duration::from_millis(40);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
-/// What a proof must show, beside that the canary is closed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scope {
-    /// Nothing: seccomp refuses the code IP sockets.
-    NoSockets,
-    /// Nothing, but the node and the DNS are tried too, so that a warm pod can also serve code with sockets.
-    MaybeSockets,
-    /// The node, its NodePort range and the DNS are closed.
-    Sockets,
-}
-
-/// What a proof showed.
-#[derive(Debug, Default, PartialEq)]
-pub struct Proof {
-    pub controls: Vec<Control>,
-    /// The targets that the control pod alone reached.
-    pub closed: Targets,
-    pub allows_sockets: bool,
-}
-
-/// Where the pod is.
-pub struct Place<'a> {
-    pub node: &'a str,
+/// The node that a pod is on.
+pub struct PodNode<'a> {
+    pub name: &'a str,
     /// The node's address: its IPv4 one, if it has one.
     pub address: IpAddr,
 }
@@ -75,7 +54,7 @@ pub enum RoundError {
     #[error(transparent)]
     ControlPod(#[from] Arc<ControlPodError>),
     #[error(transparent)]
-    Doubt(#[from] Doubt),
+    NotProven(#[from] NotProven),
     #[error(transparent)]
     Link(#[from] LinkError),
 }
@@ -109,51 +88,57 @@ impl Prover {
     pub(super) async fn prove(
         &self,
         link: &mut Link,
-        place: &Place<'_>,
+        node: &PodNode<'_>,
         scope: Scope,
-        patience: Duration,
+        time_limit: Duration,
         waits_for: impl Fn(String),
     ) -> Result<Proof, ProofError> {
-        let mut deadline = Instant::now() + patience;
-        let (mut pause, proving) = (RETRY, self.proving.get(place.node.to_owned(), || ()));
+        let mut deadline = Instant::now() + time_limit;
+        let mut pause = FIRST_PAUSE;
+        let proving = self.proving.get(node.name.to_owned(), || ());
+
         loop {
-            match self.try_once(link, place, scope).await {
+            match self.try_once(link, node, scope).await {
                 Ok(proof) => return Ok(proof),
                 Err(RoundError::Link(error)) => return Err(error.into()),
                 // A new node's control pod may still be pulling its image, which says nothing about the network.
                 Err(RoundError::ControlPod(error)) if matches!(*error, ControlPodError::Starting(_)) => {
-                    waits_for(format!("on node {}, {error}", place.node));
-                    deadline = Instant::now() + patience;
+                    waits_for(format!("on node {}, {error}", node.name));
+                    deadline = Instant::now() + time_limit;
                 }
                 // Only an upgrade of the chart mends a missing firewall, so waiting would be in vain.
-                Err(cause) if Instant::now() >= deadline || matches!(cause, RoundError::Doubt(Doubt::NoFirewall)) => {
+                Err(cause)
+                    if Instant::now() >= deadline || matches!(cause, RoundError::NotProven(NotProven::NoFirewall)) =>
+                {
                     return Err(ProofError::Unproven {
-                        seconds: patience.saturating_sub(deadline.duration_since(Instant::now())).as_secs(),
-                        node: place.node.to_owned(),
+                        seconds: time_limit.saturating_sub(deadline.duration_since(Instant::now())).as_secs(),
+                        node: node.name.to_owned(),
                         cause,
                     });
                 }
                 Err(_) => {}
             }
+
             let proofs = u32::try_from(Arc::strong_count(&proving)).unwrap_or(u32::MAX);
             sleep(pause.saturating_mul(proofs).min(LONGEST_PAUSE)).await;
             pause = pause.mul_f32(1.05).min(LONGEST_PAUSE);
         }
     }
 
-    async fn try_once(&self, link: &mut Link, place: &Place<'_>, scope: Scope) -> Result<Proof, RoundError> {
-        let canary = self.targets.canary(place.address.is_ipv4()).ok_or(RoundError::NoCanary)?;
+    async fn try_once(&self, link: &mut Link, node: &PodNode<'_>, scope: Scope) -> Result<Proof, RoundError> {
+        let canary = self.targets.canary(node.address.is_ipv4()).ok_or(RoundError::NoCanary)?;
         let dns = match scope {
             Scope::NoSockets => Vec::new(),
             _ => self.targets.dns().ok_or(RoundError::DnsUnlisted)?,
         };
         let firewall = if scope == Scope::NoSockets { Firewall::NotNeeded } else { self.targets.firewall() };
-        let targets = round::targets(canary, SocketAddr::new(place.address, self.node_port), dns, firewall);
+        let targets = round::targets(canary, SocketAddr::new(node.address, self.node_port), dns, firewall);
+
         let before = link.probe(&targets, PROBE_MILLIS).await?;
         if before.tcp[0] == Reach::Connected {
-            return Err(Doubt::CanaryOpen.into());
+            return Err(NotProven::CanaryOpen.into());
         }
-        let control = self.control_pods.probe(place.node, &targets, PROBE_MILLIS).await?;
+        let control = self.control_pods.probe(node.name, &targets, PROBE_MILLIS).await?;
         let after = link.probe(&targets, PROBE_MILLIS).await?;
         Ok(Round { targets, firewall, before, control, after }.verdict(scope)?)
     }

@@ -7,11 +7,11 @@ use sandboxrun_api::Quantity;
 #[derive(Debug)]
 pub struct QuotaRefusal {
     message: String,
-    /// Only the resources that the pod would exceed.
+    /// This lists only the resources that the pod would exceed.
     exceeded: Vec<Exceeded>,
 }
 
-/// In thousandths of the resource's unit.
+/// The amounts are in thousandths of the resource's unit.
 #[derive(Debug, PartialEq)]
 struct Exceeded {
     resource: String,
@@ -21,7 +21,7 @@ struct Exceeded {
 }
 
 impl QuotaRefusal {
-    /// `None` if this refusal is not a full quota's.
+    /// Returns `None` if this refusal is not that of a full quota.
     pub fn parse(refusal: &str) -> Option<Self> {
         let message = &refusal[refusal.find("exceeded quota")?..];
         let pairs = |label: &str| {
@@ -32,6 +32,7 @@ impl QuotaRefusal {
             let (_, amount) = pairs(label).find(|(name, _)| *name == resource)?;
             Quantity::parse_millis(amount)
         };
+
         let exceeded = pairs("requested: ").map(|(resource, _)| {
             let [requested, used, limit] =
                 ["requested: ", "used: ", "limited: "].map(|label| amount(label, resource).unwrap_or(0));
@@ -52,9 +53,9 @@ impl QuotaRefusal {
 
     /// Each resource by the quota's name for it, with the thousandths that would have to be freed.
     pub fn shortfall(&self) -> impl Iterator<Item = (&str, u64)> {
-        self.exceeded
-            .iter()
-            .map(|it| (it.resource.as_str(), it.requested.saturating_add(it.used).saturating_sub(it.limit)))
+        self.exceeded.iter().map(|amounts| {
+            (amounts.resource.as_str(), amounts.requested.saturating_add(amounts.used).saturating_sub(amounts.limit))
+        })
     }
 }
 

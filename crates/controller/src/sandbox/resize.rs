@@ -13,9 +13,9 @@ use tokio::time::timeout;
 use super::{Launcher, Sandbox, StartError, ended, manifest};
 
 /// Limit: How long a warm pod may take to be resized, before its run starts a new one.
-const RESIZE_PATIENCE: Duration = Duration::from_secs(3);
+const RESIZE_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Whether resizing makes a pod of the first shape one of the second. Only a shared kernel is known to honour it.
+/// Whether resizing makes a pod of the first template one of the second. Only a shared kernel is known to honour it.
 pub fn can_resize(from: &PodTemplate, to: &PodTemplate) -> bool {
     from.isolation.runtime_class_name.is_none()
         && from.cpu_millis <= to.cpu_millis
@@ -27,20 +27,22 @@ pub fn can_resize(from: &PodTemplate, to: &PodTemplate) -> bool {
 
 impl Launcher {
     /// Succeeds once the pod's status shows that the container has the new limits.
-    pub async fn resize(&self, sandbox: &mut Sandbox, shape: &PodTemplate) -> Result<(), StartError> {
-        let resources = manifest::resources(shape, &self.config);
+    pub async fn resize(&self, sandbox: &mut Sandbox, template: &PodTemplate) -> Result<(), StartError> {
+        let resources = manifest::resources(template, &self.config);
         let patch = json!({"spec": {"containers": [{"name": manifest::CONTAINER, "resources": resources}]}});
         let api = Api::<Pod>::namespaced(self.client.clone(), &self.config.sandbox_namespace);
-        sandbox
-            .pod
-            .update(api.patch_resize(&sandbox.pod.name, &PatchParams::default(), &Patch::Strategic(patch)).await?);
+        let resized = api.patch_resize(&sandbox.pod.name, &PatchParams::default(), &Patch::Strategic(patch)).await?;
+        sandbox.pod.update(resized);
+
         let has_them = |pod: &Pod| has_limits(pod, &resources);
         let mut changes = sandbox.pod.changes();
         let settled =
             changes.wait_for(|view| ended(view.as_deref()).is_some() || view.as_deref().is_some_and(has_them));
-        if timeout(RESIZE_PATIENCE, settled).await.is_err() || !sandbox.is_alive() {
+        if timeout(RESIZE_TIMEOUT, settled).await.is_err() || !sandbox.is_alive() {
             return Err(StartError::Lost(format!("node {} did not resize a warm pod", sandbox.node)));
         }
+
+        // The claim compares the pod with this manifest, which must now have the new limits too.
         sandbox.asked.spec.get_or_insert_default().containers[0].resources = Some(resources);
         Ok(())
     }
@@ -64,13 +66,14 @@ mod tests {
 
     #[test]
     fn only_cpu_and_memory_are_raised_and_only_on_a_shared_kernel() {
-        let shape = |rules| PodTemplate {
+        let template = |rules| PodTemplate {
             cpu_millis: 500,
             memory_bytes: 256 << 20,
             scratch_bytes: 64 << 20,
             ..plan(&run(&json!({})), &policy(&rules)).unwrap().shape
         };
-        let (shared, separate) = (shape(json!({"isolation": {"sharedKernel": true}})), shape(json!({})));
+        let shared = template(json!({"isolation": {"sharedKernel": true}}));
+        let separate = template(json!({}));
         let resizes = |from: &PodTemplate, change: fn(&mut PodTemplate)| {
             let mut to = from.clone();
             change(&mut to);

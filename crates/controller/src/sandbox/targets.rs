@@ -18,7 +18,7 @@ const CANARY: &str = "kubernetes.io/service-name=sandboxrun-canary";
 /// A label of the canary's Service, and so of its EndpointSlices: the firewall's port, or `never`.
 const FIREWALL: &str = "sandboxrun.dev/firewall";
 const CLUSTER_DNS: &str = "kubernetes.io/service-name in (kube-dns,coredns,rke2-coredns-rke2-coredns)";
-/// All DNS pods stand under the same rules, so a few speak for the rest.
+/// The same rules apply to all DNS pods, so it is enough to try this many.
 const DNS_PODS: usize = 2;
 /// Limit: The DNS servers that the proof takes from `--dns-server` and the controller's resolv.conf.
 const MAX_DNS_SERVERS: usize = 12;
@@ -53,7 +53,7 @@ impl ProofTargets {
         }
     }
 
-    /// Any one of this family. A canary on a lost node stays ready for a while, so each round draws anew.
+    /// Returns a random canary of this family. One on a lost node stays ready for a while, so each round draws anew.
     pub fn canary(&self, ipv4: bool) -> Option<SocketAddr> {
         addresses(&self.canaries, "TCP", ipv4)?.choose(&mut rand::rng()).copied()
     }
@@ -66,12 +66,12 @@ impl ProofTargets {
         }
     }
 
-    /// IPv4 alone, since code gets no other sockets. `None` until the DNS pods have been listed.
+    /// Returns IPv4 servers alone, since code gets no other sockets, or `None` until the DNS pods have been listed.
     pub fn dns(&self) -> Option<Vec<SocketAddr>> {
         let mut all = self.dns_servers.clone();
         let pods = addresses(&self.dns_pods, "UDP", true)?;
         all.extend(pods.sample(&mut rand::rng(), DNS_PODS).filter(|pod| !self.dns_servers.contains(pod)));
-        // In one order, so that proofs can share a probe.
+        // The pods are sorted, so that proofs with the same targets can share a probe.
         all[self.dns_servers.len()..].sort();
         Some(all)
     }
@@ -87,7 +87,8 @@ fn ready(slice: &EndpointSlice, protocol: &str) -> Option<Vec<SocketAddr>> {
     let port = u16::try_from(port).ok()?;
     let endpoints = slice.endpoints.iter();
     let ready = endpoints.filter(|endpoint| endpoint.conditions.as_ref().is_none_or(|it| it.ready != Some(false)));
-    Some(ready.filter_map(|endpoint| Some(SocketAddr::new(endpoint.addresses.first()?.parse().ok()?, port))).collect())
+    let addresses = ready.filter_map(|endpoint| endpoint.addresses.first()?.parse().ok());
+    Some(addresses.map(|address| SocketAddr::new(address, port)).collect())
 }
 
 fn servers(resolv_conf: &str, configured: &[IpAddr]) -> Vec<SocketAddr> {

@@ -16,14 +16,16 @@ use crate::kube::{Tasks, watch};
 pub struct Warnings(Arc<Mutex<HashMap<String, Option<String>>>>);
 
 /// Warnings about one pod are kept for as long as this lives.
-pub struct Interest<'a> {
+pub struct Subscription<'a> {
     warnings: &'a Warnings,
     pod: &'a str,
 }
 
 impl Warnings {
     pub fn start(client: &Client, namespace: &str, tasks: &Tasks) -> Self {
-        let (warnings, events) = (Self::default(), Api::<Event>::namespaced(client.clone(), namespace));
+        let warnings = Self::default();
+        let events = Api::<Event>::namespaced(client.clone(), namespace);
+
         let wanted = warnings.0.clone();
         let keep = move |seen| {
             if let watcher::Event::Apply(Event { involved_object, message, .. })
@@ -37,19 +39,19 @@ impl Warnings {
         warnings
     }
 
-    pub fn about<'a>(&'a self, pod: &'a str) -> Interest<'a> {
+    pub fn about<'a>(&'a self, pod: &'a str) -> Subscription<'a> {
         self.0.lock().insert(pod.to_owned(), None);
-        Interest { warnings: self, pod }
+        Subscription { warnings: self, pod }
     }
 }
 
-impl Interest<'_> {
+impl Subscription<'_> {
     pub fn take(&self) -> Option<String> {
         self.warnings.0.lock().get_mut(self.pod)?.take()
     }
 }
 
-impl Drop for Interest<'_> {
+impl Drop for Subscription<'_> {
     fn drop(&mut self) {
         self.warnings.0.lock().remove(self.pod);
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 
-/// Long enough for a short run to end, and for a client to follow it with the next.
+/// This is long enough for a short run to end, and for a client to follow it with the next.
 const QUIET: Duration = Duration::from_millis(400);
 
 #[derive(Default)]
@@ -20,15 +20,20 @@ pub struct Activity {
 impl Activity {
     /// A run has begun or ended.
     pub fn record_activity(&self) {
-        let (mut active, now) = (self.active.lock(), Instant::now());
-        *active = Some((active.filter(|(_, last)| now - *last < QUIET).map_or(now, |(first, _)| first), now));
+        let mut active = self.active.lock();
+        let now = Instant::now();
+        let first = match *active {
+            Some((first, last)) if now - last < QUIET => first,
+            _ => now,
+        };
+        *active = Some((first, now));
     }
 
-    /// Waits until no run has begun or ended for a moment, but no longer than `most` from the first of those runs, so
+    /// Waits until no run has begun or ended for a moment, but no longer than `max_wait` from the first of those runs, so
     /// steady traffic holds nothing back.
-    pub async fn quiet(&self, most: Duration) {
+    pub async fn quiet(&self, max_wait: Duration) {
         let Some((first, _)) = *self.active.lock() else { return };
-        let next = || self.active.lock().map(|(_, last)| (last + QUIET).min(first + most));
+        let next = || self.active.lock().map(|(_, last)| (last + QUIET).min(first + max_wait));
         while let Some(at) = next().filter(|at| *at > Instant::now()) {
             sleep_until(at).await;
         }

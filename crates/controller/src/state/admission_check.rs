@@ -23,7 +23,8 @@ pub enum Admission {
 
 /// `runs` are those of the controller's own namespace. `report` is told each finding.
 pub async fn keep_checking(runs: Api<SandboxRun>, report: impl Fn(Admission)) {
-    let (began, mut known) = (Instant::now(), Admission::Unknown);
+    let began = Instant::now();
+    let mut known = Admission::Unknown;
     loop {
         match probe(&runs).await {
             Admission::Unknown => {}
@@ -35,7 +36,7 @@ pub async fn keep_checking(runs: Api<SandboxRun>, report: impl Fn(Admission)) {
     }
 }
 
-/// A dry run under a policy that the controller may not use, in another's name, and approved already.
+/// Submits a dry run that uses a forbidden policy, claims another's name, and is approved already.
 async fn probe(runs: &Api<SandboxRun>) -> Admission {
     let spec = RunSpec {
         runtime: "forged".into(),
@@ -44,7 +45,9 @@ async fn probe(runs: &Api<SandboxRun>) -> Admission {
         approved_by: Some("forged".into()),
         ..RunSpec::default()
     };
-    match runs.create(&PostParams { dry_run: true, ..PostParams::default() }, &SandboxRun::new("forged", spec)).await {
+    let dry_run = PostParams { dry_run: true, ..PostParams::default() };
+
+    match runs.create(&dry_run, &SandboxRun::new("forged", spec)).await {
         Ok(_) => Admission::Open,
         Err(kube::Error::Api(status)) if status.message.contains(POLICY) => Admission::Enforced,
         // Quota is checked after every admission policy has let the run through.

@@ -1,4 +1,4 @@
-//! What a run's fate depends on beside the run itself. No I/O.
+//! All that a decision about a run depends on, beside the run itself.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -26,7 +26,7 @@ pub struct Policy {
     pub read: Result<Arc<SandboxPolicy>, PolicyError>,
 }
 
-/// Why a policy does not stand for a run.
+/// Why a run cannot use its policy.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum PolicyError {
     #[error("there is no SandboxPolicy {0:?}; set spec.policyName to one that `kubectl get sandboxpolicies` lists")]
@@ -39,14 +39,14 @@ pub enum PolicyError {
     Revoked { policy: String, requester: String },
 }
 
-/// By version, so that a write of a policy's status wakes no run.
+/// Policies are compared by revision, so that a write of a policy's status wakes no run.
 impl PartialEq for Policy {
     fn eq(&self, other: &Self) -> bool {
         self.revision == other.revision
     }
 }
 
-/// From a guard, because one malformed policy must not stop the watch of all.
+/// Policies are read through a guard, because a malformed one must not stop the watch of all.
 impl From<&DeserializeGuard<SandboxPolicy>> for Policy {
     fn from(guarded: &DeserializeGuard<SandboxPolicy>) -> Self {
         let revision = PolicyRevision::of(guarded.meta());
@@ -72,13 +72,14 @@ impl Default for ClusterState {
 }
 
 impl ClusterState {
-    /// Those that can be read.
+    /// Returns the policies that can be read.
     pub fn policies(&self) -> impl Iterator<Item = &SandboxPolicy> {
         self.policies.values().filter_map(|policy| policy.read.as_deref().ok())
     }
 
     pub fn policy(&self, name: &str) -> Result<&Arc<SandboxPolicy>, PolicyError> {
-        self.policies.get(name).ok_or_else(|| PolicyError::Missing(name.into()))?.read.as_ref().map_err(Clone::clone)
+        let policy = self.policies.get(name).ok_or_else(|| PolicyError::Missing(name.into()))?;
+        policy.read.as_ref().map_err(Clone::clone)
     }
 
     /// The run's policy, unless it is suspended or has revoked the run's requester.
@@ -95,14 +96,17 @@ impl ClusterState {
 
     /// Why no run at all may be dispatched.
     pub fn dispatch_blocked(&self) -> Option<String> {
-        let forgeable = || (self.admission == Admission::Open).then(|| admission_check::OPEN.to_owned());
-        self.network_policies.as_ref().err().map(ToString::to_string).or_else(forgeable)
+        if let Err(error) = &self.network_policies {
+            return Some(error.to_string());
+        }
+        (self.admission == Admission::Open).then(|| admission_check::OPEN.to_owned())
     }
 
     pub fn missing_class(&self, policy: &SandboxPolicy) -> Option<String> {
-        let class = policy.spec.isolation.runtime_class_name.as_deref();
-        class
-            .filter(|class| !self.runtime_classes.contains(*class))
-            .map(|class| runtime_class::missing(class, &self.runtime_classes))
+        let class = policy.spec.isolation.runtime_class_name.as_deref()?;
+        if self.runtime_classes.contains(class) {
+            return None;
+        }
+        Some(runtime_class::missing(class, &self.runtime_classes))
     }
 }

@@ -27,25 +27,26 @@ pub fn network_policy_check<'a>(
     for policy in policies {
         let Some(spec) = &policy.spec else { continue };
         let opens = spec.ingress.iter().flatten().next().is_some() || spec.egress.iter().flatten().next().is_some();
-        if opens && !is_for_control_pod(spec) && !is_way_to_proxy(spec, system_namespace) {
+        if opens && !is_for_control_pod(spec) && !allows_only_the_proxy(spec, system_namespace) {
             return Err(NetworkPolicyError::Opens(policy.name_any()));
         }
         closed |= policy.name_any() == DENY_ALL && denies_all(spec);
     }
-    closed.then_some(()).ok_or(NetworkPolicyError::NoDenyAll)
+    if closed { Ok(()) } else { Err(NetworkPolicyError::NoDenyAll) }
 }
 
 fn denies_all(spec: &NetworkPolicySpec) -> bool {
     let selector = json!(spec.pod_selector);
     let covers = |direction: &str| spec.policy_types.iter().flatten().any(|kind| kind == direction);
-    selector["matchLabels"].is_null() && selector["matchExpressions"].is_null() && covers("Ingress") && covers("Egress")
+    let selects_all = selector["matchLabels"].is_null() && selector["matchExpressions"].is_null();
+    selects_all && covers("Ingress") && covers("Egress")
 }
 
 fn is_for_control_pod(spec: &NetworkPolicySpec) -> bool {
     json!(spec.pod_selector)["matchLabels"][labels::ROLE] == labels::ROLE_CONTROL
 }
 
-fn is_way_to_proxy(spec: &NetworkPolicySpec, system_namespace: &str) -> bool {
+fn allows_only_the_proxy(spec: &NetworkPolicySpec, system_namespace: &str) -> bool {
     let proxy = json!({
         "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": system_namespace}},
         "podSelector": {"matchLabels": {"app.kubernetes.io/name": "sandboxrun", "app.kubernetes.io/component": "proxy"}},

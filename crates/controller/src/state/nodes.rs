@@ -15,12 +15,12 @@ use crate::kube::watch::Cache;
 
 /// Limit: How long new warm pods prefer other nodes to one on which a pod failed.
 const AVOID_FOR: Duration = Duration::from_mins(10);
-/// Each is a line in every warm pod's manifest.
-const MOST_AVOIDED: usize = 32;
+/// The number is bounded, because each avoided node adds a line to every warm pod's manifest.
+const MAX_AVOIDED: usize = 32;
 
 #[derive(PartialEq)]
 enum Condition {
-    /// Cordoned, or not ready by its own word.
+    /// The node is cordoned, or reports that it is not ready.
     Unavailable,
     /// It has stopped reporting.
     Lost,
@@ -37,7 +37,7 @@ impl Nodes {
         Arc::new(Self { cache, failed_at: Mutex::default() })
     }
 
-    /// Those that can take a pod.
+    /// Returns the nodes that can take a pod.
     pub fn available(&self) -> Vec<Arc<Node>> {
         self.cache.all().into_iter().flatten().filter(|node| condition(node).is_none()).collect()
     }
@@ -59,7 +59,7 @@ impl Nodes {
     pub fn avoided(&self) -> Vec<String> {
         let mut failed_at = self.failed_at.lock();
         failed_at.retain(|_, at| at.elapsed() < AVOID_FOR);
-        failed_at.keys().take(MOST_AVOIDED).cloned().collect()
+        failed_at.keys().take(MAX_AVOIDED).cloned().collect()
     }
 }
 

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 const PROXY: &str = "sandboxrun-proxy";
-const FRESH: Duration = Duration::from_secs(10);
+const CACHED_FOR: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
 pub enum ServiceError {
@@ -32,9 +32,10 @@ impl Services {
 
     /// The first port of the proxy's Service, at its IPv4 address if it has one.
     pub async fn proxy(&self) -> Result<SocketAddr, ServiceError> {
-        if let Some((address, _)) = self.proxy.lock().filter(|(_, at)| at.elapsed() < FRESH) {
+        if let Some((address, _)) = self.proxy.lock().filter(|(_, at)| at.elapsed() < CACHED_FOR) {
             return Ok(address);
         }
+
         let service =
             self.api.get_opt(PROXY).await.map_err(|error| ServiceError::Api(self.namespace.clone(), error.into()))?;
         let address = service.and_then(first_port).ok_or_else(|| ServiceError::Missing(self.namespace.clone()))?;
@@ -45,6 +46,8 @@ impl Services {
 
 fn first_port(service: Service) -> Option<SocketAddr> {
     let spec = service.spec?;
-    let address = spec.cluster_ips?.iter().filter_map(|address| address.parse().ok()).min_by_key(IpAddr::is_ipv6)?;
-    Some(SocketAddr::new(address, spec.ports?.first()?.port.try_into().ok()?))
+    let addresses = spec.cluster_ips?.into_iter().filter_map(|address| address.parse().ok());
+    let address = addresses.min_by_key(IpAddr::is_ipv6)?;
+    let port = spec.ports?.first()?.port.try_into().ok()?;
+    Some(SocketAddr::new(address, port))
 }

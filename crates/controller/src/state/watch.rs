@@ -24,7 +24,7 @@ pub struct StateWatch(Arc<Shared>);
 
 struct Shared {
     state: watch::Sender<ClusterState>,
-    /// By the policy, and by whether code is running.
+    /// The live reads in progress, by policy and by whether code is running.
     live: SingleFlight<(String, bool), Live>,
     revocation: Client,
     waiting: Client,
@@ -45,12 +45,14 @@ impl StateWatch {
         }));
         let (policies, classes, network_policies) = this.apis(&clients.streams);
         let (listing, mut listed) = mpsc::channel(1);
+
         let by_name = |all: &[Arc<DeserializeGuard<SandboxPolicy>>]| {
             all.iter().map(|policy| (policy.name_any(), (&**policy).into())).collect()
         };
         this.mirror(tasks, policies, listing.clone(), |state| &mut state.policies, by_name);
         let names = |all: &[Arc<RuntimeClass>]| all.iter().map(|class| class.name_any()).collect();
         this.mirror(tasks, classes, listing.clone(), |state| &mut state.runtime_classes, names);
+
         let namespace = config.system_namespace.clone();
         let check = move |all: &[Arc<NetworkPolicy>]| network_policy_check(all.iter().map(Arc::as_ref), &namespace);
         this.mirror(tasks, network_policies, listing, |state| &mut state.network_policies, check);
@@ -61,6 +63,8 @@ impl StateWatch {
             "admission check",
             admission_check::keep_checking(runs, move |found| state.set(|state| &mut state.admission, found)),
         );
+
+        // Nothing is ever sent, so this returns when the last sender is dropped.
         listed.recv().await;
         this
     }
@@ -74,7 +78,8 @@ impl StateWatch {
         self.0.state.subscribe()
     }
 
-    /// All that bears on a run of this policy, from the API server. Runs that ask together share one read, and those
+    /// Reads from the API server all that bears on a run of this policy. Runs that ask together share one read, and
+    /// those
     /// whose code is running never wait for those whose code is not.
     pub async fn live(&self, policy: &str, code_is_running: bool) -> Live {
         let client = if code_is_running { &self.0.revocation } else { &self.0.waiting };
@@ -83,9 +88,11 @@ impl StateWatch {
     }
 
     async fn read(&self, client: &Client, policy: &str) -> kube::Result<ClusterState> {
-        let ((policies, classes, network_policies), all) = (self.apis(client), ListParams::default());
+        let (policies, classes, network_policies) = self.apis(client);
+        let all = ListParams::default();
         let (found, classes, network_policies) =
             tokio::try_join!(policies.get_opt(policy), classes.list_metadata(&all), network_policies.list(&all))?;
+
         Ok(ClusterState {
             policies: found.iter().map(|found| (policy.to_owned(), found.into())).collect(),
             runtime_classes: classes.into_iter().filter_map(|class| class.metadata.name).collect(),
@@ -107,7 +114,8 @@ impl StateWatch {
         part: fn(&mut ClusterState) -> &mut T,
         read: impl Fn(&[Arc<K>]) -> T + Send + 'static,
     ) {
-        let (this, mut listing) = (self.clone(), Some(listing));
+        let this = self.clone();
+        let mut listing = Some(listing);
         Cache::start(
             tasks,
             api,

@@ -1,4 +1,4 @@
-//! What a policy's runs have spent and reserved. Pure. Stored as JSON, which later releases must be able to read.
+//! What a policy's runs have spent and reserved. A ledger is stored as JSON, which later releases must be able to read.
 
 use std::collections::BTreeMap;
 
@@ -17,15 +17,16 @@ const MAX_BYTES: usize = 768 << 10;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Ledger {
     format: u32,
-    /// By run UID. One that is never settled, because run and controller both went, stays charged in full.
+    /// Each requester and charge, by run UID. One that is never settled, because the run and the controller both went,
+    /// stays charged in full.
     reserved: BTreeMap<String, (String, Charge)>,
-    /// By requester.
+    /// The charges of the runs that have ended, by requester.
     settled: BTreeMap<String, Vec<Charge>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 struct Charge {
-    /// In Unix seconds; no earlier than the end of the runs that it stands for.
+    /// This time, in Unix seconds, is no earlier than the end of the runs that the charge stands for.
     at: i64,
     runs: u64,
     cost: Money,
@@ -47,10 +48,10 @@ pub struct Reservation<'a> {
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Overspent {
-    #[error("the run could cost {most}, above all {ceiling} of {whose}; lower its timeout, CPU or memory")]
-    TooCostly { most: Money, ceiling: Money, whose: String },
-    #[error("{whose} allows {ceiling} in {window} s and is spent; it returns at {returns} at the latest")]
-    Spent { whose: String, ceiling: String, window: i64, returns: Timestamp },
+    #[error("the run could cost {most}, above all {limit} of {whose}; lower its timeout, CPU or memory")]
+    TooCostly { most: Money, limit: Money, whose: String },
+    #[error("{whose} allows {limit} in {window} s and is spent; it returns at {returns} at the latest")]
+    Spent { whose: String, limit: String, window: i64, returns: Timestamp },
     #[error("the policy's ledger is full; spread its requesters over more policies, or shorten its window")]
     LedgerFull,
 }
@@ -66,18 +67,16 @@ impl Ledger {
 
     /// Reserving again for the same run replaces its reservation.
     pub fn reserve(&mut self, budget: &Budget, run: &Reservation, now: Timestamp) -> Result<(), Overspent> {
-        let oldest = now.as_second() - window(budget);
-        self.reserved.retain(|uid, (_, charge)| charge.at > oldest && uid != run.run_uid);
-        self.settled.retain(|_, charges| {
-            charges.retain(|charge| charge.at > oldest);
-            !charges.is_empty()
-        });
+        self.expire(now.as_second() - window(budget));
+        self.reserved.remove(run.run_uid);
+
         let own = format!("the budget of {:?}", run.requester);
         check(&budget.per_requester, self.charges(Some(run.requester)), run.most, window(budget), &own)?;
         check(&budget.total, self.charges(None), run.most, window(budget), "the policy's total budget")?;
         if serde_json::json!(self).to_string().len() > MAX_BYTES {
             return Err(Overspent::LedgerFull);
         }
+
         let charge = Charge { at: run.ends_by.as_second() + 1, runs: 1, cost: run.most };
         self.reserved.insert(run.run_uid.to_owned(), (run.requester.to_owned(), charge));
         Ok(())
@@ -85,16 +84,30 @@ impl Ledger {
 
     /// Turns a reservation into a charge, or with no `cost` into nothing. A second call changes nothing.
     pub fn settle(&mut self, budget: &Budget, run_uid: &str, cost: Option<Money>, now: Timestamp) {
-        let Some(((requester, _), cost)) = self.reserved.remove(run_uid).zip(cost) else { return };
+        let Some((requester, _)) = self.reserved.remove(run_uid) else { return };
+        let Some(cost) = cost else { return };
+
         let slice = (window(budget) / SLICES).max(1);
         let at = (now.as_second() / slice + 1) * slice;
         let charges = self.settled.entry(requester).or_default();
         match charges.last_mut().filter(|last| last.at == at) {
-            Some(last) => (last.runs, last.cost.0) = (last.runs + 1, last.cost.0.saturating_add(cost.0)),
+            Some(last) => {
+                last.runs += 1;
+                last.cost.0 = last.cost.0.saturating_add(cost.0);
+            }
             None => charges.push(Charge { at, runs: 1, cost }),
         }
     }
 
+    fn expire(&mut self, oldest: i64) {
+        self.reserved.retain(|_, (_, charge)| charge.at > oldest);
+        for charges in self.settled.values_mut() {
+            charges.retain(|charge| charge.at > oldest);
+        }
+        self.settled.retain(|_, charges| !charges.is_empty());
+    }
+
+    /// Returns the charges of one requester, or of all.
     fn charges(&self, of: Option<&str>) -> Vec<Charge> {
         let reserved = self.reserved.values().map(|(requester, charge)| (requester, charge));
         let settled =
@@ -108,26 +121,29 @@ impl Ledger {
 }
 
 fn check(
-    ceilings: &BudgetLimits,
+    limits: &BudgetLimits,
     mut charges: Vec<Charge>,
     most: Money,
     window: i64,
     whose: &str,
 ) -> Result<(), Overspent> {
-    let max_runs = ceilings.max_runs.map_or(u64::MAX, u64::from);
-    let max_cost = Money(ceilings.max_cost.as_ref().map_or(u64::MAX, Quantity::nanos));
+    let max_runs = limits.max_runs.map_or(u64::MAX, u64::from);
+    let max_cost = Money(limits.max_cost.as_ref().map_or(u64::MAX, Quantity::nanos));
     if most > max_cost {
-        return Err(Overspent::TooCostly { most, ceiling: max_cost, whose: whose.to_owned() });
+        return Err(Overspent::TooCostly { most, limit: max_cost, whose: whose.to_owned() });
     }
+
     // Going from the newest charge back, the first that does not fit beside this run is the one that must age out.
     charges.sort_by_key(|charge| std::cmp::Reverse(charge.at));
-    let (mut runs, mut cost) = (1, most.0);
+    let mut runs = 1;
+    let mut cost = most.0;
     for charge in charges {
-        (runs, cost) = (runs + charge.runs, cost.saturating_add(charge.cost.0));
+        runs += charge.runs;
+        cost = cost.saturating_add(charge.cost.0);
         if runs > max_runs || cost > max_cost.0 {
-            let ceiling = if runs > max_runs { format!("{max_runs} runs") } else { format!("a cost of {max_cost}") };
+            let limit = if runs > max_runs { format!("{max_runs} runs") } else { format!("a cost of {max_cost}") };
             let returns = Timestamp::from_second(charge.at + window).unwrap_or(Timestamp::MAX);
-            return Err(Overspent::Spent { whose: whose.to_owned(), ceiling, window, returns });
+            return Err(Overspent::Spent { whose: whose.to_owned(), limit, window, returns });
         }
     }
     Ok(())
@@ -164,7 +180,8 @@ mod tests {
 
     #[test]
     fn a_reservation_holds_the_whole_cost_until_it_is_settled_once() {
-        let (mut ledger, budget) = (Ledger::default(), budget(json!({"windowSeconds": 60, "total": {"maxCost": "9"}})));
+        let mut ledger = Ledger::default();
+        let budget = budget(json!({"windowSeconds": 60, "total": {"maxCost": "9"}}));
         for uid in ["a", "b", "b"] {
             assert_eq!(reserve(&mut ledger, &budget, uid, "x", 0), Ok(()));
         }
@@ -179,8 +196,8 @@ mod tests {
 
     #[test]
     fn the_denial_names_the_very_second_at_which_the_budget_returns() {
-        let (mut ledger, budget) =
-            (Ledger::default(), budget(json!({"windowSeconds": 60, "perRequester": {"maxRuns": 2}})));
+        let mut ledger = Ledger::default();
+        let budget = budget(json!({"windowSeconds": 60, "perRequester": {"maxRuns": 2}}));
         for (uid, now) in [("a", 0), ("b", 20)] {
             reserve(&mut ledger, &budget, uid, "x", now).unwrap();
             ledger.settle(&budget, uid, Some(Money(0)), at(now));

@@ -20,10 +20,11 @@ use crate::kube::{Clients, Throttle, Urgency};
 const KEY: &str = "ledger.json";
 
 pub struct Ledgers {
-    /// At the priority of results, since a result waits behind any write to its policy's ledger.
+    /// This client has the priority of results, since a result waits behind any write to its policy's ledger.
     api: Api<ConfigMap>,
     throttle: Arc<Throttle>,
-    /// The last version read or written of each. A stale one costs a retry, since every write names its version.
+    /// The last version of each ledger that was read or written. A stale one costs a retry, since every write names its
+    /// version.
     cached: parking_lot::Mutex<HashMap<String, Arc<tokio::sync::Mutex<Option<ConfigMap>>>>>,
 }
 
@@ -40,11 +41,9 @@ pub enum BudgetError {
     Api(#[from] kube::Error),
 }
 
-/// Concurrency is the queue's business, so a budget of that alone costs no write.
+/// The queue enforces concurrency, so a budget that limits nothing else needs no ledger.
 fn needs_ledger(budget: &Budget) -> bool {
-    [&budget.per_requester, &budget.total]
-        .iter()
-        .any(|ceilings| ceilings.max_runs.is_some() || ceilings.max_cost.is_some())
+    [&budget.per_requester, &budget.total].iter().any(|limits| limits.max_runs.is_some() || limits.max_cost.is_some())
 }
 
 impl Ledgers {
@@ -82,45 +81,51 @@ impl Ledgers {
         if !needs_ledger(budget) {
             return Ok(());
         }
-        let api = &self.api;
+
         let name = format!("sandboxrun-ledger-{}", hex::encode(&Sha256::digest(policy)[..10]));
         let cached = self.cached.lock().entry(name.clone()).or_default().clone();
         let mut cached = cached.lock().await;
         loop {
-            // Taken out, so that a write whose fate is unknown leaves no cache.
-            let (mut map, live) = match cached.take() {
+            // The cached version is taken out, so that none is left after a write whose outcome is unknown.
+            let (mut map, is_fresh) = match cached.take() {
                 Some(map) => (map, false),
-                None => (api.get_opt(&name).await?.unwrap_or_else(|| empty(&name, policy)), true),
+                None => (self.api.get_opt(&name).await?.unwrap_or_else(|| empty(&name, policy)), true),
             };
             let Some(before) = map.data.as_ref().and_then(|data| Ledger::parse(data.get(KEY)?)) else {
                 return Err(BudgetError::Unreadable(name));
             };
+
             let mut after = before.clone();
             match change(&mut after) {
-                Err(_) if !live => continue,
+                // A refusal is final, so it must not rest on a cached ledger.
+                Err(_) if !is_fresh => continue,
                 Ok(()) if after != before => {}
                 unchanged => {
                     *cached = Some(map);
                     return Ok(unchanged?);
                 }
             }
+
             let stored = serde_json::json!(after).to_string();
             self.throttle.admit(Urgency::Foreground, &name, stored.len()).await;
             map.data = Some([(KEY.to_owned(), stored)].into());
-            let params = PostParams::default();
-            let written = if map.metadata.uid.is_some() {
-                api.replace(&name, &params, &map).await
-            } else {
-                api.create(&params, &map).await
-            };
-            match written {
+            match self.write(&name, &map).await {
                 Ok(map) => {
                     *cached = Some(map);
                     return Ok(());
                 }
-                Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) && !live => {}
+                Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) && !is_fresh => {}
                 Err(error) => return Err(error.into()),
             }
+        }
+    }
+
+    async fn write(&self, name: &str, map: &ConfigMap) -> kube::Result<ConfigMap> {
+        let params = PostParams::default();
+        if map.metadata.uid.is_some() {
+            self.api.replace(name, &params, map).await
+        } else {
+            self.api.create(&params, map).await
         }
     }
 }

@@ -1,9 +1,9 @@
-//! Who gets the next slot. Pure; its cost grows with the number of lanes, never with the backlog.
+//! Decides which run gets the next slot. The cost grows with the number of lanes, and never with the backlog.
 
 use std::collections::{BTreeMap, HashMap};
 use std::hash::Hash;
 
-/// Runs that are served strictly in order, and that the same ceilings hold back.
+/// The runs of one lane are served strictly in order, and the same caps hold them back.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Lane {
     pub namespace: String,
@@ -33,27 +33,33 @@ pub enum Cap {
 #[derive(Default)]
 pub struct FairQueue {
     waiting: HashMap<Lane, BTreeMap<QueuePosition, Caps>>,
-    waiting_by_namespace: Tally<String>,
-    of_policy: Tally<String>,
-    /// By policy and namespace.
-    of_namespace: Tally<(String, String)>,
-    /// By policy and requester.
-    of_requester: Tally<(String, String)>,
-    /// When each namespace last got a slot, and the time before that.
-    served: HashMap<String, (u64, u64)>,
+    waiting_by_namespace: Counts<String>,
+    of_policy: Counts<String>,
+    /// The slots that are taken, by policy and namespace.
+    of_namespace: Counts<(String, String)>,
+    /// The slots that are taken, by policy and requester.
+    of_requester: Counts<(String, String)>,
+    /// When each namespace got a slot, as a value of `clock`.
+    served: HashMap<String, Served>,
     clock: u64,
 }
 
+#[derive(Default)]
+struct Served {
+    last: u64,
+    before_last: u64,
+}
+
 impl FairQueue {
-    pub fn join(&mut self, lane: &Lane, place: QueuePosition, caps: Caps) {
-        self.waiting.entry(lane.clone()).or_default().insert(place, caps);
+    pub fn join(&mut self, lane: &Lane, position: QueuePosition, caps: Caps) {
+        self.waiting.entry(lane.clone()).or_default().insert(position, caps);
         self.waiting_by_namespace.add(lane.namespace.clone());
     }
 
-    /// Whether the run was waiting.
-    pub fn leave(&mut self, lane: &Lane, place: QueuePosition) -> bool {
+    /// Returns whether the run was waiting.
+    pub fn leave(&mut self, lane: &Lane, position: QueuePosition) -> bool {
         let Some(runs) = self.waiting.get_mut(lane) else { return false };
-        let was_waiting = runs.remove(&place).is_some();
+        let was_waiting = runs.remove(&position).is_some();
         if runs.is_empty() {
             self.waiting.remove(lane);
         }
@@ -64,28 +70,38 @@ impl FairQueue {
     }
 
     /// Gives a slot to the oldest run that may start, in the namespace that was served longest ago.
-    pub fn grant(&mut self) -> Option<QueuePosition> {
+    pub fn assign(&mut self) -> Option<QueuePosition> {
         if self.waiting.is_empty() && self.active() == 0 {
             self.served.clear();
         }
+
+        let last_served = |lane: &Lane| self.served.get(&lane.namespace).map_or(0, |served| served.last);
         let heads = self.waiting.iter().filter_map(|(lane, runs)| Some((lane, runs.first_key_value()?)));
-        let (lane, (&place, _)) = heads
-            .filter(|(lane, (_, caps))| self.reached(lane, **caps).is_none())
-            .min_by_key(|(lane, (place, _))| (self.served.get(&lane.namespace).map_or(0, |times| times.0), **place))?;
+        let may_start = heads.filter(|(lane, (_, caps))| self.reached(lane, **caps).is_none());
+        let (lane, (&position, _)) = may_start.min_by_key(|(lane, (position, _))| (last_served(lane), **position))?;
+
         let lane = lane.clone();
-        self.leave(&lane, place);
+        self.leave(&lane, position);
         self.occupy(&lane);
+
         self.clock += 1;
-        let times = self.served.entry(lane.namespace).or_default();
-        *times = (self.clock, times.0);
-        Some(place)
+        let served = self.served.entry(lane.namespace).or_default();
+        served.before_last = served.last;
+        served.last = self.clock;
+        Some(position)
     }
 
     /// The narrowest cap that leaves the lane no slot.
     pub fn reached(&self, lane: &Lane, caps: Caps) -> Option<Cap> {
-        None.or_else(|| (self.of_requester.get(&requester(lane)) >= caps.requester).then_some(Cap::Requester))
-            .or_else(|| (self.of_namespace.get(&namespace(lane)) >= caps.namespace).then_some(Cap::Namespace))
-            .or_else(|| (self.of_policy.get(&lane.policy) >= caps.policy).then_some(Cap::Policy))
+        if self.of_requester.get(&requester(lane)) >= caps.requester {
+            Some(Cap::Requester)
+        } else if self.of_namespace.get(&namespace(lane)) >= caps.namespace {
+            Some(Cap::Namespace)
+        } else if self.of_policy.get(&lane.policy) >= caps.policy {
+            Some(Cap::Policy)
+        } else {
+            None
+        }
     }
 
     pub fn occupy(&mut self, lane: &Lane) {
@@ -100,12 +116,12 @@ impl FairQueue {
         self.of_requester.remove(&requester(lane));
     }
 
-    /// Takes back a slot that came to nothing. With `keep_turn`, the namespace counts as not having been served.
-    pub fn take_back(&mut self, lane: &Lane, place: QueuePosition, caps: Caps, keep_turn: bool) {
+    /// Takes back a slot that the run could not use. With `keep_turn`, the namespace counts as not having been served.
+    pub fn take_back(&mut self, lane: &Lane, position: QueuePosition, caps: Caps, keep_turn: bool) {
         self.release(lane);
-        self.join(lane, place, caps);
-        if let Some(times) = self.served.get_mut(&lane.namespace).filter(|_| keep_turn) {
-            times.0 = times.1;
+        self.join(lane, position, caps);
+        if keep_turn && let Some(served) = self.served.get_mut(&lane.namespace) {
+            served.last = served.before_last;
         }
     }
 
@@ -131,12 +147,12 @@ fn requester(lane: &Lane) -> (String, String) {
 }
 
 #[derive(Default)]
-struct Tally<K> {
+struct Counts<K> {
     counts: HashMap<K, usize>,
     total: usize,
 }
 
-impl<K: Hash + Eq> Tally<K> {
+impl<K: Hash + Eq> Counts<K> {
     fn get(&self, key: &K) -> usize {
         self.counts.get(key).copied().unwrap_or(0)
     }
@@ -168,45 +184,52 @@ mod tests {
 
     #[test]
     fn behind_a_batch_another_namespace_takes_the_next_slot_even_after_a_refusal() {
-        let (mut queue, batch, single) = (FairQueue::default(), lane("batch", ""), lane("single", ""));
+        let mut queue = FairQueue::default();
+        let batch = lane("batch", "");
+        let single = lane("single", "");
         (0..1000).for_each(|n| queue.join(&batch, (0, n), ONE));
-        assert_eq!((queue.grant(), queue.grant()), (Some((0, 0)), None));
+        assert_eq!((queue.assign(), queue.assign()), (Some((0, 0)), None));
         queue.join(&single, (9, 0), ONE);
         queue.release(&batch);
-        assert_eq!(queue.grant(), Some((9, 0)));
+        assert_eq!(queue.assign(), Some((9, 0)));
         queue.take_back(&single, (9, 0), ONE, true);
-        assert_eq!(queue.grant(), Some((9, 0)));
+        assert_eq!(queue.assign(), Some((9, 0)));
         queue.join(&single, (9, 1), ONE);
         queue.release(&single);
-        assert_eq!(queue.grant(), Some((0, 1)));
+        assert_eq!(queue.assign(), Some((0, 1)));
         assert_eq!((queue.waiting(), queue.waiting_in(&single), queue.active()), (999, 1, 1));
     }
 
     #[test]
     fn a_namespace_at_its_share_leaves_the_other_slots_free() {
-        let (mut queue, caps) = (FairQueue::default(), Caps { policy: 3, namespace: 2, requester: 9 });
-        let (busy, other) = (lane("busy", ""), lane("other", ""));
+        let mut queue = FairQueue::default();
+        let caps = Caps { policy: 3, namespace: 2, requester: 9 };
+        let busy = lane("busy", "");
+        let other = lane("other", "");
         (0..9).for_each(|n| queue.join(&busy, (0, n), caps));
-        assert_eq!(std::iter::from_fn(|| queue.grant()).count(), 2);
+        assert_eq!(std::iter::from_fn(|| queue.assign()).count(), 2);
         assert_eq!((queue.reached(&busy, caps), queue.reached(&other, caps)), (Some(Cap::Namespace), None));
     }
 
     #[test]
     fn a_run_that_gives_up_its_turn_lets_another_namespace_try() {
-        let (mut queue, large, small) = (FairQueue::default(), lane("large", ""), lane("small", ""));
+        let mut queue = FairQueue::default();
+        let large = lane("large", "");
+        let small = lane("small", "");
         queue.join(&large, (0, 0), ONE);
         queue.join(&small, (0, 1), ONE);
-        assert_eq!(queue.grant(), Some((0, 0)));
+        assert_eq!(queue.assign(), Some((0, 0)));
         queue.take_back(&large, (0, 0), ONE, false);
-        assert_eq!(queue.grant(), Some((0, 1)));
+        assert_eq!(queue.assign(), Some((0, 1)));
     }
 
     #[test]
-    fn a_requester_at_its_ceiling_holds_up_nobody_else() {
-        let (mut queue, caps) = (FairQueue::default(), Caps { policy: 9, namespace: 9, requester: 1 });
+    fn a_requester_at_its_limit_holds_up_nobody_else() {
+        let mut queue = FairQueue::default();
+        let caps = Caps { policy: 9, namespace: 9, requester: 1 };
         queue.join(&lane("team", "busy"), (0, 0), caps);
         queue.join(&lane("team", "busy"), (0, 1), caps);
         queue.join(&lane("team", "other"), (0, 2), caps);
-        assert_eq!([queue.grant(), queue.grant(), queue.grant()], [Some((0, 0)), Some((0, 2)), None]);
+        assert_eq!([queue.assign(), queue.assign(), queue.assign()], [Some((0, 0)), Some((0, 2)), None]);
     }
 }

@@ -15,9 +15,9 @@ use crate::state::Activity;
 
 pub struct Queue {
     state: Mutex<State>,
-    most: usize,
-    most_of_namespace: usize,
-    load: Arc<Activity>,
+    max_waiting: usize,
+    max_waiting_per_namespace: usize,
+    activity: Arc<Activity>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -35,61 +35,62 @@ pub enum QueueFull {
 struct State {
     fair: FairQueue,
     wakers: HashMap<QueuePosition, oneshot::Sender<()>>,
-    /// False until every run that was already bound is counted.
-    open: bool,
-    /// While the quota refuses pods, how many runs may try it. So they try in turn, and not all at once.
-    tries: Option<usize>,
+    /// No slot is assigned until every run that a former leader bound is counted.
+    is_open: bool,
+    /// While the quota refuses pods, only this many runs get a slot, so that they try it in turn and not all at once.
+    quota_tries: Option<usize>,
 }
 
 impl State {
-    fn grant(&mut self) {
-        while self.open
-            && self.tries != Some(0)
-            && let Some(place) = self.fair.grant()
+    fn assign(&mut self) {
+        while self.is_open
+            && self.quota_tries != Some(0)
+            && let Some(position) = self.fair.assign()
         {
-            self.tries = self.tries.map(|tries| tries - 1);
-            if let Some(waker) = self.wakers.remove(&place) {
+            self.quota_tries = self.quota_tries.map(|quota_tries| quota_tries - 1);
+            if let Some(waker) = self.wakers.remove(&position) {
                 let _ = waker.send(());
             }
         }
     }
 
-    fn wake_later(&mut self, place: QueuePosition) -> oneshot::Receiver<()> {
+    fn wake_later(&mut self, position: QueuePosition) -> oneshot::Receiver<()> {
         let (waker, woken) = oneshot::channel();
-        self.wakers.insert(place, waker);
+        self.wakers.insert(position, waker);
         woken
     }
 }
 
 impl Queue {
-    pub fn new(most: usize, most_of_namespace: usize, load: Arc<Activity>) -> Self {
-        Self { state: Mutex::default(), most, most_of_namespace, load }
+    pub fn new(max_waiting: usize, max_waiting_per_namespace: usize, activity: Arc<Activity>) -> Self {
+        Self { state: Mutex::default(), max_waiting, max_waiting_per_namespace, activity }
     }
 
     pub fn open(&self) {
         let mut state = self.state.lock();
-        state.open = true;
-        state.grant();
+        state.is_open = true;
+        state.assign();
     }
 
-    pub fn join(self: &Arc<Self>, lane: Lane, place: QueuePosition, caps: Caps) -> Result<Permit, QueueFull> {
+    pub fn join(self: &Arc<Self>, lane: Lane, position: QueuePosition, caps: Caps) -> Result<Permit, QueueFull> {
         let mut state = self.state.lock();
-        if state.fair.waiting_in(&lane) >= self.most_of_namespace {
-            return Err(QueueFull::InNamespace(self.most_of_namespace));
+        if state.fair.waiting_in(&lane) >= self.max_waiting_per_namespace {
+            return Err(QueueFull::InNamespace(self.max_waiting_per_namespace));
         }
-        if state.fair.waiting() >= self.most {
-            return Err(QueueFull::InAll(self.most));
+        if state.fair.waiting() >= self.max_waiting {
+            return Err(QueueFull::InAll(self.max_waiting));
         }
-        state.fair.join(&lane, place, caps);
-        let woken = Some(state.wake_later(place));
-        state.grant();
-        Ok(Permit { queue: self.clone(), lane, place, woken })
+
+        state.fair.join(&lane, position, caps);
+        let woken = Some(state.wake_later(position));
+        state.assign();
+        Ok(Permit { queue: self.clone(), lane, position, woken })
     }
 
-    /// A slot for a run that a former leader bound, whatever the ceilings.
-    pub fn occupy(self: &Arc<Self>, lane: Lane, place: QueuePosition) -> Permit {
+    /// Takes a slot for a run that a former leader bound, whatever the caps.
+    pub fn occupy(self: &Arc<Self>, lane: Lane, position: QueuePosition) -> Permit {
         self.state.lock().fair.occupy(&lane);
-        Permit { queue: self.clone(), lane, place, woken: None }
+        Permit { queue: self.clone(), lane, position, woken: None }
     }
 
     /// How many runs wait, and how many hold a slot.
@@ -101,8 +102,8 @@ impl Queue {
     /// A run got past the quota, so the next may too.
     pub fn quota_admitted(&self) {
         let mut state = self.state.lock();
-        state.tries = state.tries.map(|tries| tries + 1);
-        state.grant();
+        state.quota_tries = state.quota_tries.map(|quota_tries| quota_tries + 1);
+        state.assign();
     }
 
     /// Lets one run try a full quota now and then. Nothing announces that a quota has room.
@@ -111,11 +112,11 @@ impl Queue {
             tokio::time::sleep(Duration::from_millis(250)).await;
             let mut state = self.state.lock();
             // A try that is still unused shows that nobody waits for the quota.
-            state.tries = (state.tries == Some(0)).then_some(1);
-            if state.tries.is_none() {
-                self.load.set_quota_is_full(false);
+            state.quota_tries = (state.quota_tries == Some(0)).then_some(1);
+            if state.quota_tries.is_none() {
+                self.activity.set_quota_is_full(false);
             }
-            state.grant();
+            state.assign();
         }
     }
 }
@@ -124,15 +125,19 @@ impl Queue {
 pub struct Permit {
     queue: Arc<Queue>,
     lane: Lane,
-    place: QueuePosition,
+    position: QueuePosition,
     woken: Option<oneshot::Receiver<()>>,
 }
 
 impl Permit {
-    /// What the run waits for, for its status. `None` if it has its slot.
+    /// Says what the run waits for, for its status. Returns `None` if it has its slot.
     pub fn waits_for(&self, caps: Caps) -> Option<&'static str> {
         let state = self.queue.state.lock();
-        state.wakers.contains_key(&self.place).then(|| match state.fair.reached(&self.lane, caps) {
+        if !state.wakers.contains_key(&self.position) {
+            return None;
+        }
+
+        Some(match state.fair.reached(&self.lane, caps) {
             Some(Cap::Namespace) => {
                 "the run waits for a slot: its namespace has the policy's maxConcurrentRunsPerNamespace; it starts when \
                  one of those ends"
@@ -141,7 +146,9 @@ impl Permit {
                 "the run waits for a slot: its requester has the budget's limit on concurrent runs; it starts when one \
                  of those ends"
             }
-            None if state.tries.is_some() => "the sandbox namespace's ResourceQuota is full; the run starts when a pod there ends",
+            None if state.quota_tries.is_some() => {
+                "the sandbox namespace's ResourceQuota is full; the run starts when a pod there ends"
+            }
             _ => "the run waits for a slot: the policy's limit on concurrent runs is reached; it starts when one ends",
         })
     }
@@ -156,20 +163,20 @@ impl Permit {
     /// its turn, and holds up neither their runs nor the pools.
     pub fn quota_refused(&mut self, caps: Caps, smaller_pods_fit: bool) {
         let mut state = self.queue.state.lock();
-        state.tries = Some(0);
-        self.queue.load.set_quota_is_full(!smaller_pods_fit);
-        state.fair.take_back(&self.lane, self.place, caps, !smaller_pods_fit);
-        self.woken = Some(state.wake_later(self.place));
+        state.quota_tries = Some(0);
+        self.queue.activity.set_quota_is_full(!smaller_pods_fit);
+        state.fair.take_back(&self.lane, self.position, caps, !smaller_pods_fit);
+        self.woken = Some(state.wake_later(self.position));
     }
 }
 
 impl Drop for Permit {
     fn drop(&mut self) {
         let mut state = self.queue.state.lock();
-        state.wakers.remove(&self.place);
-        if !state.fair.leave(&self.lane, self.place) {
+        state.wakers.remove(&self.position);
+        if !state.fair.leave(&self.lane, self.position) {
             state.fair.release(&self.lane);
-            state.grant();
+            state.assign();
         }
     }
 }

@@ -2,18 +2,18 @@
 
 use std::time::Duration;
 
+use k8s_openapi::api::core::v1::Pod;
 use sandboxrun_protocol::{BUILD, Hello};
 use tokio::time::{Instant, timeout};
 
-use super::{Launcher, PodRequest, Progress, Purpose};
 use crate::sandbox::diagnose::{self, Obstacle, PodEnd, image_id};
-use crate::sandbox::{Link, LinkError, PodGuard, StartError};
+use crate::sandbox::{Launcher, Link, LinkError, PodGuard, PodRequest, Progress, Purpose, StartError};
 
 pub const STARTING: &str = "the pod is starting";
 /// Limit: How long an image's pull may go on failing, which is enough for the kubelet's second try.
-const PULL_PATIENCE: Duration = Duration::from_secs(15);
+const PULL_TIMEOUT: Duration = Duration::from_secs(15);
 /// A pod that shows no change for this long is read live.
-const STUCK: Duration = Duration::from_secs(4);
+const READ_LIVE_AFTER: Duration = Duration::from_secs(4);
 
 pub struct Connection {
     pub link: Link,
@@ -30,56 +30,49 @@ impl Launcher {
         request: &PodRequest<'_>,
     ) -> Result<Option<Connection>, StartError> {
         let is_from_image = request.template.runtime.has_supervisor;
-        let (mut changes, mut seen_at) = (pod.changes(), Instant::now());
-        let (mut scheduled_at, mut pull_failing_since) = (None, None);
-        let waits_for = |why| (request.progress)(Progress::Waiting(why));
         let warnings = self.warnings.about(&pod.name);
+        let mut changes = pod.changes();
+        let mut changed_at = Instant::now();
+        let mut scheduled_at = None;
+        let mut pull_failing_since = None;
+
         loop {
             let view = changes.borrow_and_update().clone();
             if let Some(end) = diagnose::ended(view.as_deref()) {
                 return Err(early_end(end, request));
             }
             let Some(view) = view else { continue };
-            match diagnose::obstacle(&view) {
-                Some(Obstacle::Hopeless(why)) => return Err(StartError::start_failed(why)),
-                Some(Obstacle::Unmade(why)) => return Err(StartError::Broken(why)),
-                Some(Obstacle::Pull(why))
-                    if pull_failing_since.get_or_insert_with(Instant::now).elapsed() > PULL_PATIENCE =>
-                {
-                    return Err(StartError::start_failed(why));
+
+            if let Some(obstacle) = diagnose::obstacle(&view) {
+                report_obstacle(obstacle, &view, &mut pull_failing_since, request)?;
+            } else if let Some(node) = view.spec.as_ref().and_then(|spec| spec.node_name.as_ref()) {
+                // Kubernetes would leave the pod on a lost node for five minutes.
+                if self.nodes.is_lost(node) {
+                    return Err(StartError::Lost(format!("the pod's node {node} has stopped reporting")));
                 }
-                Some(Obstacle::Pull(why)) => waits_for(why),
-                Some(Obstacle::Unschedulable(why, shortage)) => {
-                    (request.progress)(Progress::Unschedulable { why, pod: &view, shortage });
+                if scheduled_at.is_none() {
+                    request.waits_for(STARTING.into());
                 }
-                None if let Some(node) = view.spec.as_ref().and_then(|spec| spec.node_name.as_ref()) => {
-                    // Kubernetes would leave the pod there for five minutes.
-                    if self.nodes.is_lost(node) {
-                        return Err(StartError::Lost(format!("the pod's node {node} has stopped reporting")));
+                let scheduled_at = *scheduled_at.get_or_insert_with(Instant::now);
+
+                let is_running = image_id(&view).is_some();
+                if is_running {
+                    match Link::open(&*self.transport, &pod.name).await {
+                        Ok((_, hello)) if is_from_image && hello.build != BUILD => return Ok(None),
+                        Err(LinkError::Version(_)) if is_from_image => return Ok(None),
+                        Ok((link, hello)) => return Ok(Some(Connection { link, hello, scheduled_at })),
+                        Err(error @ LinkError::Version(_)) => return Err(StartError::start_failed(error)),
+                        Err(error) => request.waits_for(format!("the pod is running, but {error}")),
                     }
-                    let since = *scheduled_at.get_or_insert_with(|| {
-                        waits_for(STARTING.into());
-                        Instant::now()
-                    });
-                    let running = image_id(&view).is_some();
-                    if running {
-                        match Link::open(&*self.transport, &pod.name).await {
-                            Ok((_, hello)) if is_from_image && hello.build != BUILD => return Ok(None),
-                            Err(LinkError::Version(_)) if is_from_image => return Ok(None),
-                            Ok((link, hello)) => return Ok(Some(Connection { link, hello, scheduled_at: since })),
-                            Err(error @ LinkError::Version(_)) => return Err(StartError::start_failed(error)),
-                            Err(error) => waits_for(format!("the pod is running, but {error}")),
-                        }
-                    } else if let Some(warning) = warnings.take() {
-                        self.explain(node, &warning, request)?;
-                    }
+                } else if let Some(warning) = warnings.take() {
+                    self.report_warning(node, &warning, request)?;
                 }
-                None => {}
             }
+
             if timeout(Duration::from_secs(1), changes.changed()).await.is_ok() {
-                seen_at = Instant::now();
-            } else if seen_at.elapsed() > STUCK {
-                seen_at = Instant::now();
+                changed_at = Instant::now();
+            } else if changed_at.elapsed() > READ_LIVE_AFTER {
+                changed_at = Instant::now();
                 // A pod that came and went while the watch was down is never shown by it.
                 // If the read fails, the pod may still be sound, so it is kept.
                 let _ = pod.refresh().await;
@@ -87,25 +80,47 @@ impl Launcher {
         }
     }
 
-    fn explain(&self, node: &str, warning: &str, request: &PodRequest<'_>) -> Result<(), StartError> {
-        let waits_for = |why| (request.progress)(Progress::Waiting(why));
-        if !warning.contains("no runtime for") && !warning.contains("failed to find runtime handler") {
-            waits_for(format!("node {node} cannot start the pod yet: {warning}"));
+    /// Returns an error if waiting is of no use.
+    fn report_warning(&self, node: &str, warning: &str, request: &PodRequest<'_>) -> Result<(), StartError> {
+        let lacks_handler = warning.contains("no runtime for") || warning.contains("failed to find runtime handler");
+        if !lacks_handler {
+            request.waits_for(format!("node {node} cannot start the pod yet: {warning}"));
             return Ok(());
         }
-        let why = format!(
-            "node {node} lacks the handler of the policy's RuntimeClass, as a new node does until kata-deploy has finished; \
-         if this lasts, install it there, or select nodes that have it ({warning})"
-        );
+
         self.nodes.avoid(node);
+        let why = format!(
+            "node {node} lacks the handler of the policy's RuntimeClass, as a new node does until kata-deploy has \
+             finished; if this lasts, install it there, or select nodes that have it ({warning})"
+        );
         // The kubelet keeps trying, so a run waits for its start deadline. A pool would only keep other pools waiting.
-        if request.purpose == Purpose::Run {
-            waits_for(why);
-            Ok(())
-        } else {
-            Err(StartError::start_failed(why))
+        if request.purpose == Purpose::Pool {
+            return Err(StartError::start_failed(why));
         }
+        request.waits_for(why);
+        Ok(())
     }
+}
+
+/// Returns an error if waiting is of no use.
+fn report_obstacle(
+    obstacle: Obstacle,
+    pod: &Pod,
+    pull_failing_since: &mut Option<Instant>,
+    request: &PodRequest<'_>,
+) -> Result<(), StartError> {
+    match obstacle {
+        Obstacle::Permanent(why) => return Err(StartError::start_failed(why)),
+        Obstacle::ContainerConfig(why) => return Err(StartError::Broken(why)),
+        Obstacle::Pull(why) => {
+            if pull_failing_since.get_or_insert_with(Instant::now).elapsed() > PULL_TIMEOUT {
+                return Err(StartError::start_failed(why));
+            }
+            request.waits_for(why);
+        }
+        Obstacle::Unschedulable(why, shortage) => (request.progress)(Progress::Unschedulable { why, pod, shortage }),
+    }
+    Ok(())
 }
 
 fn early_end(end: PodEnd, request: &PodRequest<'_>) -> StartError {

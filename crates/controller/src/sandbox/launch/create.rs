@@ -8,23 +8,26 @@ use kube::api::PostParams;
 use sandboxrun_api::runtime_class;
 use tokio::time::Instant;
 
-use super::{Launcher, PodRequest, Purpose};
-use crate::sandbox::{PodGuard, QuotaRefusal, StartError, admitted, manifest};
+use crate::sandbox::{Launcher, PodGuard, PodRequest, Purpose, QuotaRefusal, StartError, admitted, manifest};
 
 /// A pod whose owner has gone meanwhile is deleted by Kubernetes, like all the others.
 const OWNER_TRUSTED_FOR: Duration = Duration::from_secs(2);
 
 impl Launcher {
-    /// The pod, and the manifest that it was asked for with.
+    /// Returns the new pod, and the manifest that was sent for it.
     pub(super) async fn create(&self, request: &PodRequest<'_>) -> Result<(PodGuard, Pod), StartError> {
         let namespace = &self.config.sandbox_namespace;
         let owner = self.owner_uid().await?;
         let mut pod = self.pods.guard(manifest::name(request.template), None);
+
         // A run goes where the scheduler says, so that a faulty node is reported and not only passed over.
         let avoided = if request.purpose == Purpose::Run { Vec::new() } else { self.nodes.avoided() };
         let asked = manifest::manifest(&pod.name, request.template, request.lifetime, &owner, &avoided, &self.config);
+
         let created = Api::namespaced(self.client.clone(), namespace).create(&PostParams::default(), &asked).await;
         let created = created.map_err(|error| self.refusal(error, request))?;
+
+        // The guard gets the UID before the comparison, so that it deletes a pod that fails it.
         pod.uid.clone_from(&created.metadata.uid);
         admitted::compare(&asked, &created).map_err(StartError::isolation_failed)?;
         pod.update(created);
@@ -50,8 +53,9 @@ impl Launcher {
 
     fn refusal(&self, error: kube::Error, request: &PodRequest<'_>) -> StartError {
         let kube::Error::Api(status) = &error else { return error.into() };
-        let said = &status.message;
-        if let Some(quota) = QuotaRefusal::parse(said) {
+        let message = &status.message;
+
+        if let Some(quota) = QuotaRefusal::parse(message) {
             if quota.is_above_whole_quota() {
                 return StartError::start_failed(format!(
                     "the pod is larger than the sandbox namespace's whole quota; lower the run's limits, or raise the \
@@ -60,18 +64,20 @@ impl Launcher {
             }
             return StartError::Quota(quota);
         }
+
         if let Some(class) = &request.template.isolation.runtime_class_name
-            && said.contains("RuntimeClass")
-            && said.contains("not found")
+            && message.contains("RuntimeClass")
+            && message.contains("not found")
         {
             let state = self.state.current();
             let others = state.runtime_classes.iter().filter(|other| *other != class);
             return StartError::isolation_failed(runtime_class::missing(class, others));
         }
+
         // A new quota refuses all pods until its controller has counted once.
-        if matches!(status.code, 400 | 403 | 422) && !said.contains("status unknown for quota") {
+        if matches!(status.code, 400 | 403 | 422) && !message.contains("status unknown for quota") {
             return StartError::start_failed(format!(
-                "the API server refuses the pod; mend the policy, or what it names: {said}"
+                "the API server refuses the pod; mend the policy, or what it names: {message}"
             ));
         }
         error.into()

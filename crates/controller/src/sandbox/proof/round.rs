@@ -1,17 +1,37 @@
-//! What one round of probes shows. No I/O.
+//! What one round of probes shows. Nothing here does I/O.
 
 use std::net::SocketAddr;
 
 use sandboxrun_api::Control;
 use sandboxrun_protocol::Reach;
 
-use super::{Proof, Scope};
 use crate::sandbox::link::{Probed, Targets};
 use crate::sandbox::targets::Firewall;
 
+/// What a proof must show, beside that the canary is closed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    /// Nothing more is needed, because seccomp refuses the code IP sockets.
+    NoSockets,
+    /// Nothing more is needed, but the node and the DNS are tried too, so that a warm pod can also serve code with
+    /// sockets.
+    MaybeSockets,
+    /// The node, its NodePort range and the DNS are closed.
+    Sockets,
+}
+
+/// What a proof showed.
+#[derive(Debug, Default, PartialEq)]
+pub struct Proof {
+    pub controls: Vec<Control>,
+    /// The targets that the control pod alone reached.
+    pub closed: Targets,
+    pub allows_sockets: bool,
+}
+
 /// What stands in the way of a proof, with its remedy.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
-pub enum Doubt {
+pub enum NotProven {
     #[error(
         "the pod can still reach the canary, so NetworkPolicy is not enforced; turn enforcement on in the network plugin, \
          or mend its agent on that node"
@@ -63,7 +83,8 @@ pub enum Doubt {
     Untried,
 }
 
-/// Over TCP the canary, the node, each DNS server and the firewall, in that order; and each DNS server over UDP.
+/// The TCP targets are the canary, the node, each DNS server and the firewall, in that order. Each DNS server is
+/// queried over UDP too.
 pub fn targets(canary: SocketAddr, node: SocketAddr, dns: Vec<SocketAddr>, firewall: Firewall) -> Targets {
     let mut tcp = vec![canary, node];
     tcp.extend(&dns);
@@ -102,25 +123,29 @@ fn findings(targets: &[SocketAddr], [before, control, after]: [&[Reach]; 3]) -> 
 }
 
 impl Round {
-    pub fn verdict(&self, scope: Scope) -> Result<Proof, Doubt> {
+    pub fn verdict(&self, scope: Scope) -> Result<Proof, NotProven> {
         let probes = [&self.before, &self.control, &self.after];
         let tcp = findings(&self.targets.tcp, probes.map(|probed| &probed.tcp[..]));
         let udp = findings(&self.targets.dns, probes.map(|probed| &probed.dns[..]));
+
         canary(tcp[0])?;
         let (dns_over_tcp, listener) = tcp[2..].split_at(udp.len());
         let on_node = node(tcp[1]);
         let on_dns = dns(&udp, dns_over_tcp);
         let on_node_ports = node_ports(self.firewall, listener.first().copied());
+
         let holds = [
             (Control::NetworkPolicy, true),
             (Control::NodeUnreachable, on_node.is_ok()),
             (Control::DnsUnreachable, on_dns.is_ok() && !udp.is_empty()),
             (Control::NodePortsUnreachable, on_node_ports.is_ok() && !listener.is_empty()),
         ];
+
         let for_sockets = on_node.and(on_dns).and(on_node_ports);
         if scope == Scope::Sockets {
             for_sockets?;
         }
+
         let closed = |found: Vec<(SocketAddr, Finding)>| {
             found.into_iter().filter(|(_, finding)| *finding == Finding::Closed).map(|(target, _)| target).collect()
         };
@@ -132,47 +157,49 @@ impl Round {
     }
 }
 
-fn canary((address, finding): (SocketAddr, Finding)) -> Result<(), Doubt> {
+fn canary((address, finding): (SocketAddr, Finding)) -> Result<(), NotProven> {
     match finding {
         Finding::Closed => Ok(()),
-        Finding::Open => Err(Doubt::CanaryOpen),
-        Finding::Untried => Err(Doubt::Untried),
-        Finding::Down => Err(Doubt::CanaryDown(address)),
+        Finding::Open => Err(NotProven::CanaryOpen),
+        Finding::Untried => Err(NotProven::Untried),
+        Finding::Down => Err(NotProven::CanaryDown(address)),
     }
 }
 
-fn node((address, finding): (SocketAddr, Finding)) -> Result<(), Doubt> {
+fn node((address, finding): (SocketAddr, Finding)) -> Result<(), NotProven> {
     match finding {
-        _ if address.is_ipv6() => Err(Doubt::NodeIpv6),
+        _ if address.is_ipv6() => Err(NotProven::NodeIpv6),
         Finding::Closed => Ok(()),
-        Finding::Open => Err(Doubt::NodeOpen(address)),
-        Finding::Untried => Err(Doubt::Untried),
-        Finding::Down => Err(Doubt::NodeDown(address)),
+        Finding::Open => Err(NotProven::NodeOpen(address)),
+        Finding::Untried => Err(NotProven::Untried),
+        Finding::Down => Err(NotProven::NodeDown(address)),
     }
 }
 
-fn node_ports(firewall: Firewall, listener: Option<(SocketAddr, Finding)>) -> Result<(), Doubt> {
+fn node_ports(firewall: Firewall, listener: Option<(SocketAddr, Finding)>) -> Result<(), NotProven> {
     match listener {
         None if firewall == Firewall::NotNeeded => Ok(()),
-        None => Err(Doubt::NoFirewall),
+        None => Err(NotProven::NoFirewall),
         Some((_, Finding::Closed)) => Ok(()),
-        Some((address, Finding::Open)) => Err(Doubt::NodePortsOpen(address)),
-        Some((_, Finding::Untried)) => Err(Doubt::Untried),
-        Some((address, Finding::Down)) => Err(Doubt::FirewallDown(address)),
+        Some((address, Finding::Open)) => Err(NotProven::NodePortsOpen(address)),
+        Some((_, Finding::Untried)) => Err(NotProven::Untried),
+        Some((address, Finding::Down)) => Err(NotProven::FirewallDown(address)),
     }
 }
 
 /// No server may answer the pod, and one must answer the control pod.
-fn dns(udp: &[(SocketAddr, Finding)], tcp: &[(SocketAddr, Finding)]) -> Result<(), Doubt> {
+fn dns(udp: &[(SocketAddr, Finding)], tcp: &[(SocketAddr, Finding)]) -> Result<(), NotProven> {
     let with = |wanted| udp.iter().chain(tcp).find(move |(_, finding)| *finding == wanted);
     if let Some((server, _)) = with(Finding::Open) {
-        return Err(Doubt::DnsOpen(*server));
+        return Err(NotProven::DnsOpen(*server));
     }
     if with(Finding::Untried).is_some() {
-        return Err(Doubt::Untried);
+        return Err(NotProven::Untried);
     }
     match udp.first() {
-        Some((server, _)) if udp.iter().all(|(_, finding)| *finding == Finding::Down) => Err(Doubt::DnsDown(*server)),
+        Some((server, _)) if udp.iter().all(|(_, finding)| *finding == Finding::Down) => {
+            Err(NotProven::DnsDown(*server))
+        }
         _ => Ok(()),
     }
 }
@@ -225,9 +252,9 @@ mod tests {
     }
 
     #[test]
-    fn a_doubt_about_the_node_or_the_dns_stops_only_code_with_sockets() {
-        type Change = fn(&mut Round);
-        let table: [(Change, &str, Control); 9] = [
+    fn a_failure_about_the_node_or_the_dns_stops_only_code_with_sockets() {
+        type Edit = fn(&mut Round);
+        let table: [(Edit, &str, Control); 9] = [
             (|round| round.after.tcp[4] = Connected, "range at 192.0.2.2:30063", Control::NodePortsUnreachable),
             (|round| round.control.tcp[4] = Rejected, "cannot reach the node firewall", Control::NodePortsUnreachable),
             (|round| without_listener(round, Firewall::Missing), "proof.firewall.mode", Control::NodePortsUnreachable),
