@@ -58,7 +58,7 @@ pub async fn run(
         tracing::info!(?crashes, "leading");
         let renewal = lease_runtime.spawn(lease.clone().keep());
         tasks.spawn_endless("lease", renewal.map(drop));
-        config.installation = crate::kube::installation(&clients.start).await;
+        config.installation = crate::kube::crd_uid::<sandboxrun_api::SandboxWorkspace>(&clients.start).await;
         let observed = start(Arc::new(config), &clients, &tasks, &metrics, workspace_metrics, transport, crashes).await;
         health.observe(observed);
         std::future::pending().await

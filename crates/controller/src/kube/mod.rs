@@ -1,9 +1,9 @@
 //! Talking to the API server without overwhelming it: bounded clients, the lease, watches and supervised tasks.
 
 mod client;
+mod crd;
 mod events;
 mod exec;
-mod installation;
 mod keyed;
 mod lease;
 mod limiter;
@@ -14,9 +14,9 @@ mod throttle;
 pub mod watch;
 
 pub use client::{Clients, connect, pause_after};
+pub use crd::crd_uid;
 pub use events::Events;
 pub use exec::{Exec, Stream};
-pub use installation::installation;
 pub use keyed::{Keyed, SingleFlight};
 pub use lease::{Crashes, Lease};
 pub use limiter::{Class, Limiter, Permit};

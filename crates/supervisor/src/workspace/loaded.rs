@@ -26,7 +26,7 @@ pub struct Loaded {
     pub(super) chunks: HashSet<Digest>,
     /// The files that the image put in the home folder. They are no part of a snapshot unless the code changes them.
     seeded: HashMap<Vec<u8>, EntryState>,
-    loaded_at: Instant,
+    finished_at: Instant,
 }
 
 pub(super) struct LoadedEntry {
@@ -40,7 +40,7 @@ pub(super) struct LoadedEntry {
 impl Loaded {
     /// Waits until a write by the code is sure to give a file other times than the load gave it.
     pub fn wait_for_clock_tick(&self) {
-        std::thread::sleep(CLOCK_TICK.saturating_sub(self.loaded_at.elapsed()));
+        std::thread::sleep(CLOCK_TICK.saturating_sub(self.finished_at.elapsed()));
     }
 
     /// Leaves `folder` out of the comparison, so that the snapshot keeps it as it was. The walk must leave it out too.
@@ -115,7 +115,7 @@ impl PartlyLoaded {
             chunks: self.entries.values().flat_map(|entry| &entry.chunks).copied().collect(),
             entries: self.entries,
             seeded: self.seeded,
-            loaded_at: Instant::now(),
+            finished_at: Instant::now(),
         }
     }
 

@@ -151,9 +151,9 @@ impl Scratch {
                 Frame::Message(Report::Change(EntryChange::Remove(path))) => saved.removed.push(relative(&path)),
                 Frame::Message(Report::Change(EntryChange::Put(path, node))) => saved.put.push((relative(&path), node)),
                 Frame::Data(chunk) => saved.chunks.push(chunk),
-                Frame::Message(Report::Saved(not_saved)) => {
+                Frame::Message(Report::Saved(failure)) => {
                     assert_eq!(saving.next_frame(changes), None);
-                    return Saved { not_saved, ..saved };
+                    return Saved { failure, ..saved };
                 }
                 other => panic!("a save sent {other:?}"),
             }
@@ -166,7 +166,7 @@ pub struct Saved {
     pub removed: Vec<String>,
     pub put: Vec<(String, Node)>,
     pub chunks: Vec<Vec<u8>>,
-    pub not_saved: Option<NotSaved>,
+    pub failure: Option<NotSaved>,
 }
 
 impl Saved {

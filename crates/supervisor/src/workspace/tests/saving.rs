@@ -35,7 +35,7 @@ fn only_what_the_code_changed_is_sent_and_in_the_order_of_its_bytes() {
     assert_eq!(saved.removed, ["work/gone", "work/gone/file"]);
     assert_eq!(saved.paths(), ["tmp/file", "work/edited", "work/mode", "work/new", "work/new.txt", "work/new/file"]);
     assert_eq!(saved.node("work/mode").mode, 0o755);
-    assert_eq!(saved.not_saved, None);
+    assert_eq!(saved.failure, None);
     assert_eq!(changes.written, ["edited", "new.txt", "new/file"].map(PathBuf::from));
 }
 
@@ -136,15 +136,15 @@ fn a_sparse_file_counts_whole_a_hard_link_once_and_an_excess_sends_only_the_larg
     let save_within = |bytes, entries| pod.save(&pod.changes_within(pod.load(&[]), bytes, entries));
     let named = |path: &str, bytes: u64, entries: u64| (pod.path(path).display().to_string(), bytes, entries);
 
-    assert_eq!(save_within(1000, 4).not_saved, None);
+    assert_eq!(save_within(1000, 4).failure, None);
 
     let too_large = save_within(999, 4);
     assert!(too_large.put.is_empty());
-    let too_large = too_large.not_saved.unwrap();
+    let too_large = too_large.failure.unwrap();
     assert_eq!(too_large.cause, Excess::Bytes);
     assert_eq!(too_large.largest[..2], [named("work/data", 1000, 3), named("work/data/sparse", 999, 1)]);
 
-    let too_many = save_within(1000, 3).not_saved.unwrap();
+    let too_many = save_within(1000, 3).failure.unwrap();
     assert_eq!(too_many.cause, Excess::Entries);
     assert_eq!(too_many.largest, [named("work/data", 1000, 3), named("tmp/small", 1, 1)]);
 }
@@ -161,7 +161,7 @@ fn a_tree_deeper_than_a_path_can_name_is_not_saved() {
         folder = openat(&folder, &name, OFlags::DIRECTORY, Mode::empty()).unwrap().into();
     }
 
-    assert_eq!(pod.save(&pod.changes(loaded)).not_saved.unwrap().cause, Excess::PathTooLong);
+    assert_eq!(pod.save(&pod.changes(loaded)).failure.unwrap().cause, Excess::PathTooLong);
 }
 
 #[test]
@@ -181,6 +181,6 @@ fn a_file_that_is_swapped_or_cut_after_the_walk_fails_the_save_and_is_not_follow
         let saved = pod.save(&changes);
 
         assert!(saved.chunks.is_empty());
-        assert_eq!(saved.not_saved.unwrap().cause, Excess::Unreadable);
+        assert_eq!(saved.failure.unwrap().cause, Excess::Unreadable);
     }
 }
