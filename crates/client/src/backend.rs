@@ -1,42 +1,45 @@
-//! What a session needs of whatever holds its runs.
+//! What a client needs of whatever holds its runs.
 
 use anyhow::Result;
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 use sandboxrun_api::{OutputFile, RunSpec, SandboxRun};
 
+use crate::content::Content;
+use crate::draft::Source;
+use crate::policy_summary::PolicySummary;
 use crate::workspace::Workspaces;
-use crate::{Content, PolicySummary, Source};
 
-/// Each call is safe to repeat. Names have been checked, so they can go in a URL.
+/// Each call is safe to repeat. The client has checked every name, so a name can go in a URL as it is.
 #[async_trait]
 pub trait Backend: Workspaces + Send + Sync {
-    /// The caller's name, as the API server knows it.
+    /// Gives the caller's name, as the API server knows it.
     async fn user(&self) -> Result<&str>;
 
     async fn policy_summary(&self, policy: &str) -> Result<PolicySummary>;
 
     async fn get(&self, name: &str) -> Result<SandboxRun>;
 
-    /// `after` is the last page's `next`.
-    async fn list(&self, after: Option<String>) -> Result<RunPage>;
+    /// `after` is the previous page's `next`.
+    async fn list(&self, after: Option<String>) -> Result<ListPage<SandboxRun>>;
 
-    /// If a run of that name has this very spec, it is that run that is returned.
+    /// Creates the run. If a run of that name has the same spec, it returns that run instead.
     async fn submit(&self, name: &str, spec: RunSpec) -> Result<SandboxRun>;
 
     async fn cancel(&self, run: &SandboxRun) -> Result<()>;
 
-    /// Each state of the run, up to the finished one or an error.
+    /// Gives each state of the run, and ends after the finished one or an error.
     fn states(&self, run: SandboxRun) -> BoxStream<'_, Result<SandboxRun>>;
 
     /// Stores an input in the policy's bucket, and gives its SHA-256.
     async fn upload(&self, policy: &str, source: &Source) -> Result<String>;
 
-    /// An output that has a key in the bucket.
+    /// Reads an output that has a key in the bucket.
     async fn download(&self, run: &SandboxRun, file: &OutputFile) -> Result<Content>;
 }
 
-pub struct RunPage {
-    pub runs: Vec<SandboxRun>,
+pub struct ListPage<T> {
+    pub items: Vec<T>,
+    /// This token asks for the next page. The last page has none.
     pub next: Option<String>,
 }

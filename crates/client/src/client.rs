@@ -9,50 +9,47 @@ use kube::ResourceExt;
 use sandboxrun_api::{RunSpec, SandboxPolicy, SandboxRun, is_name};
 use tokio::time::timeout;
 
-use crate::cluster::Cluster;
-use crate::{Backend, PolicySummary};
+use crate::backend::Backend;
+use crate::cluster::backend::ClusterBackend;
+use crate::cluster::writes;
+use crate::policy_summary::PolicySummary;
 
-/// How long a cancelled run may take to say so.
-const CANCEL_WAIT: Duration = Duration::from_secs(15);
-
-/// A name that no other run has. With `generateName`, a create that is retried would run the code twice.
-pub fn new_name(prefix: &str) -> String {
-    format!("{prefix}-{}", hex::encode(rand::random::<[u8; 6]>()))
-}
+/// A cancelled run gets this long to report that it has ended.
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub struct Client {
     pub(crate) backend: Arc<dyn Backend>,
-    /// The same as `backend`, if that is the API server.
-    cluster: Option<Arc<Cluster>>,
+    /// This is `backend` again, if that is the API server. Only there can a run be approved or a policy be read whole.
+    cluster: Option<Arc<ClusterBackend>>,
 }
 
 impl Client {
-    pub fn new(client: kube::Client, namespace: &str) -> Self {
-        let cluster = Arc::new(Cluster::new(client, namespace));
-        Self { backend: cluster.clone(), cluster: Some(cluster) }
+    pub fn new(kube_client: kube::Client, namespace: &str) -> Self {
+        let backend = Arc::new(ClusterBackend::new(kube_client, namespace));
+        Self { backend: backend.clone(), cluster: Some(backend) }
     }
 
-    pub fn through(backend: Arc<dyn Backend>) -> Self {
+    pub fn with_backend(backend: Arc<dyn Backend>) -> Self {
         Self { backend, cluster: None }
     }
 
     /// # Panics
-    /// Unless the session was made by [`Client::new`] or [`Target::connect`](crate::Target::connect).
+    /// It panics unless the client was made by [`Client::new`] or [`Target::connect`](crate::Target::connect).
     pub fn kube_client(&self) -> kube::Client {
-        self.cluster().expect("the session is with a cluster").client.clone()
+        self.cluster_backend().expect("the client has a kubeconfig").cluster.kube_client()
     }
 
-    fn cluster(&self) -> Result<&Cluster> {
+    fn cluster_backend(&self) -> Result<&ClusterBackend> {
         self.cluster.as_deref().context("the service does not offer this; use a kubeconfig")
     }
 
-    /// The caller's name, as the API server knows it.
+    /// Gives the caller's name, as the API server knows it.
     pub async fn user(&self) -> Result<&str> {
         self.backend.user().await
     }
 
     pub async fn policy(&self, name: &str) -> Result<SandboxPolicy> {
-        self.cluster()?.policy(name).await
+        self.cluster_backend()?.policy(name).await
     }
 
     pub async fn policy_summary(&self, policy: &str) -> Result<PolicySummary> {
@@ -70,7 +67,10 @@ impl Client {
         let mut after = None;
         loop {
             let page = self.backend.list(after).await?;
-            page.runs.into_iter().try_for_each(&mut visit)?;
+            for run in page.items {
+                visit(run)?;
+            }
+
             after = page.next;
             if after.is_none() {
                 return Ok(());
@@ -78,9 +78,10 @@ impl Client {
         }
     }
 
-    /// Creates the run as the caller. If a run of that name has this very spec, it is that run that is returned.
+    /// Creates the run as the caller. If a run of that name has the same spec, it returns that run instead.
     pub async fn submit(&self, name: &str, mut spec: RunSpec) -> Result<SandboxRun> {
         ensure!(is_name(name), "{name:?} cannot name a run; use lower-case letters, digits, - and .");
+
         spec.requester = Some(self.user().await?.to_owned());
         spec.policy_name = Some(spec.policy().to_owned());
         self.backend.submit(name, spec).await
@@ -91,7 +92,8 @@ impl Client {
     }
 
     pub async fn approve(&self, run: &SandboxRun) -> Result<()> {
-        self.cluster()?.amend(run, serde_json::json!({"approvedBy": self.user().await?})).await
+        let cluster = &self.cluster_backend()?.cluster;
+        writes::approve(cluster, run, self.user().await?).await
     }
 
     /// Shows `observe` each state of the run, the last included, and returns the last.
@@ -104,7 +106,7 @@ impl Client {
         Ok(run)
     }
 
-    /// Like [`Client::follow`], but cancels the run when `stop` is ready, and leaves none behind to start later.
+    /// Follows the run as [`Client::follow`] does, and cancels it when `stop` is ready.
     pub async fn finish(
         &self,
         run: SandboxRun,
@@ -114,17 +116,28 @@ impl Client {
         let mut ended = Box::pin(self.follow(run.clone(), observe));
         let outcome = tokio::select! {
             outcome = &mut ended => outcome,
-            () = stop => {
-                let cancelled = timeout(CANCEL_WAIT, async { self.cancel(&run).await?; ended.await }).await;
-                let Ok(outcome) = cancelled else {
-                    bail!("run {:?} did not confirm the cancellation; check it with `sandboxrun get`", run.name_any())
-                };
-                return outcome;
-            }
+            () = stop => return self.cancel_and_wait(&run, ended).await,
         };
+
+        // A run that cannot be followed must not start later, when nobody waits for it.
         if outcome.is_err() {
             let _ = timeout(Duration::from_secs(3), self.cancel(&run)).await;
         }
+        outcome
+    }
+
+    async fn cancel_and_wait(
+        &self,
+        run: &SandboxRun,
+        ended: impl Future<Output = Result<SandboxRun>>,
+    ) -> Result<SandboxRun> {
+        let cancelled = async {
+            self.cancel(run).await?;
+            ended.await
+        };
+        let Ok(outcome) = timeout(CANCEL_TIMEOUT, cancelled).await else {
+            bail!("run {:?} did not confirm the cancellation; check it with `sandboxrun get`", run.name_any())
+        };
         outcome
     }
 }

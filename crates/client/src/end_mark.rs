@@ -1,32 +1,48 @@
 //! Shows that a body of unknown length is whole, even behind a gateway that ends a cut one cleanly.
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use futures::{StreamExt, TryStreamExt, stream};
-use http::HeaderMap;
+use http::{HeaderMap, HeaderValue};
 
-use crate::Content;
+use crate::content::Content;
 
-/// In a request, it asks for a mark. In an answer, it gives the bytes that follow the body.
+/// In a request, this header asks for a mark. In an answer, it gives the bytes that follow the body.
 pub const END_MARK_HEADER: &str = "sandboxrun-end-mark";
 pub(crate) const BROKE_OFF: &str = "the answer broke off; try again";
 
-/// The body without its mark. It ends in an error if the mark that `headers` announce does not come.
+/// Gives the body without its mark. The stream ends in an error if the mark that `headers` announce does not come.
 pub(crate) fn checked(headers: &HeaderMap, body: Content) -> Content {
     let Some(mark) = headers.get(END_MARK_HEADER).cloned() else { return body };
-    let chunks = stream::try_unfold((body, BytesMut::new(), mark), async |(mut body, mut held, mark)| {
-        let Some(chunk) = body.try_next().await? else {
-            return if held == mark.as_bytes() { Ok(None) } else { Err(BROKE_OFF.to_owned()) };
-        };
-        held.extend_from_slice(&chunk);
-        let content = held.split_to(held.len().saturating_sub(mark.len())).freeze();
-        Ok(Some((content, (body, held, mark))))
+
+    let marked = MarkedBody { body, mark, last_bytes: BytesMut::new() };
+    let chunks = stream::try_unfold(marked, async |mut marked| {
+        let chunk = marked.next().await?;
+        Ok(chunk.map(|chunk| (chunk, marked)))
     });
     chunks.try_filter(|chunk| std::future::ready(!chunk.is_empty())).boxed()
 }
 
+struct MarkedBody {
+    body: Content,
+    mark: HeaderValue,
+    /// These bytes are not passed on yet, because they may be the mark.
+    last_bytes: BytesMut,
+}
+
+impl MarkedBody {
+    async fn next(&mut self) -> Result<Option<Bytes>, String> {
+        let Some(chunk) = self.body.try_next().await? else {
+            return if self.last_bytes == self.mark.as_bytes() { Ok(None) } else { Err(BROKE_OFF.to_owned()) };
+        };
+
+        self.last_bytes.extend_from_slice(&chunk);
+        let content_length = self.last_bytes.len().saturating_sub(self.mark.len());
+        Ok(Some(self.last_bytes.split_to(content_length).freeze()))
+    }
+}
+
 #[cfg(test)]
 mod tests {
-    use bytes::Bytes;
     use proptest::prelude::*;
 
     use super::*;

@@ -7,9 +7,9 @@ use kube::api::ObjectMeta;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-/// The label of every key's ConfigMap.
+/// Every key's ConfigMap has this label.
 pub const LABEL: &str = "sandboxrun.dev/key";
-/// The label of the ConfigMap that says whose a key was. The service never reads it.
+/// The ConfigMap that says whose a revoked key was has this label. The service never reads that ConfigMap.
 pub const REVOKED_LABEL: &str = "sandboxrun.dev/revoked-key";
 pub const PREFIX: &str = "sbr_";
 const CALLER_PREFIX: &str = "key:";
@@ -21,18 +21,18 @@ const FORMAT: u32 = 1;
 pub struct Key {
     format: u32,
     pub id: String,
-    /// Of the whole key. It has 256 random bits, so a slow hash would add nothing.
+    /// This is the hash of the whole token. The token has 256 random bits, so a slow hash would add nothing.
     sha256: String,
     pub namespace: String,
     pub service_account: String,
-    /// When the secret was made.
+    /// The secret was made at this time.
     pub created_at: Option<Timestamp>,
     pub expires_at: Option<Timestamp>,
     pub description: String,
 }
 
 impl Key {
-    /// The record to store, and the key itself.
+    /// Gives the record to store, and the token to hand out.
     pub fn generate(
         namespace: String,
         service_account: String,
@@ -43,7 +43,7 @@ impl Key {
         Self { description, ..Self::without_secret(id, namespace, service_account) }.rotated(expires_at)
     }
 
-    /// A record that no token opens.
+    /// Gives a record that no token opens.
     pub fn without_secret(id: String, namespace: String, service_account: String) -> Self {
         Self {
             format: FORMAT,
@@ -57,7 +57,7 @@ impl Key {
         }
     }
 
-    /// The same caller's record with a new secret, and the key itself.
+    /// Gives the same caller's record with a new secret, and the token to hand out.
     pub fn rotated(self, expires_at: Option<Timestamp>) -> (Self, String) {
         let token = format!("{PREFIX}{}_{}", self.id, hex::encode(rand::random::<[u8; 32]>()));
         let sha256 = hex::encode(Sha256::digest(&token));
@@ -68,7 +68,7 @@ impl Key {
         ConfigMap { immutable: Some(true), ..self.config_map(object_name(&self.id), LABEL) }
     }
 
-    /// What stays of the key once it is revoked, so that it can still be rotated.
+    /// Gives what stays of the key once it is revoked, so that it can still be rotated.
     pub fn stored_as_revoked(&self) -> ConfigMap {
         Self { sha256: String::new(), ..self.clone() }.config_map(revoked_name(&self.id), REVOKED_LABEL)
     }
@@ -82,7 +82,7 @@ impl Key {
         }
     }
 
-    /// `None` for a record of a later format, which may limit the key in a way that this release would miss.
+    /// Gives `None` for a record of a later format, which may limit the key in a way that this release would miss.
     pub fn read(stored: &ConfigMap) -> Option<Self> {
         Self::parse(stored, LABEL).filter(|key| stored.name_any() == object_name(&key.id))
     }
@@ -112,17 +112,17 @@ pub fn revoked_name(id: &str) -> String {
     format!("sandboxrun-revoked-key-{id}")
 }
 
-/// How the audit log, runs and workspaces name the caller of the key with this id.
+/// Gives the name that the audit log, runs and workspaces have for the caller of the key with this id.
 pub fn caller(id: &str) -> String {
     format!("{CALLER_PREFIX}{id}")
 }
 
-/// The id of the key, if `caller` is a key's.
+/// Gives the id of the key, if `caller` is a key's.
 pub fn id_of_caller(caller: &str) -> Option<&str> {
     caller.strip_prefix(CALLER_PREFIX).filter(|id| is_id(id))
 }
 
-/// The id in text that has the form of a key.
+/// Gives the id in a token that has the form of a key.
 pub fn id_in(token: &str) -> Option<&str> {
     let (id, _secret) = token.strip_prefix(PREFIX)?.split_once('_')?;
     is_id(id).then_some(id)
@@ -143,8 +143,11 @@ mod tests {
     fn what_is_stored_opens_again_and_does_not_hold_the_secret() {
         let (key, token) = Key::generate("team".into(), "agent".into(), Some(Timestamp::UNIX_EPOCH), String::new());
         let stored = key.stored();
-        assert_eq!((Key::read(&stored), id_in(&token)), (Some(key.clone()), Some(&*key.id)));
-        assert!(key.is_opened_by(&token) && !key.is_opened_by(&token[..token.len() - 1]));
+
+        assert_eq!(Key::read(&stored), Some(key.clone()));
+        assert_eq!(id_in(&token), Some(&*key.id));
+        assert!(key.is_opened_by(&token));
+        assert!(!key.is_opened_by(&token[..token.len() - 1]));
         assert!(!format!("{stored:?}").contains(&token[21..]));
         assert_eq!(Key::read(&Key { format: 2, ..key }.stored()), None);
         assert_eq!(id_in("sbr_../../../secrets_x"), None);

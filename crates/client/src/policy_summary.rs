@@ -1,7 +1,7 @@
 //! What a policy offers, as an agent needs to know it before it writes code.
 
 use sandboxrun_api::plan::ResolvedLimits;
-use sandboxrun_api::{NetworkMode, PolicySpec, WorkspaceRules};
+use sandboxrun_api::{NetworkMode, PolicySpec, Runtime, WorkspaceRules};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "camelCase")]
 #[schemars(rename = "Offer")]
 pub struct PolicySummary {
-    pub runtimes: Vec<OfferedRuntime>,
+    pub runtimes: Vec<RuntimeSummary>,
     /// What a run gets if it names no limit.
     pub default_limits: LimitsSummary,
     /// The most that a run may ask for.
@@ -36,7 +36,8 @@ pub struct PolicySummary {
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
-pub struct OfferedRuntime {
+#[schemars(rename = "OfferedRuntime")]
+pub struct RuntimeSummary {
     pub name: String,
     pub extension: String,
     /// Whether it can run a notebook cell.
@@ -45,11 +46,12 @@ pub struct OfferedRuntime {
     /// Libraries that are always there.
     pub installed: Vec<String>,
     /// Packages that a run gets by naming them.
-    pub packages: Vec<OfferedPackage>,
+    pub packages: Vec<PackageSummary>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
-pub struct OfferedPackage {
+#[schemars(rename = "OfferedPackage")]
+pub struct PackageSummary {
     pub name: String,
     pub version: String,
 }
@@ -68,67 +70,88 @@ pub struct LimitsSummary {
 
 impl PolicySummary {
     pub fn of(policy: &PolicySpec) -> Self {
-        let runtimes = policy.runtimes.iter().map(|runtime| {
-            let catalogue = policy.packages.iter().flat_map(|packages| &packages.catalogue);
-            OfferedRuntime {
-                name: runtime.name.clone(),
-                extension: runtime.extension.clone(),
-                python: runtime.is_python(),
-                installed: runtime.installed.clone(),
-                packages: catalogue
-                    .filter(|entry| entry.is_for(runtime))
-                    .map(|entry| OfferedPackage { name: entry.name.clone(), version: entry.version.clone() })
-                    .collect(),
+        let mut network_modes = vec![NetworkMode::None];
+        for mode in [NetworkMode::Loopback, NetworkMode::Proxy] {
+            if policy.network_modes.contains(&mode) {
+                network_modes.push(mode);
             }
-        });
-        let listed =
-            [NetworkMode::Loopback, NetworkMode::Proxy].into_iter().filter(|mode| policy.network_modes.contains(mode));
+        }
+
+        let workspace_rules = policy.workspaces.as_ref();
         Self {
-            runtimes: runtimes.collect(),
+            runtimes: policy.runtimes.iter().map(|runtime| RuntimeSummary::of(runtime, policy)).collect(),
             default_limits: ResolvedLimits::defaults(&policy.limits).into(),
             max_limits: ResolvedLimits::highest(&policy.limits).into(),
             min_memory: policy.limits.min.memory.as_ref().map(ToString::to_string).unwrap_or_default(),
-            network_modes: std::iter::once(NetworkMode::None).chain(listed).collect(),
+            network_modes,
             allowed_hosts: allowed_hosts(policy),
             large_files: policy.storage.is_some(),
             needs_approval: policy.approval.required,
-            workspaces: policy.workspaces.is_some() && policy.storage.is_some(),
-            workspace_timeout_seconds: policy
-                .workspaces
-                .as_ref()
-                .map(|_| ResolvedLimits::workspace_timeout(&policy.limits)),
-            max_idle_seconds: policy.workspaces.as_ref().map(WorkspaceRules::max_idle),
+            workspaces: workspace_rules.is_some() && policy.storage.is_some(),
+            workspace_timeout_seconds: workspace_rules.map(|_| ResolvedLimits::workspace_timeout(&policy.limits)),
+            max_idle_seconds: workspace_rules.map(WorkspaceRules::max_idle),
+        }
+    }
+}
+
+impl RuntimeSummary {
+    fn of(runtime: &Runtime, policy: &PolicySpec) -> Self {
+        let catalogue = policy.packages.iter().flat_map(|packages| &packages.catalogue);
+        let packages = catalogue
+            .filter(|entry| entry.is_for(runtime))
+            .map(|entry| PackageSummary { name: entry.name.clone(), version: entry.version.clone() });
+
+        Self {
+            name: runtime.name.clone(),
+            extension: runtime.extension.clone(),
+            python: runtime.is_python(),
+            installed: runtime.installed.clone(),
+            packages: packages.collect(),
         }
     }
 }
 
 fn allowed_hosts(policy: &PolicySpec) -> Vec<String> {
-    let Some(egress) = policy.egress.as_ref().filter(|_| policy.network_modes.contains(&NetworkMode::Proxy)) else {
+    let Some(egress) = &policy.egress else { return Vec::new() };
+    if !policy.network_modes.contains(&NetworkMode::Proxy) {
         return Vec::new();
-    };
-    let rules = egress.allow.iter().flat_map(|rule| match &rule.ports[..] {
-        [] => vec![rule.host.clone()],
-        ports => ports.iter().map(|port| format!("{}:{port}", rule.host)).collect(),
-    });
-    rules.chain(egress.routes.iter().map(|route| format!("http://{}{}", route.host, route.path_prefix))).collect()
+    }
+
+    let mut hosts = Vec::new();
+    for rule in &egress.allow {
+        if rule.ports.is_empty() {
+            hosts.push(rule.host.clone());
+        }
+        for port in &rule.ports {
+            hosts.push(format!("{}:{port}", rule.host));
+        }
+    }
+    for route in &egress.routes {
+        hosts.push(format!("http://{}{}", route.host, route.path_prefix));
+    }
+    hosts
 }
 
 impl From<ResolvedLimits> for LimitsSummary {
-    fn from(ceilings: ResolvedLimits) -> Self {
-        let cpu = ceilings.cpu_millis;
+    fn from(limits: ResolvedLimits) -> Self {
+        let cpu = limits.cpu_millis;
         Self {
-            timeout_seconds: ceilings.timeout_seconds,
+            timeout_seconds: limits.timeout_seconds,
             cpu: if cpu.is_multiple_of(1000) { (cpu / 1000).to_string() } else { format!("{cpu}m") },
-            memory: quantity(ceilings.memory_bytes),
-            processes: ceilings.processes,
-            scratch_size: quantity(ceilings.scratch_bytes),
-            output_size: quantity(ceilings.output_bytes),
+            memory: quantity(limits.memory_bytes),
+            processes: limits.processes,
+            scratch_size: quantity(limits.scratch_bytes),
+            output_size: quantity(limits.output_bytes),
         }
     }
 }
 
-/// The size as a run would write it.
+/// Gives the size as a run's spec would have it.
 fn quantity(bytes: u64) -> String {
-    let unit = [(30, "Gi"), (20, "Mi"), (10, "Ki")].into_iter().find(|(shift, _)| bytes.trailing_zeros() >= *shift);
-    unit.map_or_else(|| bytes.to_string(), |(shift, suffix)| format!("{}{suffix}", bytes >> shift))
+    for (shift, suffix) in [(30, "Gi"), (20, "Mi"), (10, "Ki")] {
+        if bytes.trailing_zeros() >= shift {
+            return format!("{}{suffix}", bytes >> shift);
+        }
+    }
+    bytes.to_string()
 }

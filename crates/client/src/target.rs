@@ -1,4 +1,4 @@
-//! From a kubeconfig to a client that acts as kubectl would, or to the reason why it cannot.
+//! Makes a client from the options and the environment. With a kubeconfig, it acts as kubectl would, or says why not.
 
 use std::io::IsTerminal;
 use std::path::PathBuf;
@@ -9,12 +9,12 @@ use anyhow::{Result, anyhow, bail, ensure};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use jiff::Timestamp;
 use kube::Config;
-use kube::client::AuthError;
 use kube::config::{AuthInfo, ExecInteractiveMode, KubeConfigOptions, Kubeconfig};
-use sandboxrun_api::{is_name, text};
+use sandboxrun_api::is_name;
 
-use super::Client;
-use super::service::Service;
+use crate::client::Client;
+use crate::cluster::errors::explain_login;
+use crate::service::backend::ServiceBackend;
 
 /// The options that choose a cluster and a namespace, as kubectl spells them.
 #[derive(clap::Args, Clone, Debug, Default)]
@@ -32,34 +32,37 @@ pub struct Target {
 }
 
 impl Target {
-    /// With the service if `SANDBOXRUN_URL` is set and no option names a cluster, and otherwise with the cluster.
+    /// Uses the service if `SANDBOXRUN_URL` is set and no option names a cluster, and otherwise the cluster.
     pub async fn client(&self) -> Result<Client> {
         if self.context.is_none()
             && self.kubeconfig.is_none()
-            && let Some(service) = Service::from_environment()?
+            && let Some(service) = ServiceBackend::from_environment()?
         {
             ensure!(
                 self.namespace.is_none(),
                 "with SANDBOXRUN_URL the token chooses the namespace; leave out --namespace"
             );
-            return Ok(Client::through(Arc::new(service)));
+            return Ok(Client::with_backend(Arc::new(service)));
         }
         self.connect().await
     }
 
-    /// Always with the cluster.
+    /// Uses the cluster, even if `SANDBOXRUN_URL` is set.
     pub async fn connect(&self) -> Result<Client> {
         let mut config =
             self.load().await.map_err(|error| anyhow!("{error}; check --kubeconfig, $KUBECONFIG and --context"))?;
         config.connect_timeout = Some(Duration::from_secs(10));
+
         check_proxy(&config)?;
         check_impersonation(&config.auth_info)?;
         check_oidc(&config.auth_info, Timestamp::now())?;
         if !std::io::stdin().is_terminal() {
             keep_stdin_from_plugin(&mut config.auth_info)?;
         }
+
         let namespace = self.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
         ensure!(is_name(&namespace), "{namespace:?} is not the name of a namespace");
+
         let client = kube::Client::try_from(config).map_err(|error| match error {
             kube::Error::Auth(cause) => explain_login(&cause),
             other => anyhow!(other).context("the kubeconfig cannot be used"),
@@ -86,9 +89,11 @@ fn has_kubeconfig() -> bool {
 }
 
 fn check_proxy(config: &Config) -> Result<()> {
-    let socks = config.proxy_url.as_ref().filter(|url| url.scheme_str().is_some_and(|it| it.starts_with("socks")));
+    let Some(url) = &config.proxy_url else { return Ok(()) };
+    let is_socks = url.scheme_str().is_some_and(|scheme| scheme.starts_with("socks"));
+    let has_login = url.authority().is_some_and(|authority| authority.as_str().contains('@'));
     ensure!(
-        socks.and_then(|url| url.authority()).is_none_or(|authority| !authority.as_str().contains('@')),
+        !(is_socks && has_login),
         "a SOCKS proxy that needs a login is not supported; use one without, or an HTTP proxy"
     );
     Ok(())
@@ -103,7 +108,7 @@ fn check_impersonation(user: &AuthInfo) -> Result<()> {
     Ok(())
 }
 
-/// Standard input holds code, a batch or an MCP client's requests, which a plugin that prompts would eat.
+/// Standard input holds code, a batch or an MCP client's requests, which a plugin that prompts would read instead.
 fn keep_stdin_from_plugin(user: &mut AuthInfo) -> Result<()> {
     let Some(plugin) = &mut user.exec else { return Ok(()) };
     ensure!(
@@ -118,11 +123,8 @@ fn keep_stdin_from_plugin(user: &mut AuthInfo) -> Result<()> {
 /// A refresh can use the refresh token up, and only kubectl writes the new one back to the kubeconfig.
 fn check_oidc(user: &AuthInfo, now: Timestamp) -> Result<()> {
     let Some(provider) = user.auth_provider.as_ref().filter(|provider| provider.name == "oidc") else { return Ok(()) };
-    let expiry = provider.config.get("id-token").and_then(|token| {
-        let claims = BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?).ok()?;
-        serde_json::from_slice::<serde_json::Value>(&claims).ok()?["exp"].as_i64()
-    });
-    if !provider.config.contains_key("id-token") || expiry.is_some_and(|expiry| expiry <= now.as_second()) {
+    let has_expired = |token: &String| expiry_of(token).is_some_and(|expiry| expiry <= now.as_second());
+    if provider.config.get("id-token").is_none_or(has_expired) {
         bail!(
             "the id-token of the kubeconfig's `auth-provider: oidc` is missing or has expired, and only kubectl can \
              renew it; run any kubectl command first, or change to an exec plugin such as kubelogin"
@@ -131,14 +133,9 @@ fn check_oidc(user: &AuthInfo, now: Timestamp) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn explain_login(error: &AuthError) -> anyhow::Error {
-    match error {
-        // Not its standard output, which may hold a token.
-        AuthError::AuthExecRun { cmd, out } => anyhow!(
-            "the kubeconfig's exec plugin {cmd:?} failed ({}); log in with kubectl from a terminal first: {}",
-            out.status,
-            text::excerpt(String::from_utf8_lossy(&out.stderr).trim(), 1000)
-        ),
-        other => anyhow!("the kubeconfig's user cannot log in: {other}"),
-    }
+/// Gives a JWT's expiry in seconds since 1970. The signature is not checked.
+fn expiry_of(token: &str) -> Option<i64> {
+    let claims = BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?).ok()?;
+    let claims: serde_json::Value = serde_json::from_slice(&claims).ok()?;
+    claims["exp"].as_i64()
 }

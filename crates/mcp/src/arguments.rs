@@ -2,12 +2,12 @@
 
 use anyhow::{Result, anyhow};
 use rmcp::model::JsonObject;
+use sandboxrun_budget::JsonSize;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::listing::input_schema;
-use sandboxrun_budget::JsonSize;
+use crate::schema::input_schema;
 
 /// Limit: The memory for the arrays and objects that one MCP call gives inside strings. More must be given as JSON.
 const QUOTED_TREE_BYTES: u64 = 256 << 10;
@@ -40,33 +40,39 @@ fn conform(value: Value, schema: &Value, room: &mut u64) -> Value {
             word.cloned().unwrap_or(text.into())
         }
         ("array", Value::Array(items)) => items.into_iter().map(|item| conform(item, &schema["items"], room)).collect(),
-        ("object", Value::Object(fields)) if schema["properties"].is_object() => {
-            let properties = || schema["properties"].as_object().into_iter().flatten();
-            let spelled =
-                |name: &str| properties().find(|(known, _)| known.eq_ignore_ascii_case(&name.replace('_', "")));
-            let mut conformed = JsonObject::new();
-            for (name, value) in &fields {
-                // With both spellings given, the other one stays as it is, and is refused.
-                let known = spelled(name).filter(|(known, _)| *known == name || !fields.contains_key(*known));
-                let (name, schema) = known.unwrap_or((name, &Value::Null));
-                let is_left_out =
-                    value.is_null() || (value == "" && !matches!(&**name, "code" | "text" | "base64" | "newText"));
-                if !is_left_out {
-                    conformed.insert(name.clone(), conform(value.clone(), schema, room));
-                }
-            }
-            conformed.into()
-        }
+        ("object", Value::Object(fields)) => match schema["properties"].as_object() {
+            Some(properties) => conform_fields(&fields, properties, room).into(),
+            None => fields.into(),
+        },
         (_, value) => value,
     }
+}
+
+/// Spells each field's name as the schema does, and leaves out the fields that a model gave only to fill them in.
+fn conform_fields(fields: &JsonObject, properties: &JsonObject, room: &mut u64) -> JsonObject {
+    let mut conformed = JsonObject::new();
+    for (given_name, value) in fields {
+        let without_underscores = given_name.replace('_', "");
+        let property = properties.iter().find(|(name, _)| name.eq_ignore_ascii_case(&without_underscores));
+        // If both spellings are given, the other one stays as it is, and is refused.
+        let property = property.filter(|(name, _)| *name == given_name || !fields.contains_key(*name));
+        let (name, schema) = property.unwrap_or((given_name, &Value::Null));
+
+        let may_be_empty = matches!(name.as_str(), "code" | "text" | "base64" | "newText");
+        let is_filler = value.is_null() || (value == "" && !may_be_empty);
+        if !is_filler {
+            conformed.insert(name.clone(), conform(value.clone(), schema, room));
+        }
+    }
+    conformed
 }
 
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
-    use super::super::request::RunCode;
     use super::*;
+    use crate::runs::code::RunCode;
 
     fn parsed(given: &Value) -> Result<RunCode, String> {
         parse(given.as_object().unwrap().clone()).map_err(|error| error.to_string())

@@ -22,12 +22,18 @@ pub enum Progress {
 
 #[derive(Default)]
 pub struct Calls {
-    runs: Mutex<HashMap<String, (watch::Receiver<Progress>, CancellationToken)>>,
+    runs: Mutex<HashMap<String, FollowedRun>>,
     tasks: TaskTracker,
     closing: CancellationToken,
 }
 
-/// A task's way of saying how its run stands, and of learning that it is to stop.
+#[derive(Clone)]
+struct FollowedRun {
+    progress: watch::Receiver<Progress>,
+    stop: CancellationToken,
+}
+
+/// With this, a task says how its run stands, and learns that it is to stop.
 pub struct Reporter {
     progress: watch::Sender<Progress>,
     pub stop: CancellationToken,
@@ -50,12 +56,14 @@ impl Calls {
             return Ok(());
         }
         if runs.len() >= MAX_RUNS {
-            runs.retain(|_, (progress, _)| matches!(*progress.borrow(), Progress::Going(_)));
+            runs.retain(|_, run| matches!(*run.progress.borrow(), Progress::Going(_)));
         }
         ensure!(runs.len() < MAX_RUNS, "{MAX_RUNS} runs have not ended; wait for some, or cancel them");
-        let ((progress, receiver), stop) =
-            (watch::channel(Progress::Going(Box::default())), self.closing.child_token());
-        runs.insert(name.to_owned(), (receiver, stop.clone()));
+
+        let (progress, receiver) = watch::channel(Progress::Going(Box::default()));
+        let stop = self.closing.child_token();
+        runs.insert(name.to_owned(), FollowedRun { progress: receiver, stop: stop.clone() });
+
         let work = Box::pin(work(Reporter { progress: progress.clone(), stop }));
         self.tasks.spawn(async move {
             progress.send_replace(Progress::Ended(work.await.map_err(|error| format!("{error:#}"))));
@@ -63,13 +71,15 @@ impl Calls {
         Ok(())
     }
 
-    /// The result, or how the run stands after `patience`. A call that is cancelled, or dropped, stops its task.
-    pub async fn wait(&self, name: &str, patience: Duration, cancelled: &CancellationToken) -> Result<Progress> {
-        let (mut progress, stop) =
+    /// Gives the result, or how the run stands after `limit`. A call that is cancelled, or dropped, stops its task.
+    pub async fn wait(&self, name: &str, limit: Duration, cancelled: &CancellationToken) -> Result<Progress> {
+        let FollowedRun { mut progress, stop } =
             self.runs.lock().get(name).cloned().context("the result was just given; ask again")?;
         let stop = stop.drop_guard();
+
         let ended = async { progress.wait_for(|now| matches!(now, Progress::Ended(_))).await.map(drop) };
-        let waited = cancelled.run_until_cancelled(tokio::time::timeout(patience, ended)).await.context("cancelled")?;
+        let waited = cancelled.run_until_cancelled(tokio::time::timeout(limit, ended)).await.context("cancelled")?;
+
         let now = progress.borrow().clone();
         if waited.is_ok() {
             self.runs.lock().remove(name);
@@ -79,8 +89,11 @@ impl Calls {
         Ok(now)
     }
 
-    pub fn cancel(&self, name: &str) -> Option<()> {
-        self.runs.lock().get(name).map(|(_, stop)| stop.cancel())
+    /// Stops the run's task, and says whether it had one.
+    pub fn cancel(&self, name: &str) -> bool {
+        let Some(run) = self.runs.lock().get(name).cloned() else { return false };
+        run.stop.cancel();
+        true
     }
 
     /// Returns when each task has cancelled its run.

@@ -37,7 +37,7 @@ impl<W: AsyncWrite + Send + Unpin + 'static> Transport<RoleServer> for Stdio<W> 
         loop {
             tokio::select! {
                 biased;
-                // In a task, because rmcp cancels this call whenever it has something else to do.
+                // The refusal is sent in a task, because rmcp cancels this call whenever it has something else to do.
                 Some(refusal) = self.refusals.recv() => drop(tokio::spawn(self.inner.send(refusal)).await),
                 message = self.inner.receive() => return message,
             }
@@ -75,6 +75,7 @@ fn refusal(line: &[u8]) -> Option<ServerJsonRpcMessage> {
         id: RequestId,
         method: String,
     }
+
     let error = serde_json::from_slice::<serde_json::Value>(line).err()?;
     let Request { id, method } = serde_json::from_slice(line).ok()?;
     let message = format!(

@@ -1,143 +1,87 @@
-//! What each tool does.
+//! What all tools share: the client, the policy and the conversation's workspace.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use futures::future::BoxFuture;
+use anyhow::{Context, Result, ensure};
 use kube::ResourceExt;
 use rmcp::model::CallToolResult;
-use sandboxrun_api::{RunStatus, SandboxRun};
-use sandboxrun_client::{Client, Draft, Folder, PolicySummary, new_name};
+use sandboxrun_api::WorkspaceSpec;
+use sandboxrun_budget::Budget;
+use sandboxrun_client::{Client, Folder, PolicySummary, new_name};
+use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
-use super::calls::{Calls, Progress, Reporter};
-use super::reply::Reply;
-use super::request::{NamedRun, RunCode};
-use super::workspace::Conversation;
+use crate::calls::Calls;
+
+/// Limit: How long a workspace that MCP made is kept unused, unless the policy allows less.
+const IDLE_SECONDS: u32 = 86400;
 
 pub struct Tools {
-    pub session: Client,
+    pub client: Client,
     pub policy: String,
     pub conversation: Conversation,
+    /// The model may send files from this folder.
     pub root: Option<Folder>,
+    /// Each run's files are saved under this folder.
     pub out: Option<PathBuf>,
-    /// How long a call waits for its run.
-    pub patience: Duration,
-    /// `None` in the HTTP service, which follows a run only for as long as a call waits for it.
+    /// A call waits this long for its run.
+    pub answer_within: Duration,
+    /// This is `None` in the HTTP service, which follows a run only for as long as a call waits for it.
     pub calls: Option<Calls>,
+    /// This is set in the HTTP service, where decoding a picture shares the memory with other requests.
+    pub budget: Option<Arc<Budget>>,
     pub closing: CancellationToken,
-    /// False for remote clients of the revisions in which a lost connection does not cancel a call.
     pub cancels_abandoned_run: bool,
+}
+
+pub enum Conversation {
+    /// The server knows the one workspace, or makes it at the first call that needs one.
+    Lasting(OnceCell<String>),
+    /// The server remembers nothing, so the model passes the workspace's name on from call to call.
+    Stateless,
 }
 
 impl Tools {
     pub async fn policy_summary(&self) -> Result<PolicySummary> {
-        self.session.policy_summary(&self.policy).await
+        self.client.policy_summary(&self.policy).await
     }
 
-    /// False if the policy cannot be read, since a script is always allowed.
-    pub async fn is_python(&self, runtime: &str) -> bool {
-        self.policy_summary()
-            .await
-            .is_ok_and(|offer| offer.runtimes.iter().any(|offered| offered.name == runtime && offered.python))
+    pub async fn list_runtimes(&self) -> Result<CallToolResult> {
+        Ok(CallToolResult::structured(serde_json::json!(self.policy_summary().await?)))
     }
 
-    pub async fn run_code(self: &Arc<Self>, request: RunCode, stop: &CancellationToken) -> Result<CallToolResult> {
-        let tools = self.clone();
-        self.run(Box::pin(async move { request.draft(&tools).await }), stop).await
+    /// Gives the name of the conversation's workspace. `named` is the name that the model gave, if any.
+    pub async fn workspace(&self, named: Option<String>) -> Result<String> {
+        if let Conversation::Lasting(own) = &self.conversation {
+            return own.get_or_try_init(|| self.make_workspace()).await.cloned();
+        }
+
+        // The caller's RBAC reaches every workspace of the namespace, and the model is not to have all of that.
+        let name = named.context("give the workspace's name, as an earlier result had it")?;
+        ensure!(
+            name.starts_with("mcp-"),
+            "workspace {name:?} was not made by these tools; give a name that one returned"
+        );
+        Ok(name)
     }
 
-    pub async fn run(
-        self: &Arc<Self>,
-        request: BoxFuture<'static, Result<Draft>>,
-        stop: &CancellationToken,
-    ) -> Result<CallToolResult> {
-        let (name, tools) = (new_name("mcp"), self.clone());
-        let Some(calls) = &self.calls else {
-            return Box::pin(self.wait_within_call(self.submit(&name, request, stop).await?, stop)).await;
+    /// A tool that writes or runs code may begin a stateless conversation, and then makes its workspace.
+    pub async fn workspace_or_new(&self, named: Option<String>) -> Result<String> {
+        if named.is_none() && matches!(self.conversation, Conversation::Stateless) {
+            return self.make_workspace().await;
+        }
+        self.workspace(named).await
+    }
+
+    async fn make_workspace(&self) -> Result<String> {
+        let max_idle_seconds = self.policy_summary().await?.max_idle_seconds;
+        let spec = WorkspaceSpec {
+            policy_name: Some(self.policy.clone()),
+            ttl_seconds_after_idle: max_idle_seconds.map(|max| max.min(IDLE_SECONDS)),
+            ..WorkspaceSpec::default()
         };
-        let own_name = name.clone();
-        calls.begin(&name, |reporter| async move {
-            let run = tools.submit(&own_name, request, &reporter.stop).await?;
-            tools.reply(&tools.session.finish(run, reporter.stop.cancelled(), |run| reporter.report(run)).await?).await
-        })?;
-        self.wait(calls, &name, stop).await
-    }
-
-    pub async fn wait_for_run(self: &Arc<Self>, named: NamedRun, stop: &CancellationToken) -> Result<CallToolResult> {
-        let Some(calls) = &self.calls else {
-            return self.wait_within_call(self.own_run(&named.run).await?, stop).await;
-        };
-        let (tools, name) = (self.clone(), named.run.clone());
-        // A run of an earlier server's, or one whose result was given before. It is only watched.
-        calls.begin(&named.run, |reporter: Reporter| async move {
-            let followed =
-                async { tools.session.follow(tools.own_run(&name).await?, |run| reporter.report(run)).await };
-            tools.reply(&reporter.stop.run_until_cancelled(followed).await.context("cancelled")??).await
-        })?;
-        self.wait(calls, &named.run, stop).await
-    }
-
-    pub async fn cancel_run(self: &Arc<Self>, named: NamedRun, stop: &CancellationToken) -> Result<CallToolResult> {
-        match self.own_run(&named.run).await {
-            Ok(run) => self.session.cancel(&run).await?,
-            // Its files may still be on their way to the bucket.
-            Err(error) => self.calls.as_ref().and_then(|calls| calls.cancel(&named.run)).ok_or(error)?,
-        }
-        self.wait_for_run(named, stop).await
-    }
-
-    async fn submit(
-        &self,
-        name: &str,
-        request: BoxFuture<'_, Result<Draft>>,
-        stop: &CancellationToken,
-    ) -> Result<SandboxRun> {
-        let packed = async { self.session.pack(request.await?).await };
-        self.session.submit(name, stop.run_until_cancelled(packed).await.context("cancelled")??).await
-    }
-
-    async fn wait_within_call(&self, run: SandboxRun, stop: &CancellationToken) -> Result<CallToolResult> {
-        let (name, mut status) = (run.name_any(), RunStatus::default());
-        let followed = self.session.follow(run.clone(), |run| status = run.status.clone().unwrap_or_default());
-        let waited = self.closing.run_until_cancelled(tokio::time::timeout(self.patience, followed));
-        match stop.run_until_cancelled(Box::pin(waited)).await {
-            Some(Some(Ok(finished))) => self.reply(&finished?).await,
-            None if self.cancels_abandoned_run => {
-                self.session.cancel(&run).await.and(Err(anyhow::anyhow!("cancelled")))
-            }
-            _ => Reply::unfinished(&name, &status).into_result(),
-        }
-    }
-
-    /// The caller's RBAC reaches every run of the namespace, and the model is not to have all of that.
-    async fn own_run(&self, name: &str) -> Result<SandboxRun> {
-        let (run, user) = (self.session.get(name).await?, self.session.user().await?);
-        let is_own =
-            name.starts_with("mcp-") && run.spec.requester.as_deref() == Some(user) && run.spec.policy() == self.policy;
-        is_own
-            .then_some(run)
-            .with_context(|| format!("run {name:?} was not made by run_code; give a name that it returned"))
-    }
-
-    async fn wait(&self, calls: &Calls, name: &str, stop: &CancellationToken) -> Result<CallToolResult> {
-        match calls.wait(name, self.patience, stop).await? {
-            Progress::Ended(outcome) => outcome.map_err(anyhow::Error::msg),
-            Progress::Going(status) => Reply::unfinished(name, &status).into_result(),
-        }
-    }
-
-    async fn reply(&self, run: &SandboxRun) -> Result<CallToolResult> {
-        let mut reply = Reply::of(&self.session, run).await?;
-        if let Some(out) = self.out.as_ref() {
-            let folder = out.join(run.name_any());
-            let outcome = async { self.session.save(run, &Folder::create(&folder)?).await }.await;
-            // Only an empty folder can be removed, and a run with no files is to leave none.
-            let has_files = std::fs::remove_dir(&folder).is_err();
-            reply.saved(has_files.then_some(&*folder), outcome);
-        }
-        reply.into_result()
+        Ok(self.client.create_workspace(&new_name("mcp"), spec).await?.name_any())
     }
 }

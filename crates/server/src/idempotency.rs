@@ -6,25 +6,29 @@
 use std::time::Duration;
 
 use axum::http::StatusCode;
+use backon::{ConstantBuilder, Retryable};
 use jiff::Timestamp;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{ObjectMeta, Patch, PatchParams, PostParams};
 use kube::{Api, Client, ResourceExt};
+use sandboxrun_client::found;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
-use super::problem::{Problem, found};
+use crate::problem::Problem;
 
 /// Limit: How long the service remembers an idempotency key.
 pub const LONGEST_WINDOW: Duration = Duration::from_hours(24);
 /// Limit: The idempotency keys in each of the service's 256 ConfigMaps. A caller may fill three quarters of what others leave.
 const KEYS_PER_SHARD: usize = 2048;
-/// How long a write is repeated while other requests change the same ConfigMap.
-const CONTENTION: Duration = Duration::from_secs(10);
+/// A write is repeated for this long while other requests change the same ConfigMap.
+const CONTENTION_TIMEOUT: Duration = Duration::from_secs(10);
+const BACKOFF: ConstantBuilder =
+    ConstantBuilder::new().with_delay(Duration::from_millis(15)).with_jitter().without_max_times();
 const LABEL: &str = "sandboxrun.dev/idempotency";
-/// A later format takes another name.
+/// This entry of a ConfigMap holds the keys. A later format takes another name.
 const FORMAT_1: &str = "keys.v1";
 
 pub struct UsedKeys(Api<ConfigMap>);
@@ -37,25 +41,25 @@ pub struct KeyId {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Entry {
+struct KeyRecord {
     caller: [u8; 4],
     key: [u8; 8],
-    /// In seconds since 1970.
+    /// The time is in seconds since 1970.
     expires_at: i64,
-    state: State,
+    state: KeyState,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum State {
+pub enum KeyState {
     /// The run was created.
     Used,
     /// A request is creating the run, or ended without knowing whether it had.
     Pending {
-        /// In seconds since 1970.
+        /// The time is in seconds since 1970.
         since: i64,
-        /// The start of the request's hash.
+        /// These are the first bytes of the request's hash.
         request: [u8; 4],
-        /// Whether a second request has relied on this entry.
+        /// This is set once a second request has relied on the record.
         is_shared: bool,
     },
 }
@@ -64,15 +68,15 @@ impl KeyId {
     pub fn new(caller: &str, key: &[u8]) -> Self {
         let caller = Sha256::digest(caller);
         let key = Sha256::new().chain_update(caller).chain_update(key).finalize();
-        Self { shard: key[31], caller: start(&caller), key: start(&key) }
+        Self { shard: key[31], caller: first_bytes(&caller), key: first_bytes(&key) }
     }
 
-    fn is_in(&self, entry: &Entry) -> bool {
+    fn is_in(&self, entry: &KeyRecord) -> bool {
         entry.caller == self.caller && entry.key == self.key
     }
 }
 
-pub fn start<const N: usize>(hash: &[u8]) -> [u8; N] {
+pub fn first_bytes<const N: usize>(hash: &[u8]) -> [u8; N] {
     std::array::from_fn(|index| hash[index])
 }
 
@@ -82,46 +86,60 @@ impl UsedKeys {
     }
 
     /// Records a new key as pending and gives `None`, or gives the state of one that is known.
-    pub async fn reserve(&self, id: &KeyId, request: [u8; 4], window: Duration) -> Result<Option<State>, Problem> {
-        self.change(id, |shard| shard.reserve(id, request, window)).await
+    pub async fn reserve(&self, id: &KeyId, request: [u8; 4], window: Duration) -> Result<Option<KeyState>, Problem> {
+        self.update(id, |shard| shard.reserve(id, request, window)).await
     }
 
     pub async fn confirm(&self, id: &KeyId) -> Result<(), Problem> {
-        self.change(id, |shard| {
-            shard.entries.iter_mut().filter(|entry| id.is_in(entry)).for_each(|entry| entry.state = State::Used);
+        self.update(id, |shard| {
+            for entry in shard.entries.iter_mut().filter(|entry| id.is_in(entry)) {
+                entry.state = KeyState::Used;
+            }
             Ok(())
         })
         .await
     }
 
-    /// For the request that reserved the key, once it knows that it has created nothing.
+    /// Only the request that reserved the key may release it, once it knows that it has created nothing.
     pub async fn release(&self, id: &KeyId) -> Result<(), Problem> {
-        self.change(id, |shard| {
+        self.update(id, |shard| {
             shard.release(id);
             Ok(())
         })
         .await
     }
 
-    async fn change<T>(&self, id: &KeyId, edit: impl Fn(&mut Shard) -> Result<T, Problem>) -> Result<T, Problem> {
+    async fn update<T>(&self, id: &KeyId, edit: impl Fn(&mut Shard) -> Result<T, Problem>) -> Result<T, Problem> {
         let began = Instant::now();
-        while began.elapsed() < CONTENTION {
-            let mut stored = self.read(id.shard).await.map_err(unavailable)?;
-            let mut shard = Shard::read(&stored, Timestamp::now().as_second())?;
-            let before = shard.entries.clone();
-            let outcome = edit(&mut shard)?;
-            if shard.entries == before {
-                return Ok(outcome);
-            }
-            shard.write(&mut stored);
-            match self.0.replace(&stored.name_any(), &PostParams::default(), &stored).await {
-                Ok(_) => return Ok(outcome),
-                Err(kube::Error::Api(status)) if status.code == 409 => {}
-                Err(error) => return Err(unavailable(error)),
-            }
-            sleep(Duration::from_millis(rand::random_range(2..50))).await;
+        let may_retry =
+            |error: &UpdateError| matches!(error, UpdateError::Conflict) && began.elapsed() < CONTENTION_TIMEOUT;
+        let attempt = || self.update_once(id, &edit);
+        attempt.retry(BACKOFF).when(may_retry).await.map_err(|error| match error {
+            UpdateError::Conflict => Problem::too_many("too many requests are recording an Idempotency-Key; try again"),
+            UpdateError::Failed(problem) => problem,
+        })
+    }
+
+    async fn update_once<T>(
+        &self,
+        id: &KeyId,
+        edit: impl Fn(&mut Shard) -> Result<T, Problem>,
+    ) -> Result<T, UpdateError> {
+        let mut stored = self.read(id.shard).await.map_err(|error| unavailable(&error))?;
+        let mut shard = Shard::read(&stored, Timestamp::now().as_second()).map_err(UpdateError::Failed)?;
+
+        let before = shard.entries.clone();
+        let outcome = edit(&mut shard).map_err(UpdateError::Failed)?;
+        if shard.entries == before {
+            return Ok(outcome);
         }
-        Err(Problem::too_many("too many requests are recording an Idempotency-Key; try again"))
+
+        shard.write(&mut stored);
+        match self.0.replace(&stored.name_any(), &PostParams::default(), &stored).await {
+            Ok(_) => Ok(outcome),
+            Err(kube::Error::Api(status)) if status.code == 409 => Err(UpdateError::Conflict),
+            Err(error) => Err(unavailable(&error)),
+        }
     }
 
     async fn read(&self, shard: u8) -> kube::Result<ConfigMap> {
@@ -137,16 +155,21 @@ impl UsedKeys {
     }
 }
 
-#[expect(clippy::needless_pass_by_value, reason = "it is for map_err")]
-fn unavailable(error: kube::Error) -> Problem {
+enum UpdateError {
+    /// Another request changed the ConfigMap first.
+    Conflict,
+    Failed(Problem),
+}
+
+fn unavailable(error: &kube::Error) -> UpdateError {
     tracing::warn!(%error, "cannot record an idempotency key");
-    Problem::unavailable("the cluster cannot record the Idempotency-Key; try again")
+    UpdateError::Failed(Problem::unavailable("the cluster cannot record the Idempotency-Key; try again"))
 }
 
 /// The keys of one ConfigMap that have not expired.
 struct Shard {
-    entries: Vec<Entry>,
-    /// In seconds since 1970.
+    entries: Vec<KeyRecord>,
+    /// The time is in seconds since 1970.
     now: i64,
 }
 
@@ -154,7 +177,7 @@ impl Shard {
     fn read(stored: &ConfigMap, now: i64) -> Result<Self, Problem> {
         let entries = match &stored.binary_data {
             None => Some(Vec::new()),
-            Some(data) => data.get(FORMAT_1).and_then(|bytes| postcard::from_bytes::<Vec<Entry>>(&bytes.0).ok()),
+            Some(data) => data.get(FORMAT_1).and_then(|bytes| postcard::from_bytes::<Vec<KeyRecord>>(&bytes.0).ok()),
         };
         let mut entries = entries.ok_or_else(|| {
             let name = stored.name_any();
@@ -170,13 +193,14 @@ impl Shard {
         stored.binary_data = Some([(FORMAT_1.into(), ByteString(bytes))].into());
     }
 
-    fn reserve(&mut self, id: &KeyId, request: [u8; 4], window: Duration) -> Result<Option<State>, Problem> {
+    fn reserve(&mut self, id: &KeyId, request: [u8; 4], window: Duration) -> Result<Option<KeyState>, Problem> {
         if let Some(entry) = self.entries.iter_mut().find(|entry| id.is_in(entry)) {
-            if let State::Pending { is_shared, .. } = &mut entry.state {
+            if let KeyState::Pending { is_shared, .. } = &mut entry.state {
                 *is_shared = true;
             }
             return Ok(Some(entry.state));
         }
+
         let own = self.entries.iter().filter(|entry| entry.caller == id.caller).count();
         let free = KEYS_PER_SHARD.saturating_sub(self.entries.len());
         if own >= 3 * free {
@@ -185,18 +209,21 @@ impl Shard {
                  an Idempotency-Window no longer than your retries",
             ));
         }
-        self.entries.push(Entry {
+
+        self.entries.push(KeyRecord {
             caller: id.caller,
             key: id.key,
             expires_at: self.now.saturating_add_unsigned(window.as_secs()),
-            state: State::Pending { since: self.now, request, is_shared: false },
+            state: KeyState::Pending { since: self.now, request, is_shared: false },
         });
         Ok(None)
     }
 
     fn release(&mut self, id: &KeyId) {
-        self.entries
-            .retain(|entry| !id.is_in(entry) || !matches!(entry.state, State::Pending { is_shared: false, .. }));
+        self.entries.retain(|entry| {
+            let is_unshared = matches!(entry.state, KeyState::Pending { is_shared: false, .. });
+            !(id.is_in(entry) && is_unshared)
+        });
     }
 }
 
@@ -258,7 +285,7 @@ mod tests {
             let binary_data = Some([(name.into(), ByteString(bytes.into()))].into());
             Shard::read(&ConfigMap { binary_data, ..ConfigMap::default() }, 0).map(|shard| shard.entries)
         };
-        let entry = Entry { caller: *b"call", key: *b"key-hash", expires_at: 5, state: State::Used };
+        let entry = KeyRecord { caller: *b"call", key: *b"key-hash", expires_at: 5, state: KeyState::Used };
         assert_eq!(read("keys.v1", b"\x01callkey-hash\x0a\x00").unwrap(), [entry]);
         assert!(read("keys.v2", b"\0").is_err() && read("keys.v1", b"\x01call").is_err());
     }

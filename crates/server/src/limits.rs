@@ -1,74 +1,74 @@
 //! What one caller may ask of one replica.
 
 use std::collections::HashMap;
+use std::num::NonZeroU32;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::Instant;
 
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::time::Instant;
 
-use super::problem::Problem;
+use crate::problem::Problem;
+use crate::rate::{self, RateLimiter};
 
 /// Limit: The requests to the API server that one replica of the service has under way for one caller.
-const TURNS_OF_CALLER: usize = 8;
+const API_REQUESTS_OF_CALLER: usize = 8;
 /// Limit: Those that it has under way for all callers.
-const TURNS: usize = 24;
-/// A caller that has been idle may ask for this many seconds' requests at once.
-const BURST: Duration = Duration::from_secs(5);
+const API_REQUESTS: usize = 24;
 
 #[derive(clap::Args, Clone, Copy)]
-#[group(id = "limits")]
-pub struct Args {
+pub struct LimitArgs {
     /// The requests a second of each caller. It may use five seconds' worth at once.
-    #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..))]
-    requests_per_second: u32,
+    #[arg(long, default_value = "100")]
+    requests_per_second: NonZeroU32,
     /// The requests and streams that each caller may have open.
     #[arg(long, default_value_t = 512, value_parser = clap::value_parser!(u32).range(1..))]
     open_requests: u32,
 }
 
-pub struct Limits {
-    args: Args,
-    callers: Mutex<HashMap<String, Use>>,
-    turns: Arc<Semaphore>,
+pub struct CallerLimits {
+    args: LimitArgs,
+    callers: Mutex<HashMap<String, CallerUsage>>,
+    api_requests: Arc<Semaphore>,
 }
 
-struct Use {
-    rate: Rate,
-    open: Arc<Semaphore>,
-    turns: Arc<Semaphore>,
+struct CallerUsage {
+    rate: RateLimiter,
+    last_request: Instant,
+    open_requests: Arc<Semaphore>,
+    api_requests: Arc<Semaphore>,
 }
 
-/// The time at which all that was asked for so far is paid off.
-pub struct Rate(Instant);
-
-impl Rate {
-    pub fn new() -> Self {
-        Self(Instant::now())
-    }
-
-    pub fn allows(&mut self, per_second: u32) -> bool {
-        let next = self.0.max(Instant::now()) + Duration::from_secs(1) / per_second;
-        (next <= Instant::now() + BURST).then(|| self.0 = next).is_some()
+impl CallerUsage {
+    fn is_idle(&self) -> bool {
+        let is_shared = Arc::strong_count(&self.open_requests) > 1 || Arc::strong_count(&self.api_requests) > 1;
+        !is_shared && self.last_request.elapsed() > rate::REFILL_TIME
     }
 }
 
-impl Limits {
-    pub fn new(args: Args) -> Self {
-        Self { args, callers: Mutex::default(), turns: Arc::new(Semaphore::new(TURNS)) }
+/// A request to the API server takes a permit of each.
+#[derive(Clone)]
+pub struct ApiPermits {
+    pub of_caller: Arc<Semaphore>,
+    pub of_all: Arc<Semaphore>,
+}
+
+impl CallerLimits {
+    pub fn new(args: LimitArgs) -> Self {
+        Self { args, callers: Mutex::default(), api_requests: Arc::new(Semaphore::new(API_REQUESTS)) }
     }
 
     /// The permit must be kept until the answer has been sent.
     pub fn admit(&self, caller: &str) -> Result<OwnedSemaphorePermit, Problem> {
-        let Args { requests_per_second, open_requests } = self.args;
-        self.with_use(caller, |used| {
-            if !used.rate.allows(requests_per_second) {
-                return Err(Problem::too_many(format!(
-                    "a caller may make {requests_per_second} requests a second; slow down"
-                )));
+        let LimitArgs { requests_per_second, open_requests } = self.args;
+        self.with_usage(caller, |usage| {
+            usage.last_request = Instant::now();
+            if usage.rate.check().is_err() {
+                let detail = format!("a caller may make {requests_per_second} requests a second; slow down");
+                return Err(Problem::too_many(detail));
             }
-            used.open.clone().try_acquire_owned().map_err(|_| {
+
+            usage.open_requests.clone().try_acquire_owned().map_err(|_| {
                 Problem::too_many(format!(
                     "a caller may have {open_requests} requests and streams open; wait for some to end"
                 ))
@@ -76,38 +76,39 @@ impl Limits {
         })
     }
 
-    /// Whether the caller has made a request lately.
+    /// Says whether the caller has made a request lately.
     pub fn knows(&self, caller: &str) -> bool {
         self.callers.lock().contains_key(caller)
     }
 
     pub fn remember(&self, caller: &str) {
-        self.with_use(caller, |_| {});
+        self.with_usage(caller, |_| {});
     }
 
-    /// How many requests the caller has open.
-    pub fn open(&self, caller: &str) -> usize {
-        self.args.open_requests as usize - self.with_use(caller, |used| used.open.available_permits())
+    pub fn open_requests(&self, caller: &str) -> usize {
+        let available = self.with_usage(caller, |usage| usage.open_requests.available_permits());
+        self.args.open_requests as usize - available
     }
 
-    /// What a request to the API server waits for: the caller's own turns, and then those of all.
-    pub fn turns(&self, caller: &str) -> [Arc<Semaphore>; 2] {
-        [self.with_use(caller, |used| used.turns.clone()), self.turns.clone()]
+    pub fn api_permits(&self, caller: &str) -> ApiPermits {
+        let of_caller = self.with_usage(caller, |usage| usage.api_requests.clone());
+        ApiPermits { of_caller, of_all: self.api_requests.clone() }
     }
 
-    fn with_use<T>(&self, caller: &str, change: impl FnOnce(&mut Use) -> T) -> T {
+    fn with_usage<T>(&self, caller: &str, update: impl FnOnce(&mut CallerUsage) -> T) -> T {
         let mut callers = self.callers.lock();
         // Idle callers are forgotten whenever the table would have to grow.
         if callers.len() == callers.capacity() {
-            callers.retain(|_, used| {
-                used.rate.0 > Instant::now() || Arc::strong_count(&used.open) + Arc::strong_count(&used.turns) > 2
-            });
+            callers.retain(|_, usage| !usage.is_idle());
         }
-        change(callers.entry(caller.to_owned()).or_insert_with(|| Use {
-            rate: Rate::new(),
-            open: Arc::new(Semaphore::new(self.args.open_requests as usize)),
-            turns: Arc::new(Semaphore::new(TURNS_OF_CALLER)),
-        }))
+
+        let usage = callers.entry(caller.to_owned()).or_insert_with(|| CallerUsage {
+            rate: rate::limiter(self.args.requests_per_second),
+            last_request: Instant::now(),
+            open_requests: Arc::new(Semaphore::new(self.args.open_requests as usize)),
+            api_requests: Arc::new(Semaphore::new(API_REQUESTS_OF_CALLER)),
+        });
+        update(usage)
     }
 }
 
@@ -115,14 +116,28 @@ impl Limits {
 mod tests {
     use super::*;
 
-    #[tokio::test(start_paused = true)]
-    async fn a_caller_at_its_rate_or_its_open_requests_is_refused_and_another_is_not() {
-        let limits = Limits::new(Args { requests_per_second: 2, open_requests: 3 });
-        let admitted = |caller| (0..20).filter(|_| limits.admit(caller).is_ok()).count();
-        assert_eq!([admitted("a"), admitted("b"), admitted("a")], [10, 10, 0]);
-        tokio::time::advance(Duration::from_secs(3)).await;
-        let open: Vec<_> = (0..4).map(|_| limits.admit("a")).collect();
-        assert!(open[2].is_ok() && open[3].as_ref().unwrap_err().to_string().contains("3 requests and streams"));
-        assert_eq!(admitted("b"), 6);
+    fn limits() -> CallerLimits {
+        CallerLimits::new(LimitArgs { requests_per_second: NonZeroU32::MIN, open_requests: 3 })
+    }
+
+    #[test]
+    fn a_caller_past_its_rate_is_refused_and_another_is_not() {
+        let limits = limits();
+        for caller in ["a", "b"] {
+            let began = Instant::now();
+            let admitted = (0..100).filter(|_| limits.admit(caller).is_ok()).count() as u64;
+            assert!((5..=5 + began.elapsed().as_secs()).contains(&admitted), "{admitted}");
+        }
+    }
+
+    #[test]
+    fn a_caller_with_too_many_open_requests_is_refused_until_one_ends() {
+        let limits = limits();
+        let mut open: Vec<_> = (0..3).map(|_| limits.admit("a").unwrap()).collect();
+        assert!(limits.admit("a").unwrap_err().to_string().contains("3 requests and streams"));
+        assert!(limits.admit("b").is_ok());
+
+        open.pop();
+        assert!(limits.admit("a").is_ok());
     }
 }

@@ -20,7 +20,8 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tower::ServiceExt;
 
-use super::connections::{Connection, Connections, Metered};
+use crate::connections::{Connection, Connections};
+use crate::metered_stream::Metered;
 
 /// Limit: The headers of a request to the service.
 const MAX_HEAD_BYTES: usize = 32 << 10;
@@ -28,11 +29,11 @@ const MAX_HEAD_BYTES: usize = 32 << 10;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 /// Limit: How long a connection to the service may wait between requests. Load balancers keep theirs for up to 600 s.
 const KEEP_ALIVE: Duration = Duration::from_secs(620);
-/// What the kernel holds of an answer that it cannot send yet, which counts against the container's memory too.
+/// The kernel holds at most this much of an answer that it cannot send yet. That counts against the container's memory too.
 const UNSENT_BYTES: u32 = 64 << 10;
 /// Limit: How long a client of the service may take none of an answer, or send none of a body.
 pub const STALL: Duration = Duration::from_secs(30);
-/// How long transfers may go on once the process is told to stop. The pod's grace period is longer.
+/// Transfers may go on for this long once the process is told to stop. The pod's grace period is longer.
 const DRAIN: Duration = Duration::from_secs(20);
 const RELOAD_TLS: Duration = Duration::from_mins(1);
 
@@ -43,22 +44,32 @@ pub async fn serve(
     connections: Arc<Connections>,
     closing: &CancellationToken,
 ) -> anyhow::Result<()> {
-    let (mut tls, mut loaded_at) = (tls_folder.as_deref().map(load_tls).transpose()?, Instant::now());
+    let mut tls = tls_folder.as_deref().map(load_tls).transpose()?;
+    let mut loaded_at = Instant::now();
     let tasks = TaskTracker::new();
+
     while let Some(accepted) = closing.run_until_cancelled(listener.accept()).await {
         let Ok((stream, _)) = accepted else {
             tokio::time::sleep(Duration::from_millis(1)).await;
             continue;
         };
-        if let Some(folder) = tls_folder.as_deref().filter(|_| loaded_at.elapsed() > RELOAD_TLS) {
-            let loaded = load_tls(folder).inspect_err(|error| tracing::warn!(%error, "keeping the last certificate"));
-            (tls, loaded_at) = (loaded.ok().or(tls), Instant::now());
+
+        if let Some(folder) = &tls_folder
+            && loaded_at.elapsed() > RELOAD_TLS
+        {
+            match load_tls(folder) {
+                Ok(loaded) => tls = Some(loaded),
+                Err(error) => tracing::warn!(%error, "keeping the last certificate"),
+            }
+            loaded_at = Instant::now();
         }
+
         let connection = connections.add(tls.is_some());
         let evicted = connection.evicted.clone();
         let served = serve_connection(stream, connection, tls.clone(), routes.clone(), closing.clone());
         tasks.spawn(evicted.run_until_cancelled_owned(served));
     }
+
     drop(listener);
     tasks.close();
     let _ = timeout(DRAIN, tasks.wait()).await;
@@ -90,14 +101,16 @@ async fn serve_connection(
     // In HTTP/1.0, which nginx speaks by default, an orderly close ends a body as if it were whole. So the connection
     // is set to be reset, even if this process is killed, until it is known that no answer was cut.
     let _ = sockopt::set_socket_linger(&stream, Some(Duration::ZERO));
-    let metered = Metered(&mut stream, connection.clone());
+
+    let metered = Metered { stream: &mut stream, connection: connection.clone() };
     let ending = match tls {
-        None => converse(metered, connection, routes, &closing).await,
+        None => serve_requests(metered, connection, routes, &closing).await,
         Some(tls) => match timeout(HEAD_TIMEOUT, Box::pin(tls.accept(metered))).await {
-            Ok(Ok(stream)) => Box::pin(converse(stream, connection, routes, &closing)).await,
+            Ok(Ok(stream)) => Box::pin(serve_requests(stream, connection, routes, &closing)).await,
             _ => Ending::Orderly,
         },
     };
+
     if ending == Ending::Orderly {
         let _ = sockopt::set_socket_linger(&stream, None);
     }
@@ -110,7 +123,7 @@ enum Ending {
     Cut,
 }
 
-async fn converse(
+async fn serve_requests(
     mut stream: impl AsyncRead + AsyncWrite + Unpin + Send,
     connection: Arc<Connection>,
     routes: Router,
@@ -122,6 +135,7 @@ async fn converse(
         request.extensions_mut().insert(connection.clone());
         routes.clone().oneshot(request)
     });
+
     let outcome = {
         let mut builder = http1::Builder::new();
         builder
@@ -144,6 +158,7 @@ async fn converse(
     if outcome.is_err_and(|error| error.is_user()) {
         return Ending::Cut;
     }
+
     // Closing with bytes unread resets the connection, and the client would lose the refusal that it was sent.
     let linger = async {
         stream.shutdown().await?;

@@ -10,23 +10,22 @@ use std::time::Duration;
 use axum::http::StatusCode;
 use futures::FutureExt;
 use parking_lot::Mutex;
-use sandboxrun_budget::{Budget, Reservation, TooLarge};
+use sandboxrun_budget::{Budget, JsonSize, Reservation, TooLarge};
 use tokio::time::timeout;
 
-use super::problem::Problem;
-use sandboxrun_budget::JsonSize;
+use crate::problem::Problem;
 
 /// Limit: The percentage of a service replica's memory that requests may reserve.
 const BUDGET_PERCENT: u64 = 50;
 /// Limit: The percentage of that budget that one caller may hold, in all and for one purpose such as bodies or files.
 const SHARES: [u64; 2] = [60, 30];
 /// Limit: How long a request to the service waits for memory. It then gets 429.
-const PATIENCE: Duration = Duration::from_secs(5);
+const RESERVE_TIMEOUT: Duration = Duration::from_secs(5);
 /// Work that is under way waits longer, since a refusal wastes what it has done.
-const PATIENCE_TO_GROW: Duration = Duration::from_secs(25);
+const GROW_TIMEOUT: Duration = Duration::from_secs(25);
 /// A need up to this is part of what the request's connection is charged, since little of it lasts.
-const TRIFLE: u64 = 128 << 10;
-/// How often JSON is copied between the client and the API server, at most: as text, and as a tree.
+const UNRESERVED_BYTES: u64 = 128 << 10;
+/// Between the client and the API server, JSON is copied at most this often as text, and as a tree.
 const TEXT_COPIES: u64 = 6;
 const TREE_COPIES: u64 = 3;
 
@@ -85,40 +84,41 @@ pub fn for_tree(size: &JsonSize) -> u64 {
     TREE_COPIES * size.tree
 }
 
-/// For an object from the API server: as it came, parsed, and in the answer.
+/// An object from the API server is in memory as it came, parsed, and in the answer.
 pub fn for_object(size: &JsonSize) -> u64 {
     4 * size.length + for_tree(size)
 }
 
-/// For what belongs to no request. It gives `None` if the need is too small to be reserved.
+/// Reserves memory that belongs to no request. It gives `None` if the need is too small to be reserved.
 pub fn reserve_at_once(budget: &Arc<Budget>, owner: &str, bytes: u64) -> Result<Option<Reservation>, Problem> {
-    if bytes <= TRIFLE {
+    if bytes <= UNRESERVED_BYTES {
         return Ok(None);
     }
-    settled(tokio::task::unconstrained(budget.reserve(&[owner], bytes)).now_or_never(), Purpose::Objects).map(Some)
+    let outcome = tokio::task::unconstrained(budget.reserve(&[owner], bytes)).now_or_never();
+    or_refusal(outcome, Purpose::Objects).map(Some)
 }
 
 /// What one request holds. It is given back when the last of the answer has been sent.
-pub struct Memory {
+pub struct RequestMemory {
     budget: Arc<Budget>,
-    /// Whose share it counts against.
-    account: String,
+    /// The memory counts against this owner's share.
+    owner: String,
     held: Mutex<HashMap<Purpose, Reservation>>,
 }
 
-impl Memory {
-    pub fn new(budget: &Arc<Budget>, account: &str) -> Arc<Self> {
-        Arc::new(Self { budget: budget.clone(), account: account.to_owned(), held: Mutex::default() })
+impl RequestMemory {
+    pub fn new(budget: &Arc<Budget>, owner: &str) -> Arc<Self> {
+        Arc::new(Self { budget: budget.clone(), owner: owner.to_owned(), held: Mutex::default() })
     }
 
-    /// For memory that is freed before the request ends.
+    /// Reserves memory that is freed before the request ends.
     pub async fn reserve(&self, purpose: Purpose, bytes: u64) -> Result<Reservation, Problem> {
-        let owners = [&*self.account, purpose.name()];
-        settled(timeout(PATIENCE, self.budget.reserve(&owners, bytes)).await.ok(), purpose)
+        let owners = [&*self.owner, purpose.name()];
+        or_refusal(timeout(RESERVE_TIMEOUT, self.budget.reserve(&owners, bytes)).await.ok(), purpose)
     }
 
     pub async fn grow(purpose: Purpose, reservation: &mut Reservation, bytes: u64) -> Result<(), Problem> {
-        timeout(PATIENCE_TO_GROW, reservation.grow_to(bytes)).await.map_err(|_| busy(purpose))
+        timeout(GROW_TIMEOUT, reservation.grow_to(bytes)).await.map_err(|_| busy(purpose))
     }
 
     /// Holds at least that much for the purpose. What was held for it before must no longer be in use.
@@ -130,7 +130,7 @@ impl Memory {
         Ok(())
     }
 
-    /// Like [`Memory::hold`], for a request that must not wait with what it has in hand.
+    /// Holds memory as [`Self::hold`] does, but fails if it would have to wait.
     pub fn hold_at_once(&self, purpose: Purpose, bytes: u64) -> Result<(), Problem> {
         tokio::task::unconstrained(self.hold(purpose, bytes)).now_or_never().unwrap_or_else(|| Err(busy(purpose)))
     }
@@ -155,11 +155,12 @@ impl Memory {
         let of = |purpose| held.get(&purpose).map_or(0, Reservation::bytes);
         // A body's copies include the object or the file that is made of it.
         let of_body = if matches!(purpose, Purpose::Objects | Purpose::Tool) { of(Purpose::Body) } else { 0 };
-        bytes <= TRIFLE + of(purpose).max(of_body)
+        bytes <= UNRESERVED_BYTES + of(purpose).max(of_body)
     }
 }
 
-fn settled(outcome: Option<Result<Reservation, TooLarge>>, purpose: Purpose) -> Result<Reservation, Problem> {
+/// `outcome` is `None` if the memory did not become free in time.
+fn or_refusal(outcome: Option<Result<Reservation, TooLarge>>, purpose: Purpose) -> Result<Reservation, Problem> {
     outcome.ok_or_else(|| busy(purpose))?.map_err(|error| {
         Problem::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the request is too large: {error}; {}", purpose.remedy()))
     })
@@ -181,7 +182,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_caller_past_its_share_is_refused_while_others_and_its_own_next_steps_are_not() {
         let budget = budget(512 * MIB);
-        let [first, second, third, other] = ["a", "a", "a", "b"].map(|account| Memory::new(&budget, account));
+        let [first, second, third, other] = ["a", "a", "a", "b"].map(|owner| RequestMemory::new(&budget, owner));
         for request in [&first, &second] {
             request.hold(Purpose::Body, 24 * MIB).await.unwrap();
         }

@@ -3,9 +3,10 @@
 use axum::http::header::{CONTENT_TYPE, RETRY_AFTER};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
+use kube::core::Status;
 use sandboxrun_api::text::excerpt;
-pub use sandboxrun_client::found;
-use sandboxrun_client::workspace::{Code, FileError};
+use sandboxrun_client::workspace::{Code, FileError, WriteError};
+use sandboxrun_client::{Forbidden, ProblemCode};
 use sandboxrun_workspace::snapshot::SnapshotError;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -24,19 +25,20 @@ pub struct Problem {
     /// The field of the body, the parameter or the header that is at fault, if one is.
     #[serde(skip_serializing_if = "Option::is_none")]
     field: Option<String>,
-    /// What is wrong with a path in a workspace, if that is the cause.
+    /// What is wrong with a path in a workspace, or what became of a write, if that is the cause.
     #[serde(skip_serializing_if = "Option::is_none")]
-    code: Option<Code>,
-    /// Whether the same request may succeed later. The answer then has `Retry-After`.
+    pub code: Option<ProblemCode>,
+    /// If the same request may succeed later, the answer has `Retry-After`.
     #[serde(skip)]
-    pub may_pass: bool,
+    pub is_transient: bool,
 }
 
 impl Problem {
     pub fn new(status: StatusCode, detail: impl AsRef<str>) -> Self {
-        let (title, detail) = (status.canonical_reason().unwrap_or_default(), excerpt(detail.as_ref(), 2048));
-        let may_pass = matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE);
-        Self { title, status: status.as_u16(), detail, field: None, code: None, may_pass }
+        let title = status.canonical_reason().unwrap_or_default();
+        let detail = excerpt(detail.as_ref(), 2048);
+        let is_transient = matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE);
+        Self { title, status: status.as_u16(), detail, field: None, code: None, is_transient }
     }
 
     pub fn invalid(field: &str, detail: impl AsRef<str>) -> Self {
@@ -59,11 +61,12 @@ impl Problem {
         Self::new(StatusCode::NOT_FOUND, detail)
     }
 
-    /// A refusal of the service's own, which came through a client of the API server.
+    /// Finds a refusal of the service's own, which came back through a client of the API server.
     pub fn inside(error: &kube::Error) -> Option<&Self> {
         if let kube::Error::Service(cause) = error { cause.downcast_ref() } else { None }
     }
 
+    /// Names the field that is at fault. Empty text names none.
     pub fn at(self, field: &str) -> Self {
         Self { field: Some(excerpt(field, 256)).filter(|field| !field.is_empty()), ..self }
     }
@@ -77,7 +80,7 @@ impl std::fmt::Display for Problem {
 
 impl std::error::Error for Problem {}
 
-/// The API server's verdict on a request that was made as the caller.
+/// The error must be that of a request that was made as the caller, since its words are passed on.
 impl From<kube::Error> for Problem {
     fn from(error: kube::Error) -> Self {
         if let Some(own) = Self::inside(&error) {
@@ -87,19 +90,18 @@ impl From<kube::Error> for Problem {
             tracing::warn!(%error, "the API server cannot be reached");
             return Self::unavailable("the cluster cannot be reached; try again");
         };
-        let cause = status.details.iter().flat_map(|details| &details.causes).next();
-        let field = cause.map_or("", |cause| cause.field.trim_start_matches("spec").trim_start_matches('.'));
+
         match status.code {
-            403 if status.message.contains("status unknown for quota") => Self::unavailable(
+            403 if Forbidden::of(&status) == Some(Forbidden::QuotaUncounted) => Self::unavailable(
                 "Kubernetes takes up to five minutes after the first install to start counting runs; try again",
             ),
-            // The chart grants this right, and an API server that is starting has not read the grant yet.
-            403 if status.message.contains("cannot impersonate") => {
+            // The chart gives the service this right, but an API server that is starting has not read its roles yet.
+            403 if refuses_impersonation(&status) => {
                 tracing::warn!(cause = status.message, "the service cannot act as a caller");
                 Self::unavailable("the cluster does not let the service act for you; try again, or tell its owner")
             }
             403 => Self::new(StatusCode::FORBIDDEN, &status.message),
-            400 | 410 | 422 => Self::invalid(field, &status.message),
+            400 | 410 | 422 => Self::invalid(field_at_fault(&status), &status.message),
             413 => {
                 Self::new(StatusCode::PAYLOAD_TOO_LARGE, "the run is too large; send large files with PUT /v1/files")
             }
@@ -109,6 +111,27 @@ impl From<kube::Error> for Problem {
                 Self::unavailable("the cluster failed; try again")
             }
         }
+    }
+}
+
+/// The details name the resource that RBAC refused. The service asks for these two only to act as a caller.
+fn refuses_impersonation(status: &Status) -> bool {
+    status.details.as_ref().is_some_and(|details| matches!(details.kind.as_str(), "serviceaccounts" | "userextras"))
+}
+
+/// A request's body is the object's spec, so the field is named from there.
+fn field_at_fault(status: &Status) -> &str {
+    let first_cause = status.details.as_ref().and_then(|details| details.causes.first());
+    first_cause.map_or("", |cause| cause.field.trim_start_matches("spec").trim_start_matches('.'))
+}
+
+impl From<WriteError> for Problem {
+    fn from(error: WriteError) -> Self {
+        let (status, code) = match error {
+            WriteError::Refused(_) => (StatusCode::CONFLICT, ProblemCode::WriteRefused),
+            WriteError::Forgotten => (StatusCode::GONE, ProblemCode::WriteForgotten),
+        };
+        Self { code: Some(code), ..Self::new(status, error.to_string()) }
     }
 }
 
@@ -138,8 +161,12 @@ impl From<FileError> for Problem {
             FileError::Body(_) => StatusCode::BAD_REQUEST,
             _ => StatusCode::UNPROCESSABLE_ENTITY,
         };
-        let code = if let FileError::Path { code, .. } = &error { Some(*code) } else { None };
-        Self { code, ..Self::new(status, error.to_string()).at(code.map_or("", |_| "path")) }
+
+        let problem = Self::new(status, error.to_string());
+        match error {
+            FileError::Path { code, .. } => Self { code: Some(code.into()), ..problem.at("path") },
+            _ => problem,
+        }
     }
 }
 
@@ -147,7 +174,32 @@ impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
         let mut response = (status, [(CONTENT_TYPE, MEDIA_TYPE)], serde_json::json!(self).to_string()).into_response();
-        response.headers_mut().extend(self.may_pass.then(|| (RETRY_AFTER, HeaderValue::from(1))));
+        if self.is_transient {
+            response.headers_mut().insert(RETRY_AFTER, HeaderValue::from(1));
+        }
         response
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_write_that_was_refused_or_forgotten_says_so_in_its_code() {
+        let refused = json!(Problem::from(WriteError::Refused("why".into())));
+        assert_eq!(refused, json!({"title": "Conflict", "status": 409, "detail": "why", "code": "WriteRefused"}));
+        assert_eq!(json!(Problem::from(WriteError::Forgotten))["code"], "WriteForgotten");
+    }
+
+    #[test]
+    fn a_refusal_to_impersonate_is_known_by_its_resource_and_not_by_its_words() {
+        for (kind, expected) in [("serviceaccounts", 503), ("userextras", 503), ("sandboxruns", 403)] {
+            let status = json!({"code": 403, "message": "cannot impersonate", "details": {"kind": kind}});
+            let problem = Problem::from(kube::Error::Api(serde_json::from_value(status).unwrap()));
+            assert_eq!(problem.status, expected, "{kind}");
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! The files of one workspace that a request has been found to have the right to.
+//! Reads and stages the files of one workspace, and reserves the memory that each step needs.
 
 use std::sync::{Arc, OnceLock};
 
@@ -10,39 +10,42 @@ use sandboxrun_client::workspace::{Change, FileError, Files, Query, Staging};
 use sandboxrun_workspace::snapshot::SnapshotError;
 use tokio::sync::Mutex;
 
-use super::Service;
-use super::memory::{Memory, Purpose};
-use super::problem::Problem;
+use crate::memory::{Purpose, RequestMemory};
+use crate::problem::Problem;
+use crate::state::Replica;
 
-/// For reading a snapshot's root, before anything says how much the work needs.
+/// This is reserved to read a snapshot's root, which then says how much the rest of the work needs.
 const ROOT_MEMORY: u64 = 2 << 20;
-/// What an archive may take for each entry beside its content: headers, names and padding.
+/// An archive may take this much for each entry beside its content, in headers, names and padding.
 const TAR_ENTRY_BYTES: u64 = 4 << 10;
 
+/// A workspace that the request has the right to use.
 #[derive(Clone)]
-pub struct Opened {
-    pub service: Arc<Service>,
+pub struct OpenWorkspace {
+    pub replica: Arc<Replica>,
     pub workspace: Arc<SandboxWorkspace>,
-    pub memory: Arc<Memory>,
+    pub memory: Arc<RequestMemory>,
 }
 
-/// What a write stores.
-pub struct Incoming {
+pub struct WriteBody {
     pub content: Content,
-    /// As much as is known of its length.
-    pub declared: u64,
+    /// The content has at least this many bytes.
+    pub declared_length: u64,
 }
 
-impl Opened {
+impl OpenWorkspace {
     async fn files(&self) -> Result<(Files, WorkspaceRules), Problem> {
-        let (buckets, name) = (&self.service.buckets, self.workspace.spec.policy());
-        let policy = buckets.policy(name).await?;
-        let (rules, _) = plan::workspaces(name, &policy).map_err(|why| Problem::invalid("", why.to_string()))?;
-        let files = Files::new(buckets.open(name, &policy).await?.1, &self.workspace, rules);
-        Ok((files.within(&buckets.quotas), rules.clone()))
+        let buckets = &self.replica.buckets;
+        let policy_name = self.workspace.spec.policy();
+        let policy = buckets.policy(policy_name).await?;
+        let (rules, _) = plan::workspaces(policy_name, &policy).map_err(|why| Problem::invalid("", why.to_string()))?;
+
+        let (_, bucket) = buckets.open(policy_name, &policy).await?;
+        let files = Files::new(bucket, &self.workspace, rules).within(&buckets.quotas);
+        Ok((files, rules.clone()))
     }
 
-    /// The answer, and its length if that is known.
+    /// Gives the answer, and its length if that is known.
     pub async fn query(&self, query: Query) -> Result<(Content, Option<u64>), Problem> {
         let (files, _) = self.files().await?;
         let roots = self.memory.reserve(Purpose::Roots, ROOT_MEMORY).await?;
@@ -53,87 +56,97 @@ impl Opened {
         let is_file = matches!(query, Query::File(_));
         let (content, size) = Box::pin(files.query_with_length(query)).await?;
         reservation.shrink_to(needs.sending);
-        let transfer = match size.filter(|_| is_file) {
-            Some(size) => Some(self.memory.reserve(Purpose::Transfer, Files::memory_to_send(size)).await?),
-            None => None,
+
+        let transfer = match size {
+            Some(size) if is_file => Some(self.memory.reserve(Purpose::Transfer, Files::memory_to_send(size)).await?),
+            _ => None,
         };
+        // The closure owns the reservations, so they last as long as the stream.
         Ok((content.inspect(move |_| _ = (&reservation, &transfer)).boxed(), size))
     }
 
     /// `key` is the request's `Idempotency-Key`.
-    pub async fn stage(&self, key: Option<&[u8]>, change: Change, body: Incoming) -> Result<Staging, Problem> {
+    pub async fn stage(&self, key: Option<&[u8]>, change: Change, body: WriteBody) -> Result<Staging, Problem> {
         let (files, rules) = self.files().await?;
-        let headers = if matches!(change, Change::Push(_)) { TAR_ENTRY_BYTES * (rules.max_entries() + 4) } else { 0 };
-        let bound = Bound { max_size: rules.max_bytes(), most: rules.max_bytes().saturating_add(headers) };
-        bound.check(body.declared)?;
+        let size_limit = SizeLimit::of(&change, &rules);
+        size_limit.check(body.declared_length)?;
 
-        let roots = self.memory.reserve(Purpose::Roots, ROOT_MEMORY).await?;
-        let base_memory = files.memory_to_stage(&change).await;
-        // A repeated request may name a snapshot that is gone by now, and the staging has the answer to that.
-        let base_memory = match base_memory {
-            Err(FileError::Snapshot(SnapshotError::Missing(_))) => 0,
-            other => other?,
-        };
-        drop(roots);
+        let base_memory = self.memory_to_stage(&files, &change).await?;
         let reservation = self.memory.reserve(Purpose::Snapshots, base_memory).await?;
 
         let files = Arc::new(files);
-        let intake = Arc::new(Intake {
+        let meter = Arc::new(BodyMeter {
             files: files.clone(),
-            bound,
+            size_limit,
             base_memory,
             reservation: Mutex::new(reservation),
             refusal: OnceLock::new(),
         });
-        let content = intake.clone().paced(body.content);
+        let content = meter.clone().metered(body.content);
+
         let staged = match key {
             Some(key) => Box::pin(files.stage_once(key, change, content)).await,
             None => Box::pin(files.stage(change, content)).await.map(Staging::New),
         };
-        staged.map_err(|error| intake.refusal.get().cloned().unwrap_or_else(|| error.into()))
+        staged.map_err(|error| meter.refusal.get().cloned().unwrap_or_else(|| error.into()))
+    }
+
+    async fn memory_to_stage(&self, files: &Files, change: &Change) -> Result<u64, Problem> {
+        let _roots = self.memory.reserve(Purpose::Roots, ROOT_MEMORY).await?;
+        match files.memory_to_stage(change).await {
+            // A repeated request may name a snapshot that is gone by now. Staging then finds its earlier outcome.
+            Err(FileError::Snapshot(SnapshotError::Missing(_))) => Ok(0),
+            needed => Ok(needed?),
+        }
     }
 }
 
 #[derive(Clone, Copy)]
-struct Bound {
-    /// The policy's.
-    max_size: u64,
-    /// The body's.
-    most: u64,
+struct SizeLimit {
+    workspace_bytes: u64,
+    body_bytes: u64,
 }
 
-impl Bound {
+impl SizeLimit {
+    fn of(change: &Change, rules: &WorkspaceRules) -> Self {
+        let overhead = if matches!(change, Change::Push(_)) { TAR_ENTRY_BYTES * (rules.max_entries() + 4) } else { 0 };
+        Self { workspace_bytes: rules.max_bytes(), body_bytes: rules.max_bytes().saturating_add(overhead) }
+    }
+
     fn check(self, length: u64) -> Result<(), Problem> {
-        if length <= self.most { Ok(()) } else { Err(FileError::from(SnapshotError::TooLarge(self.max_size)).into()) }
+        if length > self.body_bytes {
+            return Err(FileError::from(SnapshotError::TooLarge(self.workspace_bytes)).into());
+        }
+        Ok(())
     }
 }
 
 /// Lets a write's body in no faster than its memory is reserved.
-struct Intake {
+struct BodyMeter {
     files: Arc<Files>,
-    bound: Bound,
+    size_limit: SizeLimit,
     base_memory: u64,
     reservation: Mutex<Reservation>,
-    /// Why the body was cut off, which its reader reports only as a broken body.
+    /// This says why the body was cut off, which its reader reports only as a broken body.
     refusal: OnceLock<Problem>,
 }
 
-impl Intake {
-    fn paced(self: Arc<Self>, content: Content) -> Content {
-        let next = async |(intake, mut content, length): (Arc<Self>, Content, u64)| {
+impl BodyMeter {
+    fn metered(self: Arc<Self>, content: Content) -> Content {
+        let next = async |(meter, mut content, length): (Arc<Self>, Content, u64)| {
             let Some(chunk) = content.try_next().await? else { return Ok(None) };
             let length = length + chunk.len() as u64;
-            match intake.admit(length).await {
-                Ok(()) => Ok(Some((chunk, (intake, content, length)))),
-                Err(problem) => Err(intake.refusal.get_or_init(|| problem).to_string()),
+            match meter.admit(length).await {
+                Ok(()) => Ok(Some((chunk, (meter, content, length)))),
+                Err(problem) => Err(meter.refusal.get_or_init(|| problem).to_string()),
             }
         };
         stream::try_unfold((self, content, 0), next).boxed()
     }
 
     async fn admit(&self, length: u64) -> Result<(), Problem> {
-        self.bound.check(length)?;
+        self.size_limit.check(length)?;
         let needed = self.base_memory + self.files.staged_memory();
-        Memory::grow(Purpose::Snapshots, &mut *self.reservation.lock().await, needed).await
+        RequestMemory::grow(Purpose::Snapshots, &mut *self.reservation.lock().await, needed).await
     }
 }

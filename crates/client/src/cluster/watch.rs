@@ -4,114 +4,147 @@ use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use futures::TryStreamExt;
-use kube::ResourceExt;
-use kube::api::{WatchEvent, WatchParams};
+use futures::channel::mpsc::{self, UnboundedSender};
+use futures::stream::{self, BoxStream};
+use futures::{FutureExt, StreamExt, TryStreamExt};
+use kube::api::{ListParams, WatchEvent, WatchParams};
+use kube::{Api, ResourceExt};
 use sandboxrun_api::SandboxRun;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::Cluster;
 use super::errors::{explain, is_transient};
-use crate::PATIENCE;
+use crate::retry::OUTAGE_TIMEOUT;
 
 /// A watch is renewed this often, which also finds a connection that died in silence.
 const WATCH_SECONDS: u32 = 20;
+/// An API server that is starting refuses everyone until it has read its RBAC rules, so even a refusal is retried.
+const REFUSAL_TIMEOUT: Duration = Duration::from_secs(5);
 
-enum Seen {
+/// Gives each state of the run, and ends after the finished one or an error.
+pub fn states(api: Api<SandboxRun>, run: SandboxRun) -> BoxStream<'static, Result<SandboxRun>> {
+    let (sender, states) = mpsc::unbounded();
+    let mut watch = RunWatch { api, version: run.resource_version().unwrap_or_default(), run, sender };
+    let work = async move {
+        if let Err(error) = watch.follow().await {
+            let _ = watch.sender.unbounded_send(Err(error));
+        }
+    };
+
+    // The work is a part of the stream that gives no items, so it stops when the stream is dropped.
+    stream::select(states, work.into_stream().filter_map(|()| async { None })).boxed()
+}
+
+enum Presence {
     Present,
     Deleted,
 }
 
-impl Cluster {
-    /// Shows `observe` each state of the run, the last included, and returns the last.
-    pub async fn follow(&self, mut run: SandboxRun, mut observe: impl FnMut(&SandboxRun)) -> Result<SandboxRun> {
-        let (name, began) = (run.name_any(), Instant::now());
-        let start_deadline = Duration::from_secs(run.spec.start_deadline_seconds.unwrap_or(300).into());
-        let mut version = run.resource_version().unwrap_or_default();
+struct RunWatch {
+    api: Api<SandboxRun>,
+    /// The latest state.
+    run: SandboxRun,
+    /// The next watch starts here and not from a fresh read, so it still finds the result of a run that its TTL removed.
+    version: String,
+    sender: UnboundedSender<Result<SandboxRun>>,
+}
+
+impl RunWatch {
+    async fn follow(&mut self) -> Result<()> {
+        let name = self.run.name_any();
+        let began = Instant::now();
+        let start_deadline = Duration::from_secs(self.run.spec.start_deadline_seconds.unwrap_or(300).into());
         let mut failing_since = None;
-        observe(&run);
-        while !run.is_finished() {
-            let before = version.clone();
-            let limit = Duration::from_secs((WATCH_SECONDS + 10).into());
-            let watched = timeout(limit, self.watch(&mut run, &mut version, &mut observe)).await;
-            let watched = match watched.unwrap_or_else(|silence| Err(kube::Error::Service(silence.into()))) {
-                Err(kube::Error::Api(status)) if status.code == 410 => {
-                    self.reread(&mut run, &mut version, &mut observe).await
-                }
-                other => other,
-            };
-            if watched.is_ok() || version != before {
+
+        self.send();
+        while !self.run.is_finished() {
+            let version_before = self.version.clone();
+            let watched = self.watch_or_reread().await;
+            if self.run.is_finished() {
+                break;
+            }
+            if watched.is_ok() || self.version != version_before {
                 failing_since = None;
             }
+
             match watched {
-                _ if run.is_finished() => break,
-                Ok(Seen::Deleted) => bail!("run {name:?} was deleted before its result was read"),
-                Ok(Seen::Present) if run.status.is_none() && began.elapsed() > start_deadline => {
+                Ok(Presence::Deleted) => bail!("run {name:?} was deleted before its result was read"),
+                Ok(Presence::Present) if self.run.status.is_none() && began.elapsed() > start_deadline => {
                     bail!("no controller has taken up run {name:?}; `sandboxrun doctor` says why")
                 }
-                Ok(Seen::Present) => {}
+                Ok(Presence::Present) => {}
                 Err(error) => {
-                    // An API server that is starting refuses everyone until it has read its RBAC rules.
-                    let patience = if is_transient(&error) { PATIENCE } else { Duration::from_secs(5) };
-                    if failing_since.get_or_insert_with(Instant::now).elapsed() > patience {
+                    let limit = if is_transient(&error) { OUTAGE_TIMEOUT } else { REFUSAL_TIMEOUT };
+                    if failing_since.get_or_insert_with(Instant::now).elapsed() > limit {
                         return Err(explain(error).context(format!("run {name:?} may go on, but cannot be followed")));
                     }
                 }
             }
             sleep(Duration::from_millis(rand::random_range(200..600))).await;
         }
-        Ok(run)
+        Ok(())
     }
 
-    /// Resuming from the last version, not from a fresh read, still finds the result of a run that its TTL removed.
-    async fn watch(
-        &self,
-        run: &mut SandboxRun,
-        version: &mut String,
-        observe: &mut impl FnMut(&SandboxRun),
-    ) -> kube::Result<Seen> {
-        let params = WatchParams::default().fields(&format!("metadata.name={}", run.name_any())).timeout(WATCH_SECONDS);
-        let from = version.clone();
-        let mut events = pin!(self.runs.watch(&params, &from).await?);
+    async fn watch_or_reread(&mut self) -> kube::Result<Presence> {
+        let limit = Duration::from_secs((WATCH_SECONDS + 10).into());
+        match timeout(limit, self.watch()).await {
+            Err(elapsed) => Err(kube::Error::Service(elapsed.into())),
+            Ok(Err(kube::Error::Api(status))) if status.code == 410 => self.reread().await,
+            Ok(watched) => watched,
+        }
+    }
+
+    async fn watch(&mut self) -> kube::Result<Presence> {
+        let params = WatchParams::default().fields(&self.selector()).timeout(WATCH_SECONDS);
+        let api = self.api.clone();
+        let from = self.version.clone();
+
+        let mut events = pin!(api.watch(&params, &from).await?);
         while let Some(event) = events.try_next().await? {
-            let (now, deleted) = match event {
-                WatchEvent::Added(now) | WatchEvent::Modified(now) => (now, false),
-                WatchEvent::Deleted(now) => (now, true),
-                WatchEvent::Bookmark(mark) => {
-                    *version = mark.metadata.resource_version;
+            let is_deleted = matches!(event, WatchEvent::Deleted(_));
+            let run = match event {
+                WatchEvent::Added(run) | WatchEvent::Modified(run) | WatchEvent::Deleted(run) => run,
+                WatchEvent::Bookmark(bookmark) => {
+                    self.version = bookmark.metadata.resource_version;
                     continue;
                 }
                 WatchEvent::Error(status) => return Err(kube::Error::Api(status)),
             };
-            if now.uid() != run.uid() {
-                return Ok(Seen::Deleted);
+            if run.uid() != self.run.uid() {
+                return Ok(Presence::Deleted);
             }
-            *version = now.resource_version().unwrap_or_default();
-            *run = now;
-            observe(run);
-            if deleted {
-                return Ok(Seen::Deleted);
+
+            self.version = run.resource_version().unwrap_or_default();
+            self.run = run;
+            self.send();
+
+            if is_deleted {
+                return Ok(Presence::Deleted);
             }
-            if run.is_finished() {
+            if self.run.is_finished() {
                 break;
             }
         }
-        Ok(Seen::Present)
+        Ok(Presence::Present)
     }
 
-    /// A list, since its version is current where an idle run's own may be too old to watch from.
-    async fn reread(
-        &self,
-        run: &mut SandboxRun,
-        version: &mut String,
-        observe: &mut impl FnMut(&SandboxRun),
-    ) -> kube::Result<Seen> {
-        let params = kube::api::ListParams::default().fields(&format!("metadata.name={}", run.name_any()));
-        let list = self.runs.list(&params).await?;
-        let Some(now) = list.items.into_iter().find(|now| now.uid() == run.uid()) else { return Ok(Seen::Deleted) };
-        *version = list.metadata.resource_version.unwrap_or_default();
-        *run = now;
-        observe(run);
-        Ok(Seen::Present)
+    /// It reads with a list, because a list's version is current, and an idle run's own may be too old to watch from.
+    async fn reread(&mut self) -> kube::Result<Presence> {
+        let list = self.api.list(&ListParams::default().fields(&self.selector())).await?;
+        let Some(run) = list.items.into_iter().find(|run| run.uid() == self.run.uid()) else {
+            return Ok(Presence::Deleted);
+        };
+
+        self.version = list.metadata.resource_version.unwrap_or_default();
+        self.run = run;
+        self.send();
+        Ok(Presence::Present)
+    }
+
+    fn selector(&self) -> String {
+        format!("metadata.name={}", self.run.name_any())
+    }
+
+    fn send(&self) {
+        let _ = self.sender.unbounded_send(Ok(self.run.clone()));
     }
 }

@@ -1,127 +1,118 @@
-//! Creating a run, and the changes that cancel or approve it.
+//! Creating, cancelling and approving a run with a kubeconfig. Each waits out an outage, and never runs code twice.
 
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use kube::api::{Patch, PatchParams, PostParams};
-use kube::{Api, ResourceExt};
-use sandboxrun_api::{RunSpec, SandboxPolicy, SandboxRun, plan};
-use serde_json::{Value, json};
-use tokio::time::{Instant, sleep, timeout};
+use backon::Retryable;
+use kube::ResourceExt;
+use sandboxrun_api::{RunSpec, SandboxRun, plan};
+use serde_json::json;
+use tokio::time::Instant;
 
-use super::Cluster;
-use super::errors::{explain, found, is_in_doubt, is_transient};
+use super::errors::{explain, retried, retry_timeout};
+use super::requests::{Cluster, Creation, NotCreated};
+use crate::retry::{BACKOFF, within};
 
-/// A create is given up before the API server would answer 504, which kube's client repeats without a word.
-const CREATE_TIMEOUT: Duration = Duration::from_secs(30);
-
-impl Cluster {
-    pub async fn create(&self, name: &str, spec: RunSpec) -> Result<SandboxRun> {
-        let run = SandboxRun::new(name, spec);
-        let mut backoff = Backoff::default();
-        let existing = loop {
-            let sent_at = Instant::now();
-            let answer = timeout(CREATE_TIMEOUT, self.runs.create(&PostParams::default(), &run)).await;
-            let error = match answer.unwrap_or_else(|silence| Err(kube::Error::Service(silence.into()))) {
-                Ok(created) => return Ok(created),
-                Err(error) => error,
-            };
-            if is_in_doubt(&error)
-                && let Some(created) = self.resolve_doubt(&run, sent_at).await?
-            {
-                break created;
-            }
-            if !backoff.wait(&error).await {
-                // The name may be taken by this very run, and a quota that it filled then refuses the create first.
-                break found(retried(|| self.runs.get(name)).await).ok().flatten().ok_or_else(|| explain(error))?;
-            }
-        };
-        let fixed = |spec: &RunSpec| RunSpec {
-            cancel: false,
-            approved_by: None,
-            ttl_seconds_after_finished: None,
-            ..spec.clone()
-        };
-        ensure!(
-            fixed(&existing.spec) == fixed(&run.spec),
-            "a run named {name:?} exists with another spec; choose another name"
-        );
-        Ok(existing)
-    }
-
-    /// The run that a create without an answer has made. `None` only if it is certain that it made none.
-    async fn resolve_doubt(&self, run: &SandboxRun, sent_at: Instant) -> Result<Option<SandboxRun>> {
-        let name = run.name_any();
-        let unknown = |error| explain(error).context(format!("run {name:?} may have been created"));
-        if let Some(created) = found(retried(|| self.runs.get(&name)).await).map_err(unknown)? {
-            return Ok(Some(created));
-        }
-        let age = sent_at.elapsed();
-        let policies = Api::<SandboxPolicy>::all(self.client.clone());
-        let policy = match retried(|| policies.get(run.spec.policy())).await {
-            // Without the right to read the policy, the run's own TTL and the default are all that is known.
-            Err(kube::Error::Api(status)) if status.code == 403 => None,
-            answer => found(answer).map_err(unknown)?,
-        };
-        match plan::ttl_seconds(run.spec.ttl_seconds_after_finished, policy.as_ref().map(|policy| &policy.spec)) {
-            Some(ttl) if age.as_secs() >= ttl.into() => bail!(
-                "the cluster's answer was lost, and run {name:?} may have come and gone within its TTL of {ttl} s, so \
-                 it was not sent again; give runs a longer TTL"
-            ),
-            _ => Ok(None),
-        }
-    }
-
-    /// The UID in the patch makes the API server refuse it for any other run that has taken the name.
-    pub async fn amend(&self, run: &SandboxRun, spec: Value) -> Result<()> {
-        let (name, params) = (run.name_any(), PatchParams::default());
-        let patch = Patch::Merge(json!({"metadata": {"uid": run.uid()}, "spec": spec}));
-        let Err(error) = retried(|| self.runs.patch(&name, &params, &patch)).await else { return Ok(()) };
-        if let Ok(Some(now)) = self.runs.get_metadata_opt(&name).await {
-            ensure!(now.uid() == run.uid(), "run {name:?} was replaced by another of that name, which is unchanged");
-        }
-        Err(explain(error))
-    }
+/// Why one attempt to submit a run failed.
+enum SubmitError {
+    /// The attempt created nothing, so it is safe to repeat.
+    NotCreated(kube::Error),
+    /// The attempt may have created the run, so a repetition could run the code twice.
+    OutcomeUnknown(anyhow::Error),
 }
 
-/// Only for a request that does no harm when repeated.
-pub async fn retried<T, F: Future<Output = kube::Result<T>>>(request: impl Fn() -> F) -> kube::Result<T> {
-    let mut backoff = Backoff::default();
-    loop {
-        let error = match request().await {
-            Ok(answer) => return Ok(answer),
-            Err(error) => error,
-        };
-        if !backoff.wait(&error).await {
-            return Err(error);
+impl SubmitError {
+    fn retry_timeout(&self) -> Duration {
+        match self {
+            Self::NotCreated(error) => retry_timeout(error),
+            Self::OutcomeUnknown(_) => Duration::ZERO,
         }
     }
 }
 
-#[derive(Default)]
-struct Backoff {
-    /// Patience counts from the first failure, so that a request that took long to fail is still repeated.
-    failing_since: Option<Instant>,
-    pause: Duration,
+pub async fn submit(cluster: &Cluster, wanted: &SandboxRun) -> Result<SandboxRun> {
+    let name = wanted.name_any();
+    let attempt = || submit_once(cluster, wanted);
+    let run = match attempt.retry(BACKOFF).when(within(SubmitError::retry_timeout)).await {
+        // A mutating admission policy may have changed the new run's spec, so that is not compared.
+        Ok(Creation::New(run)) => return Ok(run),
+        Ok(Creation::Existing(run)) => run,
+        Err(SubmitError::OutcomeUnknown(error)) => return Err(error),
+        Err(SubmitError::NotCreated(error)) => match retried(|| cluster.run(&name)).await {
+            // The attempt looked for a run of this name only once, and that request may have failed.
+            Ok(Some(existing)) => existing,
+            _ => return Err(explain(error)),
+        },
+    };
+
+    ensure!(
+        immutable_part(&run.spec) == immutable_part(&wanted.spec),
+        "a run named {name:?} exists with another spec; choose another name"
+    );
+    Ok(run)
 }
 
-impl Backoff {
-    /// Pauses, unless the request is not to be repeated after this error.
-    async fn wait(&mut self, error: &kube::Error) -> bool {
-        if self.failing_since.get_or_insert_with(Instant::now).elapsed() >= patience(error) {
-            return false;
+async fn submit_once(cluster: &Cluster, wanted: &SandboxRun) -> Result<Creation, SubmitError> {
+    let sent_at = Instant::now();
+    match cluster.create_or_find_run(wanted).await {
+        Ok(creation) => Ok(creation),
+        Err(NotCreated::Refused(error)) => Err(SubmitError::NotCreated(error)),
+        Err(NotCreated::InDoubt(error)) => {
+            let created = resolve_doubt(cluster, wanted, sent_at).await.map_err(SubmitError::OutcomeUnknown)?;
+            created.map(Creation::Existing).ok_or(SubmitError::NotCreated(error))
         }
-        self.pause = (self.pause * 2).clamp(Duration::from_millis(50), Duration::from_secs(2));
-        sleep(self.pause).await;
-        true
     }
 }
 
-fn patience(error: &kube::Error) -> Duration {
-    match error {
-        // A quota refuses everything until its controller has counted a new CRD's objects.
-        kube::Error::Api(status) if status.message.contains("status unknown for quota") => Duration::from_secs(90),
-        _ if is_transient(error) => crate::PATIENCE,
-        _ => Duration::ZERO,
+/// Finds the run that a create without an answer has made. It gives `None` only if it is certain that there was none.
+async fn resolve_doubt(cluster: &Cluster, wanted: &SandboxRun, sent_at: Instant) -> Result<Option<SandboxRun>> {
+    let name = wanted.name_any();
+    let unknown = |error| explain(error).context(format!("run {name:?} may have been created"));
+    if let Some(created) = retried(|| cluster.run(&name)).await.map_err(unknown)? {
+        return Ok(Some(created));
+    }
+
+    let age = sent_at.elapsed();
+    let policy = match retried(|| cluster.policy(wanted.spec.policy())).await {
+        // Without the right to read the policy, the run's own TTL and the default are all that is known.
+        Err(kube::Error::Api(status)) if status.code == 403 => None,
+        answer => answer.map_err(unknown)?,
+    };
+    match plan::ttl_seconds(wanted.spec.ttl_seconds_after_finished, policy.as_ref().map(|policy| &policy.spec)) {
+        Some(ttl) if age.as_secs() >= ttl.into() => bail!(
+            "the cluster's answer was lost, and run {name:?} may have come and gone within its TTL of {ttl} s, so it \
+             was not sent again; give runs a longer TTL"
+        ),
+        _ => Ok(None),
+    }
+}
+
+/// Leaves out the fields that may change after a run is created.
+fn immutable_part(spec: &RunSpec) -> RunSpec {
+    RunSpec { cancel: false, approved_by: None, ttl_seconds_after_finished: None, ..spec.clone() }
+}
+
+pub async fn cancel(cluster: &Cluster, run: &SandboxRun) -> Result<()> {
+    match retried(|| cluster.cancel_run(run)).await {
+        Ok(_) => Ok(()),
+        Err(error) => Err(explain_patch(cluster, run, error).await),
+    }
+}
+
+pub async fn approve(cluster: &Cluster, run: &SandboxRun, approver: &str) -> Result<()> {
+    match retried(|| cluster.patch_run(run, json!({"spec": {"approvedBy": approver}}))).await {
+        Ok(_) => Ok(()),
+        Err(error) => Err(explain_patch(cluster, run, error).await),
+    }
+}
+
+/// The API server's words for a patch with another UID do not say that the run was replaced.
+async fn explain_patch(cluster: &Cluster, run: &SandboxRun, error: kube::Error) -> anyhow::Error {
+    let name = run.name_any();
+    match cluster.run(&name).await {
+        Ok(Some(current)) if current.uid() != run.uid() => {
+            anyhow::anyhow!("run {name:?} was replaced by another of that name, which is unchanged")
+        }
+        _ => explain(error),
     }
 }

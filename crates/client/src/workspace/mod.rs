@@ -26,9 +26,6 @@ pub use sandboxrun_workspace::files::*;
 pub use unpulled::changes_under;
 pub use written::{Applied, Restored, WriteError, Written};
 
-/// The header in which a client with a kubeconfig gives the service `NAMESPACE/SECRET`.
-pub const GRANT_HEADER: &str = "sandboxrun-grant";
-
 /// Gives a request's body anew for each try.
 pub type Body<'a> = &'a (dyn Fn() -> Content + Sync);
 

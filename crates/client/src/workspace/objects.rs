@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::{Api, ResourceExt};
 use sandboxrun_api::workspace::{USE_PRECISION, Write};
 use sandboxrun_api::{SandboxWorkspace, WorkspaceSpec, labels};
@@ -91,18 +91,6 @@ impl Objects {
         let patch =
             json!({"metadata": {"uid": workspace.uid(), "annotations": {labels::USED_AT: format!("{now:.0}")}}});
         self.0.patch_metadata(&workspace.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await.map(drop)
-    }
-
-    pub async fn list(&self, mut params: ListParams) -> kube::Result<Vec<SandboxWorkspace>> {
-        let mut all = Vec::new();
-        loop {
-            let page = self.0.list(&params.clone().limit(200)).await?;
-            all.extend(page.items);
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                return Ok(all);
-            }
-        }
     }
 
     pub async fn delete(&self, workspace: &SandboxWorkspace) -> kube::Result<()> {

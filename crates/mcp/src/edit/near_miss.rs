@@ -2,12 +2,12 @@
 
 use sandboxrun_api::text::is_safe;
 
-use super::line_at;
+use super::lines::line_at;
 
 /// A shorter start of the text is in many files by chance.
-const LEAST_START: usize = 8;
-/// Each halving of this takes a pass over the file.
-const MOST_START: usize = 16 << 10;
+const MIN_PREFIX: usize = 8;
+/// No longer start is looked for, because each doubling takes another pass over the file.
+const MAX_PREFIX: usize = 16 << 10;
 
 /// Takes one kind of difference out of a line.
 type Fold = fn(&str, &mut String);
@@ -23,7 +23,7 @@ const FOLDS: [(Fold, &str); 5] = [
     ),
 ];
 
-/// The cause and the remedy. `file` and `old` have line feeds as their only line ends.
+/// Gives the cause and the remedy. `file` and `old` have line feeds as their only line ends.
 pub fn explain(file: &str, old: &str, new: &str) -> String {
     if file.is_empty() {
         return "the file is empty; use write_file".into();
@@ -31,10 +31,12 @@ pub fn explain(file: &str, old: &str, new: &str) -> String {
     if old.contains('\\') && file.contains(&old.replace("\\n", "\n").replace("\\t", "\t").replace("\\\"", "\"")) {
         return "it has backslash escapes where the file has line ends, tabs or quotes; send those themselves".into();
     }
+
     let unnumbered = folded(old, |line, out| out.push_str(without_line_number(line)));
     if !unnumbered.trim().is_empty() && file.contains(&unnumbered) {
         return "its lines start with line numbers, which the file lacks; leave them out".into();
     }
+
     for (fold, difference) in FOLDS {
         let old = folded(old, fold);
         let file = folded(file, fold);
@@ -42,7 +44,8 @@ pub fn explain(file: &str, old: &str, new: &str) -> String {
             return format!("the text at line {} has {difference}; read it, and copy it exactly", line_at(&file, at));
         }
     }
-    if let Some(at) = file.find(new).filter(|_| new.len() >= LEAST_START && !old.contains(new)) {
+
+    if let Some(at) = file.find(new).filter(|_| new.len() >= MIN_PREFIX && !old.contains(new)) {
         return format!("newText is at line {}, so the edit may have been made already", line_at(file, at));
     }
     first_difference(file, old).unwrap_or_else(|| "read the file again, and copy the text exactly".into())
@@ -67,13 +70,15 @@ fn without_line_number(line: &str) -> &str {
 
 /// Finds the longest start of `old` that the file has.
 fn first_difference(file: &str, old: &str) -> Option<String> {
-    let ends: Vec<_> = old.char_indices().map(|(at, _)| at).take(MOST_START).collect();
+    let ends: Vec<_> = old.char_indices().map(|(at, _)| at).take(MAX_PREFIX).collect();
     let length = ends[ends.partition_point(|end| file.contains(&old[..*end])) - 1];
-    let start = file.find(&old[..length]).filter(|_| length >= LEAST_START)?;
+    let start = file.find(&old[..length]).filter(|_| length >= MIN_PREFIX)?;
+
     let (before, after) = file.split_at(start + length);
     let own = after.chars().next();
     let given = old[length..].chars().next();
     let column = before.chars().rev().take_while(|c| *c != '\n').count() + 1;
+
     let name = |c: Option<char>| match c {
         None => "its end".into(),
         Some('\n') => "a line end".into(),

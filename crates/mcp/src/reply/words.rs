@@ -1,28 +1,28 @@
-//! A status's message and hints name the fields of a run's spec. A model has only the tools and their arguments.
+//! Rewords a status's message and hints. They name the fields of a run's spec, and a model has only the tools' arguments.
 
 use sandboxrun_api::{CauseCode, Hint, HintCode, Reason, RunStatus, SandboxRun};
 use sandboxrun_client::Client;
 
 /// The tool that made a run.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Tool {
+pub enum RunTool {
     Code { offers_workspace: bool },
     Cell,
     Command,
 }
 
-impl Tool {
-    pub async fn of(session: &Client, run: &SandboxRun) -> Self {
+impl RunTool {
+    pub async fn of(client: &Client, run: &SandboxRun) -> Self {
         if run.spec.workspace.is_some() {
             return if run.spec.notebook { Self::Cell } else { Self::Command };
         }
         let has_hints = run.status.as_ref().is_some_and(|status| !status.hints.is_empty());
         let offers_workspace =
-            has_hints && session.policy_summary(run.spec.policy()).await.is_ok_and(|offer| offer.workspaces);
+            has_hints && client.policy_summary(run.spec.policy()).await.is_ok_and(|policy| policy.workspaces);
         Self::Code { offers_workspace }
     }
 
-    /// What has a code that this release does not know keeps the controller's words.
+    /// A message or a hint whose code this release does not know keeps the controller's words.
     pub fn reword(self, status: &mut RunStatus) {
         if let Some(message) = self.message(status) {
             status.message = message;
@@ -64,7 +64,7 @@ impl Tool {
         })
     }
 
-    /// `None` if the controller's sentence suits a model as it is.
+    /// Gives `None` if the controller's sentence suits a model as it is.
     fn hint(self, code: &HintCode) -> Option<String> {
         let tool = self.name();
         let name = code.name.as_deref().unwrap_or_default();
@@ -132,7 +132,7 @@ mod tests {
         let codes = json!([{"code": "Later"}, {"code": "ModuleInCatalogue", "name": "sympy"}]);
         let status = json!({"hints": ["first", "second", "third"], "hintCodes": codes});
         let mut status: RunStatus = serde_json::from_value(status).unwrap();
-        Tool::Cell.reword(&mut status);
+        RunTool::Cell.reword(&mut status);
         assert_eq!(status.hints, ["first", "A module is missing. Call run_cell with \"sympy\" in packages.", "third"]);
     }
 }

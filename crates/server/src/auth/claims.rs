@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::Account;
+use crate::identity::Account;
 
 /// OAuth defines `scope` as words with spaces between them. Entra ID calls it `scp`.
 const SCOPE_CLAIMS: [&str; 2] = ["scope", "scp"];
@@ -11,7 +11,7 @@ const SCOPE_CLAIMS: [&str; 2] = ["scope", "scp"];
 #[derive(Clone, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Mapping {
-    /// The name of a claim, or a JSON pointer.
+    /// This is the name of a claim, or a JSON pointer.
     pub claim: String,
     value: String,
     /// Other claims are not split unasked, since a user who may choose a name could put any word in it.

@@ -11,13 +11,14 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::ListParams;
 use kube::{Api, Client};
 use parking_lot::Mutex;
+use sandboxrun_client::found;
+use sandboxrun_client::key::{self, Key};
 use sha2::{Digest, Sha256};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Account, Identity, may_look_up};
-use crate::limits::Rate;
-use crate::problem::{Problem, found};
-use sandboxrun_client::key::{self, Key};
+use super::lookups::LookupLimit;
+use crate::identity::{Account, Identity};
+use crate::problem::Problem;
 
 const REFRESH: Duration = Duration::from_millis(1500);
 const LIST_TIMEOUT: Duration = Duration::from_secs(10);
@@ -28,17 +29,17 @@ const UNCHECKED_FOR: Duration = Duration::from_mins(5);
 
 pub struct Keys {
     api: Api<ConfigMap>,
-    /// By id. A key leaves only when the API server has said that it is gone.
-    known: Mutex<HashMap<String, Known>>,
-    lookups: Mutex<Rate>,
-    /// By the token's hash. The requests that bring one token at once wait for one look-up.
+    /// The keys are stored by id. One is removed only when the API server has said that it is gone.
+    known: Mutex<HashMap<String, KnownKey>>,
+    lookups: LookupLimit,
+    /// There is a lock for each token's hash, so the requests that bring one token at once share one look-up.
     looking_up: Mutex<HashMap<Vec<u8>, Weak<tokio::sync::Mutex<()>>>>,
 }
 
 #[derive(Clone)]
-struct Known {
+struct KnownKey {
     key: Key,
-    /// When the request that found it was sent.
+    /// The request that found the key was sent at this time.
     asked_at: Instant,
 }
 
@@ -47,7 +48,7 @@ impl Keys {
         Self {
             api: Api::default_namespaced(client),
             known: Mutex::default(),
-            lookups: Mutex::new(Rate::new()),
+            lookups: LookupLimit::new(),
             looking_up: Mutex::default(),
         }
     }
@@ -70,25 +71,34 @@ impl Keys {
         let mut known = self.known.lock();
         known.retain(|id, known| !asked(id) || known.asked_at > asked_at);
         for key in keys {
-            known.entry(key.id.clone()).or_insert(Known { key, asked_at });
+            known.entry(key.id.clone()).or_insert(KnownKey { key, asked_at });
         }
     }
 
     pub async fn authenticate(&self, token: &str) -> Result<Identity, Problem> {
         let id = key::id_in(token).ok_or_else(invalid)?;
         if !self.is_fresh(token) {
-            let turn = self.turn_of(token);
-            let _turn = timeout(FRESH_FOR, turn.lock()).await.map_err(|_| unchecked())?;
-            if !self.is_fresh(token) {
-                // An unknown key may have been made or rotated since the last list.
-                let is_known = self.opened_by(token).is_some();
-                may_look_up(&self.lookups).map_err(|too_many| if is_known { unchecked() } else { too_many })?;
-                self.look_up(id).await?;
-            }
+            self.read_again(id, token).await?;
         }
+
         let key = self.valid(token)?.key;
-        let id = key::caller(&key.id);
-        Ok(Identity { id, account: Account { namespace: key.namespace, service_account: key.service_account } })
+        let account = Account { namespace: key.namespace, service_account: key.service_account };
+        Ok(Identity { id: key::caller(&key.id), account })
+    }
+
+    /// An unknown key is read too, since it may have been made or rotated since the last list.
+    async fn read_again(&self, id: &str, token: &str) -> Result<(), Problem> {
+        let lock = self.lookup_lock(token);
+        let _guard = timeout(FRESH_FOR, lock.lock()).await.map_err(|_| unchecked())?;
+        if self.is_fresh(token) {
+            return Ok(());
+        }
+
+        if let Err(too_many) = self.lookups.check() {
+            let is_known = self.opened_by(token).is_some();
+            return Err(if is_known { unchecked() } else { too_many });
+        }
+        self.look_up(id).await
     }
 
     /// Returns when a key that was accepted stops working. It never does for another kind of token.
@@ -113,23 +123,23 @@ impl Keys {
         self.opened_by(token).is_some_and(|known| known.asked_at.elapsed() < FRESH_FOR)
     }
 
-    fn turn_of(&self, token: &str) -> Arc<tokio::sync::Mutex<()>> {
-        let mut turns = self.looking_up.lock();
-        if turns.len() == turns.capacity() {
-            turns.retain(|_, turn| turn.strong_count() > 0);
+    fn lookup_lock(&self, token: &str) -> Arc<tokio::sync::Mutex<()>> {
+        let mut locks = self.looking_up.lock();
+        if locks.len() == locks.capacity() {
+            locks.retain(|_, lock| lock.strong_count() > 0);
         }
-        let known = turns.entry(Sha256::digest(token).to_vec()).or_default();
-        let turn = known.upgrade().unwrap_or_default();
-        *known = Arc::downgrade(&turn);
-        turn
+        let known = locks.entry(Sha256::digest(token).to_vec()).or_default();
+        let lock = known.upgrade().unwrap_or_default();
+        *known = Arc::downgrade(&lock);
+        lock
     }
 
-    fn opened_by(&self, token: &str) -> Option<Known> {
+    fn opened_by(&self, token: &str) -> Option<KnownKey> {
         let known = self.known.lock().get(key::id_in(token)?).cloned();
         known.filter(|known| known.key.is_opened_by(token))
     }
 
-    fn valid(&self, token: &str) -> Result<Known, Problem> {
+    fn valid(&self, token: &str) -> Result<KnownKey, Problem> {
         let known = self.opened_by(token).ok_or_else(invalid)?;
         match known.key.expires_at.filter(|expiry| *expiry <= Timestamp::now()) {
             None => Ok(known),
@@ -161,7 +171,7 @@ fn unchecked() -> Problem {
 mod tests {
     use super::*;
 
-    /// Keys that know one key, and whose API server never answers.
+    /// Gives keys that know one key, and whose API server never answers.
     fn stalled() -> (Keys, Key, String) {
         let silent = tower::service_fn(|_| std::future::pending::<kube::Result<hyper::Response<kube::client::Body>>>());
         let keys = Keys::new(Client::new(silent, "system"));

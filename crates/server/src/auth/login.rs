@@ -6,7 +6,7 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde_json::{Value, json};
 
 pub const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
-/// What would end a quoted value in a header.
+/// These characters would end a quoted value in a header.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'"').add(b'\\');
 
 pub struct Login {
@@ -20,7 +20,7 @@ impl Login {
         format!("{}/mcp", self.public_url)
     }
 
-    /// The parameters of `WWW-Authenticate` for a request that was refused.
+    /// Gives the parameters of `WWW-Authenticate` for a request that was refused.
     pub fn challenge(&self, refused: &Uri) -> String {
         let is_mcp = refused.path() == "/mcp" || refused.path().starts_with("/mcp/");
         let called = if is_mcp { refused.path_and_query().map_or("", PathAndQuery::as_str) } else { "/mcp" };
@@ -46,7 +46,7 @@ impl Login {
     }
 }
 
-/// RFC 6749's `scope-token`.
+/// Accepts what RFC 6749 calls a `scope-token`.
 pub fn parse_scope(text: &str) -> Result<String, &'static str> {
     let is_scope = !text.is_empty() && text.chars().all(|c| c.is_ascii_graphic() && !matches!(c, '"' | '\\'));
     is_scope.then(|| text.to_owned()).ok_or("a scope is printable ASCII with no space, quote or backslash")

@@ -17,14 +17,14 @@ use serde_json::Value;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use super::Identity;
 use super::claims::Mapping;
 use super::login::{Login, parse_scope};
+use crate::identity::Identity;
 use crate::problem::Problem;
 
 /// Limit: How long the service keeps an OIDC issuer's keys.
 const KEYS_LAST: Duration = Duration::from_mins(5);
-/// How soon a token with an unknown key makes the service fetch them again.
+/// A token with an unknown key makes the service fetch the keys again, but no more often than this.
 const FETCH_PAUSE: Duration = Duration::from_secs(5);
 const MAX_DOCUMENT_BYTES: usize = 1 << 20;
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'%').add(b',');
@@ -52,7 +52,7 @@ pub struct Oidc {
     mappings: Vec<Mapping>,
     http: reqwest::Client,
     keys: parking_lot::Mutex<Option<(Instant, Arc<[Jwk]>)>>,
-    /// One request asks at a time.
+    /// This lock is held during a fetch, so one request asks the issuer at a time.
     last_fetch: Mutex<Option<Fetch>>,
 }
 
@@ -79,7 +79,7 @@ impl Oidc {
         }))
     }
 
-    /// Whether the token says that it is this issuer's. That only chooses who checks it.
+    /// Says whether the token claims that it is this issuer's. That only chooses who checks it.
     pub fn is_named_in(&self, token: &str) -> bool {
         stated_issuer(token).is_some_and(|issuer| issuer == self.login.issuer)
     }
@@ -122,17 +122,20 @@ impl Oidc {
     async fn verify(&self, token: &str) -> Result<Value, Problem> {
         let unsigned = || Problem::unauthorized("the token is not signed by the issuer; log in again");
         let header = jsonwebtoken::decode_header(token).map_err(|_| unsigned())?;
-        // With these, whoever has the issuer's public key could sign.
+        // With a symmetric algorithm, whoever has the issuer's public key could sign.
         if matches!(header.alg, Algorithm::HS256 | Algorithm::HS384 | Algorithm::HS512) {
             return Err(unsigned());
         }
         let key = self.key(header.kid.as_deref()).await?.ok_or_else(unsigned)?;
+
         let mut validation = Validation::new(header.alg);
         validation.set_issuer(&[&self.login.issuer]);
-        // `check_audience` does that.
+        // `check_audience` checks the audience, because it allows more than one exact value.
         validation.validate_aud = false;
         validation.set_required_spec_claims(&["exp", "iss", "sub"]);
-        (validation.validate_nbf, validation.leeway) = (true, 30);
+        validation.validate_nbf = true;
+        validation.leeway = 30;
+
         jsonwebtoken::decode(token, &key, &validation).map(|verified| verified.claims).map_err(|error| {
             match error.kind() {
                 ErrorKind::ExpiredSignature | ErrorKind::ImmatureSignature => {
@@ -147,14 +150,10 @@ impl Oidc {
     }
 
     async fn key(&self, id: Option<&str>) -> Result<Option<DecodingKey>, Problem> {
-        let find = || {
-            let (_, keys) = self.keys.lock().clone().filter(|(at, _)| at.elapsed() < KEYS_LAST)?;
-            let key = keys.iter().find(|key| key.common.key_id.as_deref() == id || (id.is_none() && keys.len() == 1));
-            Some(key.and_then(|key| DecodingKey::from_jwk(key).ok()))
-        };
-        if let Some(Some(key)) = find() {
+        if let Some(key) = self.fresh_keys().and_then(|keys| find_key(&keys, id)) {
             return Ok(Some(key));
         }
+
         let mut last_fetch = self.last_fetch.lock().await;
         if last_fetch.is_none_or(|fetch| fetch.at.elapsed() > FETCH_PAUSE) {
             let fetched = self.fetch_keys().await;
@@ -164,11 +163,20 @@ impl Oidc {
                 Err(error) => tracing::warn!(error = format!("{error:#}"), "cannot fetch the issuer's keys"),
             }
         }
+
+        let unreachable = || Problem::unavailable("the token's issuer cannot be reached; try again");
+        let keys = self.fresh_keys().ok_or_else(unreachable)?;
+        let key = find_key(&keys, id);
         // While the issuer is out of reach, a key that is unknown here may be its new one.
-        let has_failed = last_fetch.is_some_and(|fetch| fetch.has_failed);
-        find()
-            .filter(|key| key.is_some() || !has_failed)
-            .ok_or_else(|| Problem::unavailable("the token's issuer cannot be reached; try again"))
+        if key.is_none() && last_fetch.is_some_and(|fetch| fetch.has_failed) {
+            return Err(unreachable());
+        }
+        Ok(key)
+    }
+
+    fn fresh_keys(&self) -> Option<Arc<[Jwk]>> {
+        let (fetched_at, keys) = self.keys.lock().clone()?;
+        (fetched_at.elapsed() < KEYS_LAST).then_some(keys)
     }
 
     async fn fetch_keys(&self) -> anyhow::Result<Arc<[Jwk]>> {
@@ -181,7 +189,8 @@ impl Oidc {
     }
 
     async fn document(&self, url: &str) -> anyhow::Result<Value> {
-        let (mut answer, mut bytes) = (self.http.get(url).send().await?.error_for_status()?, Vec::new());
+        let mut answer = self.http.get(url).send().await?.error_for_status()?;
+        let mut bytes = Vec::new();
         while let Some(chunk) = answer.chunk().await? {
             bytes.extend(chunk);
             anyhow::ensure!(bytes.len() <= MAX_DOCUMENT_BYTES, "{url} is above 1 MiB");
@@ -190,7 +199,13 @@ impl Oidc {
     }
 }
 
-/// What the token says, which nothing has checked.
+/// A token need not name its key if the issuer has only one.
+fn find_key(keys: &[Jwk], id: Option<&str>) -> Option<DecodingKey> {
+    let key = keys.iter().find(|key| key.common.key_id.as_deref() == id || (id.is_none() && keys.len() == 1))?;
+    DecodingKey::from_jwk(key).ok()
+}
+
+/// Gives the issuer that the token states, which nothing has checked.
 pub fn stated_issuer(token: &str) -> Option<String> {
     #[derive(Deserialize)]
     struct Claims {

@@ -5,21 +5,18 @@ use std::time::Duration;
 use axum::http::StatusCode;
 use jiff::Timestamp;
 use kube::ResourceExt;
-use kube::api::PostParams;
-use sandboxrun_api::{RunSpec, SandboxRun, is_name, labels, plan};
-use sandboxrun_client::{is_in_doubt, new_name};
+use sandboxrun_api::{RunSpec, SandboxRun, plan};
+use sandboxrun_client::{Creation, NotCreated, new_name};
 use serde_json::json;
 use sha2::{Digest, Sha256};
-use tokio::time::{Instant, sleep};
 
-use super::runs::MAX_NAME;
-use super::{CALL_LABEL, Caller, Following, OWNER_LABEL};
-use crate::idempotency::{KeyId, State, start};
-use crate::problem::{Problem, found};
+use super::following::Following;
+use super::naming::Caller;
+use crate::idempotency::{KeyId, KeyState, first_bytes};
+use crate::labels;
+use crate::problem::Problem;
 
-/// The annotation with the hash of the spec as it was asked for, by which a repeated request is known.
-const REQUEST: &str = "sandboxrun.dev/request";
-/// How far the clocks of two replicas may differ.
+/// The clocks of two replicas may differ by this much.
 const SKEW_SECONDS: i64 = 5;
 /// After this long, no request is still waiting for the API server to create its run.
 const CREATING_SECONDS: i64 = 45;
@@ -27,55 +24,35 @@ const CREATING_SECONDS: i64 = 45;
 #[derive(Clone, Copy)]
 pub struct IdempotencyKey<'a> {
     pub key: &'a [u8],
-    /// How long it is remembered.
+    /// The key is remembered for this long.
     pub window: Duration,
 }
 
-enum NotCreated {
-    Refused(Problem),
-    /// The API server gave no verdict, so the run may exist.
-    InDoubt(Problem),
-}
-
 impl Caller {
-    /// If the name or the key was used before with the same spec, it is that run that is returned.
-    pub async fn create(
+    /// Creates the run. If the name or the key was used before with the same spec, it returns that run instead.
+    pub async fn create_run(
         &self,
-        chosen: Option<&str>,
+        chosen_name: Option<&str>,
         key: Option<IdempotencyKey<'_>>,
         spec: RunSpec,
     ) -> Result<(SandboxRun, Following), Problem> {
-        let name = match (chosen, key) {
-            (Some(name), _) if is_name(name) && name.len() <= MAX_NAME => name.to_owned(),
-            (Some(_), _) => {
-                let detail = format!("a name has up to {MAX_NAME} lower-case letters, digits, - and .");
-                return Err(Problem::invalid("name", detail));
-            }
-            (None, Some(given)) => format!("run-{}", hex::encode(&Sha256::digest(given.key)[..12])),
-            (None, None) => new_name("run"),
+        let is_chosen = chosen_name.is_some();
+        let name = match (chosen_name, key) {
+            (Some(name), _) => self.new_full_name(name)?,
+            (None, Some(given)) => self.full_name(&format!("run-{}", hex::encode(&Sha256::digest(given.key)[..12]))),
+            (None, None) => self.full_name(&new_name("run")),
         };
-        let name = self.full_name(&name);
-        let wanted = self.manifest(&name, spec, chosen.is_some());
-        let subscription = self.service.watches.subscribe(self.namespace(), &name);
+        let wanted = self.manifest(&name, spec, is_chosen);
+        let subscription = self.replica.watches.subscribe(self.namespace(), &name);
 
         let run = match key {
             Some(key) => Box::pin(self.create_with_key(&wanted, key)).await?,
-            None => Box::pin(self.create_or_find(&wanted)).await.map_err(|failure| match failure {
-                // A repetition would get another name, so this must not invite one.
-                NotCreated::InDoubt(_) if chosen.is_none() => Problem::new(
-                    StatusCode::BAD_GATEWAY,
-                    format!(
-                        "the cluster did not say whether it created run {name:?}; look for that run before you send \
-                         this again, or send an Idempotency-Key with each request"
-                    ),
-                ),
-                NotCreated::InDoubt(problem) | NotCreated::Refused(problem) => problem,
-            })?,
+            None => Box::pin(self.create_without_key(&wanted, is_chosen)).await?,
         };
-        if run.annotations().get(REQUEST) != wanted.annotations().get(REQUEST) || !self.owns(&run) {
-            let detail = format!("a run named {name:?} exists with another spec; choose another name");
-            let taken = Problem::new(StatusCode::CONFLICT, detail).at("name");
-            return Err(if chosen.is_some() { taken } else { another_body() });
+
+        let is_same_request = request_hash(&run) == request_hash(&wanted);
+        if !is_same_request || !self.owns_run(&run) {
+            return Err(if is_chosen { name_taken(&name) } else { another_body() });
         }
         let following = Following::after(&run, subscription);
         Ok((run, following))
@@ -90,63 +67,91 @@ impl Caller {
         if let Some(workspace) = &mut spec.workspace {
             workspace.name = self.full_name(&workspace.name);
         }
+
         // A chosen name gives the same run whatever its TTL, as it does without the service.
-        let ttl = spec.ttl_seconds_after_finished.take_if(|_| is_chosen);
-        let request = hex::encode(Sha256::digest(json!(spec).to_string()));
-        spec.ttl_seconds_after_finished = spec.ttl_seconds_after_finished.or(ttl);
+        let ttl = spec.ttl_seconds_after_finished;
+        if is_chosen {
+            spec.ttl_seconds_after_finished = None;
+        }
+        let hash = hex::encode(Sha256::digest(json!(spec).to_string()));
+        spec.ttl_seconds_after_finished = ttl;
 
         let mut run = SandboxRun::new(name, spec);
-        run.labels_mut().insert(OWNER_LABEL.into(), self.tag().into());
-        run.labels_mut().extend(self.call_label.get().map(|label| (CALL_LABEL.into(), label.clone())));
-        run.annotations_mut().extend([(labels::CALLER.into(), self.identity.id.clone()), (REQUEST.into(), request)]);
+        self.mark_as_own(&mut run);
+        run.annotations_mut().insert(labels::REQUEST_HASH.into(), hash);
+        if let Some(call) = self.call_label.get() {
+            run.labels_mut().insert(labels::MCP_CALL.into(), call.clone());
+        }
         run
     }
 
+    async fn create_or_find(&self, wanted: &SandboxRun) -> Result<SandboxRun, NotCreated> {
+        let (Creation::New(run) | Creation::Existing(run)) = self.cluster().create_or_find_run(wanted).await?;
+        Ok(run)
+    }
+
+    async fn create_without_key(&self, wanted: &SandboxRun, is_chosen: bool) -> Result<SandboxRun, Problem> {
+        match self.create_or_find(wanted).await {
+            Ok(run) => Ok(run),
+            // A repetition would get another name and run the code again, so this answer must not invite one.
+            Err(NotCreated::InDoubt(error)) if !is_chosen => {
+                tracing::warn!(%error, "the API server did not say whether it created a run");
+                let detail = format!(
+                    "the cluster did not say whether it created run {:?}; look for that run before you send this \
+                     again, or send an Idempotency-Key with each request",
+                    wanted.name_any()
+                );
+                Err(Problem::new(StatusCode::BAD_GATEWAY, detail))
+            }
+            Err(NotCreated::InDoubt(error) | NotCreated::Refused(error)) => Err(error.into()),
+        }
+    }
+
     async fn create_with_key(&self, wanted: &SandboxRun, given: IdempotencyKey<'_>) -> Result<SandboxRun, Problem> {
-        let keys = &self.service.used_keys;
+        let keys = &self.replica.used_keys;
         let id = KeyId::new(&self.identity.id, given.key);
-        let request = start(&Sha256::digest(json!([wanted.name_any(), wanted.spec]).to_string()));
+        let request = first_bytes(&Sha256::digest(json!([wanted.name_any(), wanted.spec]).to_string()));
 
         let earlier = keys.reserve(&id, request, given.window).await?;
         let existing = match earlier {
-            Some(_) => found(self.runs().get(&wanted.name_any()).await)?,
+            Some(_) => self.cluster().run(&wanted.name_any()).await?,
             None => None,
         };
+
         let created = match (existing, earlier) {
-            (Some(run), Some(State::Used)) => return Ok(run),
+            (Some(run), Some(KeyState::Used)) => return Ok(run),
             (Some(run), _) => Ok(run),
-            (None, Some(State::Used)) => {
-                return Err(gone("the run of this key was deleted, or its TTL has passed"));
-            }
-            (None, Some(State::Pending { request: first, .. })) if first != request => return Err(another_body()),
-            (None, Some(State::Pending { since, .. })) => {
+            (None, Some(KeyState::Used)) => return Err(gone("the run of this key was deleted, or its TTL has passed")),
+            (None, Some(KeyState::Pending { request: first, .. })) if first != request => return Err(another_body()),
+            (None, Some(KeyState::Pending { since, .. })) => {
                 self.check_never_created(&wanted.spec, since).await?;
                 self.create_or_find(wanted).await
             }
             (None, None) => self.create_or_find(wanted).await,
         };
+
         // If the record cannot be changed now, the key stays pending, and `check_never_created` guards it.
         match created {
             Ok(run) => {
                 let _ = keys.confirm(&id).await;
                 Ok(run)
             }
-            Err(NotCreated::Refused(problem)) if earlier.is_none() => {
+            Err(NotCreated::Refused(error)) if earlier.is_none() => {
                 let _ = keys.release(&id).await;
-                Err(problem)
+                Err(error.into())
             }
-            Err(NotCreated::Refused(problem) | NotCreated::InDoubt(problem)) => Err(problem),
+            Err(NotCreated::Refused(error) | NotCreated::InDoubt(error)) => Err(error.into()),
         }
     }
 
-    /// For a run that is not there, though a request set out to create it at `since`. Had it done so, the run would
-    /// still exist until its TTL had passed.
+    /// A request set out to create the run at `since`, and the run is not there. That proves that it was never created
+    /// only if its TTL cannot have passed yet.
     async fn check_never_created(&self, spec: &RunSpec, since: i64) -> Result<(), Problem> {
         let age = Timestamp::now().as_second() - since;
-        let policy = self.service.buckets.find_policy(spec.policy()).await?;
-        if plan::ttl_seconds(spec.ttl_seconds_after_finished, policy.as_ref())
-            .is_none_or(|ttl| age + SKEW_SECONDS < ttl.into())
-        {
+        let policy = self.replica.buckets.find_policy(spec.policy()).await?;
+        let ttl = plan::ttl_seconds(spec.ttl_seconds_after_finished, policy.as_ref());
+
+        if ttl.is_none_or(|ttl| age + SKEW_SECONDS < ttl.into()) {
             Ok(())
         } else if age < CREATING_SECONDS {
             Err(Problem::unavailable("an earlier request with this Idempotency-Key is under way; try again"))
@@ -154,33 +159,15 @@ impl Caller {
             Err(gone("an earlier request with this key broke off, and its run may have come and gone"))
         }
     }
+}
 
-    async fn create_or_find(&self, run: &SandboxRun) -> Result<SandboxRun, NotCreated> {
-        let runs = self.runs();
-        let began = Instant::now();
-        let error = loop {
-            match runs.create(&PostParams::default(), run).await {
-                Ok(created) => return Ok(created),
-                // Creates contend for the namespace's quota.
-                Err(kube::Error::Api(status))
-                    if status.reason == "Conflict" && began.elapsed() < Duration::from_secs(10) =>
-                {
-                    sleep(Duration::from_millis(rand::random_range(10..100))).await;
-                }
-                Err(error) => break error,
-            }
-        };
-        // An earlier attempt may have worked. A quota that it filled then refuses this one.
-        if let Ok(existing) = runs.get(&run.name_any()).await {
-            return Ok(existing);
-        }
-        let has_existed = matches!(&error, kube::Error::Api(status) if status.reason == "AlreadyExists");
-        Err(if has_existed || is_in_doubt(&error) {
-            NotCreated::InDoubt(error.into())
-        } else {
-            NotCreated::Refused(error.into())
-        })
-    }
+fn request_hash(run: &SandboxRun) -> Option<&String> {
+    run.annotations().get(labels::REQUEST_HASH)
+}
+
+fn name_taken(name: &str) -> Problem {
+    let detail = format!("a run named {name:?} exists with another spec; choose another name");
+    Problem::new(StatusCode::CONFLICT, detail).at("name")
 }
 
 fn another_body() -> Problem {

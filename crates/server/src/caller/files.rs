@@ -10,52 +10,53 @@ use sandboxrun_api::plan::ResolvedLimits;
 use sandboxrun_api::storage::Storage;
 use sandboxrun_api::{OutputFile, SandboxRun};
 use sandboxrun_client::Content;
-use sandboxrun_storage::{Bucket, Quota};
-use sandboxrun_workspace::snapshot::Scope;
+use sandboxrun_storage::{Bucket, Quota, Scope};
 use sha2::{Digest, Sha256};
 
-use super::Caller;
+use super::naming::Caller;
 use crate::memory::Purpose;
 use crate::problem::Problem;
 
-/// The part that is being sent to the bucket, and the one that is being filled.
+/// An upload holds the part that is being sent to the bucket, and the one that is being filled.
 const UPLOAD_MEMORY: u64 = 10 << 20;
-/// The buffers of a connection to the bucket.
+/// A connection to the bucket takes this much for its buffers.
 const CONNECTION_MEMORY: u64 = 512 << 10;
 
-/// Where a caller has been found to be allowed to upload.
-pub struct Destination {
+/// A bucket that the caller has the right to upload to.
+pub struct UploadTarget {
     storage: Storage,
     bucket: Bucket,
     quota: Quota,
-    /// The file's size, if it was given.
+    /// This is the file's size, if the request gave it.
     size: Option<u64>,
     /// No run of the policy could take a larger file.
-    most: u64,
+    max_size: u64,
 }
 
-impl Destination {
+impl UploadTarget {
     fn check(&self, size: u64) -> Result<(), Problem> {
-        if size <= self.most {
+        if size <= self.max_size {
             return Ok(());
         }
-        let detail = format!("a file may take {} bytes, the policy's limits.max.scratchSize; send less", self.most);
+        let detail = format!("a file may take {} bytes, the policy's limits.max.scratchSize; send less", self.max_size);
         Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, detail))
     }
 }
 
 impl Caller {
-    pub async fn destination(&self, policy: &str, size: Option<u64>) -> Result<Destination, Problem> {
-        let spec = self.service.buckets.policy(policy).await?;
+    pub async fn upload_target(&self, policy: &str, size: Option<u64>) -> Result<UploadTarget, Problem> {
+        let buckets = &self.replica.buckets;
+        let spec = buckets.policy(policy).await?;
         self.check_may_use(policy).await?;
-        let (storage, bucket) = self.service.buckets.open(policy, &spec).await?;
-        let quota =
-            self.service.buckets.quotas.of(&bucket, &Scope::new(self.namespace(), policy, Some(&self.identity.id)));
-        let most = ResolvedLimits::highest(&spec.limits).scratch_bytes;
-        let destination = Destination { storage, bucket, quota, size, most };
-        destination.check(size.unwrap_or(0))?;
-        destination.quota.check(size.unwrap_or(0)).await?;
-        Ok(destination)
+
+        let (storage, bucket) = buckets.open(policy, &spec).await?;
+        let quota = buckets.quotas.of(&bucket, &Scope::new(self.namespace(), policy, Some(&self.identity.id)));
+        let max_size = ResolvedLimits::highest(&spec.limits).scratch_bytes;
+
+        let target = UploadTarget { storage, bucket, quota, size, max_size };
+        target.check(size.unwrap_or(0))?;
+        target.quota.check(size.unwrap_or(0)).await?;
+        Ok(target)
     }
 
     async fn check_may_use(&self, policy: &str) -> Result<(), Problem> {
@@ -69,12 +70,9 @@ impl Caller {
         };
         let spec = SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes), non_resource_attributes: None };
         let review = SelfSubjectAccessReview { spec, ..SelfSubjectAccessReview::default() };
-        if Api::all(self.client())
-            .create(&PostParams::default(), &review)
-            .await?
-            .status
-            .is_some_and(|status| status.allowed)
-        {
+
+        let review = Api::all(self.cluster().kube_client()).create(&PostParams::default(), &review).await?;
+        if review.status.is_some_and(|status| status.allowed) {
             return Ok(());
         }
         let detail =
@@ -82,27 +80,32 @@ impl Caller {
         Err(Problem::new(StatusCode::FORBIDDEN, detail).at("policy"))
     }
 
-    /// Gives the content's SHA-256 and its size.
+    /// Stores an input, and gives its SHA-256 and its size.
     pub async fn store(
         &self,
-        destination: &Destination,
+        target: &UploadTarget,
         mut content: impl Stream<Item = Result<Bytes, Problem>> + Unpin,
     ) -> Result<(String, u64), Problem> {
-        let parts = destination.size.map_or(UPLOAD_MEMORY, |size| size.min(UPLOAD_MEMORY));
+        let parts = target.size.map_or(UPLOAD_MEMORY, |size| size.min(UPLOAD_MEMORY));
         let reservation = self.memory.reserve(Purpose::Transfer, CONNECTION_MEMORY + parts).await?;
-        let mut room = destination.quota.begin_upload();
-        let write =
-            |id: &str| destination.bucket.write(destination.storage.upload_key(self.namespace(), &self.owner, id));
-        let (id, mut hash, mut size) = (rand::random::<[u8; 32]>(), Sha256::new(), 0);
+        let mut room = target.quota.begin_upload();
+        let write = |name: &str| target.bucket.write(target.storage.upload_key(self.namespace(), &self.id_hash, name));
+
+        // The hash is known only at the end, so the content is stored under a random id.
+        let id = rand::random::<[u8; 32]>();
         let mut upload = write(&hex::encode(id)).holding(reservation);
+        let mut hash = Sha256::new();
+        let mut size = 0;
         while let Some(chunk) = content.try_next().await? {
             size += chunk.len() as u64;
-            destination.check(size)?;
+            target.check(size)?;
             room.add(chunk.len() as u64).await?;
             hash.update(&chunk);
             upload.write(&chunk).await?;
         }
         upload.finish().await?;
+
+        // A small object under the hash then points to that id.
         let sha256 = hex::encode(hash.finalize());
         let mut pointer = write(&sha256);
         pointer.write(&id).await?;
@@ -110,11 +113,13 @@ impl Caller {
         Ok((sha256, size))
     }
 
-    /// An output of the caller's `run` that is in the bucket.
+    /// Reads an output of the caller's `run` from the bucket.
     pub async fn stored_output(&self, run: &SandboxRun, file: &OutputFile) -> Result<Content, Problem> {
-        let (buckets, policy) = (&self.service.buckets, run.spec.policy());
-        let (storage, bucket) = buckets.open(policy, &buckets.policy(policy).await?).await?;
+        let buckets = &self.replica.buckets;
+        let policy = buckets.policy(run.spec.policy()).await?;
+        let (storage, bucket) = buckets.open(run.spec.policy(), &policy).await?;
         self.memory.hold(Purpose::Transfer, CONNECTION_MEMORY).await?;
+
         let found = match file.key.as_deref().filter(|key| storage.namespace_of(key) == Some(self.namespace())) {
             Some(key) => bucket.read(key).await?,
             None => None,

@@ -7,18 +7,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kube::ResourceExt;
-use kube::api::{ListParams, Patch, PatchParams};
+use kube::api::ListParams;
 use sandboxrun_api::SandboxRun;
+use sandboxrun_client::found;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tokio::time::timeout;
 
-use super::Caller;
-use super::backend::retried;
-use crate::problem::{Problem, found};
+use super::naming::Caller;
+use super::retry::retried;
+use crate::labels::MCP_CALL;
+use crate::problem::Problem;
 use crate::watches::Subscription;
 
-pub const CALL_LABEL: &str = "sandboxrun.dev/mcp-call";
 /// Limit: How long a remote MCP client's stop waits for the run of a call that has not created it yet.
 const STOP_LASTS: Duration = Duration::from_mins(1);
 
@@ -39,27 +40,27 @@ impl Caller {
         self.call_label.get_or_init(|| call.label(&self.identity.id));
     }
 
-    /// For a run that an earlier call created.
+    /// Gives this call's label to a run that an earlier call created.
     pub(super) async fn label_with_call(&self, run: &SandboxRun) -> Result<(), Problem> {
         let Some(label) = self.call_label.get() else { return Ok(()) };
-        if run.is_finished() || run.spec.cancel || run.labels().get(CALL_LABEL) == Some(label) {
+        if run.is_finished() || run.spec.cancel || run.labels().get(MCP_CALL) == Some(label) {
             return Ok(());
         }
-        let patch = Patch::Merge(json!({"metadata": {"uid": run.uid(), "labels": {CALL_LABEL: label}}}));
-        found(self.runs().patch_metadata(&run.name_any(), &PatchParams::default(), &patch).await)?;
+
+        found(self.cluster().patch_run(run, json!({"metadata": {"labels": {MCP_CALL: label}}})).await)?;
         Ok(())
     }
 
     pub async fn stop_call(self: &Arc<Self>, call: &McpCall<'_>) -> Result<(), Problem> {
         let label = call.label(&self.identity.id);
-        let subscription = self.service.watches.subscribe(self.namespace(), &label);
+        let subscription = self.replica.watches.subscribe(self.namespace(), &label);
         // Without a session a later call may have the same id, so the stop must not wait for one.
         if self.cancel_labelled(&label).await? || call.session.is_none() {
             return Ok(());
         }
 
         // The stop may have overtaken its call. The client sends nothing more until this request is answered.
-        let permit = self.service.limits.admit(&self.identity.id)?;
+        let permit = self.replica.limits.admit(&self.identity.id)?;
         let caller = self.clone();
         tokio::spawn(async move {
             let _permit = permit;
@@ -79,15 +80,15 @@ impl Caller {
         }
     }
 
-    /// Whether a run was cancelled. If two have the label, nothing says which is meant, and both go on.
+    /// Says whether a run was cancelled. If two have the label, nothing says which is meant, and both go on.
     async fn cancel_labelled(&self, label: &str) -> Result<bool, Problem> {
         let unfinished = ListParams::default()
-            .labels(&format!("{CALL_LABEL}={label}"))
+            .labels(&format!("{MCP_CALL}={label}"))
             .fields("status.phase!=Succeeded,status.phase!=Failed")
             .limit(2);
-        let runs = retried(|| async { Ok(self.runs().list(&unfinished).await?) }).await?;
+        let runs = retried(|| async { Ok(self.cluster().runs(&unfinished).await?) }).await?;
         match &runs.items[..] {
-            [run] if self.owns(run) => retried(|| self.cancel_run(run)).await.map(|_| true),
+            [run] if self.owns_run(run) => retried(|| self.cancel_run(run)).await.map(|_| true),
             _ => Ok(false),
         }
     }

@@ -8,31 +8,36 @@ use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::Response;
 use kube::Client;
 use kube::client::Body;
-use tokio::sync::Semaphore;
+use sandboxrun_budget::JsonSize;
+use tokio::time::timeout;
 use tower::BoxError;
 
-use crate::memory::{self, Memory, Purpose};
+use crate::limits::ApiPermits;
+use crate::memory::{self, Purpose, RequestMemory};
 use crate::problem::Problem;
-use sandboxrun_budget::JsonSize;
 
 /// Limit: One answer of the API server to the service. A page of a list is made shorter to fit.
 const MAX_ANSWER_BYTES: usize = 2 << 20;
-/// How long a request waits for its turn.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// A request waits this long for its permits, and again for the body of its answer.
+const TIMEOUT: Duration = Duration::from_secs(30);
 
-/// A turn is held until the answer is paid for, so `turns` bound the answers that are not. The caller's own comes first.
-pub fn metered(inner: Client, turns: [Arc<Semaphore>; 2], memory: Arc<Memory>) -> Client {
+/// The permits are held until an answer's memory is reserved, so they bound the answers that have no reservation yet.
+pub fn metered(inner: Client, permits: ApiPermits, memory: Arc<RequestMemory>) -> Client {
     let namespace = inner.default_namespace().to_owned();
     let service = tower::service_fn(move |request| {
-        let (inner, [own, shared], memory) = (inner.clone(), turns.clone(), memory.clone());
+        let inner = inner.clone();
+        let permits = permits.clone();
+        let memory = memory.clone();
         async move {
-            let both = async { [own.acquire().await, shared.acquire().await] };
+            // The caller's own permit comes first, so one caller's backlog does not queue for those of all.
+            let both = async { [permits.of_caller.acquire().await, permits.of_all.acquire().await] };
             let busy = |_| Problem::too_many("too many requests are waiting for the cluster; send fewer at once");
-            let _turns = tokio::time::timeout(PATIENCE, both).await.map_err(busy)?;
+            let _permits = timeout(TIMEOUT, both).await.map_err(busy)?;
 
             let (head, body) = inner.send(request).await?.into_parts();
-            let body = tokio::time::timeout(PATIENCE, Limited::new(body, MAX_ANSWER_BYTES).collect()).await?;
+            let body = timeout(TIMEOUT, Limited::new(body, MAX_ANSWER_BYTES).collect()).await?;
             let body = body.map_err(explain)?.to_bytes();
+
             memory.hold(Purpose::Objects, memory::for_object(&JsonSize::of(&body))).await?;
             Ok::<_, BoxError>(Response::from_parts(head, Body::from(body)))
         }

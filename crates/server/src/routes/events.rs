@@ -1,10 +1,11 @@
 //! `/v1/runs/{name}/events`: a run's output and state, as server-sent events.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 
 use axum::Extension;
 use axum::extract::Path;
-use axum::http::HeaderMap;
+use axum::http::{HeaderMap, Method};
 use axum::response::IntoResponse;
 use axum::response::sse::{Event, KeepAlive, Sse};
 use futures::{StreamExt, stream};
@@ -12,65 +13,128 @@ use sandboxrun_api::{SandboxRun, text};
 use sandboxrun_client::{Stream, Tail};
 use serde_json::json;
 
-use super::Who;
+use super::input::Authenticated;
 use super::runs::Run;
-use crate::caller::{Caller, Following};
+use crate::answer::cut_short::EventStream;
+use crate::caller::following::Following;
+use crate::caller::naming::Caller;
 use crate::memory::Purpose;
+use crate::openapi::Operation;
 use crate::problem::Problem;
-use crate::whole::{Events, error_event};
 
-pub async fn stream(
-    Extension(caller): Who,
+const EVENTS: &str = "Server-sent events, each with JSON as its data. `stdout` and `stderr` have the new `text`. `state` has \
+    the status of a run that goes on, and `end` the finished run. A stream that ends without `end` is to be asked for again. \
+    If the service ends it, the last event is `error`, with a problem document.";
+
+pub fn operation() -> Operation {
+    let id = json!({"type": "string", "minLength": 1});
+    Operation::new(Method::GET, "/v1/runs/{name}/events", follow)
+        .named("followRun", "Follows a run.")
+        .path_parameter("name", "The run's name.")
+        .header("Last-Event-ID", "The id of the last event that the client had.", &id)
+        .answer(200, EVENTS, &json!({"text/event-stream": {}}))
+}
+
+async fn follow(
+    Extension(caller): Authenticated,
     Path(name): Path<String>,
     headers: HeaderMap,
 ) -> Result<impl IntoResponse, Problem> {
-    let tails = resumed(&headers)?.map(|shown| Tail { live: true, shown });
+    let (stdout, stderr) = offsets_seen(&headers)?;
     let (run, following) = caller.follow(&name).await?;
-    let states = stream::unfold(Some((Some(Box::new(run)), following, tails, caller)), async |state| {
-        let (first, mut following, mut tails, caller) = state?;
-        let next = if let Some(run) = first { Ok(*run) } else { next_state(&mut following, &caller).await };
-        let (events, goes_on) = match next {
-            Ok(run) => (events(&run, &mut tails), !run.is_finished()),
-            Err(problem) => (vec![error_event(&problem)], false),
-        };
-        Some((stream::iter(events), goes_on.then_some((None, following, tails, caller))))
+    let source = EventSource {
+        caller,
+        first: Some(Box::new(run)),
+        following,
+        stdout: Tail { live: true, shown: stdout },
+        stderr: Tail { live: true, shown: stderr },
+        has_ended: false,
+    };
+
+    let batches = stream::unfold(source, async |mut source| {
+        let events = source.next().await?;
+        Some((stream::iter(events), source))
     });
-    let events = Sse::new(states.flatten().map(Ok::<_, Infallible>)).keep_alive(KeepAlive::new());
+    let events = Sse::new(batches.flatten().map(Ok::<_, Infallible>)).keep_alive(KeepAlive::new());
     // The header keeps nginx from holding events back.
-    Ok(([("x-accel-buffering", "no")], Extension(Events::OfRun), events))
+    Ok(([("x-accel-buffering", "no")], Extension(EventStream::OfRun), events))
 }
 
-async fn next_state(following: &mut Following, caller: &Caller) -> Result<SandboxRun, Problem> {
-    // The next state is asked for only when the events of the last have been sent.
-    caller.memory.release(Purpose::Objects);
-    let next = caller.service.closing.run_until_cancelled(following.next(caller)).await;
-    next.ok_or_else(|| Problem::unavailable("this replica is stopping, and the run goes on; ask again"))?
-}
-
-/// An event's id is the bytes of each stream that the client has had.
-fn resumed(headers: &HeaderMap) -> Result<[u64; 2], Problem> {
-    let Some(id) = headers.get("last-event-id").filter(|id| !id.is_empty()) else { return Ok([0, 0]) };
-    let offsets = id
-        .to_str()
-        .ok()
-        .and_then(|id| id.split_once(','))
-        .and_then(|(out, err)| Some([out.parse().ok()?, err.parse().ok()?]));
-    offsets.ok_or_else(|| {
+/// An event's id says how many bytes of standard output and of standard error the client has had.
+fn offsets_seen(headers: &HeaderMap) -> Result<(u64, u64), Problem> {
+    let Some(id) = headers.get("last-event-id").filter(|id| !id.is_empty()) else { return Ok((0, 0)) };
+    id.to_str().ok().and_then(parse_id).ok_or_else(|| {
         Problem::invalid("Last-Event-ID", "give the id of an event of this run, or leave the header out")
     })
 }
 
-fn events(run: &SandboxRun, tails: &mut [Tail; 2]) -> Vec<Event> {
-    let (Some(status), mut events) = (&run.status, Vec::new()) else { return Vec::new() };
-    for (index, (stream, name)) in [(Stream::Stdout, "stdout"), (Stream::Stderr, "stderr")].into_iter().enumerate() {
-        let new = tails[index].new_output(stream, &run.spec, status);
-        if !new.is_empty() {
-            let id = format!("{},{}", tails[0].shown, tails[1].shown);
-            events.push(Event::default().event(name).id(id).data(json!({"text": text::clean(&new)}).to_string()));
+fn parse_id(id: &str) -> Option<(u64, u64)> {
+    let (stdout, stderr) = id.split_once(',')?;
+    Some((stdout.parse().ok()?, stderr.parse().ok()?))
+}
+
+struct EventSource {
+    caller: Arc<Caller>,
+    /// This is the state that the run had at the start, until that has been sent.
+    first: Option<Box<SandboxRun>>,
+    following: Following,
+    stdout: Tail,
+    stderr: Tail,
+    has_ended: bool,
+}
+
+impl EventSource {
+    /// Gives the events of the run's next state.
+    async fn next(&mut self) -> Option<Vec<Event>> {
+        if self.has_ended {
+            return None;
+        }
+
+        match self.next_state().await {
+            Ok(run) => {
+                self.has_ended = run.is_finished();
+                Some(self.events(run))
+            }
+            Err(problem) => {
+                self.has_ended = true;
+                Some(vec![Event::default().event("error").data(json!(problem).to_string())])
+            }
         }
     }
-    let (name, data) =
-        if run.is_finished() { ("end", json!(Run::from(run.clone()))) } else { ("state", json!(status)) };
-    events.push(Event::default().event(name).data(data.to_string()));
-    events
+
+    async fn next_state(&mut self) -> Result<SandboxRun, Problem> {
+        if let Some(first) = self.first.take() {
+            return Ok(*first);
+        }
+
+        // The next state is asked for only when the events of the last have been sent, so their memory is free.
+        self.caller.memory.release(Purpose::Objects);
+        let next = self.caller.replica.closing.run_until_cancelled(self.following.next(&self.caller)).await;
+        next.ok_or_else(|| Problem::unavailable("this replica is stopping, and the run goes on; ask again"))?
+    }
+
+    fn events(&mut self, run: SandboxRun) -> Vec<Event> {
+        let Some(status) = &run.status else { return Vec::new() };
+        let mut events = Vec::new();
+
+        let new = self.stdout.new_output(Stream::Stdout, &run.spec, status);
+        events.extend(self.output_event("stdout", &new));
+        let new = self.stderr.new_output(Stream::Stderr, &run.spec, status);
+        events.extend(self.output_event("stderr", &new));
+
+        if run.is_finished() {
+            events.push(Event::default().event("end").data(json!(Run::from(run)).to_string()));
+        } else {
+            events.push(Event::default().event("state").data(json!(status).to_string()));
+        }
+        events
+    }
+
+    fn output_event(&self, name: &str, new: &[u8]) -> Option<Event> {
+        if new.is_empty() {
+            return None;
+        }
+        let id = format!("{},{}", self.stdout.shown, self.stderr.shown);
+        Some(Event::default().event(name).id(id).data(json!({"text": text::clean(new)}).to_string()))
+    }
 }

@@ -2,7 +2,7 @@
 
 use axum::body::{Body, HttpBody};
 use axum::extract::Path;
-use axum::http::{StatusCode, header};
+use axum::http::{Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use futures::{StreamExt, TryStreamExt};
@@ -11,13 +11,29 @@ use sandboxrun_client::Content;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::input::{self, Params};
-use super::{Who, default_policy};
+use super::input::{self, Authenticated, Params, default_policy};
+use crate::openapi::{Operation, Schemas, bytes};
 use crate::problem::Problem;
+
+pub fn operations(schemas: &mut Schemas) -> Vec<Operation> {
+    vec![
+        Operation::new(Method::PUT, "/v1/files", upload)
+            .named("putFile", "Stores an input.")
+            .query::<UploadParams>()
+            .body(&bytes())
+            .answer(200, "The file is stored.", &schemas.json::<StoredFile>())
+            .no_content("A file of the size in `check` would be taken."),
+        Operation::new(Method::GET, "/v1/runs/{name}/files/{*path}", download)
+            .named("getFile", "Downloads an output.")
+            .path_parameter("name", "The run's name.")
+            .path_parameter("path", "The file's path in status.files.")
+            .answer(200, "Its bytes.", &bytes()),
+    ]
+}
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct UploadParams {
+struct UploadParams {
     /// The SandboxPolicy of the runs that are to use the file.
     #[serde(default = "default_policy")]
     policy: String,
@@ -27,28 +43,32 @@ pub struct UploadParams {
 
 /// An input that was stored.
 #[derive(Serialize, JsonSchema)]
-pub struct StoredFile {
+struct StoredFile {
     /// What names it in a run's files. Only its caller's runs find it.
     sha256: String,
     /// In bytes.
     size: u64,
 }
 
-pub async fn upload(
-    Extension(caller): Who,
+async fn upload(
+    Extension(caller): Authenticated,
     Params(params): Params<UploadParams>,
     body: Body,
 ) -> Result<Response, Problem> {
-    let destination = caller.destination(&params.policy, params.check.or(body.size_hint().exact())).await?;
+    let target = caller.upload_target(&params.policy, params.check.or(body.size_hint().exact())).await?;
     if params.check.is_some() {
         return Ok(StatusCode::NO_CONTENT.into_response());
     }
-    let (sha256, size) = Box::pin(caller.store(&destination, input::chunks(body))).await?;
+
+    let (sha256, size) = Box::pin(caller.store(&target, input::chunks(body))).await?;
     Ok(Json(StoredFile { sha256, size }).into_response())
 }
 
-pub async fn download(Extension(caller): Who, Path((name, path)): Path<(String, String)>) -> Result<Response, Problem> {
-    let run = caller.find(&name).await?;
+async fn download(
+    Extension(caller): Authenticated,
+    Path((name, path)): Path<(String, String)>,
+) -> Result<Response, Problem> {
+    let run = caller.find_run(&name).await?;
     let file = run.status.iter().flat_map(|status| &status.files).find(|file| file.path == path);
     let file = file.ok_or_else(|| {
         Problem::not_found(format!("the run has no file {path:?}; its status.files lists those that it has"))
@@ -56,13 +76,15 @@ pub async fn download(Extension(caller): Who, Path((name, path)): Path<(String, 
     if let Some(why) = &file.skipped {
         return Err(Problem::not_found(format!("{path:?} was not returned: {why}")));
     }
+
     let content = match sandboxrun_storage::inline(file) {
         Some(content) => content,
         None => caller.stored_output(&run, file).await?,
     };
     let changed = async { "the file was changed in the bucket".to_owned() };
-    let content =
-        held_back(sandboxrun_storage::pinned(content, file.sha256.as_deref().unwrap_or_default(), changed), file.size);
+    let content = sandboxrun_storage::pinned(content, file.sha256.as_deref().unwrap_or_default(), changed);
+    let content = held_back(content, file.size);
+
     let headers = [
         (header::CONTENT_TYPE, "application/octet-stream".to_owned()),
         (header::CONTENT_DISPOSITION, attachment(&path)),
@@ -87,7 +109,7 @@ fn held_back(content: Content, size: u64) -> Content {
     futures::stream::try_unfold((content, 0), next).boxed()
 }
 
-/// The name twice, as RFC 6266 has it: in plain letters for old clients, and exactly in percent-encoding.
+/// Gives the file's name twice, as RFC 6266 has it: in plain letters for old clients, and exactly in percent-encoding.
 fn attachment(path: &str) -> String {
     let name = path.rsplit('/').next().unwrap_or_default();
     let plain = name.replace(|c: char| !c.is_ascii_alphanumeric() && !matches!(c, '.' | '-'), "_");

@@ -1,7 +1,9 @@
 //! Reads a request's parameters and body, within limits, and names the field that is wrong.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Extension;
 use axum::body::{Body, Bytes, HttpBody};
 use axum::extract::{FromRequestParts, Query};
 use axum::http::StatusCode;
@@ -9,13 +11,14 @@ use axum::http::request::Parts;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use sandboxrun_api::text;
+use sandboxrun_budget::JsonSize;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout_at};
 
+use crate::caller::naming::Caller;
 use crate::listener::STALL;
-use crate::memory::{self, Memory, Purpose};
+use crate::memory::{self, Purpose, RequestMemory};
 use crate::problem::Problem;
-use sandboxrun_budget::JsonSize;
 
 /// Limit: The JSON body of a request to the service.
 pub const MAX_BODY_BYTES: usize = 4 << 20;
@@ -24,6 +27,14 @@ const LEAST_RATE: u64 = 16 << 10;
 /// A body of unknown length that is longer than this is taken for one of the largest size, until it has ended.
 const SHORT_BODY_BYTES: usize = 16 << 10;
 
+/// Extracts the caller that the gate has found.
+pub type Authenticated = Extension<Arc<Caller>>;
+
+pub fn default_policy() -> String {
+    "default".to_owned()
+}
+
+/// Extracts the query's parameters.
 pub struct Params<T>(pub T);
 
 impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Params<T> {
@@ -31,6 +42,7 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Params<T> {
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Problem> {
         Query::try_from_uri(&parts.uri).map(|Query(params)| Self(params)).map_err(|error| {
+            // axum's text is "WHAT FAILED: FIELD: CAUSE".
             let said = error.body_text();
             let cause = said.split_once(": ").map_or(&*said, |(_, cause)| cause);
             let field = cause.split_once(": ").map_or("", |(field, _)| field);
@@ -39,7 +51,7 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Params<T> {
     }
 }
 
-/// The body's chunks. It ends in an error if the client stalls or trickles.
+/// Gives the body's chunks. The stream ends in an error if the client stalls or trickles.
 pub fn chunks(body: Body) -> BoxStream<'static, Result<Bytes, Problem>> {
     let next = async |(mut body, mut credit): (axum::body::BodyDataStream, Duration)| {
         // Only the time spent waiting for the client counts, and not the time that the bucket takes.
@@ -48,6 +60,7 @@ pub fn chunks(body: Body) -> BoxStream<'static, Result<Bytes, Problem>> {
         let chunk =
             chunk.map_err(|_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the body came too slowly; send it again"))?;
         let chunk = chunk.map_err(|_| Problem::new(StatusCode::BAD_REQUEST, "the body broke off; send it again"))?;
+
         let earned = chunk.as_ref().map_or(0, |chunk| chunk.len() as u64) * 1_000_000 / LEAST_RATE;
         credit = credit.saturating_sub(asked_at.elapsed()) + Duration::from_micros(earned);
         Ok(chunk.map(|chunk| (chunk, (body, credit))))
@@ -55,8 +68,8 @@ pub fn chunks(body: Body) -> BoxStream<'static, Result<Bytes, Problem>> {
     stream::try_unfold((body.into_data_stream(), STALL), next).boxed()
 }
 
-/// A JSON body. The request holds the memory for parsing it and passing it on.
-pub async fn whole(body: Body, memory: &Memory) -> Result<Vec<u8>, Problem> {
+/// Reads a JSON body. The request then holds the memory for parsing it and passing it on.
+pub async fn whole(body: Body, memory: &RequestMemory) -> Result<Vec<u8>, Problem> {
     let too_large = || {
         let detail = format!("the body may take {} MiB; send large files with PUT /v1/files", MAX_BODY_BYTES >> 20);
         Problem::new(StatusCode::PAYLOAD_TOO_LARGE, detail)
@@ -66,6 +79,7 @@ pub async fn whole(body: Body, memory: &Memory) -> Result<Vec<u8>, Problem> {
         return Err(too_large());
     }
     memory.hold(Purpose::Body, memory::for_text(declared.unwrap_or(0))).await?;
+
     let mut chunks = chunks(body);
     let mut bytes = Vec::new();
     while let Some(chunk) = chunks.try_next().await? {
@@ -83,7 +97,7 @@ pub async fn whole(body: Body, memory: &Memory) -> Result<Vec<u8>, Problem> {
     Ok(bytes)
 }
 
-/// serde_json refuses what is nested more than 128 deep.
+/// Parses a body, and refuses unknown fields. serde_json refuses what is nested more than 128 deep.
 pub fn json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Problem> {
     let malformed = |cause: String| {
         Problem::new(StatusCode::BAD_REQUEST, format!("the body is not JSON ({cause}); send one object"))
@@ -93,6 +107,7 @@ pub fn json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Problem> {
     if !value.is_object() {
         return Err(Problem::invalid("", "the body must be an object; /openapi.json describes its fields"));
     }
+
     let mut unknown = None;
     let mut note = |path: serde_ignored::Path| unknown = Some(path.to_string());
     let parsed = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(value, &mut note));
@@ -109,8 +124,8 @@ pub fn json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Problem> {
 mod tests {
     use super::*;
 
-    fn memory() -> std::sync::Arc<Memory> {
-        Memory::new(&memory::budget(512 << 20), "caller")
+    fn memory() -> Arc<RequestMemory> {
+        RequestMemory::new(&memory::budget(512 << 20), "caller")
     }
 
     #[tokio::test]

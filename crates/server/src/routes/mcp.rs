@@ -16,25 +16,24 @@ use rmcp::transport::common::http_header::{HEADER_MCP_PROTOCOL_VERSION, HEADER_S
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
 use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, StreamableHttpService};
 use sandboxrun_client::Client;
+use sandboxrun_mcp::{RemoteOptions, Server};
 use serde_json::Value;
 
-use super::input::{self, MAX_BODY_BYTES, Params};
-use super::{Who, default_policy};
-use crate::caller::McpCall;
+use super::input::{self, Authenticated, MAX_BODY_BYTES, Params, default_policy};
+use crate::answer::cut_short::EventStream;
+use crate::caller::mcp_calls::McpCall;
 use crate::problem::Problem;
-use crate::whole::Events;
-use sandboxrun_mcp::Server;
 
 #[derive(serde::Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct McpParams {
     policy: Option<String>,
-    /// The one workspace of the workspace tools.
+    /// The workspace tools use this workspace and no other.
     workspace: Option<String>,
 }
 
 impl McpParams {
-    fn with(self, query: Self) -> Result<Self, Problem> {
+    fn merge(self, query: Self) -> Result<Self, Problem> {
         let once = |name: &str, in_path: Option<String>, in_query: Option<String>| match (in_path, in_query) {
             (Some(_), Some(_)) => Err(Problem::invalid(name, "give it in the path or in the query, and not in both")),
             (in_path, in_query) => Ok(in_path.or(in_query)),
@@ -47,15 +46,16 @@ impl McpParams {
 }
 
 pub async fn serve(
-    Extension(caller): Who,
+    Extension(caller): Authenticated,
     Path(path): Path<McpParams>,
     Params(query): Params<McpParams>,
     request: Request,
 ) -> Result<Response, Problem> {
-    let params = path.with(query)?;
+    let params = path.merge(query)?;
     let (head, body) = request.into_parts();
     let body = input::whole(body, &caller.memory).await?;
     let message: Message = serde_json::from_slice(&body).unwrap_or_default();
+
     let session = head.headers.get(HEADER_SESSION_ID).cloned();
     let session = session.as_ref().and_then(|session| session.to_str().ok());
     let stops_by_closing = stops_by_closing(&head.headers);
@@ -69,16 +69,15 @@ pub async fn serve(
         .with_legacy_session_mode(false)
         .with_max_request_body_bytes(MAX_BODY_BYTES)
         .disable_allowed_hosts();
-    let backend = caller.clone();
-    let server = move || {
-        Ok(Server::remote(
-            Client::through(backend.clone()),
-            params.policy.clone().unwrap_or_else(default_policy),
-            params.workspace.clone(),
-            backend.service.closing.clone(),
-            stops_by_closing,
-        ))
+    let options = RemoteOptions {
+        policy: params.policy.unwrap_or_else(default_policy),
+        workspace: params.workspace,
+        budget: caller.replica.budget.clone(),
+        closing: caller.replica.closing.clone(),
+        cancels_abandoned_run: stops_by_closing,
     };
+    let backend = caller.clone();
+    let server = move || Ok(Server::remote(Client::with_backend(backend.clone()), options.clone()));
     let service = StreamableHttpService::new(server, Arc::new(NeverSessionManager::default()), config);
     let mut response = Box::pin(service.handle(request)).await.map(Body::new);
 
@@ -94,7 +93,7 @@ pub async fn serve(
     }
     if response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind == "text/event-stream") {
         // An MCP client waits for an answer with this id, even after its stream has broken.
-        response.extensions_mut().insert(Events::OfMcp(message.id));
+        response.extensions_mut().insert(EventStream::OfMcp(message.id));
     }
     Ok(response)
 }

@@ -4,24 +4,64 @@ use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::Path;
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::{HeaderMap, Method, StatusCode};
 use axum::{Extension, Json};
-use kube::ResourceExt;
 use sandboxrun_api::{RunSpec, RunStatus, SandboxRun};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
-use super::Who;
-use super::input::{self, Params};
-use crate::caller::{Caller, Following, IdempotencyKey};
+use super::input::{self, Authenticated, Params};
+use super::metadata::Metadata;
+use crate::caller::create::IdempotencyKey;
+use crate::caller::following::Following;
+use crate::caller::naming::Caller;
 use crate::idempotency::LONGEST_WINDOW;
 use crate::memory::Purpose;
+use crate::openapi::{Operation, Schemas};
 use crate::problem::Problem;
 
 /// Limit: The seconds that a request to the service may wait for its run.
 const MAX_WAIT: u32 = 300;
 /// Limit: The runs in one page of the service's list. A page of large runs has fewer.
 const MAX_PAGE: u32 = 50;
+
+pub fn operations(schemas: &mut Schemas) -> Vec<Operation> {
+    let run = schemas.json::<Run>();
+    let answering_with_run = |operation: Operation| {
+        operation.answer(200, "The finished run, whatever its outcome.", &run).answer(
+            202,
+            "The run, which goes on.",
+            &run,
+        )
+    };
+
+    let about_key = "For 24 hours, the same key and body give the same run, or 410 once it is gone.";
+    let key = json!({"type": "string", "minLength": 1});
+    let window = json!({"type": "integer", "minimum": 1, "maximum": LONGEST_WINDOW.as_secs()});
+    let create = Operation::new(Method::POST, "/v1/runs", create)
+        .named("createRun", "Runs code once.")
+        .query::<CreateParams>()
+        .header("Idempotency-Key", about_key, &key)
+        .header("Idempotency-Window", "The seconds for which the key is remembered.", &window)
+        .required_body(&schemas.json::<RunSpec>());
+
+    let list = Operation::new(Method::GET, "/v1/runs", list)
+        .named("listRuns", "Lists the caller's runs.")
+        .query::<ListParams>()
+        .answer(200, "One page.", &schemas.json::<RunList>());
+
+    let read = Operation::new(Method::GET, "/v1/runs/{name}", read)
+        .named("getRun", "Reads a run.")
+        .path_parameter("name", "The run's name.")
+        .query::<ReadParams>();
+
+    let cancel = Operation::new(Method::POST, "/v1/runs/{name}/cancel", cancel)
+        .named("cancelRun", "Cancels a run.")
+        .path_parameter("name", "The run's name.");
+
+    vec![answering_with_run(create), list, answering_with_run(read), answering_with_run(cancel)]
+}
 
 /// A SandboxRun, as Kubernetes holds it.
 #[derive(Serialize, JsonSchema)]
@@ -34,27 +74,6 @@ pub struct Run {
     /// Missing until the controller has taken the run up.
     #[serde(skip_serializing_if = "Option::is_none")]
     status: Option<RunStatus>,
-}
-
-#[derive(Serialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Metadata {
-    /// It ends in a tag of the caller's. Routes take it with or without that.
-    name: String,
-    namespace: String,
-    uid: String,
-    creation_timestamp: String,
-}
-
-impl Metadata {
-    pub fn of(object: &impl ResourceExt) -> Self {
-        Self {
-            name: object.name_any(),
-            namespace: object.namespace().unwrap_or_default(),
-            uid: object.uid().unwrap_or_default(),
-            creation_timestamp: object.creation_timestamp().map(|time| time.0).unwrap_or_default().to_string(),
-        }
-    }
 }
 
 impl From<SandboxRun> for Run {
@@ -70,7 +89,7 @@ impl From<SandboxRun> for Run {
 }
 
 #[derive(Serialize, JsonSchema)]
-pub struct RunList {
+struct RunList {
     items: Vec<Run>,
     /// Present if there may be more. Give it to the next request.
     #[serde(rename = "continue", skip_serializing_if = "Option::is_none")]
@@ -79,7 +98,7 @@ pub struct RunList {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct CreateParams {
+struct CreateParams {
     /// The seconds to wait for the run's end. Default: 50.
     #[schemars(range(max = MAX_WAIT))]
     wait: Option<u32>,
@@ -89,7 +108,7 @@ pub struct CreateParams {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct ReadParams {
+struct ReadParams {
     /// The seconds to wait for the run's end. Default: 0.
     #[schemars(range(max = MAX_WAIT))]
     wait: Option<u32>,
@@ -97,7 +116,7 @@ pub struct ReadParams {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct ListParams {
+struct ListParams {
     /// The most runs to give. Default: 20.
     #[schemars(range(min = 1, max = MAX_PAGE))]
     limit: Option<u32>,
@@ -108,17 +127,19 @@ pub struct ListParams {
 
 type Answer = Result<(StatusCode, Json<Run>), Problem>;
 
-pub async fn create(
-    Extension(caller): Who,
+async fn create(
+    Extension(caller): Authenticated,
     Params(params): Params<CreateParams>,
     headers: HeaderMap,
     body: Body,
 ) -> Answer {
-    let wait = patience(params.wait.unwrap_or(50))?;
+    let wait = wait_time(params.wait.unwrap_or(50))?;
     let key = idempotency_key(&headers)?;
+
+    // The boxes keep the run and the body out of this future, which every waiting request holds.
     let created = Box::pin(async {
         let spec = input::json(&input::whole(body, &caller.memory).await?)?;
-        caller.create(params.name.as_deref(), key, spec).await.map(Box::new)
+        caller.create_run(params.name.as_deref(), key, spec).await.map(Box::new)
     });
     answer(&caller, created.await?, wait).await
 }
@@ -128,42 +149,52 @@ fn idempotency_key(headers: &HeaderMap) -> Result<Option<IdempotencyKey<'_>>, Pr
     if !(1..=255).contains(&key.len()) {
         return Err(Problem::invalid("Idempotency-Key", "the key has 1 to 255 characters; a random UUID will do"));
     }
+
     let longest = LONGEST_WINDOW.as_secs();
-    let seconds = headers.get("idempotency-window").map_or(Some(longest), |text| text.to_str().ok()?.parse().ok());
+    let seconds = match headers.get("idempotency-window") {
+        Some(header) => header.to_str().ok().and_then(|text| text.parse().ok()),
+        None => Some(longest),
+    };
     let seconds = seconds.filter(|seconds| (1..=longest).contains(seconds)).ok_or_else(|| {
         Problem::invalid("Idempotency-Window", format!("the window is a number of seconds from 1 to {longest}"))
     })?;
     Ok(Some(IdempotencyKey { key: key.as_bytes(), window: Duration::from_secs(seconds) }))
 }
 
-pub async fn read(Extension(caller): Who, Path(name): Path<String>, Params(params): Params<ReadParams>) -> Answer {
-    let wait = patience(params.wait.unwrap_or(0))?;
-    answer(&caller, Box::new(Box::pin(caller.follow(&name)).await?), wait).await
+async fn read(
+    Extension(caller): Authenticated,
+    Path(name): Path<String>,
+    Params(params): Params<ReadParams>,
+) -> Answer {
+    let wait = wait_time(params.wait.unwrap_or(0))?;
+    let found = Box::new(Box::pin(caller.follow(&name)).await?);
+    answer(&caller, found, wait).await
 }
 
-pub async fn list(Extension(caller): Who, Params(params): Params<ListParams>) -> Result<Json<RunList>, Problem> {
-    let limit = Some(params.limit.unwrap_or(20)).filter(|limit| (1..=MAX_PAGE).contains(limit));
-    let limit = limit.ok_or_else(|| Problem::invalid("limit", format!("limit must be between 1 and {MAX_PAGE}")))?;
-    let page = caller.page(limit, params.after.filter(|token| !token.is_empty())).await?;
-    Ok(Json(RunList { items: page.runs.into_iter().map(Run::from).collect(), next: page.next }))
+async fn list(Extension(caller): Authenticated, Params(params): Params<ListParams>) -> Result<Json<RunList>, Problem> {
+    let limit = params.limit.unwrap_or(20);
+    if !(1..=MAX_PAGE).contains(&limit) {
+        return Err(Problem::invalid("limit", format!("limit must be between 1 and {MAX_PAGE}")));
+    }
+
+    let page = caller.list_runs(limit, params.after.filter(|token| !token.is_empty())).await?;
+    Ok(Json(RunList { items: page.items.into_iter().map(Run::from).collect(), next: page.next }))
 }
 
-pub async fn cancel(Extension(caller): Who, Path(name): Path<String>) -> Answer {
-    let run = caller.find(&name).await?;
+async fn cancel(Extension(caller): Authenticated, Path(name): Path<String>) -> Answer {
+    let run = caller.find_run(&name).await?;
     Ok(as_it_stands(if run.is_finished() { run } else { caller.cancel_run(&run).await? }))
 }
 
-fn patience(seconds: u32) -> Result<Duration, Problem> {
-    let too_long = || Problem::invalid("wait", format!("wait may be at most {MAX_WAIT}; ask again when it has passed"));
-    (seconds <= MAX_WAIT).then(|| Duration::from_secs(seconds.into())).ok_or_else(too_long)
+fn wait_time(seconds: u32) -> Result<Duration, Problem> {
+    if seconds > MAX_WAIT {
+        return Err(Problem::invalid("wait", format!("wait may be at most {MAX_WAIT}; ask again when it has passed")));
+    }
+    Ok(Duration::from_secs(seconds.into()))
 }
 
-async fn answer(caller: &Caller, found: Box<(SandboxRun, Following)>, wait: Duration) -> Answer {
-    let (mut run, mut following) = *found;
-    if run.is_finished() || wait.is_zero() {
-        return Ok(as_it_stands(run));
-    }
-    // The run's code, inputs and output are not kept while it is waited for.
+/// Leaves out the run's code, inputs and output, which are not kept while it is waited for.
+fn without_content(mut run: SandboxRun) -> SandboxRun {
     run.spec = RunSpec {
         runtime: run.spec.runtime,
         policy_name: run.spec.policy_name,
@@ -175,9 +206,20 @@ async fn answer(caller: &Caller, found: Box<(SandboxRun, Following)>, wait: Dura
         status.stdout = String::new();
         status.stderr = String::new();
     }
-    let last_known = Box::new(run);
+    run
+}
+
+/// Answers when the run has finished, or else after `wait`.
+async fn answer(caller: &Caller, found: Box<(SandboxRun, Following)>, wait: Duration) -> Answer {
+    let (run, mut following) = *found;
+    if run.is_finished() || wait.is_zero() {
+        return Ok(as_it_stands(run));
+    }
+
+    let last_known = Box::new(without_content(run));
     caller.memory.release(Purpose::Body);
     caller.memory.release(Purpose::Tree);
+
     let finished = async {
         loop {
             caller.memory.release(Purpose::Objects);
@@ -187,16 +229,17 @@ async fn answer(caller: &Caller, found: Box<(SandboxRun, Following)>, wait: Dura
             }
         }
     };
-    match caller.service.closing.run_until_cancelled(tokio::time::timeout(wait, finished)).await {
+    match caller.replica.closing.run_until_cancelled(tokio::time::timeout(wait, finished)).await {
         Some(Ok(finished)) => Ok(as_it_stands(finished?)),
-        _ => match Box::pin(caller.find(following.name())).await {
+        _ => match Box::pin(caller.find_run(following.name())).await {
             // A client would repeat its request after such an error, and without a key the code would run again.
-            Err(problem) if problem.may_pass => Ok(as_it_stands(*last_known)),
+            Err(problem) if problem.is_transient => Ok(as_it_stands(*last_known)),
             found => found.map(as_it_stands),
         },
     }
 }
 
 fn as_it_stands(run: SandboxRun) -> (StatusCode, Json<Run>) {
-    (if run.is_finished() { StatusCode::OK } else { StatusCode::ACCEPTED }, Json(run.into()))
+    let status = if run.is_finished() { StatusCode::OK } else { StatusCode::ACCEPTED };
+    (status, Json(run.into()))
 }

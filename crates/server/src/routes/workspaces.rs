@@ -2,24 +2,57 @@
 
 use axum::body::Body;
 use axum::extract::Path;
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::{HeaderMap, Method, StatusCode};
 use axum::{Extension, Json};
 use kube::ResourceExt;
 use sandboxrun_api::{SandboxWorkspace, WorkspaceSpec, WorkspaceStatus, labels};
 use sandboxrun_client::new_name;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use super::Who;
-use super::input::{self, Params};
-use super::runs::Metadata;
+use super::input::{self, Authenticated, Params};
+use super::metadata::Metadata;
+use crate::openapi::{Operation, Schemas};
 use crate::problem::Problem;
+
+pub fn operations(schemas: &mut Schemas) -> Vec<Operation> {
+    let workspace = schemas.json::<Workspace>();
+    let about_name = "The workspace's name.";
+    let about_key = "Has the answer say, in `created`, whether a request with this key made the workspace.";
+    let text = json!({"type": "string"});
+    vec![
+        Operation::new(Method::POST, "/v1/workspaces", create)
+            .named("createWorkspace", "Makes a workspace.")
+            .query::<NameParams>()
+            .header("Idempotency-Key", about_key, &text)
+            .body(&schemas.json::<WorkspaceSpec>())
+            .answer(200, "The workspace.", &workspace),
+        Operation::new(Method::GET, "/v1/workspaces", list)
+            .named("listWorkspaces", "Lists the caller's workspaces.")
+            .answer(200, "All of them.", &schemas.json::<WorkspaceList>()),
+        Operation::new(Method::GET, "/v1/workspaces/{name}", read)
+            .named("getWorkspace", "Reads a workspace.")
+            .path_parameter("name", about_name)
+            .answer(200, "The workspace.", &workspace),
+        Operation::new(Method::DELETE, "/v1/workspaces/{name}", delete)
+            .named("deleteWorkspace", "Deletes a workspace.")
+            .path_parameter("name", about_name)
+            .no_content("It is gone."),
+        Operation::new(Method::POST, "/v1/workspaces/{name}/fork", fork)
+            .named("forkWorkspace", "Makes a workspace from a snapshot.")
+            .path_parameter("name", about_name)
+            .query::<ForkParams>()
+            .header("Idempotency-Key", about_key, &text)
+            .answer(200, "The workspace.", &workspace),
+    ]
+}
 
 /// A SandboxWorkspace, as Kubernetes holds it.
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Workspace {
+struct Workspace {
     api_version: &'static str,
     kind: &'static str,
     metadata: Metadata,
@@ -56,20 +89,20 @@ impl From<SandboxWorkspace> for Workspace {
 }
 
 #[derive(Serialize, JsonSchema)]
-pub struct WorkspaceList {
+struct WorkspaceList {
     items: Vec<Workspace>,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct NameParams {
+struct NameParams {
     /// Names the workspace. While it exists, the same request gives the same one. Default: a random name.
     name: Option<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct ForkParams {
+struct ForkParams {
     /// Names the new workspace. Default: a random name.
     name: Option<String>,
     /// An earlier snapshot that is still kept, such as a run's status.workspace.before. Default: the current one.
@@ -78,8 +111,8 @@ pub struct ForkParams {
 
 type Answer = Result<Json<Workspace>, Problem>;
 
-pub async fn create(
-    Extension(caller): Who,
+async fn create(
+    Extension(caller): Authenticated,
     Params(params): Params<NameParams>,
     headers: HeaderMap,
     body: Body,
@@ -92,8 +125,8 @@ pub async fn create(
     Ok(Json(Workspace::made_with(workspace, key.as_ref())))
 }
 
-pub async fn fork(
-    Extension(caller): Who,
+async fn fork(
+    Extension(caller): Authenticated,
     Path(name): Path<String>,
     Params(params): Params<ForkParams>,
     headers: HeaderMap,
@@ -104,14 +137,16 @@ pub async fn fork(
     Ok(Json(Workspace::made_with(workspace, key.as_ref())))
 }
 
-pub async fn read(Extension(caller): Who, Path(name): Path<String>) -> Answer {
+async fn read(Extension(caller): Authenticated, Path(name): Path<String>) -> Answer {
     Ok(Json(caller.find_workspace(&name).await?.into()))
 }
 
-pub async fn list(Extension(caller): Who) -> Result<Json<WorkspaceList>, Problem> {
-    Ok(Json(WorkspaceList { items: caller.own_workspaces().await?.into_iter().map(Into::into).collect() }))
+async fn list(Extension(caller): Authenticated) -> Result<Json<WorkspaceList>, Problem> {
+    let workspaces = caller.list_workspaces().await?;
+    Ok(Json(WorkspaceList { items: workspaces.into_iter().map(Into::into).collect() }))
 }
 
-pub async fn delete(Extension(caller): Who, Path(name): Path<String>) -> Result<StatusCode, Problem> {
-    caller.remove_workspace(&name).await.map(|()| StatusCode::NO_CONTENT)
+async fn delete(Extension(caller): Authenticated, Path(name): Path<String>) -> Result<StatusCode, Problem> {
+    caller.remove_workspace(&name).await?;
+    Ok(StatusCode::NO_CONTENT)
 }

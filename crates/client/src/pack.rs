@@ -1,80 +1,32 @@
-//! Turns bytes and files into a spec, choosing text, base64 or the bucket for each.
-
-use std::fs::File;
-use std::os::unix::fs::FileExt;
-use std::sync::Arc;
+//! Turns a draft into a spec, and chooses text, base64 or the bucket for each piece of content.
 
 use anyhow::{Context, Result, anyhow, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::TryStreamExt;
 use sandboxrun_api::text::{fits_spec, stored_json_len, stored_len};
 use sandboxrun_api::{FromRun, InputFile, MAX_FILES, MAX_SPEC_BYTES, RunSpec};
-use sandboxrun_storage::Content;
 
-use super::Client;
+use crate::client::Client;
+use crate::draft::{Draft, Input};
 
-/// Kept free for the requester and the policy's name, which are added last.
-const RESERVED: usize = 1024;
-
-/// A run before its content is encoded.
-#[derive(Clone, Default)]
-pub struct Draft {
-    pub spec: RunSpec,
-    pub code: Option<Vec<u8>>,
-    pub stdin: Option<Vec<u8>>,
-    pub inputs: Vec<Input>,
-}
-
-#[derive(Clone)]
-pub struct Input {
-    /// Relative to /work.
-    pub path: String,
-    pub source: Source,
-    pub executable: bool,
-}
-
-#[derive(Clone)]
-pub enum Source {
-    Bytes(Bytes),
-    /// An open file and its size, so that what was checked is what is read.
-    File(Arc<File>, u64),
-}
-
-impl Source {
-    pub fn size(&self) -> u64 {
-        match self {
-            Self::Bytes(bytes) => bytes.len() as u64,
-            Self::File(_, size) => *size,
-        }
-    }
-
-    pub fn read(&self) -> Content<anyhow::Error> {
-        let (file, size) = match self {
-            Self::Bytes(bytes) => return stream::iter([Ok(bytes.clone())]).boxed(),
-            Self::File(file, size) => (file.clone(), *size),
-        };
-        let chunk = move |offset: u64| {
-            let mut chunk = vec![0; usize::try_from(size - offset).unwrap_or(usize::MAX).min(1 << 20)];
-            file.read_exact_at(&mut chunk, offset).map_err(|error| anyhow!("it could not be read in full: {error}"))?;
-            Ok(chunk.into())
-        };
-        stream::iter((0..size).step_by(1 << 20)).map(chunk).boxed()
-    }
-}
+/// This much of the spec is kept free for the requester and the policy's name, which are added last.
+const RESERVED_BYTES: usize = 1024;
+const MAX_SPEC_KIB: usize = MAX_SPEC_BYTES >> 10;
 
 impl Client {
     /// Encodes the draft. Files go in the spec, smallest first, while they fit; the others go to the policy's bucket.
     pub async fn pack(&self, draft: Draft) -> Result<RunSpec> {
-        let (mut spec, left) = inline(draft).await?;
-        for (index, input) in left.into_iter().rev() {
+        let (mut spec, too_large) = inline(draft).await?;
+
+        for (index, input) in too_large.into_iter().rev() {
             let sha256 = self.backend.upload(spec.policy(), &input.source).await.with_context(|| {
                 format!(
-                    "{:?} has {} bytes, and a run's code and inputs may take {} KiB together (about {} KiB of binary data)",
+                    "{:?} has {} bytes, and a run's code and inputs may take {MAX_SPEC_KIB} KiB together (about {} KiB \
+                     of binary data)",
                     input.path,
                     input.source.size(),
-                    MAX_SPEC_BYTES >> 10,
-                    (MAX_SPEC_BYTES >> 10) * 3 / 4,
+                    MAX_SPEC_KIB * 3 / 4,
                 )
             })?;
             spec.files[index].sha256 = Some(sha256);
@@ -82,28 +34,26 @@ impl Client {
         Ok(spec)
     }
 
-    /// Inputs that pass on the output `path` of a finished run, or all of its outputs.
+    /// Gives inputs that pass on the output `path` of a finished run, or all of its outputs.
     pub async fn outputs_of(&self, name: &str, path: Option<&str>) -> Result<Vec<InputFile>> {
         let status = self.get(name).await?.status.filter(|status| status.phase.is_finished());
-        let files = status.with_context(|| format!("run {name:?} has not finished; wait for it first"))?.files;
-        let wanted =
-            files.into_iter().filter(|file| file.skipped.is_none() && path.is_none_or(|path| path == file.path));
-        let from_run = Some(FromRun { name: name.to_owned(), path: None });
-        let inputs: Vec<_> = wanted
-            .map(|file| InputFile {
-                path: file.path,
-                sha256: file.sha256,
-                from_run: from_run.clone(),
-                ..InputFile::default()
-            })
-            .collect();
+        let status = status.with_context(|| format!("run {name:?} has not finished; wait for it first"))?;
+
+        let mut inputs = Vec::new();
+        for file in status.files {
+            if file.skipped.is_none() && path.is_none_or(|path| path == file.path) {
+                let from_run = Some(FromRun { name: name.to_owned(), path: None });
+                inputs.push(InputFile { path: file.path, sha256: file.sha256, from_run, ..InputFile::default() });
+            }
+        }
+
         let which = path.map(|path| format!(" {path:?}")).unwrap_or_default();
         ensure!(!inputs.is_empty(), "run {name:?} returned no file{which}; its status.files lists what it did");
         Ok(inputs)
     }
 }
 
-/// The spec with all that fits in it, and each input that does not, by its index in `spec.files`.
+/// Gives the spec with all that fits in it, and each input that does not, with its index in `spec.files`.
 async fn inline(Draft { mut spec, code, stdin, inputs }: Draft) -> Result<(RunSpec, Vec<(usize, Input)>)> {
     if let Some(code) = code {
         (spec.code, spec.code_base64) = encode(code);
@@ -111,8 +61,9 @@ async fn inline(Draft { mut spec, code, stdin, inputs }: Draft) -> Result<(RunSp
     if let Some(stdin) = stdin {
         (spec.stdin, spec.stdin_base64) = encode(stdin);
     }
+
     let mut inputs: Vec<_> = (spec.files.len()..).zip(inputs).collect();
-    // Each starts as a hash, so that the room for one is counted.
+    // Each file starts with a placeholder for its hash, so that the room for one is counted.
     spec.files.extend(inputs.iter().map(|(_, input)| InputFile {
         path: input.path.clone(),
         sha256: Some("0".repeat(64)),
@@ -123,32 +74,47 @@ async fn inline(Draft { mut spec, code, stdin, inputs }: Draft) -> Result<(RunSp
         spec.files.len() <= MAX_FILES,
         "a run takes at most {MAX_FILES} files; send an archive and unpack it in the code"
     );
-    let taken = stored_json_len(&serde_json::to_value(&spec)?) + RESERVED;
+
+    let taken = stored_json_len(&serde_json::to_value(&spec)?) + RESERVED_BYTES;
     let mut room = MAX_SPEC_BYTES.checked_sub(taken).with_context(|| {
         format!(
-            "the code, stdin and arguments take over the {} KiB that a run may hold; pass data as a file",
-            MAX_SPEC_BYTES >> 10
+            "the code, stdin and arguments take over the {MAX_SPEC_KIB} KiB that a run may hold; pass data as a file"
         )
     })?;
+
     inputs.sort_by_key(|(_, input)| input.source.size());
-    let mut left = Vec::new();
+    let mut too_large = Vec::new();
     for (index, input) in inputs {
-        if input.source.size() <= room as u64 {
-            let chunks: Vec<Bytes> =
-                input.source.read().try_collect().await.map_err(|why| anyhow!("{:?}: {why}", input.path))?;
-            let (text, base64) = encode(chunks.concat());
-            if let Some(rest) = room.checked_sub(text.iter().chain(&base64).map(|text| stored_len(text)).sum()) {
-                let file = &mut spec.files[index];
-                (file.text, file.base64, file.sha256, room) = (text, base64, None, rest);
-                continue;
-            }
+        match inline_file(&input, &mut spec.files[index], room).await? {
+            Some(size) => room -= size,
+            None => too_large.push((index, input)),
         }
-        left.push((index, input));
     }
-    Ok((spec, left))
+    Ok((spec, too_large))
 }
 
-/// Text, which a person can read in the object, unless admission would refuse it or base64 saves real room.
+/// Puts the input's content in `file` if it fits in `room`, and then gives the room that it takes.
+async fn inline_file(input: &Input, file: &mut InputFile, room: usize) -> Result<Option<usize>> {
+    if input.source.size() > room as u64 {
+        return Ok(None);
+    }
+
+    let chunks: Vec<Bytes> =
+        input.source.read().try_collect().await.map_err(|why| anyhow!("{:?}: {why}", input.path))?;
+    let (text, base64) = encode(chunks.concat());
+    let size = stored_len(text.as_deref().or(base64.as_deref()).unwrap_or_default());
+    if size > room {
+        return Ok(None);
+    }
+
+    file.text = text;
+    file.base64 = base64;
+    file.sha256 = None;
+    Ok(Some(size))
+}
+
+/// Gives either text or base64. It prefers text, which a person can read in the object, unless admission would refuse
+/// that or base64 is much smaller.
 fn encode(bytes: Vec<u8>) -> (Option<String>, Option<String>) {
     let as_base64 = bytes.len().div_ceil(3) * 4;
     match String::from_utf8(bytes) {
@@ -163,6 +129,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::draft::Source;
 
     fn input(path: &str, byte: u8, size: usize) -> Input {
         Input { path: path.to_owned(), source: Source::Bytes(vec![byte; size].into()), executable: false }
@@ -174,7 +141,8 @@ mod tests {
         let (spec, left) = inline(Draft { inputs, ..Draft::default() }).await.unwrap();
         assert_eq!(left.iter().map(|(index, _)| *index).collect::<Vec<_>>(), [0]);
         assert_eq!(spec.files[1].base64.as_ref().unwrap().len(), 200_000);
-        assert_eq!((spec.files[2].text.as_deref(), &spec.files[2].sha256), (Some("aaaaaaaaa"), &None));
+        assert_eq!(spec.files[2].text.as_deref(), Some("aaaaaaaaa"));
+        assert_eq!(spec.files[2].sha256, None);
     }
 
     #[tokio::test]

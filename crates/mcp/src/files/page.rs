@@ -7,33 +7,33 @@ use sandboxrun_client::Content;
 use sandboxrun_client::workspace::{Pace, TextDecoder};
 use serde_json::{Value, json};
 
-/// Limit: The text or the names in the reply of one of MCP's file tools.
-pub const MAX_REPLY: usize = 48 << 10;
+use crate::reply::files::{FileReply, MAX_REPLY};
+
 /// Limit: How far MCP reads past the text that it gives, to count the lines.
 const MAX_COUNTED: usize = 32 << 20;
 
-/// Both count from 1. A column is a character.
+/// The line and the column count from 1. A column is a character.
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Position {
     line: usize,
     column: usize,
 }
 
-pub struct Page {
+pub struct TextPage {
     start: Position,
-    /// The first line that is not wanted.
+    /// This is the first line that is not wanted.
     end_line: usize,
-    /// Where the next piece of text begins. The column is exact only in the lines that are wanted.
+    /// The next piece of text begins here. The column is exact only in the lines that are wanted.
     at: Position,
     text: String,
     reply_bytes: usize,
-    /// Where the reply was cut.
+    /// If the reply was cut, the rest begins here.
     next: Option<Position>,
     total_lines: Option<usize>,
     decoder: TextDecoder,
 }
 
-impl Page {
+impl TextPage {
     pub fn new(start_line: Option<usize>, start_column: Option<usize>, lines: Option<usize>) -> Self {
         let start = Position { line: start_line.unwrap_or(1).max(1), column: start_column.unwrap_or(1).max(1) };
         Self {
@@ -61,6 +61,7 @@ impl Page {
             }
             pace.tick().await;
         }
+
         self.push(&[], true);
         self.total_lines = Some(self.at.line - usize::from(self.at.column == 1));
         Ok(())
@@ -106,17 +107,26 @@ impl Page {
         self.decoder.is_binary
     }
 
-    pub fn is_cut(&self) -> bool {
+    fn is_cut(&self) -> bool {
         self.next.is_some()
     }
 
-    /// All the ways in which the reply is not simply the text that was asked for.
-    pub fn notes(&self) -> Vec<String> {
+    pub fn reply<'a>(&self, workspace: &'a str) -> FileReply<'a> {
+        FileReply { workspace, truncated: self.is_cut(), notes: self.notes(), untrusted: self.fields() }
+    }
+
+    /// Gives each way in which the reply is not simply the text that was asked for.
+    fn notes(&self) -> Vec<String> {
         let mut notes = Vec::new();
-        notes.extend(self.next.map(|Position { line, column }| match column {
-            1 => format!("the reply is full; call again with startLine {line} for the rest"),
-            _ => format!("line {line} is cut; call again with startLine {line} and startColumn {column} for the rest"),
-        }));
+        if let Some(Position { line, column }) = self.next {
+            notes.push(match column {
+                1 => format!("the reply is full; call again with startLine {line} for the rest"),
+                _ => format!(
+                    "line {line} is cut; call again with startLine {line} and startColumn {column} for the rest"
+                ),
+            });
+        }
+
         let Position { line, column } = self.start;
         match self.total_lines {
             Some(total) if line > total.max(1) => notes.push(format!("startLine is past the last line, {total}")),
@@ -125,6 +135,7 @@ impl Page {
             }
             _ => {}
         }
+
         if self.decoder.has_undecodable {
             let note = "some bytes are not UTF-8, and are shown as U+FFFD; convert the file with iconv in run_command";
             notes.push(note.into());
@@ -138,7 +149,7 @@ impl Page {
         notes
     }
 
-    pub fn fields(&self) -> Value {
+    fn fields(&self) -> Value {
         let lines = self.text.split_inclusive('\n').count();
         let mut fields =
             json!({"text": text::clean(self.text.as_bytes()), "startLine": self.start.line, "lines": lines});
@@ -160,22 +171,22 @@ mod tests {
 
     use super::*;
 
-    fn filled(mut page: Page, bytes: &[u8], piece: usize) -> Page {
+    fn filled(mut page: TextPage, bytes: &[u8], piece: usize) -> TextPage {
         let pieces: Vec<_> = bytes.chunks(piece).map(|piece| Ok(piece.to_vec().into())).collect();
         block_on(page.fill(stream::iter(pieces).boxed())).unwrap();
         page
     }
 
-    fn whole(bytes: &[u8]) -> Page {
-        filled(Page::new(None, None, None), bytes, 3)
+    fn whole(bytes: &[u8]) -> TextPage {
+        filled(TextPage::new(None, None, None), bytes, 3)
     }
 
     #[test]
     fn a_line_of_73_kb_comes_in_two_replies() {
         let file = format!("{}end\nnext", "x".repeat(73_000));
-        let first = filled(Page::new(None, None, None), file.as_bytes(), 65_536);
+        let first = filled(TextPage::new(None, None, None), file.as_bytes(), 65_536);
         assert_eq!(first.notes(), ["line 1 is cut; call again with startLine 1 and startColumn 49153 for the rest"]);
-        let second = filled(Page::new(Some(1), Some(49_153), None), file.as_bytes(), 65_536);
+        let second = filled(TextPage::new(Some(1), Some(49_153), None), file.as_bytes(), 65_536);
         assert_eq!((second.is_cut(), second.total_lines), (false, Some(2)));
         assert_eq!(first.text + &second.text, file);
     }
@@ -199,10 +210,10 @@ mod tests {
         }
         assert!(whole(b"a\0").is_binary() && whole(b"").notes().is_empty());
         assert_eq!(
-            filled(Page::new(Some(3), None, None), b"a\nb\n", 1).notes(),
+            filled(TextPage::new(Some(3), None, None), b"a\nb\n", 1).notes(),
             ["startLine is past the last line, 2"]
         );
-        assert_eq!(filled(Page::new(Some(2), None, Some(1)), b"a\nb\nc\n", 1).text, "b\n");
+        assert_eq!(filled(TextPage::new(Some(2), None, Some(1)), b"a\nb\nc\n", 1).text, "b\n");
     }
 
     proptest! {
@@ -217,7 +228,7 @@ mod tests {
             let mut read = String::new();
             let mut next = Some(Position { line: 1, column: 1 });
             while let Some(Position { line, column }) = next {
-                let page = filled(Page::new(Some(line), Some(column), None), file.as_bytes(), piece);
+                let page = filled(TextPage::new(Some(line), Some(column), None), file.as_bytes(), piece);
                 prop_assert!(text::stored_len(&page.text) <= MAX_REPLY + 2 && read.len() <= file.len());
                 prop_assert_ne!(page.next, next);
                 read += page.fields()["text"].as_str().unwrap();

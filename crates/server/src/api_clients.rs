@@ -1,4 +1,4 @@
-//! Clients of the API server that act as a caller's service account.
+//! Clients of the API server that bound their requests, or act as a caller's service account.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,32 +10,40 @@ use kube::client::Body;
 use tokio::sync::Semaphore;
 use tower::BoxError;
 
-use crate::auth::Account;
+use crate::identity::Account;
 
 /// Limit: The requests of one replica of the service that await the API server's answer.
 const MAX_REQUESTS: usize = 32;
 /// Limit: How long the service waits for that answer, its turn included.
-const PATIENCE: Duration = Duration::from_secs(30);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 /// Admission checks a run's caller against this extra field of the user, which only the service may set.
 const CALLER_HEADER: &str = "impersonate-extra-sandboxrun.dev%2fcaller";
 
 pub fn bounded(inner: Client) -> Client {
-    let (namespace, turns) = (inner.default_namespace().to_owned(), Arc::new(Semaphore::new(MAX_REQUESTS)));
+    let namespace = inner.default_namespace().to_owned();
+    let permits = Arc::new(Semaphore::new(MAX_REQUESTS));
+
     let service = tower::service_fn(move |request| {
-        let (inner, turns) = (inner.clone(), turns.clone());
+        let inner = inner.clone();
+        let permits = permits.clone();
         let exchange = async move {
-            let _turn = turns.acquire().await?;
+            let _permit = permits.acquire().await?;
             Ok::<_, BoxError>(inner.send(request).await?)
         };
-        async { tokio::time::timeout(PATIENCE, exchange).await? }
+        async { tokio::time::timeout(ANSWER_TIMEOUT, exchange).await? }
     });
     Client::new(service, namespace)
 }
 
 pub fn acting_as(inner: &Client, account: &Account, caller: Option<&str>) -> Client {
-    let (inner, user, caller) = (inner.clone(), account.user(), caller.map(str::to_owned));
+    let inner = inner.clone();
+    let user = account.user();
+    let caller = caller.map(str::to_owned);
+
     let service = tower::service_fn(move |mut request: Request<Body>| {
-        let (inner, user, caller) = (inner.clone(), user.clone(), caller.clone());
+        let inner = inner.clone();
+        let user = user.clone();
+        let caller = caller.clone();
         async move {
             request.headers_mut().insert("impersonate-user", HeaderValue::try_from(user)?);
             if let Some(caller) = caller {

@@ -1,4 +1,4 @@
-//! The tools that show and undo changes to the workspace. The comments on the arguments are what the model reads.
+//! `diff_files` and `undo`, which show and undo changes to the workspace.
 
 use anyhow::Result;
 use rmcp::model::CallToolResult;
@@ -7,9 +7,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::files::{first_that_fit, reply};
-use super::page::Page;
-use super::tools::Tools;
+use super::page::TextPage;
+use crate::reply::files::{FileReply, first_that_fit};
+use crate::tools::Tools;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -37,7 +37,7 @@ pub struct Undo {
 
 impl Tools {
     pub async fn diff_files(&self, request: DiffFiles) -> Result<CallToolResult> {
-        let workspace = self.workspace(request.workspace, false).await?;
+        let workspace = self.workspace(request.workspace).await?;
         // The patch is only read, and the model can read every file, so nothing need be held back.
         let params = DiffParams {
             from: request.since,
@@ -47,28 +47,29 @@ impl Tools {
             trust: true,
             text_only: true,
         };
-        let mut page = Page::new(request.start_line, request.start_column, None);
-        page.fill(self.session.query(&workspace, Query::Diff(params)).await?).await?;
-        Ok(reply(&workspace, page.is_cut(), &page.notes(), &page.fields()))
+
+        let mut page = TextPage::new(request.start_line, request.start_column, None);
+        page.fill(self.client.query(&workspace, Query::Diff(params)).await?).await?;
+        Ok(page.reply(&workspace).into_result())
     }
 
     pub async fn undo(&self, request: Undo) -> Result<CallToolResult> {
-        let workspace = self.workspace(request.workspace, false).await?;
-        let restored = self.session.restore(&workspace, request.snapshot).await?;
+        let workspace = self.workspace(request.workspace).await?;
+        let restored = self.client.restore(&workspace, request.snapshot).await?;
         let mut notes = Vec::from_iter(restored.applied.note);
-        // The undo is done, so a failure here must not look like its own, or the model would undo one more.
-        let (changes, truncated) = self
-            .changed_files(&workspace, &restored.before, &restored.applied.snapshot)
-            .await
-            .unwrap_or_else(|error| {
-                notes.push(format!("the undo is done, but its changes cannot be listed: {error}"));
-                (Vec::new(), true)
-            });
+
+        let listed = self.changed_files(&workspace, &restored.before, &restored.applied.snapshot).await;
+        let (changes, truncated) = listed.unwrap_or_else(|error| {
+            // The undo is done, so this must not look like its failure, or the model would undo one more change.
+            notes.push(format!("the undo is done, but its changes cannot be listed: {error}"));
+            (Vec::new(), true)
+        });
         if changes.is_empty() && !truncated {
             notes.push("no file in /work differs; the change was to variables, times, /tmp or the home folder".into());
         }
-        let mut fields =
-            reply(&workspace, truncated, &notes, &json!({"changes": changes})).structured_content.unwrap_or_default();
+
+        let reply = FileReply { workspace: &workspace, truncated, notes, untrusted: json!({"changes": changes}) };
+        let mut fields = reply.into_fields();
         fields["snapshotBefore"] = restored.before.into();
         fields["snapshot"] = restored.applied.snapshot.into();
         Ok(CallToolResult::structured(fields))
@@ -82,7 +83,7 @@ impl Tools {
             trust: true,
             ..ChangesParams::default()
         };
-        let found = read_changes(self.session.query(workspace, Query::Changes(params)).await?).await?;
+        let found = read_changes(self.client.query(workspace, Query::Changes(params)).await?).await?;
         let changes = found.changes.iter().map(|change| match (&change.old, &change.new) {
             (None, _) => format!("brought back {}", change.path),
             (_, None) => format!("removed {}", change.path),

@@ -3,28 +3,21 @@
 //! A body that fails makes the listener reset the connection. A gateway may hide that, so an answer also states its
 //! length where that can be known, and otherwise ends in a mark if the client asks for one.
 
-use std::pin::Pin;
-use std::sync::Arc;
-use std::task::{Context, Poll};
-
 use axum::body::{Body, Bytes, HttpBody};
 use axum::extract::Request;
 use axum::http::header::CONTENT_LENGTH;
 use axum::http::{HeaderValue, StatusCode};
 use axum::middleware::Next;
 use axum::response::Response;
-use axum::response::sse::Event;
 use futures::{StreamExt, TryStreamExt, stream};
-use hyper::body::{Frame, SizeHint};
 use sandboxrun_client::END_MARK_HEADER;
-use serde_json::{Value, json};
 
-use super::problem::Problem;
+use crate::problem::Problem;
 
-/// How much of a body is read before the headers are sent, to learn its length or to refuse it properly.
+/// This much of a body is read before the headers are sent, to learn its length or to refuse it properly.
 const READ_AHEAD: usize = 256 << 10;
 
-/// For the routes whose bodies are read from the bucket as they are sent.
+/// This is the middleware of the routes whose bodies are read from the bucket as they are sent.
 pub async fn delimited(request: Request, next: Next) -> Result<Response, Problem> {
     let wants_mark = request.headers().contains_key(END_MARK_HEADER);
     delimit(next.run(request).await, wants_mark).await
@@ -34,6 +27,7 @@ async fn delimit(response: Response, wants_mark: bool) -> Result<Response, Probl
     if response.body().size_hint().exact().is_some() || response.headers().contains_key(CONTENT_LENGTH) {
         return Ok(response);
     }
+
     let (mut head, body) = response.into_parts();
     let mut rest = body.into_data_stream().fuse();
     let mut first = Vec::new();
@@ -55,80 +49,6 @@ async fn delimit(response: Response, wants_mark: bool) -> Result<Response, Probl
     }
     let first = stream::iter(first.into_iter().map(Ok));
     Ok(Response::from_parts(head, Body::from_stream(first.chain(rest).chain(stream::iter(mark)))))
-}
-
-/// Keeps `held` until the last byte of the answer has gone to the socket, which can be long after its body has ended.
-pub fn holding(response: Response, held: impl Send + Sync + 'static) -> Response {
-    response.map(|body| Body::new(Holding(body, Arc::new(held))))
-}
-
-struct Holding<T>(T, Arc<dyn Send + Sync>);
-
-impl AsRef<[u8]> for Holding<Bytes> {
-    fn as_ref(&self) -> &[u8] {
-        &self.0
-    }
-}
-
-impl HttpBody for Holding<Body> {
-    type Data = Bytes;
-    type Error = axum::Error;
-
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
-        let frame = Pin::new(&mut self.0).poll_frame(cx);
-        frame.map_ok(|frame| frame.map_data(|chunk| Bytes::from_owner(Holding(chunk, self.1.clone()))))
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.0.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.0.size_hint()
-    }
-}
-
-/// In the extensions of an answer that is a stream of events, which can itself say why it ends early.
-#[derive(Clone)]
-pub enum Events {
-    OfRun,
-    /// The answer to the JSON-RPC request with this id.
-    OfMcp(Value),
-}
-
-/// The last event of a run's stream that ends before the run does.
-pub fn error_event(problem: &Problem) -> Event {
-    Event::default().event("error").data(json!(problem).to_string())
-}
-
-impl Events {
-    fn last(&self, problem: &Problem) -> Bytes {
-        match self {
-            Self::OfRun => format!("event: error\ndata: {}\n\n", json!(problem)).into(),
-            Self::OfMcp(id) => {
-                let error = json!({"code": -32000, "message": problem.to_string()});
-                format!("data: {}\n\n", json!({"jsonrpc": "2.0", "id": id, "error": error})).into()
-            }
-        }
-    }
-}
-
-/// Ends the answer's body in an error when `stop` is ready.
-pub fn cut_short(response: Response, stop: impl Future<Output = Problem> + Send + Unpin + 'static) -> Response {
-    let events = response.extensions().get::<Events>().cloned();
-    response.map(|body| {
-        let chunks = stream::unfold(Some((body.into_data_stream(), stop, events)), async |state| {
-            let (mut body, mut stop, events) = state?;
-            let problem = tokio::select! {
-                biased;
-                problem = &mut stop => problem,
-                chunk = body.next() => return Some((chunk?, Some((body, stop, events)))),
-            };
-            let last = events.map(|events| events.last(&problem));
-            Some((last.ok_or_else(|| axum::Error::new(problem)), None))
-        });
-        Body::from_stream(chunks)
-    })
 }
 
 #[cfg(test)]
@@ -153,17 +73,6 @@ mod tests {
             assert_eq!(response.headers()[CONTENT_LENGTH], size.to_string());
             assert_eq!(read(response).await.unwrap().len(), size);
         }
-    }
-
-    #[tokio::test]
-    async fn what_an_answer_holds_is_freed_only_with_its_last_chunk() {
-        let held = Arc::new(());
-        let mut body = holding(streamed(&[10]), held.clone()).into_body().into_data_stream();
-        let unsent = body.next().await;
-        drop(body);
-        assert_eq!(Arc::strong_count(&held), 2);
-        drop(unsent);
-        assert_eq!(Arc::strong_count(&held), 1);
     }
 
     #[tokio::test]
