@@ -1,6 +1,7 @@
 """A push sends only what git would share, and a pull keeps the user's work and runs nothing."""
 
 import io
+import json
 import os
 import stat
 import tarfile
@@ -168,23 +169,91 @@ def test_a_conflict_refuses_the_pull_before_any_write(sdk, gateway, workspace, r
     assert tree(repository) == before | {"a.py": b"saved meanwhile", "b.py": b"agent", "new.py": b"agent"}
 
 
-def test_a_second_push_overwrites_only_what_was_pulled(sdk, workspace, repository):
+def test_a_second_push_carries_the_users_changes_and_keeps_the_workspaces(sdk, workspace, repository, bash):
     sdk.push(workspace.name, repository / "services", path="new/folder")
     sdk.push(workspace.name, repository)
     workspace.files.write("a.py", "agent")
-    workspace.files.write("new.py", "agent")
-    workspace.files.remove("b.py")
-    with pytest.raises(SandboxError, match=r"nothing was pushed.*a\.py.*b\.py.;"):
-        sdk.push(workspace.name, repository)
+    workspace.files.write(".git/refs/heads/main", f"{'1' * 40}\n")
+    bash("git rm -q b.py; git commit -qm second", repository)
+    sdk.push(workspace.name, repository)
     assert workspace.files.read("a.py") == b"agent"
+    assert {"/work/b.py", "/work/new"} & set(sdk.list(workspace.name)) == {"/work/new"}
+    assert any(note.endswith("before-push-111111111111") for note in sdk.notes)
+    assert workspace.files.read(".git/refs/heads/before-push-111111111111") == b"1" * 40 + b"\n"
 
     sdk.pull(workspace.name, repository)
-    (repository / "a.py").write_text("user")
-    sdk.push(workspace.name, repository)
-    assert workspace.files.read("a.py") == b"user"
     workspace.files.write("a.py", "agent again")
+    workspace.files.write("local.txt", "agent")
+    sdk.push(workspace.name, repository)
+    sdk.diff(workspace.name)
+    (repository / "a.py").write_text("user")
+    with pytest.raises(SandboxError, match=r'nothing was pushed.*"a\.py", "local\.txt";'):
+        sdk.push(workspace.name, repository, gitignore=False)
+    assert workspace.files.read("a.py") == b"agent again"
     sdk.push(workspace.name, repository, force=True)
     assert workspace.files.read("a.py") == b"user"
+
+
+@pytest.mark.parametrize("way", ["python", "typescript"])
+def test_a_push_sends_an_object_that_was_missing_for_a_moment(sdk, workspace, repository, bash, tmp_path):
+    """The script stands in for `git gc`."""
+    hide = """file=.git/objects/$(git rev-parse HEAD:a.py | sed 's|..|&/|'); mv $file ../away
+        (sleep 1; mv ../away $file) >/dev/null 2>&1 &"""
+    bash(hide, repository)
+    sdk.push(workspace.name, repository)
+    assert bash("git fsck --strict; git show HEAD:a.py", stored(workspace, tmp_path / "copy")) == "old\n"
+
+
+@pytest.mark.parametrize("way", ["python", "typescript"])
+def test_a_pull_goes_on_past_a_merged_change_and_no_other(sdk, workspace, repository):
+    sdk.push(workspace.name, repository)
+    workspace.files.write("a.py", "old\nagent\n")
+    workspace.files.write("b.py", "agent\n")
+    (repository / "a.py").write_text("user\nold\nagent\n")
+    assert sdk.pull(workspace.name, repository)["written"] == ["b.py"]
+
+    workspace.files.write("a.py", "agent\nold\n")
+    workspace.files.write("b.py", "again\n")
+    with pytest.raises(PullConflict):
+        sdk.pull(workspace.name, repository)
+    assert sdk.pull(workspace.name, repository, merged=["a.py"])["written"] == ["b.py"]
+    assert (repository / "a.py").read_text() == "user\nold\nagent\n"
+
+    workspace.files.write("c.py", "old\nagent\n")
+    workspace.files.diff()
+    (repository / "c.py").write_text("user\nold\nagent\n")
+    workspace.files.write("c.py", "old\n")
+    with pytest.raises(PullConflict):
+        sdk.pull(workspace.name, repository)
+
+
+def test_a_pull_waits_for_a_restore_and_never_follows_a_stale_one(cluster, sdk, workspace, tmp_path):
+    def export():
+        found = json.loads(cluster.sh("kubectl", "get", "sandboxworkspaces", "-A", "-o", "json").stdout)["items"]
+        return next(each for each in found if each["metadata"]["name"] == workspace.name)
+
+    def restore(exported):
+        workspace.delete()
+        (tmp_path / "export.json").write_text(json.dumps(exported))
+        cluster.sh("kubectl", "create", "-f", tmp_path / "export.json")
+
+    (folder := tmp_path / "folder").mkdir()
+    (folder / "a").write_text("old")
+    sdk.push(workspace.name, folder)
+    workspace.files.write("a", "agent")
+    sdk.pull(workspace.name, folder)
+    workspace.files.write("a", "old")
+    first = export()
+    restore(first)
+    assert sdk.pull(workspace.name, folder)["written"] == ["a"]
+
+    workspace.files.write("a", "only copy")
+    sdk.pull(workspace.name, folder)
+    restore(first)
+    for content in ("1", "2"):
+        workspace.files.write("b", content)
+    sdk.pull(workspace.name, folder)
+    assert tree(folder) == {"a": b"only copy", "b": b"2"}
 
 
 def test_later_pulls_follow_a_subfolder_back_and_forth(cluster, env, way, sdk, workspace, repository, kubeconfig):

@@ -69,7 +69,7 @@ def test_neither_out_nor_a_second_push_overwrites_the_other_sides_work(cluster, 
     assert own == {"a": b"user\n", "b": b"agent\n", "hooks/pre-commit": b"old\n"}
 
     pushed = cli("workspace", "push", workspace.name, "p", check=False)
-    assert 'changes to "a", "hooks/pre-commit";' in pushed.stderr
+    assert 'changes to "a";' in pushed.stderr
     assert workspace.files.read("a") == b"agent\n"
     cli("workspace", "push", workspace.name, "p", "--force")
     assert workspace.files.read("a") == b"user\n"

@@ -12,9 +12,11 @@ use super::{Quantity, is_default};
 const SNAPSHOT: &str = r"^sha256:[0-9a-f]{64}$";
 /// Limit: The writes that wait for one workspace, and those whose outcome its status keeps.
 pub const MAX_WRITES: usize = 64;
+/// Limit: The restores from backups across which a folder's record of pulls still counts.
+pub const MAX_RESTORES: usize = 16;
 /// Limit: The highest `maxFiles` that a policy may set.
 pub const MAX_ENTRIES: u32 = 100_000;
-/// A read is not noted if another use was noted this recently, so a workspace is kept this much longer.
+/// Clients do not record a read this soon after another use, so the controller keeps a workspace this much longer.
 pub const USE_PRECISION: Duration = Duration::from_secs(2);
 
 /// The policy and the first snapshot, which cannot change.
@@ -131,6 +133,20 @@ pub struct WorkspaceStatus {
     #[serde(rename = "firstUID", skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64))]
     pub first_uid: Option<String>,
+    /// The workspaces that this one was restored from, the latest first. A pull uses them to recognise a stale backup.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_RESTORES))]
+    pub restored_from: Vec<HistoryPoint>,
+}
+
+/// A point in the history of a workspace's files.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct HistoryPoint {
+    /// The workspace's UID.
+    #[schemars(length(max = 64))]
+    pub uid: String,
+    /// The sequence number of its snapshot at that point. The number grows with each change.
+    pub sequence: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

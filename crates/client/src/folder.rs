@@ -1,4 +1,4 @@
-//! A folder that no path leads out of: each step is opened from the last, and none follows a link.
+//! A folder that no path leads out of: each folder in it is opened from its parent, and no link is followed.
 
 use std::fs::File;
 use std::io::Write;
@@ -8,8 +8,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use futures::TryStreamExt;
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, mkdirat, openat, renameat, unlinkat};
+use sandboxrun_workspace::files::Content;
 
-use crate::Content;
+use crate::name::new_name;
 
 const DIRECTORY: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 
@@ -41,7 +42,7 @@ impl Folder {
     /// The file appears whole or not at all, and is never executable. It replaces a link of that name, not its target.
     pub async fn write(&self, path: &str, mut content: Content) -> Result<()> {
         let (parent, name) = self.parent(path, true)?;
-        let partial = super::new_name(".sandboxrun");
+        let partial = new_name(".sandboxrun");
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let mut file = File::from(openat(&parent, &partial, flags, Mode::from_raw_mode(0o666))?);
         let written = async {
@@ -65,7 +66,7 @@ impl Folder {
         Ok((parent, name))
     }
 
-    /// No step may be `..`.
+    /// Opens the folder at the end of `steps`, none of which may be `..`.
     pub(crate) fn descend<'a>(&self, steps: impl Iterator<Item = &'a [u8]>, create: bool) -> Result<OwnedFd> {
         let mut folder = self.opened.try_clone()?;
         for step in steps {
@@ -93,7 +94,8 @@ mod tests {
     #[tokio::test]
     async fn no_path_or_link_leads_out_of_the_folder() {
         let root = tempfile::tempdir().unwrap();
-        let (inside, outside) = (root.path().join("inside"), root.path().join("outside"));
+        let inside = root.path().join("inside");
+        let outside = root.path().join("outside");
         let folder = Folder::create(&inside).unwrap();
         fs::create_dir(&outside).unwrap();
         fs::write(outside.join("kept"), "old").unwrap();

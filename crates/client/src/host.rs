@@ -8,10 +8,12 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use sandboxrun_api::MAX_FILES;
+use sandboxrun_workspace::files::encode;
+use sandboxrun_workspace::snapshot::path::as_path;
 
-use super::{Folder, Input, Source};
-use crate::git::{Shared, Walk, as_path};
-use crate::workspace::encode;
+use crate::draft::{Input, Source};
+use crate::folder::Folder;
+use crate::git::{Shared, Walk};
 
 impl Input {
     pub fn of_file(path: String, file: File) -> Result<Self> {
@@ -25,11 +27,11 @@ impl Input {
 #[derive(Default)]
 pub struct HostInputs {
     pub inputs: Vec<Input>,
-    /// What git ignores, percent-encoded. A folder stands for all that is in it.
+    /// Git ignores these paths, which are percent-encoded. A folder stands for all that is in it.
     pub left_out: Vec<String>,
 }
 
-/// A file under its own name, or a folder under its own name with all in it that is neither hidden nor ignored. `.` has
+/// Sends a file or a folder under its own name. Of a folder, what is hidden or ignored is left out. `.` has
 /// no name, so what is in it lands in /work itself.
 pub fn host_inputs(path: &Path, gitignore: bool) -> Result<HostInputs> {
     let name = Path::new(path.file_name().unwrap_or_default());
@@ -76,7 +78,7 @@ fn input(path: &Path, inside: &Path, metadata: &fs::Metadata) -> Result<Input> {
 }
 
 impl Folder {
-    /// For a path that a model chose, which gets only what git would share. Blocks.
+    /// Opens a path that a model chose, if git would share it. This call blocks.
     pub fn read_shared(&self, path: &str) -> Result<File> {
         let file = self.read(path)?;
         let is_on_the_way = |step: &[u8]| Path::new(path).starts_with(as_path(step));
@@ -89,11 +91,11 @@ impl Folder {
     }
 }
 
-fn text_of<'a>(name: &'a std::ffi::OsStr, place: &Path) -> Result<&'a str> {
-    name.to_str().with_context(|| format!("a name at {} is not UTF-8; rename it", place.display()))
+fn text_of<'a>(name: &'a std::ffi::OsStr, source: &Path) -> Result<&'a str> {
+    name.to_str().with_context(|| format!("a name at {} is not UTF-8; rename it", source.display()))
 }
 
-/// All of a file, or of standard input for `-`, unless it has more than `most` bytes.
+/// Reads all of a file, or of standard input for `-`, unless it has more than `most` bytes.
 pub fn read_bounded(path: &Path, most: usize, remedy: &str) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     let limit = most as u64 + 1;

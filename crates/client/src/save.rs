@@ -12,14 +12,15 @@ use futures::channel::mpsc;
 use futures::{SinkExt, StreamExt, TryStreamExt, stream};
 use sandboxrun_api::plan::content;
 use sandboxrun_api::{InputFile, OutputFile, SandboxRun};
+use sandboxrun_workspace::files::differences::{Differences, DifferencesParams, is_default_output};
+use sandboxrun_workspace::files::{Content, Query, ReadParams, is_in_git_dir};
 use sha2::{Digest, Sha256};
 
-use self::protection::Protection;
-use crate::workspace::differences::{Differences, DifferencesParams, is_default_output};
-use crate::workspace::{Query, ReadParams, is_in_git_dir};
-use crate::{Client, Content, Folder};
+use self::protection::{Protection, hash};
+use crate::client::Client;
+use crate::folder::Folder;
 
-/// The snapshots around a run whose changes were saved.
+/// The snapshots before and after a run whose changes were saved.
 struct Saved<'a> {
     workspace: &'a str,
     before: &'a str,
@@ -130,12 +131,6 @@ impl Client {
         let params = ReadParams { path: path.to_owned(), snapshot: Some(saved.after.to_owned()) };
         self.query(saved.workspace, Query::File(params)).await
     }
-}
-
-/// Its SHA-256, in hex.
-async fn hash(content: Content) -> Result<String> {
-    let hash = content.try_fold(Sha256::new(), async |hash, chunk| Ok(hash.chain_update(chunk))).await;
-    Ok(hex::encode(hash.map_err(anyhow::Error::msg)?.finalize()))
 }
 
 /// The receiver gets an error too if the stream breaks, so that it keeps no part of a file.

@@ -159,6 +159,7 @@ impl From<FileError> for Problem {
             FileError::Snapshot(Bucket(error)) => status_of(error),
             FileError::Snapshot(LaterFormat(_)) => StatusCode::BAD_GATEWAY,
             FileError::Body(_) => StatusCode::BAD_REQUEST,
+            FileError::NotReady => StatusCode::SERVICE_UNAVAILABLE,
             _ => StatusCode::UNPROCESSABLE_ENTITY,
         };
 

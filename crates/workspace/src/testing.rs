@@ -36,9 +36,10 @@ pub fn content(bytes: Vec<u8>) -> Content {
 }
 
 /// A workspace named `w`, which starts empty.
+#[derive(Clone)]
 pub struct TestWorkspace {
     bucket: Bucket,
-    object: SandboxWorkspace,
+    pub object: SandboxWorkspace,
     pub snapshot: Arc<Snapshot>,
 }
 
@@ -58,6 +59,23 @@ impl Default for TestWorkspace {
 impl TestWorkspace {
     pub fn files(&self) -> Files {
         Files::new(self.bucket.clone(), &self.object, &WorkspaceRules::default())
+    }
+
+    /// Stands in for the controller, which makes a workspace with a new UID from a backup of this one.
+    pub async fn restored_as(&self, uid: &str) -> Self {
+        let mut restored = self.clone();
+        if self.object.metadata.uid.as_deref() != Some(uid) {
+            restored.object.metadata.uid = Some(uid.into());
+            restored.object.status.get_or_insert_default().restored_from = self.files().lineage().await.unwrap();
+        }
+        restored
+    }
+
+    /// Returns what the writer of a staged change is told.
+    pub async fn note_of(&self, staged: SnapshotId) -> Option<String> {
+        let store = self.files().store;
+        let header = store.header(staged).await.unwrap();
+        store.load_staged_from(&header).await.unwrap().note().map(String::from)
     }
 
     fn commit(&mut self, snapshot: Arc<Snapshot>) {

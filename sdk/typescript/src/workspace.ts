@@ -85,7 +85,7 @@ export class Workspace {
   }
 
   /** Gives the paths in a folder that differ from the baseline, but for those that git ignores. They are percent-encoded. */
-  async changes(path = ".", options: FolderOptions = {}): Promise<Changes> {
+  async changes(path = ".", options: FolderOptions & { optional?: boolean } = {}): Promise<Changes> {
     return this.#queryJson("changes", { path, ...options });
   }
 
@@ -115,7 +115,7 @@ export class Workspace {
   }
 
   /** Unpacks a tar archive that is not compressed, with all that it holds. For a folder, use `pushFolder` of `sandboxrun/node`. */
-  push(archive: Blob, options: { path?: string; replace?: boolean } = {}): Promise<string> {
+  push(archive: Blob, options: { path?: string; replace?: boolean; merge?: boolean; force?: boolean } = {}): Promise<string> {
     return this.#change("PUT", "archive", options, archive);
   }
 
@@ -133,7 +133,7 @@ export class Workspace {
    */
   async fork({ name = randomName(), snapshot }: { name?: string; snapshot?: string } = {}): Promise<Workspace> {
     // Every attempt must ask for the same snapshot, even if this workspace changes meanwhile.
-    snapshot ??= (await this.status()).snapshot;
+    snapshot ??= (await this.status())?.snapshot;
     const request = { method: "POST", query: queryOf({ name, snapshot }), headers: idempotencyHeader() };
     const made = await this.#connection.json<WorkspaceObject>(["workspaces", this.name, "fork"], request);
     return new Workspace(this.#connection, this.sandbox, made.metadata.name);

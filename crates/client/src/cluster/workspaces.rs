@@ -27,9 +27,16 @@ impl ClusterBackend {
         Ok(Files::new(open_bucket(storage)?, workspace, rules))
     }
 
+    /// Finds the workspace, and waits until it has files. Only then does its status say where the service is.
+    async fn ready_workspace(&self, name: &str) -> Result<SandboxWorkspace> {
+        let workspace = self.workspace(name).await?;
+        let objects = self.cluster.workspace_objects();
+        Ok(retried(|| objects.when_ready(workspace.clone())).await.map_err(explain)??)
+    }
+
     /// Finds the workspace for a read or a fork, and keeps it from being deleted as idle.
     async fn use_workspace(&self, name: &str) -> Result<SandboxWorkspace> {
-        let workspace = self.workspace(name).await?;
+        let workspace = self.ready_workspace(name).await?;
 
         let objects = self.cluster.workspace_objects();
         match retried(|| objects.note_use(&workspace)).await {
@@ -112,7 +119,7 @@ impl Workspaces for ClusterBackend {
     }
 
     async fn change(&self, name: &str, change: Change, body: Body<'_>) -> Result<Written> {
-        let workspace = self.workspace(name).await?;
+        let workspace = self.ready_workspace(name).await?;
         let requester = self.user_name().await?.to_owned();
         let staged = self.stage(&workspace, change, body()).await?;
 

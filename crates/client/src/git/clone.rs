@@ -1,4 +1,4 @@
-//! A new `.git` with what a clone would carry: the branches, the tags, and the objects that they reach.
+//! Builds a new `.git` with what a clone would carry: the branches, the tags, and the objects that they reach.
 //!
 //! It is built up from nothing, so that no remote, hook, reflog, stash or unreachable object can be in it.
 
@@ -6,17 +6,40 @@ use std::collections::HashSet;
 use std::fs;
 use std::path::Path;
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
+use sandboxrun_workspace::snapshot::path::as_path;
 
-use super::{Repository, as_path, ask, make_git_dir, read_if_there, records, run, run_with};
+use super::command::{ask, records, run, run_with};
+use super::paths::{make_git_dir, read_if_there};
+use super::repository::Repository;
 
 /// Without these, git would take the work tree's files for changed.
 const SETTINGS: [&str; 4] = ["autocrlf", "eol", "filemode", "symlinks"];
+/// A partial clone has one of these settings.
+const PARTIAL_CLONE: &str = r"^(remote\..*\.promisor|extensions\.partialclone)$";
+/// The copy is tried again after each of these pauses.
+const PAUSES: [Duration; 3] = [Duration::from_millis(250), Duration::from_secs(1), Duration::from_secs(2)];
 
 impl Repository {
     /// Makes the folder `new`. The user's repository is only read.
+    ///
+    /// A commit can start `git gc` in the background, and git may miss an object while that moves it to a pack.
     pub fn clone_to(&self, new: &Path) -> Result<()> {
+        for pause in PAUSES {
+            if self.clone_once(new).is_ok() {
+                return Ok(());
+            }
+            if new.exists() {
+                fs::remove_dir_all(new)?;
+            }
+            std::thread::sleep(pause);
+        }
+        self.clone_once(new)
+    }
+
+    fn clone_once(&self, new: &Path) -> Result<()> {
         let commit = ask(self.git().args(["rev-parse", "--quiet", "--verify", "HEAD"]))?;
         self.write_refs(new, commit.as_deref())?;
         fs::write(new.join("config"), self.new_config()?)?;
@@ -38,7 +61,7 @@ impl Repository {
         Ok(fs::remove_file(alternates)?)
     }
 
-    /// Git on this work tree, with `new` as its repository.
+    /// Prepares to run git on this work tree, with `new` as its repository.
     fn git_in(&self, new: &Path) -> Command {
         let mut command = self.git();
         for setting in [
@@ -53,15 +76,17 @@ impl Repository {
         command
     }
 
-    /// What a partial clone lacks is not fetched for this.
+    /// Only a partial clone may lack objects. In any other, `allow-any` would silently drop those that `git gc` moves.
     fn write_pack(&self, new: &Path, commit: Option<&[u8]>) -> Result<()> {
+        let is_partial = ask(self.git().args(["config", "--get-regexp", PARTIAL_CLONE]))?.is_some();
+        let missing = if is_partial { "--missing=allow-any" } else { "--missing=error" };
         let pack = || {
-            let options = ["-q", "--all", "--non-empty", "--missing=allow-any", "--delta-base-offset"];
+            let options = ["-q", "--all", "--non-empty", missing, "--delta-base-offset"];
             run(self.git_in(new).arg("pack-objects").args(options).arg(new.join("objects/pack/pack"))).map(drop)
         };
         let Err(error) = pack() else { return Ok(()) };
-        let is_partial = ask(self.git().args(["config", "--get-regexp", r"^remote\..*\.promisor$"]))?.is_some();
         let Some(commit) = commit.filter(|_| is_partial) else { return Err(error) };
+
         // Git cannot pack a history whose trees are missing, so a treeless clone becomes a shallow one.
         fs::write(new.join("shallow"), commit)?;
         fs::remove_file(new.join("packed-refs"))?;

@@ -1,15 +1,25 @@
-//! What a repository says about a folder from outside it: the rules that it inherits, and where hooks are run from.
+//! Finds the ignore rules that a folder inherits from its repository, and where the repository's hooks are.
 
 use std::fs;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use sandboxrun_workspace::files::held::fold;
+use sandboxrun_workspace::files::origin::{Origin, Rules};
+use sandboxrun_workspace::snapshot::path::as_path;
 
-use super::{Repository, as_path, read_if_there, records, run};
-use crate::workspace::origin::{Origin, Rules};
+use super::command::{records, run};
+use super::paths::{read_if_there, resolved};
+use super::repository::{Discovery, Repository};
+
+/// Gives the hooks of the repository that `folder` is in, in the spelling of [`fold`].
+pub fn folded_hooks(folder: &Path) -> Result<Vec<String>> {
+    let Discovery::Repository(repository) = Repository::discover(folder)? else { return Ok(Vec::new()) };
+    Ok(repository.hooks()?.iter().map(|hook| fold(hook.as_os_str().as_encoded_bytes())).collect())
+}
 
 impl Repository {
-    /// Of the folder that the repository was discovered from.
+    /// Describes the folder that the repository was discovered from.
     pub fn origin(&self) -> Result<Origin> {
         let folder = resolved(&self.top.join(as_path(&self.prefix)));
         let hooks = self.hooks()?;
@@ -21,7 +31,7 @@ impl Repository {
         })
     }
 
-    /// The files and folders that git runs or takes settings from, with links resolved.
+    /// Lists the files and folders that git runs or takes settings from, with links resolved.
     pub fn hooks(&self) -> Result<Vec<PathBuf>> {
         let folder = self.git_path("hooks")?;
         let links = fs::read_dir(&folder).into_iter().flatten().flatten().map(|entry| entry.path());
@@ -46,13 +56,16 @@ impl Repository {
         Ok(paths.iter().map(|path| resolved(path)).collect())
     }
 
-    /// The user's global excludes, and the repository's `info/exclude`.
+    /// Reads the user's global excludes, and the repository's `info/exclude`.
     pub(super) fn excludes(&self) -> Result<[Vec<u8>; 2]> {
         let named = self.config(&["--path"], "core.excludesFile")?.map(|path| self.top.join(as_path(&path)));
         let config = std::env::var_os("XDG_CONFIG_HOME").filter(|path| !path.is_empty()).map(PathBuf::from);
-        let usual = config.or_else(|| Some(std::env::home_dir()?.join(".config"))).map(|path| path.join("git/ignore"));
-        let global = named.or(usual).filter(|path| !path.is_dir()).map(|path| patterns_in(&path)).transpose()?;
-        Ok([global.unwrap_or_default(), patterns_in(&self.git_path("info/exclude")?)?])
+        let config = config.or_else(|| Some(std::env::home_dir()?.join(".config")));
+        let global = match named.or(config.map(|path| path.join("git/ignore"))) {
+            Some(file) if !file.is_dir() => patterns_in(&file)?,
+            _ => Vec::new(),
+        };
+        Ok([global, patterns_in(&self.git_path("info/exclude")?)?])
     }
 
     fn inherited_rules(&self) -> Result<Vec<Rules>> {
@@ -65,8 +78,8 @@ impl Repository {
             }
         }
         let rules = files.into_iter().map(|(end, patterns)| {
-            let (folder, way) = self.prefix.split_at(end);
-            let lines = patterns.split_inclusive(|byte| *byte == b'\n').filter(|line| may_apply(line, way));
+            let (folder, rest) = self.prefix.split_at(end);
+            let lines = patterns.split_inclusive(|byte| *byte == b'\n').filter(|line| may_apply(line, rest));
             Rules {
                 folder: String::from_utf8_lossy(folder).into_owned(),
                 patterns: lines.map(String::from_utf8_lossy).collect(),
@@ -76,29 +89,16 @@ impl Repository {
     }
 }
 
+/// Git skips a byte order mark only at the start of a file, and these patterns are joined with others.
 fn patterns_in(file: &Path) -> Result<Vec<u8>> {
     let bytes = read_if_there(file)?;
     Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
 }
 
-/// False for a comment, and for a pattern that names another part of the repository than the folder at `way`.
-fn may_apply(line: &[u8], way: &[u8]) -> bool {
+/// A comment cannot apply, nor can a pattern for another part of the repository than the folder at `prefix`.
+fn may_apply(line: &[u8], prefix: &[u8]) -> bool {
     let Some((pattern, ..)) = gix_ignore::parse(line, false).next() else { return false };
     let is_anchored = pattern.text.contains(&b'/') || pattern.mode.contains(gix_ignore::glob::pattern::Mode::ABSOLUTE);
     let literal = &pattern.text[..pattern.first_wildcard_pos.unwrap_or(pattern.text.len())];
-    !is_anchored || literal.starts_with(way) || way.starts_with(literal)
-}
-
-/// Like `canonicalize`, for an absolute path whose end need not exist.
-pub fn resolved(path: &Path) -> PathBuf {
-    let mut real = PathBuf::new();
-    for step in path.components() {
-        if step == Component::ParentDir {
-            real.pop();
-            continue;
-        }
-        real.push(step);
-        real = real.canonicalize().unwrap_or(real);
-    }
-    real
+    !is_anchored || literal.starts_with(prefix) || prefix.starts_with(literal)
 }

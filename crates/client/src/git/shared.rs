@@ -1,4 +1,4 @@
-//! The files of a folder that git would share: those that it tracks, and those that it does not ignore.
+//! Finds the files of a folder that git would share: those that it tracks, and those that it does not ignore.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, Metadata};
@@ -8,8 +8,11 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use sandboxrun_api::workspace::MAX_ENTRIES;
+use sandboxrun_workspace::snapshot::path::as_path;
 
-use super::{Discovery, Repository, as_path, ask, git, is_git_dir, make_git_dir, records, run};
+use super::command::{ask, git, records, run};
+use super::paths::{is_git_dir, make_git_dir};
+use super::repository::{Discovery, Repository};
 
 /// Paths are relative to the folder.
 #[derive(Default)]
@@ -18,7 +21,7 @@ pub struct Shared {
     pub entries: Vec<(Vec<u8>, Metadata)>,
     /// A folder stands for all that is in it.
     pub left_out: Vec<Vec<u8>>,
-    /// The repository that the folder is in, and those under it.
+    /// These are the repository that the folder is in and those under it.
     pub repositories: Vec<(Vec<u8>, Repository)>,
     /// Git ignores the folder itself and tracks nothing in it, so nothing was listed.
     pub is_ignored: bool,
@@ -27,25 +30,25 @@ pub struct Shared {
 pub struct Walk<'a> {
     pub folder: &'a Path,
     pub gitignore: bool,
-    /// Other paths are passed over, with all that is under them.
+    /// Other paths are skipped, with all that is under them.
     pub wanted: &'a dyn Fn(&[u8]) -> bool,
 }
 
 /// What git says of the paths under one folder.
 #[derive(Default)]
-struct Listing {
-    /// The length of that folder's own part of a path.
+struct GitListing {
+    /// That folder's own part of a path has this length.
     start: usize,
     ignores_case: bool,
-    /// Whether each is tracked. A repository under the folder is one entry.
+    /// The value tells whether the path is tracked. A repository under the folder is one entry.
     shared: HashMap<Vec<u8>, bool>,
-    /// The folders above them.
+    /// These are the folders above the shared paths.
     folders: HashSet<Vec<u8>>,
-    /// False if git is not installed.
+    /// This is false if git is not installed.
     is_known: bool,
 }
 
-impl Listing {
+impl GitListing {
     fn key(&self, name: &[u8]) -> Vec<u8> {
         let name = name.strip_suffix(b"/").unwrap_or(name);
         if self.ignores_case { name.to_ascii_lowercase() } else { name.to_vec() }
@@ -71,7 +74,7 @@ impl Listing {
 }
 
 impl Walk<'_> {
-    /// Follows no link.
+    /// The walk follows no link.
     pub fn run(&self) -> Result<Shared> {
         let mut found = Shared::default();
         ensure!(!is_git_dir(self.folder), "{} is a repository's own folder; name its work tree", self.folder.display());
@@ -86,7 +89,7 @@ impl Walk<'_> {
             Discovery::NoRepository => self.list_without_repository()?,
             Discovery::NoGit => {
                 self.folder.canonicalize()?.ancestors().try_for_each(|above| self.need_git(&above.join(".git")))?;
-                Listing::default()
+                GitListing::default()
             }
         };
         self.visit(b"", &listing, &mut found)?;
@@ -103,7 +106,7 @@ impl Walk<'_> {
     }
 
     /// An empty repository lets git apply the `.gitignore` files and the user's global excludes.
-    fn list_without_repository(&self) -> Result<Listing> {
+    fn list_without_repository(&self) -> Result<GitListing> {
         let empty = tempfile::tempdir()?;
         make_git_dir(empty.path(), b"ref: refs/heads/main\n")?;
         let command = || {
@@ -114,9 +117,9 @@ impl Walk<'_> {
         self.list(&command, 0)
     }
 
-    fn list(&self, git: &dyn Fn() -> Command, start: usize) -> Result<Listing> {
+    fn list(&self, git: &dyn Fn() -> Command, start: usize) -> Result<GitListing> {
         let ignores_case = ask(git().args(["config", "--bool", "core.ignoreCase"]))?.is_some_and(|is| is == b"true\n");
-        let mut listing = Listing { start, ignores_case, is_known: true, ..Listing::default() };
+        let mut listing = GitListing { start, ignores_case, is_known: true, ..GitListing::default() };
         let rules = self.gitignore.then_some("--exclude-standard");
         for record in records(&run(git().args(["ls-files", "-z", "-t", "--cached", "--others"]).args(rules))?) {
             let (tag, name) = record.split_at_checked(2).context("git's list of files is damaged")?;
@@ -126,7 +129,7 @@ impl Walk<'_> {
     }
 
     /// `inside` is empty, or ends in a slash.
-    fn visit(&self, inside: &[u8], listing: &Listing, found: &mut Shared) -> Result<()> {
+    fn visit(&self, inside: &[u8], listing: &GitListing, found: &mut Shared) -> Result<()> {
         let folder = self.folder.join(as_path(inside));
         let unreadable = || format!("cannot read {}", folder.display());
         let mut entries =
@@ -173,7 +176,7 @@ impl Walk<'_> {
     }
 
     /// A submodule or a nested repository has rules of its own.
-    fn enter(&self, path: &[u8], outer: &Listing, found: &mut Shared) -> Result<()> {
+    fn enter(&self, path: &[u8], outer: &GitListing, found: &mut Shared) -> Result<()> {
         let folder = self.folder.join(as_path(path));
         let inside = [path, b"/"].concat();
         if outer.is_tracked(path).is_some()

@@ -5,35 +5,31 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
+use futures::TryStreamExt;
 use sandboxrun_api::SandboxRun;
+use sandboxrun_workspace::files::held::{fold, is_hook, is_tool_name};
+use sandboxrun_workspace::files::{Content, Query, ReadParams};
 use sha2::{Digest, Sha256};
 
-use super::hash;
-use crate::git::{Discovery, Repository, resolved};
-use crate::workspace::held::{fold, is_hook, is_tool_name};
-use crate::workspace::{Query, ReadParams};
-use crate::{Client, Folder};
+use crate::client::Client;
+use crate::folder::Folder;
+use crate::git::{folded_hooks, resolved};
 
 pub struct Protection<'a> {
-    session: &'a Client,
+    client: &'a Client,
     run: &'a SandboxRun,
     pub folder: &'a Folder,
-    /// The folder's path, with its links resolved.
+    /// This is the folder's path, with its links resolved.
     real: PathBuf,
-    /// Folded.
+    /// These paths are in the spelling of [`fold`].
     hooks: Vec<String>,
 }
 
 impl<'a> Protection<'a> {
-    pub fn new(session: &'a Client, run: &'a SandboxRun, folder: &'a Folder) -> Result<Self> {
+    pub fn new(client: &'a Client, run: &'a SandboxRun, folder: &'a Folder) -> Result<Self> {
         let real = resolved(&std::path::absolute(&folder.path)?);
-        let mut hooks = Vec::new();
-        if run.spec.workspace.is_some()
-            && let Discovery::Repository(repository) = Repository::discover(&real)?
-        {
-            hooks.extend(repository.hooks()?.iter().map(|hook| fold(hook.as_os_str().as_bytes())));
-        }
-        Ok(Self { session, run, folder, real, hooks })
+        let hooks = if run.spec.workspace.is_some() { folded_hooks(&real)? } else { Vec::new() };
+        Ok(Self { client, run, folder, real, hooks })
     }
 
     /// A file may be replaced if the workspace had the same content there before or after the run.
@@ -53,7 +49,7 @@ impl<'a> Protection<'a> {
         let snapshots = self.run.status.iter().flat_map(|status| &status.workspace);
         for snapshot in snapshots.flat_map(|both| [&both.before, &both.after]).flatten().collect::<Vec<_>>() {
             let params = ReadParams { path: path.to_owned(), snapshot: Some(snapshot.clone()) };
-            if let Ok(content) = self.session.query(&workspace.name, Query::File(params)).await
+            if let Ok(content) = self.client.query(&workspace.name, Query::File(params)).await
                 && hash(content).await? == local
             {
                 return Ok(());
@@ -75,4 +71,10 @@ impl<'a> Protection<'a> {
         }
         Ok(hex::encode(hash.finalize()))
     }
+}
+
+/// Gives the content's SHA-256, in hex.
+pub async fn hash(content: Content) -> Result<String> {
+    let hash = content.try_fold(Sha256::new(), async |hash, chunk| Ok(hash.chain_update(chunk))).await;
+    Ok(hex::encode(hash.map_err(anyhow::Error::msg)?.finalize()))
 }

@@ -1,4 +1,4 @@
-//! A namespace's `SandboxWorkspace` objects, with the caller's identity.
+//! Reads and writes a namespace's `SandboxWorkspace` objects, with the caller's identity.
 
 use std::time::Duration;
 
@@ -7,30 +7,31 @@ use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::{Api, ResourceExt};
 use sandboxrun_api::workspace::{USE_PRECISION, Write};
 use sandboxrun_api::{SandboxWorkspace, WorkspaceSpec, labels};
+use sandboxrun_workspace::files::FileError;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::{WriteError, Written};
+use super::written::{WriteError, Written};
 
-/// Limit: How long a client waits for the controller to make a workspace.
-const MAKING: Duration = Duration::from_secs(45);
+/// Limit: How long a client waits for the controller to make or restore a workspace.
+pub(super) const MAKING: Duration = Duration::from_secs(45);
 
 pub struct Objects(pub Api<SandboxWorkspace>);
 
-/// Pauses that start short, since the controller mostly answers within milliseconds.
+/// The pauses start short, since the controller mostly answers within milliseconds.
 pub(super) fn pauses() -> impl Iterator<Item = Duration> {
     std::iter::successors(Some(Duration::from_millis(8)), |pause| {
         Some(pause.mul_f32(1.4).min(Duration::from_millis(250)))
     })
 }
 
-/// The spec of a fork of `source`. `None` if that has no snapshot yet.
+/// Gives the spec of a fork of `source`, or `None` if that has no snapshot yet.
 pub fn fork_spec(source: SandboxWorkspace, snapshot: Option<String>) -> Option<WorkspaceSpec> {
     let from = snapshot.or(source.status?.snapshot)?;
     Some(WorkspaceSpec { from: Some(from), writes: Vec::new(), ..source.spec })
 }
 
-/// Why a workspace that exists is not the one that was asked for.
+/// Says why a workspace that exists is not the one that was asked for.
 fn conflict(existing: &SandboxWorkspace, wanted: &WorkspaceSpec) -> Option<&'static str> {
     if existing.spec.policy() != wanted.policy() || existing.spec.from != wanted.from {
         return Some("with another spec");
@@ -41,7 +42,29 @@ fn conflict(existing: &SandboxWorkspace, wanted: &WorkspaceSpec) -> Option<&'sta
     (has_moved || will_move).then_some("and has changed since it was forked")
 }
 
+fn is_queue_full(status: &kube::core::Status) -> bool {
+    let mut causes = status.details.iter().flat_map(|details| &details.causes);
+    causes.any(|cause| cause.reason == "FieldValueTooMany")
+}
+
 impl Objects {
+    /// Waits while the controller makes or restores the workspace, but not once the status says why it cannot.
+    pub async fn when_ready(
+        &self,
+        mut workspace: SandboxWorkspace,
+    ) -> kube::Result<Result<SandboxWorkspace, FileError>> {
+        let began = Instant::now();
+        for pause in pauses().take_while(|_| began.elapsed() < MAKING) {
+            match &workspace.status {
+                Some(status) if status.snapshot.is_some() => return Ok(Ok(workspace)),
+                Some(status) if !status.message.is_empty() => return Ok(Err(FileError::no_snapshot(status))),
+                _ => sleep(pause).await,
+            }
+            workspace = self.0.get(&workspace.name_any()).await?;
+        }
+        Ok(Err(FileError::NotReady))
+    }
+
     /// The inner error says why the workspace cannot be had. One that this call created, and that the controller
     /// refuses, is deleted again.
     pub async fn create(&self, wanted: &SandboxWorkspace) -> kube::Result<Result<SandboxWorkspace, String>> {
@@ -81,13 +104,11 @@ impl Objects {
         let by_client = workspace.annotations().get(labels::USED_AT).and_then(|time| time.parse::<Timestamp>().ok());
         let by_controller =
             workspace.status.as_ref().and_then(|status| status.last_used_at.as_ref()).map(|time| time.0);
-        if by_client
-            .into_iter()
-            .chain(by_controller)
-            .any(|time| now.duration_since(time).unsigned_abs() < USE_PRECISION)
-        {
+        let is_recent = |time: Timestamp| now.duration_since(time).unsigned_abs() < USE_PRECISION;
+        if by_client.is_some_and(is_recent) || by_controller.is_some_and(is_recent) {
             return Ok(());
         }
+
         let patch =
             json!({"metadata": {"uid": workspace.uid(), "annotations": {labels::USED_AT: format!("{now:.0}")}}});
         self.0.patch_metadata(&workspace.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await.map(drop)
@@ -114,16 +135,19 @@ impl Objects {
             {"op": "test", "path": "/metadata/uid", "value": workspace.uid()},
             {"op": "add", "path": "/spec/writes/-", "value": write},
         ]);
-        let (name, began, mut pauses) = (workspace.name_any(), Instant::now(), pauses());
+        let name = workspace.name_any();
+        let began = Instant::now();
         let patch = Patch::<()>::Json(serde_json::from_value(steps).map_err(kube::Error::SerdeError)?);
         let mut now = loop {
             match self.0.patch(&name, &PatchParams::default(), &patch).await {
-                Err(kube::Error::Api(status)) if status.message.contains("Too many") && began.elapsed() < MAKING => {
+                Err(kube::Error::Api(status)) if is_queue_full(&status) && began.elapsed() < MAKING => {
                     sleep(Duration::from_millis(250)).await;
                 }
                 patched => break patched?,
             }
         };
+
+        let mut pauses = pauses();
         while Written::find(&now, &write.staged).is_ok_and(|written| written.is_waiting()) && began.elapsed() < patience
         {
             sleep(pauses.next().unwrap_or_default()).await;

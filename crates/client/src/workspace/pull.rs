@@ -2,52 +2,57 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
 use anyhow::{Context, Result, ensure};
 use futures::TryStreamExt;
+use sandboxrun_workspace::files::changes::decode;
+use sandboxrun_workspace::files::{
+    ArchiveParams, Changes, ChangesParams, Content, EMPTY, HeldBack, PathState, Query, ReadParams, is_in_git_dir,
+};
+use sandboxrun_workspace::snapshot::path::as_path;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
-use super::changes::{Changes, HeldBack, PathState, decode};
-use super::export::{DOWNLOAD_PREFIX, Download};
-use super::held::{HoldReason, fold, is_hook, is_in_git_dir};
-use super::merge::{self, Disk, Incoming, Plan};
-use super::records::{PullRecord, Records, Transition};
-use super::{ArchiveParams, ChangesParams, EMPTY, Query};
-use crate::Content;
-use crate::git::{Discovery, Repository, as_path, is_git_dir, resolved};
+use super::disk::Disk;
+use super::download::{DOWNLOAD_PREFIX, Download};
+use super::hooks::hold_back;
+use super::incoming::Incoming;
+use super::json::read_changes;
+use super::merged::is_merged;
+use super::names::folders_above;
+use super::plan::{PullPlan, decide};
+use super::records::{DiffsByPath, FolderRecord, LocalRecords, Transition};
+use crate::git::{is_git_dir, resolved};
+
+type IncomingByPath = BTreeMap<String, Incoming>;
 
 pub struct Pull<'a, Q> {
-    /// Asks the workspace.
+    /// This function asks the workspace.
     pub query: Q,
     pub name: &'a str,
-    pub records: Records,
-    /// `since` is chosen by the pull.
+    pub records: LocalRecords,
+    /// The pull itself chooses `since`.
     pub params: ChangesParams,
     /// The workspace's side wins each conflict.
     pub force: bool,
+    /// The user has resolved the conflicts of these paths, which are relative to the folder.
+    pub merged: &'a [PathBuf],
 }
 
 /// Paths are percent-encoded.
 #[derive(Debug)]
 pub struct Pulled {
-    /// Files and links.
+    /// Both numbers count files and links, but not folders.
     pub written: usize,
     pub removed: usize,
     pub ignored: Vec<String>,
     pub held_back: Vec<HeldBack>,
     /// The user undid what an earlier pull wrote to these, so they were not written again.
     pub undone: Vec<String>,
-    /// Why the pull could not be recorded.
+    /// This says why the pull could not be recorded.
     pub unrecorded: Option<anyhow::Error>,
-}
-
-/// What `changes` answered.
-pub async fn read_changes(content: Content) -> Result<Changes> {
-    let bytes = content.map_ok(Vec::from).try_concat().await.map_err(anyhow::Error::msg)?;
-    Ok(serde_json::from_slice(&bytes)?)
 }
 
 impl<Q: AsyncFn(Query) -> Result<Content>> Pull<'_, Q> {
@@ -59,58 +64,50 @@ impl<Q: AsyncFn(Query) -> Result<Content>> Pull<'_, Q> {
             folder.display()
         );
         let is_new = is_empty(folder)?;
-        let mut record = if is_new {
-            PullRecord { whole: true, ..PullRecord::default() }
-        } else {
-            self.records.pull(folder, self.name)
-        };
-        let mut changes = self.changes(record.whole, self.params.snapshot.clone()).await?;
-        if !is_new && (record.workspace != changes.workspace || record.folder != changes.folder) {
-            if record.whole {
-                changes = self.changes(false, Some(changes.snapshot)).await?;
-            }
-            record = PullRecord::default();
-        }
-        record.workspace.clone_from(&changes.workspace);
-        record.folder.clone_from(&changes.folder);
+        let (mut changes, record) = self.changes_for(folder, is_new).await?;
 
         let mut incoming = self.incoming(folder, &changes, &record).await?;
         changes.held_back.extend(hold_back(folder, &mut incoming, self.params.trust)?);
-        let plan = Arc::new(merge::plan(folder, &incoming, self.force)?);
+        self.mark_merged(folder, &changes, &mut incoming).await?;
         let incoming = Arc::new(incoming);
-        if is_new || !plan.steps.is_empty() {
+        let plan = Arc::new(decide(folder, &incoming, self.force)?);
+
+        if is_new || !plan.updates.is_empty() {
             let existed = folder.exists();
             fs::create_dir_all(folder).with_context(|| format!("cannot create the folder {}", folder.display()))?;
-            let applied = async {
-                let download = self.download(folder, &changes, &record, &plan, &incoming).await?;
-                ensure!(
-                    merge::plan(folder, &incoming, self.force)? == *plan,
-                    "nothing was pulled, since files in {} changed meanwhile; try again",
-                    folder.display()
-                );
-                if is_new {
-                    // If this copy is interrupted, the next pull must complete it. A failure is reported below.
-                    let _ = self.records.set_pull(folder, self.name, &record);
-                }
-                download.commit(folder, &plan, is_new)
-            };
-            applied.await.inspect_err(|_| drop((!existed).then(|| fs::remove_dir(folder))))?;
+            let applied = self.apply(folder, is_new, &changes, &record, &plan, &incoming).await;
+            if applied.is_err() && !existed {
+                let _ = fs::remove_dir(folder);
+            }
+            applied?;
         }
 
-        for (path, change) in incoming.iter() {
-            record.paths.insert(path.clone(), Transition { old: change.old.clone(), new: change.new.clone() });
-        }
-        record.paths.retain(|_, transition| transition.old != transition.new);
-        record.snapshot = Some(changes.snapshot);
-        let is_file = |state: &Option<PathState>| state.as_ref().is_some_and(|state| !state.is_folder());
+        let record = next_record(record, &changes, &incoming);
+        let counts = |state: &Option<PathState>| state.as_ref().is_some_and(|state| !state.is_folder());
         Ok(Pulled {
-            written: plan.steps.values().filter(|step| is_file(&step.new)).count(),
-            removed: plan.steps.values().filter(|step| is_file(&step.local) && !is_file(&step.new)).count(),
+            written: plan.updates.values().filter(|update| counts(&update.new)).count(),
+            removed: plan.updates.values().filter(|update| counts(&update.local) && !counts(&update.new)).count(),
             ignored: changes.ignored,
             held_back: changes.held_back,
             undone: plan.undone.clone(),
-            unrecorded: self.records.set_pull(folder, self.name, &record).err(),
+            unrecorded: self.records.save(folder, self.name, &record).err(),
         })
+    }
+
+    /// A folder that began empty gets all the files, and any other gets what differs from the baseline.
+    async fn changes_for(&self, folder: &Path, is_new: bool) -> Result<(Changes, FolderRecord)> {
+        let record = if is_new { FolderRecord::default() } else { self.records.load(folder, self.name) };
+        let mut changes = self.changes(is_new || record.whole, self.params.snapshot.clone()).await?;
+        if record.applies_to(&changes) {
+            return Ok((changes, record));
+        }
+
+        if record.whole {
+            changes = self.changes(false, Some(changes.snapshot)).await?;
+        }
+        // With no sequence number yet, every diff counts as later than the last pull.
+        let record = FolderRecord { whole: is_new, sequence: None, ..FolderRecord::new(&changes) };
+        Ok((changes, record))
     }
 
     async fn changes(&self, whole: bool, snapshot: Option<String>) -> Result<Changes> {
@@ -123,56 +120,79 @@ impl<Q: AsyncFn(Query) -> Result<Content>> Pull<'_, Q> {
         read_changes((self.query)(Query::Changes(params)).await?).await
     }
 
-    /// The workspace's changes, and the paths that came out changed before and are now as in the baseline again.
-    async fn incoming(
-        &self,
-        folder: &Path,
-        changes: &Changes,
-        record: &PullRecord,
-    ) -> Result<BTreeMap<String, Incoming>> {
-        let mut transitions: BTreeMap<_, _> = changes
-            .changes
-            .iter()
-            .map(|change| (change.path.clone(), Transition { old: change.old.clone(), new: change.new.clone() }))
-            .collect();
-        let all_diffs = if record.whole { BTreeMap::new() } else { self.records.diffs(&changes.workspace) };
-        let start = format!("{}/", changes.folder);
-        let diffs: HashMap<_, _> =
-            all_diffs.iter().filter_map(|(path, offered)| Some((path.strip_prefix(&start)?, offered))).collect();
+    async fn incoming(&self, folder: &Path, changes: &Changes, record: &FolderRecord) -> Result<IncomingByPath> {
+        let diffs = if record.whole { DiffsByPath::new() } else { self.records.diffs(changes) };
+        let mut transitions: BTreeMap<_, _> =
+            changes.changes.iter().map(|change| (change.path.clone(), Transition::from(change))).collect();
 
-        let left_out: HashSet<_> =
-            changes.ignored.iter().chain(changes.held_back.iter().map(|held| &held.path)).map(String::as_str).collect();
-        let is_unlisted = |path: &str| {
-            !transitions.contains_key(path) && !folders_above(path).chain([path]).any(|path| left_out.contains(path))
-        };
-        let mut earlier: BTreeSet<_> =
-            record.paths.keys().map(String::as_str).filter(|path| is_unlisted(path)).collect();
-        let mut disk = Disk::new(folder);
-        for (path, offered) in diffs.iter().filter(|(path, _)| is_unlisted(path)) {
-            let local = disk.state(&decode(path))?;
-            earlier.extend(offered.iter().any(|transition| transition.new == local).then_some(*path));
-        }
-        if !earlier.is_empty() {
+        let reverted = find_reverted(folder, changes, record, &diffs)?;
+        if !reverted.is_empty() {
             let all = self.changes(true, Some(changes.snapshot.clone())).await?;
             let held: HashSet<_> = all.held_back.iter().map(|held| held.path.as_str()).collect();
             let states: HashMap<_, _> = all.changes.iter().map(|change| (change.path.as_str(), &change.new)).collect();
-            for path in earlier {
-                if !folders_above(path).chain([path]).any(|path| held.contains(path)) {
-                    let state = states.get(path).and_then(|state| (*state).clone());
-                    transitions.insert(path.to_owned(), Transition { old: state.clone(), new: state });
-                }
+            for path in reverted.into_iter().filter(|path| !is_under_any(path, &held)) {
+                let state = states.get(path).and_then(|state| (*state).clone());
+                transitions.insert(path.to_owned(), Transition { old: state.clone(), new: state });
             }
         }
 
-        let incoming = transitions.into_iter().map(|(path, Transition { old, new })| {
-            // A push has moved the baseline past any record that starts from another state.
-            let pulled = record.paths.get(&path).filter(|pulled| pulled.old == old);
-            let known = pulled.map_or_else(|| old.clone(), |pulled| pulled.new.clone());
-            let offered = diffs.get(path.as_str()).copied().into_iter().flatten().filter(|offered| offered.old == old);
-            let offered = offered.map(|offered| offered.new.clone()).collect();
-            (path, Incoming { old, new, known, offered })
-        });
-        Ok(incoming.collect())
+        let mut incoming = IncomingByPath::new();
+        for (path, transition) in transitions {
+            let diffed = diffs.get(&path).map(Vec::as_slice).unwrap_or_default();
+            let change = Incoming::new(&path, transition, &changes.since, record, diffed);
+            incoming.insert(path, change);
+        }
+        Ok(incoming)
+    }
+
+    /// Notes the conflicts that the user has resolved already.
+    async fn mark_merged(&self, folder: &Path, changes: &Changes, incoming: &mut IncomingByPath) -> Result<()> {
+        let named: HashSet<_> = self.merged.iter().map(|path| folder.join(path)).collect();
+        let mut disk = Disk::new(folder);
+        for (name, change) in incoming.iter_mut().filter(|(_, change)| change.may_conflict()) {
+            let path = decode(name);
+            let local = disk.state(&path)?;
+            if !change.conflicts_with(local.as_ref()) {
+                continue;
+            }
+
+            let file = folder.join(as_path(&path));
+            let remote = String::from_utf8_lossy(&decode(&format!("{}/{name}", changes.folder))).into_owned();
+            let read = async |snapshot: String| {
+                (self.query)(Query::File(ReadParams { path: remote.clone(), snapshot: Some(snapshot) })).await
+            };
+            let is_resolved = match &local {
+                _ if named.contains(&file) => true,
+                Some(local) => is_merged(&file, local, change, &changes.snapshot, read).await?,
+                None => false,
+            };
+            if is_resolved {
+                change.merged.push(local);
+            }
+        }
+        Ok(())
+    }
+
+    async fn apply(
+        &self,
+        folder: &Path,
+        is_new: bool,
+        changes: &Changes,
+        record: &FolderRecord,
+        plan: &Arc<PullPlan>,
+        incoming: &Arc<IncomingByPath>,
+    ) -> Result<()> {
+        let download = self.download(folder, changes, record, plan, incoming).await?;
+        ensure!(
+            decide(folder, incoming, self.force)? == **plan,
+            "nothing was pulled, since files in {} changed meanwhile; try again",
+            folder.display()
+        );
+        if is_new {
+            // This lets the next pull complete a copy that was interrupted. The second save reports a failure.
+            let _ = self.records.save(folder, self.name, record);
+        }
+        download.commit(folder, plan, is_new)
     }
 
     /// Asks for ever larger archives until it has all that the plan needs. The first one nearly always does.
@@ -180,9 +200,9 @@ impl<Q: AsyncFn(Query) -> Result<Content>> Pull<'_, Q> {
         &self,
         folder: &Path,
         changes: &Changes,
-        record: &PullRecord,
-        plan: &Arc<Plan>,
-        incoming: &Arc<BTreeMap<String, Incoming>>,
+        record: &FolderRecord,
+        plan: &Arc<PullPlan>,
+        incoming: &Arc<IncomingByPath>,
     ) -> Result<Download> {
         let mut download = Download::new(folder)?;
         for since in record.snapshot.as_deref().into_iter().chain([changes.since.as_str(), EMPTY]) {
@@ -199,6 +219,7 @@ impl<Q: AsyncFn(Query) -> Result<Content>> Pull<'_, Q> {
                 Err(_) if Some(since) == record.snapshot.as_deref() => continue,
                 archive => SyncIoBridge::new(StreamReader::new(archive?.map_err(io::Error::other))),
             };
+
             let own_plan = plan.clone();
             let incoming = incoming.clone();
             let receive =
@@ -212,55 +233,49 @@ impl<Q: AsyncFn(Query) -> Result<Content>> Pull<'_, Q> {
     }
 }
 
+/// Finds the paths that came here as changes, and have since gone back to the baseline or been pushed.
+fn find_reverted<'a>(
+    folder: &Path,
+    changes: &Changes,
+    record: &'a FolderRecord,
+    diffs: &'a DiffsByPath,
+) -> Result<BTreeSet<&'a str>> {
+    let changed: HashSet<_> = changes.changes.iter().map(|change| change.path.as_str()).collect();
+    let held_back = changes.held_back.iter().map(|held| &held.path);
+    let left_out: HashSet<_> = changes.ignored.iter().chain(held_back).map(String::as_str).collect();
+    let is_unlisted = |path: &str| !changed.contains(path) && !is_under_any(path, &left_out);
+
+    let mut reverted: BTreeSet<_> = record.paths.keys().map(String::as_str).filter(|path| is_unlisted(path)).collect();
+    let mut disk = Disk::new(folder);
+    for (path, diffed) in diffs.iter().filter(|(path, _)| is_unlisted(path)) {
+        let local = disk.state(&decode(path))?;
+        if diffed.iter().any(|diff| diff.transition.new == local || diff.sequence > record.sequence) {
+            reverted.insert(path);
+        }
+    }
+    Ok(reverted)
+}
+
+fn is_under_any(path: &str, others: &HashSet<&str>) -> bool {
+    others.contains(path) || folders_above(path).any(|folder| others.contains(folder))
+}
+
+fn next_record(earlier: FolderRecord, changes: &Changes, incoming: &IncomingByPath) -> FolderRecord {
+    let mut paths = earlier.paths;
+    for (path, change) in incoming {
+        paths.insert(path.clone(), Transition { old: change.old.clone(), new: change.new.clone() });
+    }
+    paths.retain(|_, transition| transition.old != transition.new);
+
+    let snapshot = Some(changes.snapshot.clone());
+    FolderRecord { whole: earlier.whole, snapshot, paths, pushed: earlier.pushed, ..FolderRecord::new(changes) }
+}
+
 fn is_empty(folder: &Path) -> Result<bool> {
+    let is_download = |entry: fs::DirEntry| entry.file_name().as_bytes().starts_with(DOWNLOAD_PREFIX.as_bytes());
     match fs::read_dir(folder) {
-        Ok(mut entries) => Ok(entries.all(|entry| {
-            entry.is_ok_and(|entry| entry.file_name().as_bytes().starts_with(DOWNLOAD_PREFIX.as_bytes()))
-        })),
+        Ok(mut entries) => Ok(entries.all(|entry| entry.is_ok_and(is_download))),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(true),
         Err(error) => Err(error).with_context(|| format!("cannot open the folder {}", folder.display())),
     }
-}
-
-/// The outermost first.
-fn folders_above(path: &str) -> impl Iterator<Item = &str> {
-    path.match_indices('/').map(|(at, _)| &path[..at])
-}
-
-/// Takes out what only this machine knows to be a repository's own file or a hook.
-fn hold_back(folder: &Path, incoming: &mut BTreeMap<String, Incoming>, trust: bool) -> Result<Vec<HeldBack>> {
-    let mut tops: Vec<_> = folder.ancestors().find(|above| above.is_dir()).map(Path::to_owned).into_iter().collect();
-    let mut git_dirs = HashSet::new();
-    for above in incoming.keys().flat_map(|path| folders_above(path)).collect::<HashSet<_>>() {
-        let local = folder.join(as_path(&decode(above)));
-        if is_git_dir(&local) {
-            git_dirs.insert(above.to_owned());
-        } else if local.join(".git").exists() {
-            tops.push(local);
-        }
-    }
-    let mut hooks = Vec::new();
-    for top in tops.iter().filter(|_| !trust) {
-        if let Discovery::Repository(repository) = Repository::discover(top)? {
-            hooks.extend(repository.hooks()?.iter().map(|hook| fold(hook.as_os_str().as_bytes())));
-        }
-    }
-
-    let mut held = Vec::new();
-    for (path, change) in incoming.iter() {
-        let bytes = decode(path);
-        let is_inside = bytes.split(|byte| *byte == b'/').all(|name| !matches!(name, b"" | b"." | b".."));
-        ensure!(is_inside, "nothing was pulled, since the path {path:?} leads out of the folder");
-        let folded = fold(folder.join(as_path(&bytes)).as_os_str().as_bytes());
-        let is_link = change.new.as_ref().is_some_and(PathState::is_link);
-        if is_in_git_dir(&bytes) || folders_above(path).any(|above| git_dirs.contains(above)) {
-            held.push(HeldBack { path: path.clone(), reason: HoldReason::Git });
-        } else if hooks.iter().any(|hook| is_hook(&folded, is_link, hook)) {
-            held.push(HeldBack { path: path.clone(), reason: HoldReason::Tool });
-        }
-    }
-    for HeldBack { path, .. } in &held {
-        incoming.remove(path);
-    }
-    Ok(held)
 }

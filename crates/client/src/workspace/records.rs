@@ -1,91 +1,135 @@
-//! What has come out of a workspace to this machine, which tells a later pull the workspace's work from the user's.
+//! Records what was pushed, pulled and diffed, so that the workspace's earlier work is not taken for the user's own.
 //!
-//! The SDKs share these files. A record that is lost can cause a conflict, but no loss.
+//! The SDKs share these files. If a record is lost, there are more conflicts, but nothing more is overwritten.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use sandboxrun_workspace::files::{ChangedPath, Changes, PathState};
 use sandboxrun_workspace::snapshot::Digest;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::changes::{Changes, PathState};
-use crate::git::resolved;
-
 /// Limit: The states of one path that are remembered from diffs.
 const MAX_STATES: usize = 16;
 
-/// A path's state in the baseline, and that which came out.
+/// A path's state in the baseline, and a later state.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Transition {
     pub old: Option<PathState>,
     pub new: Option<PathState>,
 }
 
-/// The last pull of one workspace to one folder.
-#[derive(Default, Serialize, Deserialize)]
-pub struct PullRecord {
-    pub workspace: String,
-    pub folder: String,
-    /// The folder began as a whole copy, so it is compared with the empty snapshot and not with the baseline.
-    pub whole: bool,
-    #[serde(default)]
-    pub snapshot: Option<String>,
-    pub paths: BTreeMap<String, Transition>,
+impl From<&ChangedPath> for Transition {
+    fn from(change: &ChangedPath) -> Self {
+        Self { old: change.old.clone(), new: change.new.clone() }
+    }
 }
 
-/// What the diffs of one workspace held, by absolute path. The user may have applied any of them.
-pub type DiffRecord = BTreeMap<String, Vec<Transition>>;
+/// What has passed between one local folder and one workspace. Paths are relative and percent-encoded.
+#[derive(Default, Serialize, Deserialize)]
+pub struct FolderRecord {
+    /// This is the workspace's UID.
+    pub workspace: String,
+    pub folder: String,
+    /// The workspace's snapshot had this sequence number when the record was last renewed.
+    pub sequence: Option<u64>,
+    /// A folder that began as a whole copy is compared with the empty snapshot, and not with the baseline.
+    pub whole: bool,
+    /// The last pull read this snapshot, and brought these paths.
+    pub snapshot: Option<String>,
+    pub paths: BTreeMap<String, Transition>,
+    /// Pushes of the folder have sent these paths.
+    #[serde(default)]
+    pub pushed: BTreeSet<String>,
+}
 
-/// The folder that the records are in.
+impl FolderRecord {
+    pub fn new(changes: &Changes) -> Self {
+        Self {
+            workspace: changes.workspace.clone(),
+            folder: changes.folder.clone(),
+            sequence: changes.sequence(),
+            ..Self::default()
+        }
+    }
+
+    pub fn applies_to(&self, changes: &Changes) -> bool {
+        self.folder == changes.folder && is_in_history(changes, &self.workspace, self.sequence)
+    }
+}
+
+/// A change that a diff held. The user may have applied it.
+#[derive(Serialize, Deserialize)]
+pub struct Diffed {
+    #[serde(flatten)]
+    pub transition: Transition,
+    pub snapshot: Option<String>,
+    pub sequence: Option<u64>,
+}
+
+pub type DiffsByPath = BTreeMap<String, Vec<Diffed>>;
+
+/// A workspace that was restored from a stale backup lacks what the user pulled later, and must not revert it.
+fn is_in_history(changes: &Changes, uid: &str, sequence: Option<u64>) -> bool {
+    match sequence {
+        Some(sequence) => changes.lineage.iter().any(|point| point.uid == uid && sequence <= point.sequence),
+        None => uid == changes.workspace,
+    }
+}
+
+/// The folder in which this machine keeps the records, if it has one.
 #[derive(Clone)]
-pub struct Records(pub Option<PathBuf>);
+pub struct LocalRecords(pub Option<PathBuf>);
 
-impl Records {
+impl LocalRecords {
     pub fn of_user() -> Self {
         let named = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
         let state = named.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
         Self(state.map(|state| state.join("sandboxrun")))
     }
 
-    /// A push of `folder` makes its files the baseline, so that earlier pulls no longer count.
-    pub fn forget_pull(&self, folder: &Path, name: &str) -> Result<()> {
-        let Ok(file) = self.file(&pull_file(&resolved(&std::path::absolute(folder)?), name)) else { return Ok(()) };
-        match fs::remove_file(&file) {
-            Err(error) if file.exists() => Err(error).with_context(|| format!("cannot remove {}", file.display())),
-            _ => Ok(()),
-        }
-    }
-
     pub fn add_diff(&self, changes: &Changes) -> Result<()> {
         if changes.changes.is_empty() {
             return Ok(());
         }
-        let mut record = self.diffs(&changes.workspace);
+
+        let file = diff_file(&changes.workspace);
+        let mut diffs: DiffsByPath = self.read(&file);
         for change in &changes.changes {
-            let transition = Transition { old: change.old.clone(), new: change.new.clone() };
-            let known = record.entry(format!("{}/{}", changes.folder, change.path)).or_default();
-            known.retain(|earlier| earlier.old == transition.old && *earlier != transition);
-            known.push(transition);
+            let transition = Transition::from(change);
+            let known = diffs.entry(format!("{}/{}", changes.folder, change.path)).or_default();
+            known.retain(|earlier| earlier.transition.old == transition.old && earlier.transition != transition);
+            known.push(Diffed { transition, snapshot: Some(changes.snapshot.clone()), sequence: changes.sequence() });
             known.drain(..known.len().saturating_sub(MAX_STATES));
         }
-        self.write(&diff_file(&changes.workspace), &record)
+        self.write(&file, &diffs)
     }
 
-    pub(super) fn diffs(&self, uid: &str) -> DiffRecord {
-        self.read(&diff_file(uid))
+    /// Gives what diffs held, by the path under the folder that `changes` describes.
+    pub(super) fn diffs(&self, changes: &Changes) -> DiffsByPath {
+        let start = format!("{}/", changes.folder);
+        let mut found = DiffsByPath::new();
+        for point in &changes.lineage {
+            for (path, mut diffs) in self.read::<DiffsByPath>(&diff_file(&point.uid)) {
+                let Some(inside) = path.strip_prefix(&start) else { continue };
+                diffs.retain(|diff| is_in_history(changes, &point.uid, diff.sequence));
+                found.entry(inside.to_owned()).or_default().extend(diffs);
+            }
+        }
+        found
     }
 
-    /// `folder` has its links resolved.
-    pub(super) fn pull(&self, folder: &Path, name: &str) -> PullRecord {
-        self.read(&pull_file(folder, name))
+    /// `folder` must have its links resolved.
+    pub(super) fn load(&self, folder: &Path, name: &str) -> FolderRecord {
+        self.read(&folder_file(folder, name))
     }
 
-    pub(super) fn set_pull(&self, folder: &Path, name: &str, record: &PullRecord) -> Result<()> {
-        self.write(&pull_file(folder, name), record)
+    pub(super) fn save(&self, folder: &Path, name: &str, record: &FolderRecord) -> Result<()> {
+        self.write(&folder_file(folder, name), record)
     }
 
     fn file(&self, name: &str) -> Result<PathBuf> {
@@ -111,8 +155,9 @@ impl Records {
     }
 }
 
-fn pull_file(folder: &Path, name: &str) -> String {
-    format!("pulls/{}.json", Digest::of(&[folder.as_os_str().as_encoded_bytes(), b"\0", name.as_bytes()].concat()))
+fn folder_file(folder: &Path, name: &str) -> String {
+    let key = [folder.as_os_str().as_encoded_bytes(), b"\0", name.as_bytes()].concat();
+    format!("pulls/{}.json", Digest::of(&key))
 }
 
 fn diff_file(uid: &str) -> String {

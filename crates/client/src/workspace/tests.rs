@@ -2,5 +2,8 @@
 
 mod fixture;
 mod ignored;
+mod merged;
 mod pull;
 mod push;
+mod restored;
+mod second_push;

@@ -22,13 +22,13 @@ pub struct Written {
 #[derive(Clone, Debug)]
 pub struct Applied {
     pub snapshot: String,
-    /// For the user to read.
+    /// The user should be shown this.
     pub note: Option<String>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Restored {
-    /// The snapshot that was replaced.
+    /// The restore replaced this snapshot.
     pub before: String,
     pub applied: Applied,
 }
@@ -52,7 +52,7 @@ impl Written {
         if snapshot.is_some() { Ok(Self { staged, snapshot, note }) } else { Err(WriteError::Refused(message)) }
     }
 
-    /// How the workspace says that a staged change stands.
+    /// Looks a staged change up in the workspace's status and its queue.
     pub fn find(workspace: &SandboxWorkspace, staged: &str) -> Result<Self, WriteError> {
         let mut outcomes = workspace.status.iter().flat_map(|status| &status.writes);
         match outcomes.find(|outcome| outcome.staged == staged) {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use sandboxrun_api::WorkspaceStatus;
+use sandboxrun_api::workspace::{HistoryPoint, MAX_RESTORES};
 use sandboxrun_workspace::snapshot::{Record, SnapshotId};
 use tokio::time::sleep;
 
@@ -25,7 +26,7 @@ pub(super) struct Recorded {
 }
 
 impl Workers {
-    /// Returns when the workspace is gone.
+    /// Keeps the record up to date, and returns when the workspace is gone.
     pub(super) async fn keep_record(&self, mut versions: Versions) -> Option<Recorded> {
         let mut state = self.state.changes();
         let mut recorded = None;
@@ -36,8 +37,8 @@ impl Workers {
                 None => Box::pin(self.update_record(&workspace, &mut recorded)).await,
             };
             if let Err(error) = &kept {
-                let (namespace, workspace) = (workspace.namespace(), workspace.name());
-                tracing::warn!(namespace, workspace, %error, "cannot keep the workspace's record; trying again");
+                let namespace = workspace.namespace();
+                tracing::warn!(namespace, workspace = workspace.name(), %error, "cannot keep the workspace's record; trying again");
             }
             tokio::select! {
                 _ = versions.changed() => {}
@@ -107,7 +108,7 @@ impl Workers {
         Ok(self.objects.set_message(workspace, &message).await?)
     }
 
-    /// Takes one write of the object at a time: first its status, and then its annotation, which ends the restoring.
+    /// Each call makes one write to the object: first its status, and then its annotation, which ends the restore.
     async fn restore(&self, workspace: &Workspace, uid: &str) -> Result<(), Failure> {
         let location = self.location(workspace)?;
         let (access, _permit) = self.snapshots.open_for_records(&location).await?;
@@ -125,7 +126,7 @@ impl Workers {
         Ok(self.objects.put_status(workspace, &self.in_use_here(record.status)).await?)
     }
 
-    /// A record for `workspace` that continues the one under `uid`, once the bucket has all that it needs.
+    /// Builds a record for `workspace` that continues the one under `uid`, once the bucket has all that it needs.
     async fn copy_record(
         &self,
         access: &Access<'_>,
@@ -159,7 +160,10 @@ impl Workers {
         let header = store.header(snapshot).await?;
         let _memory = access.reserve(header.memory()).await?;
         access.load(header).await?;
+
         status.first_uid.get_or_insert_with(|| uid.to_owned());
+        status.restored_from.insert(0, HistoryPoint { uid: uid.to_owned(), sequence });
+        status.restored_from.truncate(MAX_RESTORES);
         status.installation = Some(self.snapshots.installation.clone());
         Ok((Record::new(workspace.name(), status, sequence), pin))
     }
@@ -177,7 +181,7 @@ impl Workers {
     }
 }
 
-/// Whether a backup tool, or a restore of etcd, has put an older status in the place of the recorded one. `sequence` is
+/// Tells whether a backup tool, or a restore of etcd, has replaced the recorded status with an older one. `sequence` is
 /// that of the status's snapshot, if the bucket still has it.
 fn is_later(record: &Record, status: &WorkspaceStatus, sequence: Option<u64>) -> bool {
     let has_files = record.status.snapshot != Some(SnapshotId::empty().to_string());

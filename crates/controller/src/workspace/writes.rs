@@ -113,7 +113,9 @@ impl Workers {
         outcome.key = Some(staged.key().to_string());
         outcome.content = content;
         outcome.snapshot = Some(new.id.to_string());
-        outcome.note = plan::workspace_note(&allowed.policy.spec, new.totals.bytes, new.totals.files);
+        let size_note = plan::workspace_note(&allowed.policy.spec, new.totals.bytes, new.totals.files);
+        let notes: Vec<_> = size_note.as_deref().into_iter().chain(staged.note()).collect();
+        outcome.note = (!notes.is_empty()).then(|| text::excerpt(&notes.join("; "), 512));
 
         let baseline = new.baseline().unwrap_or(baseline);
         let fields = json!({"baseline": baseline.to_string()});

@@ -8,7 +8,7 @@ use kube::ResourceExt;
 use sandboxrun_api::workspace::Write;
 use sandboxrun_api::{SandboxWorkspace, WorkspaceSpec, labels};
 use sandboxrun_budget::JsonSize;
-use sandboxrun_client::workspace::{Change, Staging, Written, fork_spec};
+use sandboxrun_client::workspace::{Change, FileError, Staging, Written, fork_spec};
 
 use super::metered::page_that_fits;
 use super::naming::Caller;
@@ -67,8 +67,9 @@ impl Caller {
         snapshot: Option<String>,
         creation_key: Option<String>,
     ) -> Result<SandboxWorkspace, Problem> {
-        let spec = fork_spec(self.use_workspace(source).await?, snapshot);
-        let spec = spec.ok_or_else(|| Problem::unavailable("the workspace has no snapshot yet; try again"))?;
+        let source = self.use_workspace(source).await?;
+        let no_snapshot = FileError::no_snapshot(&source.status.clone().unwrap_or_default());
+        let spec = fork_spec(source, snapshot).ok_or(no_snapshot)?;
         self.make_workspace(name, spec, creation_key).await
     }
 

@@ -1,10 +1,11 @@
-//! What may leave a workspace. The routes `changes`, `archive` and `diff` all choose their paths here.
+//! Decides what may leave a workspace. The routes `changes`, `archive` and `diff` all choose their paths here.
 
 use std::collections::{BTreeMap, HashSet};
 use std::io::{self, Read, Write};
 
 use crate::snapshot::{CHUNK, Difference, Digest, Entry, Kind, Manifest, Snapshot, path};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
+use sandboxrun_api::workspace::HistoryPoint;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
@@ -23,6 +24,9 @@ const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
 pub struct Changes {
     /// The workspace's UID.
     pub workspace: String,
+    /// The workspace as it is now, and then the points that it was restored from. What was pulled from one of these
+    /// UIDs at that sequence number or before is part of its history.
+    pub lineage: Vec<HistoryPoint>,
     /// The new snapshot.
     pub snapshot: String,
     /// The old snapshot.
@@ -38,9 +42,22 @@ pub struct Changes {
 }
 
 impl Changes {
-    pub fn none(workspace: String, snapshot: String, folder: String) -> Self {
-        let since = snapshot.clone();
-        Self { workspace, snapshot, since, folder, changes: Vec::new(), ignored: Vec::new(), held_back: Vec::new() }
+    pub(crate) fn none(workspace: String, lineage: Vec<HistoryPoint>, snapshot: String, folder: &str) -> Self {
+        Self {
+            workspace,
+            lineage,
+            since: snapshot.clone(),
+            snapshot,
+            folder: encode(folder.as_bytes()),
+            changes: Vec::new(),
+            ignored: Vec::new(),
+            held_back: Vec::new(),
+        }
+    }
+
+    /// Gives the sequence number of the workspace's current snapshot.
+    pub fn sequence(&self) -> Option<u64> {
+        self.lineage.first().map(|point| point.sequence)
     }
 }
 
@@ -68,7 +85,7 @@ impl PathState {
         Self("folder".into())
     }
 
-    /// A FIFO, a socket or a device, which no workspace has.
+    /// This state stands for a FIFO, a socket or a device, which no workspace has.
     pub fn special() -> Self {
         Self("special".into())
     }
@@ -81,7 +98,7 @@ impl PathState {
         Self(format!("{}:{version}", if mode & 0o100 == 0 { "file" } else { "executable" }))
     }
 
-    /// Of a file whose content is copied from `content` to `copy`.
+    /// Gives the state of a file, while it copies `content` to `copy`.
     pub fn of_content(mode: u32, mut content: impl Read, mut copy: impl Write) -> io::Result<Self> {
         let mut version = Sha256::new();
         let mut chunk = Vec::with_capacity(CHUNK);
@@ -99,6 +116,24 @@ impl PathState {
             Kind::File { .. } => Self::file(entry.mode.into(), entry.version()),
             Kind::Symlink(target) => Self::link(target),
         }
+    }
+
+    pub(crate) fn at(manifest: &Manifest, path: &[u8]) -> Option<Self> {
+        manifest.0.get(path).map(Self::of)
+    }
+
+    /// Tells whether this is the state of a file with that content, whatever its mode.
+    pub fn has_content(&self, content: &[u8]) -> bool {
+        let mode = if self.is_executable() { 0o100 } else { 0 };
+        Self::of_content(mode, content, io::sink()).is_ok_and(|state| state == *self)
+    }
+
+    pub fn is_file(&self) -> bool {
+        self.0.starts_with("file:") || self.is_executable()
+    }
+
+    pub fn is_executable(&self) -> bool {
+        self.0.starts_with("executable:")
     }
 
     pub fn is_folder(&self) -> bool {
@@ -157,7 +192,9 @@ impl View {
         for difference in differences {
             pace.tick().await;
             if ignored.contains(difference.path) {
-                selection.ignored.extend((!is_in_ignored(difference.path)).then_some(difference.path));
+                if !is_in_ignored(difference.path) {
+                    selection.ignored.push(difference.path);
+                }
             } else if let Some((named, reason)) = held.get(difference.path) {
                 if is_change(&difference) && !is_in_ignored(named) {
                     selection.held.insert(named, *reason);
@@ -169,7 +206,13 @@ impl View {
         Ok(selection)
     }
 
-    pub fn describe(&self, selection: Selection, workspace: &str, since: &Snapshot) -> Changes {
+    pub fn describe(
+        &self,
+        selection: Selection,
+        workspace: &str,
+        lineage: Vec<HistoryPoint>,
+        since: &Snapshot,
+    ) -> Changes {
         let name = |path: &[u8]| encode(self.relative(path));
         let changes = selection.differences.into_iter().filter(is_change).map(|difference| ChangedPath {
             path: name(difference.path),
@@ -178,6 +221,7 @@ impl View {
         });
         Changes {
             workspace: workspace.to_owned(),
+            lineage,
             snapshot: self.snapshot.id.to_string(),
             since: since.id.to_string(),
             folder: encode(&self.folder),
@@ -190,7 +234,6 @@ impl View {
 
 /// As for git, a new time is no change, and of a mode only the owner's right to execute counts.
 fn is_change(difference: &Difference) -> bool {
-    difference.old.zip(difference.new).is_none_or(|(old, new)| {
-        !old.has_content_of(new) || (matches!(new.kind, Kind::File { .. }) && (old.mode ^ new.mode) & 0o100 != 0)
-    })
+    let (Some(old), Some(new)) = (difference.old, difference.new) else { return true };
+    !old.has_content_of(new) || (new.is_file() && (old.mode ^ new.mode) & 0o100 != 0)
 }

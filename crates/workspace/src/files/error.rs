@@ -1,5 +1,6 @@
 //! Why a workspace's file cannot be read or written.
 
+use sandboxrun_api::WorkspaceStatus;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -31,11 +32,18 @@ pub enum FileError {
     Invalid(String),
     #[error("the content broke off ({0}); send it again")]
     Body(String),
+    #[error("the controller has not made or restored the workspace yet; see that it and the policy's bucket are up")]
+    NotReady,
     #[error(transparent)]
     Snapshot(#[from] SnapshotError),
 }
 
 impl FileError {
+    /// Says why a workspace with this status has no snapshot. Waiting helps only if the status has no message.
+    pub fn no_snapshot(status: &WorkspaceStatus) -> Self {
+        if status.message.is_empty() { Self::NotReady } else { Self::Invalid(status.message.clone()) }
+    }
+
     pub(super) fn at(code: Code, path: &[u8]) -> Self {
         Self::Path { code, path: String::from_utf8_lossy(path).into_owned() }
     }

@@ -5,6 +5,7 @@
 use std::sync::Arc;
 
 use kube::ResourceExt;
+use sandboxrun_api::workspace::HistoryPoint;
 use sandboxrun_api::{SandboxWorkspace, WorkspaceRules, WorkspaceStatus, labels};
 use sandboxrun_storage::{Bucket, Quotas, Scope};
 
@@ -48,6 +49,14 @@ impl Files {
         SnapshotId::parse(self.status.baseline.as_ref()?)
     }
 
+    /// Returns how far the workspace's history has come, followed by the points that it was restored from.
+    pub(crate) async fn lineage(&self) -> Result<Vec<HistoryPoint>, FileError> {
+        let sequence = self.store.sequence(self.snapshot_id(None)?).await?.unwrap_or_default();
+        let mut lineage = vec![HistoryPoint { uid: self.uid.clone(), sequence }];
+        lineage.extend_from_slice(&self.status.restored_from);
+        Ok(lineage)
+    }
+
     /// Loads the snapshot that was asked for, or else the current one.
     pub(super) async fn load(&self, asked: Option<&str>) -> Result<Arc<Snapshot>, FileError> {
         let snapshot = self.store.load(self.snapshot_id(asked)?).await?;
@@ -57,10 +66,7 @@ impl Files {
     /// Returns the id of the snapshot that was asked for, or else of the current one.
     pub(super) fn snapshot_id(&self, asked: Option<&str>) -> Result<SnapshotId, FileError> {
         let Some(id) = asked.or(self.status.snapshot.as_deref()) else {
-            return Err(FileError::Invalid(format!(
-                "the workspace has no files yet; try again. {}",
-                self.status.message
-            )));
+            return Err(FileError::no_snapshot(&self.status));
         };
         SnapshotId::parse(id).ok_or_else(|| {
             FileError::Invalid("a snapshot is sha256: and 64 hex digits; copy one from a run's status".into())

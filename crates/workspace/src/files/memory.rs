@@ -13,6 +13,8 @@ const IGNORE_MEMORY: u64 = 40 << 20;
 const PATCH_MEMORY: u64 = 80 << 20;
 /// A search holds its compiled pattern, and what it has read.
 const SEARCH_MEMORY: u64 = 32 << 20;
+/// A merge holds the refs of a repository, both in the baseline and in the workspace.
+const REFS_MEMORY: u64 = 24 << 20;
 /// Any work needs buffers, and connections to the bucket.
 const BASE_MEMORY: u64 = 512 << 10;
 
@@ -78,11 +80,14 @@ impl Files {
             }
             _ => None,
         };
-        let headers = self.headers(loaded.as_deref(), false, None).await?;
+        let is_merge = matches!(change, Change::Push(params) if params.merge);
+        let headers = self.headers(loaded.as_deref(), is_merge, None).await?;
+        let stored: u64 = headers.iter().map(Header::stored_bytes).sum();
+        let refs = if is_merge { (3 * stored).min(REFS_MEMORY) } else { 0 };
         let manifest: u64 = headers.iter().map(Header::memory).sum();
 
         // A draft holds a table of the manifest's chunks, which is about as large as the manifest.
-        Ok(2 * BASE_MEMORY + 2 * manifest)
+        Ok(2 * BASE_MEMORY + 2 * manifest + refs)
     }
 
     /// Returns the memory that the change that is being staged has taken so far.

@@ -16,6 +16,7 @@ mod ignored;
 mod json;
 mod listing;
 mod memory;
+mod merge;
 mod offload;
 pub mod origin;
 mod query;
@@ -36,6 +37,7 @@ pub use handle::Files;
 pub use held::{HoldReason, is_in_git_dir};
 pub use listing::{FileInfo, FileType, Listing};
 pub use memory::QueryMemory;
+pub use merge::PreambleLine;
 pub use offload::{Pace, offload};
 pub use request::{
     ArchiveParams, Change, ChangesParams, DiffParams, EMPTY, EntriesParams, PathParams, PushParams, Query, ReadParams,

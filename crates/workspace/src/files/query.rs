@@ -75,17 +75,18 @@ impl Files {
     }
 
     async fn changes(&self, params: &ChangesParams) -> Result<Changes, FileError> {
+        let lineage = self.lineage().await?;
         let view = match self.view(params.snapshot.as_deref(), &params.path, false).await {
             Err(FileError::Path { code: Code::Missing, path }) if params.optional => {
                 let snapshot = self.snapshot_id(params.snapshot.as_deref())?;
-                return Ok(Changes::none(self.uid.clone(), snapshot.to_string(), path));
+                return Ok(Changes::none(self.uid.clone(), lineage, snapshot.to_string(), &path));
             }
             view => view?,
         };
 
         let old = self.old_snapshot(&view, params.since.as_deref()).await?;
         let selection = view.select(&old.manifest, params.gitignore, params.trust).await?;
-        Ok(view.describe(selection, &self.uid, &old))
+        Ok(view.describe(selection, &self.uid, lineage, &old))
     }
 
     async fn archive(&self, params: &ArchiveParams) -> Result<AnswerStream, FileError> {

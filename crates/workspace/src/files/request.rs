@@ -167,6 +167,13 @@ pub struct PushParams {
     pub path: String,
     /// Removes what is in that folder first.
     pub replace: bool,
+    /// Leaves what only the workspace has changed since the baseline, and refuses a change on both sides. The body then
+    /// starts with a line of JSON for each path that the folder has pulled or deleted, and an empty line.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub merge: bool,
+    /// With merge, writes every file of the archive, whoever has changed it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub force: bool,
 }
 
 fn encoded(route: &str, params: &impl Serialize) -> String {

@@ -33,10 +33,10 @@ impl Files {
         let key = Digest::of(&[format!("{method} {route} ").as_bytes(), key].concat());
         let edit = Edit { key: Some(key), ..Edit::default() };
 
-        let is_restore = matches!(change, Change::Restore(_));
+        let depends_on_files = matches!(change, Change::Restore(_) | Change::Push(PushParams { merge: true, .. }));
         let refusal = match self.stage_with(edit, change, body).await {
             Ok(staged) => return Ok(Staging::New(staged)),
-            Err(error) if is_restore || matches!(error, FileError::Path { .. }) => error,
+            Err(error) if depends_on_files || matches!(error, FileError::Path { .. }) => error,
             Err(error) => return Err(error),
         };
 
@@ -109,6 +109,16 @@ impl Files {
         }
 
         let mut draft = Draft::empty(self.store.clone(), &base, self.limits);
+        if params.merge {
+            if params.replace {
+                return Err(FileError::Invalid(
+                    "replace leaves nothing to merge with; give only one of the two".into(),
+                ));
+            }
+            let merge = Box::pin(self.merge_into(&mut draft, &base, &found.path, params.force, body)).await?;
+            return Ok(draft.stage(Edit { is_push: true, merge: Some(merge), ..edit }).await?);
+        }
+
         let archive = StreamReader::new(body.map_err(io::Error::other));
         archive::unpack(&mut draft, &found.path, archive, self.limits).await?;
 

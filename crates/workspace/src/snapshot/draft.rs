@@ -153,7 +153,7 @@ impl Draft {
         Ok(*self.known.get(&digest).ok_or(Malformed::Content)?)
     }
 
-    fn count_manifest_bytes(&mut self, bytes: u64) -> Result<(), SnapshotError> {
+    pub(crate) fn count_manifest_bytes(&mut self, bytes: u64) -> Result<(), SnapshotError> {
         self.added.manifest_bytes += bytes;
         self.store.set_drafted_memory(self.added_memory());
         if self.added.manifest_bytes > MAX_MANIFEST {

@@ -27,6 +27,8 @@ pub enum SnapshotError {
         "another run or write has changed the workspace meanwhile, so nothing was restored; look at it, and ask again"
     )]
     Moved,
+    #[error("nothing was pushed, since a run or a write has changed some of its files meanwhile; push again")]
+    PushOutdated,
     #[error("the Idempotency-Key was used with other content; use a new key for each write")]
     KeyReused,
     #[error("a part of the path is a file or a link, and not a folder; remove it first")]

@@ -64,7 +64,7 @@ pub fn join(folder: &[u8], name: &[u8]) -> Vec<u8> {
 }
 
 /// Returns the range of the paths under `folder` in a sorted map. `0` is the byte that follows `/`.
-pub(super) fn subtree(folder: &[u8]) -> std::ops::Range<Vec<u8>> {
+pub(crate) fn subtree(folder: &[u8]) -> std::ops::Range<Vec<u8>> {
     [folder, b"/"].concat()..[folder, b"0"].concat()
 }
 

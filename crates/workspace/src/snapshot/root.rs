@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::entry::{Chunk, total_length};
 use super::error::{Malformed, SnapshotError};
 use super::id::{Digest, PackId, SnapshotId};
+use super::merge::Merge;
 
 pub const FORMAT: u64 = 1;
 /// Limit: The list of a workspace's files, as stored: about 90 bytes and the path for each, and 56 for each 64 KiB.
@@ -80,6 +81,9 @@ pub struct Edit {
     /// In a restore, the entries are those of an earlier snapshot, and they replace all that the workspace has.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub restore: Option<Restore>,
+    /// A push has this if it was merged with the workspace's changes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub merge: Option<Merge>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

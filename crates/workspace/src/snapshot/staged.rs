@@ -10,6 +10,7 @@ use super::error::{Malformed, SnapshotError};
 use super::header::{Header, Snapshot};
 use super::id::{Digest, SnapshotId};
 use super::memory::PACKING_MEMORY;
+use super::merge::{content_digest, is_removal, touched_digest};
 use super::path;
 use super::root::{Baseline, Edit, Restore};
 use super::store::Store;
@@ -41,12 +42,19 @@ impl Staged {
         if self.edit.restore.is_some() {
             return Digest::of(b"restore");
         }
-        let files = self.entries.manifest.0.values().filter(|entry| !entry.is_folder());
-        Digest::of_all(files.map(Entry::version))
+        match &self.edit.merge {
+            Some(merge) => merge.content,
+            None => content_digest(&self.entries.manifest),
+        }
     }
 
-    /// With `replace_files`, a file or a link that is in the way of a folder is replaced by it.
-    async fn write_into(&self, draft: &mut Draft, replace_files: bool) -> Result<(), SnapshotError> {
+    /// The writer should be told this once the change is applied.
+    pub fn note(&self) -> Option<&str> {
+        self.edit.merge.as_ref()?.note.as_deref()
+    }
+
+    /// In a baseline, a file or a link that is in the way of a folder is replaced by it.
+    async fn write_into(&self, draft: &mut Draft, is_baseline: bool) -> Result<(), SnapshotError> {
         draft.packs.extend(&self.entries.root.packs);
         if let Some(path) = &self.edit.remove {
             draft.remove(path);
@@ -54,7 +62,16 @@ impl Staged {
 
         for (path, entry) in &self.entries.manifest.0 {
             tokio::task::coop::consume_budget().await;
-            make_ancestors(draft, path, replace_files)?;
+            if let Some(merge) = &self.edit.merge {
+                if is_removal(entry) {
+                    draft.remove(path);
+                    continue;
+                }
+                if is_baseline && merge.workspace_only.contains(path) {
+                    continue;
+                }
+            }
+            make_ancestors(draft, path, is_baseline)?;
 
             if !self.edit.is_push
                 && let Some(old) = draft.manifest.0.get(path)
@@ -109,9 +126,10 @@ impl Store {
         }
 
         // The baseline is written before `onto` is loaded, so that only one of the two is in memory at a time.
+        let has_own_refs = staged.edit.merge.as_ref().is_some_and(|merge| !merge.workspace_only.is_empty());
         let new_baseline = if !staged.edit.is_push {
             None
-        } else if baseline == onto.id {
+        } else if baseline == onto.id && !has_own_refs {
             Some(Baseline::Itself)
         } else {
             Some(Baseline::Snapshot(self.push_onto_baseline(staged, baseline).await?))
@@ -122,6 +140,11 @@ impl Store {
             && onto.manifest.0.get(path).map(Entry::version) != Some(*version)
         {
             return Err(SnapshotError::Outdated);
+        }
+        if let Some(merge) = &staged.edit.merge
+            && touched_digest(&staged.entries.manifest, &onto.manifest).await != merge.touched
+        {
+            return Err(SnapshotError::PushOutdated);
         }
 
         let mut draft = Draft::new(self.clone(), onto, limits);

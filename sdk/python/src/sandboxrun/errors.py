@@ -21,7 +21,8 @@ class PullConflict(SandboxError):
     def __str__(self) -> str:
         return (
             f"nothing was written, since both sides have changed {some(self.paths)}; "
-            "merge the workspace's diff, or pass force=True to lose the changes here"
+            "merge the workspace's version of each into yours and name it in merged=[...], "
+            "or pass force=True to lose the changes here"
         )
 
 

@@ -5,6 +5,7 @@ A path is relative to /work, or absolute and under /work, /tmp or /home/sandbox.
 
 import os
 import warnings
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, Literal, overload
@@ -118,8 +119,8 @@ class Files:
         """Copies in a folder of this machine, or one file, or all that an open tar archive holds.
 
         Of a folder, what git ignores is left out unless `gitignore` is false, and a warning names it. A repository's
-        history is sent without its remotes, credentials and hooks. A folder is refused if it would overwrite changes
-        that no pull or diff has brought here, unless `force` or `replace` is true.
+        history is sent without its remotes, credentials and hooks. A later push carries your changes and deletions, and
+        leaves the workspace's. It is refused if both have changed one path, unless `force` or `replace` is true.
         """
         if not isinstance(source, (str, os.PathLike)):
             return transfer.push_archive(self._routes, source, path, replace=replace)
@@ -133,6 +134,7 @@ class Files:
         *,
         snapshot: str | None = None,
         force: bool = False,
+        merged: Collection[str] = (),
         trust: bool = False,
         gitignore: bool = True,
     ) -> Pulled: ...
@@ -155,6 +157,7 @@ class Files:
         *,
         snapshot: str | None = None,
         force: bool = False,
+        merged: Collection[str] = (),
         trust: bool = False,
         gitignore: bool = True,
         all: bool = False,
@@ -163,6 +166,7 @@ class Files:
 
         If both sides have changed a path, it raises `PullConflict` before any write, unless `force` is set. It never
         writes git's own files. What a tool would run unasked, and links that lead out, come only with `trust`.
+        `merged` names the paths whose conflicts you have resolved, which keep your version.
 
         An open file gets a tar archive, whole or not at all. With `all`, nothing is held back from it, not even `.git`.
         That is for a push to another workspace, and is not safe to unpack outside a sandbox.
@@ -174,7 +178,14 @@ class Files:
         if all:
             raise TypeError("all=True is only for an archive, since git would run what the code put in .git")
         return transfer.pull_folder(
-            self._routes, Path(destination), path, snapshot=snapshot, force=force, trust=trust, gitignore=gitignore
+            self._routes,
+            Path(destination),
+            path,
+            snapshot=snapshot,
+            force=force,
+            merged=merged,
+            trust=trust,
+            gitignore=gitignore,
         )
 
 

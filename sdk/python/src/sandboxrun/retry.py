@@ -2,8 +2,8 @@
 
 import random
 import time
-from collections.abc import Callable, Iterator
-from typing import TypeVar
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeVar
 
 from .errors import SandboxError
 
@@ -60,3 +60,15 @@ def polls(seconds: float) -> Iterator[None]:
         yield
         time.sleep(pause)
         pause = min(1.4 * pause, 0.25)
+
+
+def ready_snapshot(workspace: Mapping[str, Any]) -> str:
+    """Gives the workspace's snapshot. Its absence is transient, unless the status says what is wrong."""
+    status = workspace.get("status", {})
+    if snapshot := status.get("snapshot"):
+        return str(snapshot)
+    if message := status.get("message"):
+        raise RequestFailed(message)
+    raise RequestFailed(
+        "the controller has not made or restored the workspace yet; see that it is up", is_transient=True
+    )

@@ -4,17 +4,16 @@ import contextlib
 import shutil
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import IO, BinaryIO
 
 from .errors import WorkspaceWarning, some
 from .file_routes import FileRoutes, repeatable_body
-from .folder import archive, records
+from .folder import archive
 from .folder.pull import EVERYTHING, Pull, Pulled, Remote
-from .folder.push import Pushed, select
+from .folder.push import Destination, Pushed, push
 from .folder.state import decoded
-from .folder.unpulled import check_push
 
 # A warning names the line that called the method of `Files`.
 CALLER = 3
@@ -26,31 +25,37 @@ def push_archive(routes: FileRoutes, source: BinaryIO, path: str, *, replace: bo
 
 
 def push_folder(routes: FileRoutes, source: Path, path: str, *, replace: bool, gitignore: bool, force: bool) -> Pushed:
-    with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile() as packed:
-        members, left_out = select(source, gitignore, Path(scratch))
-        if source.is_dir() and not replace and not force:
-            _check_nothing_unpulled(routes, source.resolve(), path)
+    destination = Destination(
+        routes.workspace_name,
+        changes=lambda params: routes.read_json("changes", path=path, **params),
+        upload=lambda body, params: routes.write("PUT", "archive", body, path=path, **params),
+    )
+    pushed = push(destination, source, gitignore=gitignore, replace=replace, force=force)
 
-        archive.pack(members, packed)
-        packed.flush()
-        snapshot = routes.write("PUT", "archive", packed, path=path, replace=replace)
-
-    records.forget_pull(source.resolve(), routes.workspace_name)
-    if left_out:
+    if pushed.left_out:
         remedy = "; gitignore=False sends what git ignores" if gitignore else ""
-        warnings.warn(f"the push left out {some(left_out)}{remedy}", WorkspaceWarning, stacklevel=CALLER)
-    return Pushed(snapshot, left_out)
+        warnings.warn(f"the push left out {some(pushed.left_out)}{remedy}", WorkspaceWarning, stacklevel=CALLER)
+    return pushed
 
 
 def pull_folder(
-    routes: FileRoutes, destination: Path, path: str, *, snapshot: str | None, force: bool, trust: bool, gitignore: bool
+    routes: FileRoutes,
+    destination: Path,
+    path: str,
+    *,
+    snapshot: str | None,
+    force: bool,
+    merged: Collection[str],
+    trust: bool,
+    gitignore: bool,
 ) -> Pulled:
     remote = Remote(
         routes.workspace_name,
         changes=lambda params: routes.read_json("changes", path=path, **params),
         download=lambda params: _download_archive(routes, path=path, **params),
+        read=lambda file, at: routes.read("file", path=f"{path or '.'}/{file}", snapshot=at),
     )
-    pulled = Pull(remote, destination, snapshot, gitignore, trust).run(force)
+    pulled = Pull(remote, destination, snapshot, gitignore, trust).run(force, merged)
 
     for note in pulled.notes():
         warnings.warn(note, WorkspaceWarning, stacklevel=CALLER)
@@ -72,14 +77,6 @@ def pull_archive(
     if held_back:
         note = f"the archive lacks {some(held_back)}, which a tool could run; for another workspace, pass all=True"
         warnings.warn(note, WorkspaceWarning, stacklevel=CALLER)
-
-
-def _check_nothing_unpulled(routes: FileRoutes, folder: Path, path: str) -> None:
-    try:
-        changes = routes.read_json("changes", path=path, trust=True)
-    except FileNotFoundError:
-        return
-    check_push(folder, routes.workspace_name, changes)
 
 
 @contextlib.contextmanager

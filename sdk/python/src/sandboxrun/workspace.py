@@ -9,10 +9,11 @@ from typing import Any, Self, Unpack
 from . import ending
 from .backend import Json
 from .command import Command, Completed
-from .errors import NoWorkspace, SandboxError
+from .errors import NoWorkspace
 from .file_routes import FileRoutes
 from .files import Files
 from .result import Result
+from .retry import ready_snapshot, retried
 from .runner import Runner
 from .spec import Options
 
@@ -102,8 +103,7 @@ class Workspace:
         """
         source = self._object()
         snapshot = snapshot or source.get("status", {}).get("snapshot")
-        if not snapshot:
-            raise SandboxError(f"workspace {self.name!r} has no snapshot to fork yet; try again")
+        snapshot = snapshot or retried(lambda: ready_snapshot(self._object()))
 
         created = self._backend.fork_workspace(source, name or random_name(), snapshot)
         return open_created(self._runner, created, self._defaults)

@@ -11,27 +11,27 @@ import { FOLDER } from "./state.js";
 
 /** Only a first copy gets the workspace's times. Later, an old time would hide a new file from `make`. */
 export async function apply(folder: string, plan: Plan, staged: Map<string, Staged>, isFirstCopy: boolean): Promise<void> {
-  for (const path of plan.deletions.toReversed()) await remove(await reach(folder, path));
+  for (const path of plan.deletions.toReversed()) await remove(await makeParents(folder, path));
 
   for (const [path, state] of plan.writes) {
-    const place = await reach(folder, path);
+    const target = await makeParents(folder, path);
     const member = staged.get(path);
-    if (state === FOLDER) await makeFolder(place);
-    else if (member?.file) await replace(place, member.file, member, isFirstCopy);
+    if (state === FOLDER) await makeFolder(target);
+    else if (member?.file) await replace(target, member.file, member, isFirstCopy);
   }
 
   if (!isFirstCopy) return;
   for (const [path, state] of [...plan.writes].reverse()) {
     const member = staged.get(path);
     if (state !== FOLDER || !member) continue;
-    const place = raw(await reach(folder, `${path}/`));
-    await fs.chmod(place, member.mode | 0o700);
-    await fs.utimes(place, member.modified, member.modified);
+    const target = raw(await makeParents(folder, `${path}/`));
+    await fs.chmod(target, member.mode | 0o700);
+    await fs.utimes(target, member.modified, member.modified);
   }
 }
 
 /** Makes each folder on the way if it is missing, and gives the whole path. */
-async function reach(folder: string, path: string): Promise<string> {
+async function makeParents(folder: string, path: string): Promise<string> {
   for (const step of above(path)) {
     const found = await lstat(join(folder, step));
     if (!found) await fs.mkdir(raw(join(folder, step)));
@@ -41,25 +41,25 @@ async function reach(folder: string, path: string): Promise<string> {
 }
 
 /** A folder that still holds something stays. */
-async function remove(place: string): Promise<void> {
-  const removal = (await lstat(place))?.isDirectory() ? fs.rmdir(raw(place)) : fs.unlink(raw(place));
+async function remove(target: string): Promise<void> {
+  const removal = (await lstat(target))?.isDirectory() ? fs.rmdir(raw(target)) : fs.unlink(raw(target));
   await unless(removal, ["ENOTEMPTY", "EEXIST", "ENOENT"]);
 }
 
-async function makeFolder(place: string): Promise<void> {
-  if ((await lstat(place))?.isDirectory()) return;
-  await remove(place);
-  await fs.mkdir(raw(place));
+async function makeFolder(target: string): Promise<void> {
+  if ((await lstat(target))?.isDirectory()) return;
+  await remove(target);
+  await fs.mkdir(raw(target));
 }
 
-async function replace(place: string, file: string, { isLink, mode, modified }: Staged, isFirstCopy: boolean): Promise<void> {
-  const old = await lstat(place);
+async function replace(target: string, file: string, { isLink, mode, modified }: Staged, isFirstCopy: boolean): Promise<void> {
+  const old = await lstat(target);
   if (!isLink) {
     const kept = (old?.mode ?? 0) & 0o666;
     const executable = mode & 0o100 ? ((kept & 0o444) >> 2) | 0o100 : 0;
     await fs.chmod(raw(file), old?.isFile() ? kept | executable : mode);
   }
   if (isFirstCopy) await fs.lutimes(raw(file), modified, modified);
-  if (old?.isDirectory()) await fs.rmdir(raw(place));
-  await fs.rename(raw(file), raw(place));
+  if (old?.isDirectory()) await fs.rmdir(raw(target));
+  await fs.rename(raw(file), raw(target));
 }

@@ -1,4 +1,4 @@
-/** Files of this machine as a tar archive, and an archive's members as files. No link is followed either way. */
+/** Packs local files into a tar archive, and unpacks one for a pull. It follows no link. */
 
 import { createReadStream } from "node:fs";
 import * as fs from "node:fs/promises";
@@ -16,7 +16,7 @@ export interface Staged {
   modified: string;
 }
 
-/** `members` gives the source of each name. FIFOs and sockets are passed over. */
+/** `members` gives the source of each name. FIFOs and sockets are skipped. */
 export async function* pack(members: Map<string, string>): AsyncGenerator<Uint8Array> {
   const firstNames = new Map<string, string>();
   for (const [name, source] of members) {

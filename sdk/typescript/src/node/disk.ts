@@ -1,5 +1,5 @@
 /**
- * Paths of this machine. A name need not be UTF-8, so a byte that is not text is kept in a string as a lone surrogate,
+ * Reads paths of this machine. A name need not be UTF-8, so a byte that is not text is kept in a string as a lone surrogate,
  * and `raw` gives the bytes that every call of `node:fs` needs.
  */
 
@@ -43,7 +43,7 @@ export async function names(folder: string): Promise<string[]> {
   return (await fs.readdir(raw(folder), "buffer")).map(text).sort();
 }
 
-/** All that is under a folder, relative to it, with a folder before what is in it. No link is followed. */
+/** Lists all that is under a folder, relative to it, with a folder before what is in it. No link is followed. */
 export async function* descendants(folder: string): AsyncGenerator<string> {
   for (const name of await names(folder)) {
     yield name;
@@ -62,12 +62,22 @@ export async function realpath(path: string): Promise<string> {
   return target ? realpath(resolve(parent, text(target))) : own;
 }
 
-/** An absolute path and each folder above it. */
-export function lineage(path: string): string[] {
-  return dirname(path) === path ? [path] : [path, ...lineage(dirname(path))];
+/** Gives an absolute path and each folder above it. */
+export function withAncestors(path: string): string[] {
+  return dirname(path) === path ? [path] : [path, ...withAncestors(dirname(path))];
 }
 
-/** The folders on the way to a relative path, from the top down. */
+/** Gives the folders on the way to a relative path, from the top down. */
 export function above(path: string): string[] {
   return Array.from(path.matchAll(/\//g), ({ index }) => path.slice(0, index));
+}
+
+/** Wraps `compute` so that it is called only once for each path. */
+export function cached<T>(compute: (path: string) => Promise<T>): (path: string) => Promise<T> {
+  const known = new Map<string, Promise<T>>();
+  return (path) => {
+    const value = known.get(path) ?? compute(path);
+    known.set(path, value);
+    return value;
+  };
 }

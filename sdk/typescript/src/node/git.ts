@@ -1,20 +1,20 @@
-/** The user's own git, which is asked only about the user's own folders. */
+/** Runs the user's own git, and only on the user's own folders. */
 
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import * as fs from "node:fs/promises";
 import { homedir } from "node:os";
-import { dirname, join, resolve } from "node:path";
+import { dirname, join, resolve, sep } from "node:path";
 import { buffer } from "node:stream/consumers";
 import { SandboxError } from "../connection.js";
 import { some } from "../quoting.js";
-import { lineage, lstat, names, raw, realpath, stat, text } from "./disk.js";
+import { withAncestors, lstat, names, raw, realpath, stat, text } from "./disk.js";
 
 /** A hook that calls this package has these set for another repository. */
 const INHERITED = ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY", "GIT_PREFIX", "GIT_CONFIG"];
 /** macOS skips these characters when it compares names. */
-export const SKIPPED = /[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]/g;
-/** What some file system takes for `.git`. */
+const SKIPPED = /[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]/g;
+/** Some file system takes each of these names for `.git`. */
 const SPELLINGS = /(^|[/\\])(\.git|git~1)[. ]*($|[/\\:])/i;
 
 interface GitOptions {
@@ -26,7 +26,7 @@ interface GitOptions {
 
 class GitMissing extends SandboxError {}
 
-/** What git printed. */
+/** Gives what git printed. */
 export async function git(folder: string, args: string[], { given = "", env, mayBeMissing }: GitOptions = {}): Promise<string> {
   // Names are compared with those that the file system gives, so git must not normalise them.
   const settings = ["-c", "core.fsmonitor=false", "-c", "core.precomposeUnicode=false"];
@@ -50,17 +50,17 @@ export function isInstalled(): Promise<boolean> {
   return git(".", ["--version"]).then(Boolean, (error: unknown) => !(error instanceof GitMissing));
 }
 
-/** The one line that git printed. */
+/** Gives the one line that git printed. */
 export async function line(folder: string, args: string[], options?: GitOptions): Promise<string> {
   return (await git(folder, args, options)).replace(/\n$/, "");
 }
 
-/** What git printed with `-z`. */
+/** Splits what git printed with `-z`. */
 export async function fields(folder: string, args: string[], options?: GitOptions): Promise<string[]> {
   return (await git(folder, args, options)).split("\0").slice(0, -1);
 }
 
-/** Where the repository keeps `name`, which a linked worktree shares with the main one. */
+/** Finds where the repository keeps `name`, which a linked worktree shares with the main one. */
 export async function gitPath(folder: string, name: string): Promise<string> {
   return resolve(folder, await line(folder, ["rev-parse", "--git-path", name]));
 }
@@ -69,7 +69,7 @@ export function top(folder: string): Promise<string> {
   return line(folder, ["rev-parse", "--show-toplevel"]);
 }
 
-/** The way from the repository's top. It is empty, or ends in a slash. */
+/** Gives the folder's path from the repository's top. It is empty, or ends in a slash. */
 export function prefixOf(folder: string): Promise<string> {
   return line(folder, ["rev-parse", "--show-prefix"]);
 }
@@ -79,25 +79,30 @@ export async function hasGit(folder: string): Promise<boolean> {
 }
 
 export async function isInRepository(folder: string): Promise<boolean> {
-  return (await Promise.all(lineage(folder).map(hasGit))).includes(true);
+  return (await Promise.all(withAncestors(folder).map(hasGit))).includes(true);
 }
 
-/** Whether git would take the folder for a repository's own, whatever its name. */
+/** Tells whether git would take the folder for a repository's own, whatever its name. */
 export async function isBare(folder: string): Promise<boolean> {
   const has = async (name: string) => (await lstat(join(folder, name))) !== undefined;
   return (await has("HEAD")) && ((await has("commondir")) || ((await has("objects")) && (await has("refs"))));
 }
 
-/** Whether any step of the path is `.git`, in any spelling. */
+/** Tells whether any step of the path is `.git`, in any spelling. */
 export function namesGit(path: string): boolean {
   return SPELLINGS.test(path.replace(SKIPPED, ""));
 }
 
-export async function isInGitDir(folder: string): Promise<boolean> {
-  return namesGit(folder) || (await Promise.all(lineage(folder).map(isBare))).includes(true);
+/** Gives the same text for all spellings that macOS takes for one path. */
+export function folded(path: string): string {
+  return path.replace(SKIPPED, "").replaceAll(sep, "/").normalize().toLowerCase();
 }
 
-/** The user's own ignore rules and then the repository's, neither of which is committed. */
+export async function isInGitDir(folder: string): Promise<boolean> {
+  return namesGit(folder) || (await Promise.all(withAncestors(folder).map(isBare))).includes(true);
+}
+
+/** Reads the user's own ignore rules and then the repository's, neither of which is committed. */
 export async function excludes(folder: string): Promise<string[]> {
   const standard = join(process.env.XDG_CONFIG_HOME || join(homedir(), ".config"), "git/ignore");
   const named = await line(folder, ["config", "--path", "--get", "core.excludesFile"], { mayBeMissing: true });
@@ -109,7 +114,7 @@ export async function patterns(file: string): Promise<string> {
   return (await stat(file))?.isFile() ? text(await fs.readFile(raw(file))).replace(/^\ufeff/, "") : "";
 }
 
-/** The files and folders that the repository runs or takes settings from, with links resolved. */
+/** Lists the files and folders that the repository runs or takes settings from, with links resolved. */
 export async function hooks(folder: string): Promise<string[]> {
   const root = await top(folder);
   const hooksFolder = await gitPath(root, "hooks");

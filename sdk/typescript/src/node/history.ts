@@ -5,14 +5,34 @@
 
 import * as fs from "node:fs/promises";
 import { dirname, join } from "node:path";
+import { setTimeout } from "node:timers/promises";
 import { lstat, raw, unless } from "./disk.js";
 import { excludes, fields, git, gitPath, line } from "./git.js";
 
 /** The user's own settings must neither run a hook for the new repository nor tie its index to this machine. */
 const PLAIN = ["-c", "core.hooksPath=/dev/null", "-c", "core.splitIndex=false", "-c", "core.untrackedCache=false"];
+/** A partial clone has one of these settings. */
+const PARTIAL_CLONE = "^(remote\\..*\\.promisor|extensions\\.partialclone)$";
+/** The copy is tried again after each of these pauses. */
+const PAUSES_MS = [250, 1000, 2000];
 
-/** Makes the folder `made` for the repository whose work tree is `top`. */
+/**
+ * Makes the folder `made` for the repository whose work tree is `top`. A commit can start `git gc` in the background, and
+ * git may miss an object while that moves it to a pack.
+ */
 export async function rebuild(top: string, made: string): Promise<void> {
+  for (const pause of PAUSES_MS) {
+    try {
+      return await rebuildOnce(top, made);
+    } catch {
+      await fs.rm(made, { recursive: true, force: true });
+      await setTimeout(pause);
+    }
+  }
+  return rebuildOnce(top, made);
+}
+
+async function rebuildOnce(top: string, made: string): Promise<void> {
   for (const folder of ["objects/pack", "refs/heads", "refs/tags"]) await fs.mkdir(join(made, folder), { recursive: true });
   await write(join(made, "config"), await config(top));
   await write(join(made, "info/exclude"), (await excludes(top)).map((rules) => rules && `${rules}\n`).join(""));
@@ -28,10 +48,12 @@ export async function rebuild(top: string, made: string): Promise<void> {
   const env = { GIT_ALTERNATE_OBJECT_DIRECTORIES: `"${objects}"` };
   const inMade = (args: string[], given = "") => git(top, [...PLAIN, `--git-dir=${made}`, `--work-tree=${top}`, ...args], { env, given });
 
-  // A partial clone lacks some objects, which are not to be fetched for this.
-  const packing = ["pack-objects", "-q", "--all", "--non-empty", "--missing=allow-any", "--delta-base-offset", join(made, "objects/pack/pack")];
+  // Only a partial clone may lack objects. In any other, `allow-any` would silently drop those that `git gc` moves.
+  const isPartial = (await git(top, ["config", "--get-regexp", PARTIAL_CLONE], { mayBeMissing: true })) !== "";
+  const missing = isPartial ? "--missing=allow-any" : "--missing=error";
+  const packing = ["pack-objects", "-q", "--all", "--non-empty", missing, "--delta-base-offset", join(made, "objects/pack/pack")];
   await inMade(packing).catch(async (error: unknown) => {
-    if (!commit || !(await git(top, ["config", "--get-regexp", "^remote\\..*\\.promisor$"], { mayBeMissing: true }))) throw error;
+    if (!commit || !isPartial) throw error;
     // Git cannot walk the history of a clone that lacks old trees, so only the last commit is sent.
     await write(join(made, "shallow"), `${commit}\n`);
     await write(join(made, "packed-refs"), "");
@@ -74,7 +96,7 @@ async function copyRefs(top: string, made: string): Promise<void> {
   await write(join(made, "packed-refs"), tags.join(""));
 }
 
-/** What a sparse checkout lacks, which would otherwise look deleted. */
+/** Lists what a sparse checkout lacks, which would otherwise look deleted. */
 async function notCheckedOut(top: string): Promise<string> {
   const missing = [];
   for (const entry of await fields(top, ["ls-files", "-z", "-t"])) {

@@ -1,13 +1,13 @@
-/** The origin file, which tells the service what it cannot see of the repository that a folder came from. */
+/** Builds the origin file, which tells the service about the repository that a folder came from. */
 
 import { join, relative, sep } from "node:path";
-import { above, lineage, lstat, raw } from "./disk.js";
+import { above, withAncestors, lstat, raw } from "./disk.js";
 import { excludes, hooks, namesGit, patterns, top } from "./git.js";
 
 export const IN_GIT_DIR = "sandboxrun-origin.json";
 export const IN_SUBFOLDER = ".sandboxrun-origin.json";
 
-/** `prefix` is the way from the repository's top, and ends in a slash. */
+/** `prefix` is the folder's path from the repository's top, and ends in a slash. */
 export async function ofSubfolder(folder: string, prefix: string): Promise<object> {
   const root = await top(folder);
   const sources = (await excludes(folder)).map((text) => ({ at: "", text }));
@@ -21,9 +21,9 @@ export async function ofSubfolder(folder: string, prefix: string): Promise<objec
   return { prefix, rules: rules.filter((each) => each.patterns), hooks: await hooksIn(folder) };
 }
 
-/** Those that lie in the folder, relative to it. */
+/** Lists the hooks that lie in the folder, relative to it. */
 export async function hooksIn(folder: string): Promise<string[]> {
-  const inside = (await hooks(folder)).filter((path) => lineage(path).includes(folder));
+  const inside = (await hooks(folder)).filter((path) => withAncestors(path).includes(folder));
   return inside.map((path) => relative(folder, path).replaceAll(sep, "/")).filter((path) => !namesGit(path));
 }
 

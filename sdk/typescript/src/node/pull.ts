@@ -9,11 +9,14 @@ import type { Changes } from "../types.js";
 import type { FolderOptions, Workspace } from "../workspace.js";
 import { apply } from "./apply.js";
 import { stage, type Staged } from "./archive.js";
-import { above, lineage, lstat, names, raw, realpath, unless } from "./disk.js";
+import { above, withAncestors, lstat, names, raw, realpath, unless } from "./disk.js";
 import { isInGitDir } from "./git.js";
-import { decide, heldBack, incoming, type Plan } from "./plan.js";
+import { heldBack } from "./held.js";
+import { Incoming } from "./incoming.js";
+import { findMerged, type Reader } from "./merged.js";
+import { decide, type Plan } from "./plan.js";
 import * as records from "./records.js";
-import { type Change, changeOf, decoded, FOLDER, onDisk } from "./state.js";
+import { decoded, FOLDER, onDisk, type Transition, transitionOf } from "./state.js";
 
 const STAGING = ".sandboxrun-pull-";
 /** With these parameters, the routes `changes` and `archive` give all of a folder. */
@@ -26,6 +29,8 @@ export interface PullOptions {
   snapshot?: string;
   /** Takes the workspace's side of each conflict. */
   force?: boolean;
+  /** Keeps your version of these paths, whose conflicts you have resolved. They are relative to the folder. */
+  merged?: string[];
   /** Also brings what a tool would run unasked, and links that lead out of the folder. */
   trust?: boolean;
   /** With false, new files that git ignores come too. */
@@ -53,44 +58,48 @@ interface Source {
   answer: Changes;
   folder: string;
   isEmpty: boolean;
-  isWhole: boolean;
-  /** What the last pull gave. */
-  pulled: Map<string, Change>;
+  record: records.FolderRecord;
 }
 
 /**
  * Brings a folder's changes into one of this machine. An empty folder gets all of it. If both sides have changed a path,
  * it throws `PullConflict` before any write. It never writes git's own files.
  */
-export async function pullFolder(workspace: Workspace, destination: string, { force = false, ...options }: PullOptions = {}): Promise<Pulled> {
+export async function pullFolder(workspace: Workspace, destination: string, { force = false, merged = [], ...options }: PullOptions = {}): Promise<Pulled> {
   const source = await ask(workspace, destination, options);
-  const { answer, folder } = source;
+  const { answer, folder, record } = source;
   const ignored = answer.ignored.map(decoded);
   const held = new Map<string, string>(answer.heldBack.map(({ path, reason }) => [decoded(path), reason]));
-  const diffs = source.isWhole ? new Map<string, Change[]>() : await records.diffs(answer.workspace, answer.folder);
+  const diffs = record.whole ? new Map<string, records.Diffed[]>() : await records.diffs(answer);
 
-  const reverted = await findReverted(source, [...source.pulled.keys(), ...diffs.keys()], new Set([...ignored, ...held.keys()]));
+  const reverted = await findReverted(source, [...record.paths.keys(), ...diffs.keys()], new Set([...ignored, ...held.keys()]));
   const changes = new Map([...changesOf(answer), ...reverted]);
   for (const [path, reason] of await heldBack(folder, changes, options.trust ?? false)) {
     held.set(path, reason);
     changes.delete(path);
   }
 
-  const wanted = new Map(Array.from(changes, ([path, change]) => [path, incoming(change, source.pulled.get(path), diffs.get(path))]));
-  const first = await decide(folder, wanted, force);
-  const needsAll = source.isWhole || [...reverted.keys()].some((path) => first.writes.has(path));
+  const incoming = new Map<string, Incoming>();
+  for (const [path, change] of changes) incoming.set(path, new Incoming(path, change, answer.since, record, diffs.get(path)));
+  const read: Reader = async (path, snapshot) => (await workspace.read(`${source.path || "."}/${path}`, { snapshot })).body as AsyncIterable<Uint8Array>;
+  const kept = await findMerged(folder, incoming, answer.snapshot, read, new Set(merged));
+
+  const first = await decide(folder, incoming, kept, force);
+  const needsAll = record.whole || [...reverted.keys()].some((path) => first.writes.has(path));
   const plan = await withStaged(source, first, needsAll, async (staged) => {
     // The user may have saved a file during the download.
-    const final = await decide(folder, wanted, force);
+    const final = await decide(folder, incoming, kept, force);
     await check(final, staged);
-    // This lets the next pull complete a copy that was interrupted. A failure is reported by the second save.
-    await save(source, source.pulled).catch(() => undefined);
+    // This lets the next pull complete a copy that was interrupted. The second save reports a failure.
+    if (source.isEmpty) await records.save(folder, workspace.name, record).catch(() => undefined);
     await apply(folder, final, staged, source.isEmpty);
     return final;
   });
 
   const note = workspace.sandbox.onNote;
-  await save(source, new Map([...source.pulled, ...changes])).catch((error: unknown) => {
+  const paths = new Map([...record.paths, ...changes]);
+  const next = { ...records.newRecord(answer), whole: record.whole, snapshot: answer.snapshot, paths, pushed: record.pushed };
+  await records.save(folder, workspace.name, next).catch((error: unknown) => {
     note(`the pull was not recorded (${error}), so the next may find false conflicts; set XDG_STATE_HOME to a writable folder`);
   });
   if (ignored.length > 0) note(`the pull left out ${some(ignored)}; gitignore: false brings what git ignores`);
@@ -111,29 +120,31 @@ async function ask(workspace: Workspace, destination: string, { path = ".", snap
     throw new SandboxError(`${some([destination])} holds git's own files, which git runs; pull into another folder`);
   }
   const isEmpty = ((await unless(names(folder), ["ENOENT"])) ?? []).every((name) => name.startsWith(STAGING));
-  const record = isEmpty ? undefined : await records.lastPull(folder, workspace.name);
+  const record = isEmpty ? undefined : await records.load(folder, workspace.name);
   const isWhole = isEmpty || record?.whole === true;
 
   const answer = await workspace.changes(path, { snapshot, gitignore, trust, ...(isWhole ? EVERYTHING : {}) });
   const params = { snapshot: answer.snapshot, gitignore, trust };
-  const source = { workspace, path, params, answer, folder, isEmpty, isWhole, pulled: new Map<string, Change>() };
-  if (!record) return source;
-  if (record.workspace === answer.workspace && record.folder === answer.folder) return { ...source, pulled: record.paths };
-  return { ...source, isWhole: false, answer: await workspace.changes(path, params) };
+  const source = { workspace, path, params, answer, folder, isEmpty };
+  if (record && records.appliesTo(record, answer)) return { ...source, record };
+
+  // With no sequence number yet, every diff counts as later than the last pull.
+  const fresh = { ...records.newRecord(answer), sequence: null, whole: isEmpty };
+  return { ...source, record: fresh, answer: record?.whole ? await workspace.changes(path, params) : answer };
 }
 
-function changesOf(answer: Changes): Map<string, Change> {
-  return new Map(answer.changes.map((change) => [decoded(change.path), changeOf(change)]));
+function changesOf(answer: Changes): Map<string, Transition> {
+  return new Map(answer.changes.map((change) => [decoded(change.path), transitionOf(change)]));
 }
 
-/** Paths that came here as changes and are none now, since they went back to the baseline or were pushed. */
-async function findReverted(source: Source, earlier: string[], leftOut: Set<string>): Promise<Map<string, Change>> {
+/** Finds the paths that came here as changes, and have since gone back to the baseline or been pushed. */
+async function findReverted(source: Source, earlier: string[], leftOut: Set<string>): Promise<Map<string, Transition>> {
   const changes = changesOf(source.answer);
   const isOutside = (path: string, others: Set<string>) => ![path, ...above(path)].some((step) => others.has(step));
   const paths = earlier.filter((path) => !changes.has(path) && isOutside(path, leftOut));
   if (paths.length === 0) return new Map();
 
-  const answer = source.isWhole ? source.answer : await source.workspace.changes(source.path, { ...source.params, ...EVERYTHING });
+  const answer = source.record.whole ? source.answer : await source.workspace.changes(source.path, { ...source.params, ...EVERYTHING });
   const everything = changesOf(answer);
   const held = new Set(answer.heldBack.map(({ path }) => decoded(path)));
   return new Map(
@@ -147,7 +158,7 @@ async function findReverted(source: Source, earlier: string[], leftOut: Set<stri
 /** Downloads what the plan writes. If that fails, the folder is as it was, or missing as it was. */
 async function withStaged(source: Source, plan: Plan, needsAll: boolean, use: (staged: Map<string, Staged>) => Promise<Plan>): Promise<Plan> {
   const missing = [];
-  for (const step of lineage(source.folder)) if (!(await lstat(step))) missing.push(step);
+  for (const step of withAncestors(source.folder)) if (!(await lstat(step))) missing.push(step);
   await fs.mkdir(raw(source.folder), { recursive: true });
   if (plan.writes.size === 0) return use(new Map());
 
@@ -169,9 +180,4 @@ async function check(plan: Plan, staged: Map<string, Staged>): Promise<void> {
     if (state === FOLDER || (file && (await onDisk(file)) === state)) continue;
     throw new SandboxError(`${some([path])} changed during the pull, so nothing was written; try again`);
   }
-}
-
-function save({ workspace, answer, folder, isWhole }: Source, changes: Map<string, Change>): Promise<void> {
-  const paths = new Map([...changes].filter(([, change]) => change.old !== change.new));
-  return records.savePull(folder, workspace.name, { workspace: answer.workspace, folder: answer.folder, whole: isWhole, paths });
 }

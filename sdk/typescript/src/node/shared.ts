@@ -10,8 +10,8 @@ import { fields, git, hasGit, isBare, isInGitDir, isInRepository, isInstalled, l
 /** Limit: No policy lets a workspace hold more files and folders. */
 const MAX_ENTRIES = 100_000;
 
-/** Whether git would share a path, or something under it. Without one, all are sent. */
-type Verdict = ((name: string) => boolean) | undefined;
+/** A listing tells whether git would share a path, or something under it. Without a listing, all paths are sent. */
+type GitListing = ((name: string) => boolean) | undefined;
 
 /** Paths are relative to the folder. No link in it is followed. */
 export class Shared {
@@ -19,7 +19,7 @@ export class Shared {
   readonly entries = new Map<string, string>();
   /** A folder stands for all that is in it. */
   readonly leftOut: string[] = [];
-  /** The repository that the folder is in, and those under it. A key is empty, or ends in a slash. */
+  /** These are the repository that the folder is in and those under it. A key is empty, or ends in a slash. */
   readonly repositories = new Map<string, string>();
   readonly #gitignore: boolean;
   readonly #hasGit: boolean;
@@ -35,33 +35,33 @@ export class Shared {
       throw new SandboxError(`${some([folder])} holds git's own files, such as credentials; send a checkout of it`);
     }
     const shared = new Shared(gitignore, await isInstalled());
-    const verdict = (await isInRepository(folder)) ? await shared.#enter(folder, "") : await shared.#withoutRepository(folder, scratch);
-    await shared.#walk(folder, "", verdict);
+    const listing = (await isInRepository(folder)) ? await shared.#enter(folder, "") : await shared.#withoutRepository(folder, scratch);
+    await shared.#walk(folder, "", listing);
     shared.leftOut.sort();
     return shared;
   }
 
-  async #enter(folder: string, prefix: string): Promise<Verdict> {
+  async #enter(folder: string, prefix: string): Promise<GitListing> {
     if (this.#hasGit && (!prefix || !(await prefixOf(folder)))) this.repositories.set(prefix, folder);
     return this.#gitignore ? ask(folder, prefix) : undefined;
   }
 
   /** An empty repository lets git apply the folder's .gitignore files and the user's own rules. */
-  async #withoutRepository(folder: string, scratch: string): Promise<Verdict> {
+  async #withoutRepository(folder: string, scratch: string): Promise<GitListing> {
     if (!this.#gitignore || !(this.#hasGit || (await hasRules(folder)))) return undefined;
     const empty = join(scratch, "empty");
     await git(folder, ["init", "-q", "--bare", "--template=", empty]);
     return ask(folder, "", [`--git-dir=${empty}`, "--work-tree=."]);
   }
 
-  async #walk(folder: string, prefix: string, verdict: Verdict): Promise<void> {
+  async #walk(folder: string, prefix: string, listing: GitListing): Promise<void> {
     for (const own of await names(folder)) {
       const name = prefix + own;
       const path = join(folder, own);
       const found = await fs.lstat(raw(path));
       if (own.toLowerCase() === ".git" || !(found.isDirectory() || found.isFile() || found.isSymbolicLink())) continue;
       // Git lists no empty folder.
-      const isUnlisted = verdict?.(name) === false && (await holdsAFile(path));
+      const isUnlisted = listing?.(name) === false && (await holdsAFile(path));
       if (isUnlisted || (found.isDirectory() && (await this.#isUntrackedBare(path)))) {
         this.leftOut.push(name);
         continue;
@@ -69,7 +69,7 @@ export class Shared {
 
       this.entries.set(name, path);
       if (this.entries.size > MAX_ENTRIES) throw new SandboxError(`the folder has over ${MAX_ENTRIES} files and folders; send less`);
-      if (found.isDirectory()) await this.#walk(path, `${name}/`, (await hasGit(path)) ? await this.#enter(path, `${name}/`) : verdict);
+      if (found.isDirectory()) await this.#walk(path, `${name}/`, (await hasGit(path)) ? await this.#enter(path, `${name}/`) : listing);
     }
   }
 
@@ -89,7 +89,7 @@ export async function isIgnored(folder: string): Promise<boolean> {
   return way !== "" && (await git(await top(folder), ["check-ignore", `./${way}`], { mayBeMissing: true })) !== "";
 }
 
-async function ask(folder: string, prefix: string, location: string[] = []): Promise<Verdict> {
+async function ask(folder: string, prefix: string, location: string[] = []): Promise<GitListing> {
   const ignoresCase = (await line(folder, [...location, "config", "--bool", "core.ignoreCase"], { mayBeMissing: true })) === "true";
   // Git folds the case of ASCII letters only.
   const key = (name: string) => (ignoresCase ? name.replace(/[A-Z]/g, (letter) => letter.toLowerCase()) : name).replace(/\/$/, "");
@@ -98,7 +98,7 @@ async function ask(folder: string, prefix: string, location: string[] = []): Pro
   return (name) => keys.has(key(name));
 }
 
-/** True of a file itself. */
+/** A path that is itself a file counts too. */
 async function holdsAFile(path: string): Promise<boolean> {
   if (!(await fs.lstat(raw(path))).isDirectory()) return true;
   // A container's data folder is often both ignored and closed to the user.

@@ -1,16 +1,17 @@
-/** What is at a path, in the words of the service's route `changes`. */
+/** Describes what is at a path as the service's route `changes` does. */
 
 import { createHash } from "node:crypto";
 import * as fs from "node:fs/promises";
-import { sep } from "node:path";
+import { join, sep } from "node:path";
 import { SandboxError } from "../connection.js";
 import { some } from "../quoting.js";
-import { lstat, raw, text, unless } from "./disk.js";
+import { above, cached, lstat, raw, text, unless } from "./disk.js";
 
-/** `null` stands for nothing. */
+/** `null` means that nothing is at the path. */
 export type State = string | null;
 
-export interface Change {
+/** A path's state in the baseline, and a later state. */
+export interface Transition {
   old: State;
   new: State;
 }
@@ -19,6 +20,47 @@ export const FOLDER = "folder";
 /** The service never says this, so it equals none of its states. */
 const OTHER = "other";
 const CHUNK = 64 << 10;
+
+/** Reads the states of paths under one folder, each only once. It follows no link. */
+export class Disk {
+  readonly folder: string;
+  readonly #ownState = cached((path) => onDisk(join(this.folder, path)));
+
+  constructor(folder: string) {
+    this.folder = folder;
+  }
+
+  async state(path: string): Promise<State> {
+    return (await this.blocker(path)) ? null : this.#ownState(path);
+  }
+
+  async isMissing(path: string): Promise<boolean> {
+    return (await this.blocker(path)) !== undefined || !(await lstat(join(this.folder, path)));
+  }
+
+  /** Gives the file or link that is where a folder above the path should be. */
+  async blocker(path: string): Promise<string | undefined> {
+    for (const step of above(path)) {
+      if (![FOLDER, null].includes(await this.#ownState(step))) return step;
+    }
+    return undefined;
+  }
+}
+
+export function isExecutable(state: State): boolean {
+  return state !== null && state.startsWith("executable:");
+}
+
+export function isFile(state: State): boolean {
+  return isExecutable(state) || (state !== null && state.startsWith("file:"));
+}
+
+/** Gives the hash with which a file's state ends. */
+export function contentHash(content: Buffer): string {
+  const version = createHash("sha256");
+  for (let start = 0; start < content.length; start += CHUNK) version.update(sha256(content.subarray(start, start + CHUNK)));
+  return version.digest("hex");
+}
 
 /** The last step is not followed if it is a link. */
 export async function onDisk(path: string): Promise<State> {
@@ -44,7 +86,7 @@ export function sha256(content: Uint8Array): Buffer {
   return createHash("sha256").update(content).digest();
 }
 
-export function changeOf(given: { old?: State; new?: State }): Change {
+export function transitionOf(given: { old?: State; new?: State }): Transition {
   return { old: given.old ?? null, new: given.new ?? null };
 }
 

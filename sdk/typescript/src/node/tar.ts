@@ -13,15 +13,15 @@ const MAX_RECORDS = 256 << 10;
 export interface Member {
   type: string;
   path: Uint8Array;
-  /** Of a link. */
+  /** Only a link has a target. */
   target: Uint8Array;
   mode: number;
   size: number;
-  /** In seconds, as a decimal that is exact. */
+  /** The time is in seconds, as an exact decimal. */
   modified: string;
 }
 
-/** Where each field of a header starts and ends. */
+/** These are the offsets at which each field of a header starts and ends. */
 const FIELDS = {
   path: [0, 100],
   mode: [100, 108],
@@ -38,7 +38,7 @@ export function padding(size: number): number {
   return (BLOCK - (size % BLOCK)) % BLOCK;
 }
 
-/** All that comes before a member's content. */
+/** Builds all that comes before a member's content. */
 export function headers({ type, path, target, mode, size, modified }: Member): Uint8Array {
   if (size >= 8 ** 12) throw new SandboxError("a file of 64 GiB or more cannot be pushed; leave it out");
   const records = record("path", binary(path)) + record("mtime", modified) + (target.length > 0 ? record("linkpath", binary(target)) : "");
@@ -68,7 +68,7 @@ function header(type: string, mode: number, size: number): string {
 
 /** Takes an archive in pieces of any size. */
 export class Parser {
-  /** Of the header or the records that are being read. */
+  /** These bytes belong to the header or the records that are being read. */
   #held = "";
   #records = new Map<string, string>();
   #recordsSize: number | undefined;
@@ -149,7 +149,7 @@ function damaged(): SandboxError {
   return new SandboxError("the archive is damaged or is not the service's; check its URL");
 }
 
-/** One character for each byte. */
+/** Gives one character for each byte. */
 function binary(content: Uint8Array): string {
   return Array.from(content, (byte) => String.fromCharCode(byte)).join("");
 }

@@ -153,8 +153,8 @@ async fn a_cut_download_or_an_edit_during_it_changes_nothing() {
             }
             Ok(stream::iter([Ok(bytes.into())]).boxed())
         };
-        let pull =
-            Pull { query, name: "w", records: fixture.records(), params: ChangesParams::default(), force: false };
+        let params = ChangesParams::default();
+        let pull = Pull { query, name: "w", records: fixture.records(), params, force: false, merged: &[] };
         format!("{:#}", pull.to(&fixture.path(folder)).await.unwrap_err())
     };
     for (folder, cut) in [("p", 1024), ("p", 1500), ("copy", 1024)] {

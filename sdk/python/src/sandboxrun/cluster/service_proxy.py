@@ -13,7 +13,7 @@ import httpx2
 from ..backend import Json
 from ..errors import SandboxError
 from ..responses import END_MARK, read_problem
-from ..retry import retried
+from ..retry import ready_snapshot, retried
 from . import annotations
 from .api_server import ApiServer
 from .failures import failure_of_response
@@ -49,6 +49,7 @@ class ServiceProxy:
         return write
 
     def _send(self, workspace: Json, method: str, route: str, params: Json, body: BinaryIO) -> httpx2.Response:
+        ready_snapshot(workspace)
         service_path = workspace.get("status", {}).get("servicePath")
         if not service_path:
             raise SandboxError("a workspace's files need the HTTP service; set the chart's server.enabled")

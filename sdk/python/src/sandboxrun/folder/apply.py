@@ -1,4 +1,4 @@
-"""Carries out a pull's plan. Each step of a path is opened from the last, and none follows a link."""
+"""Carries out a pull's plan. Each folder is opened from its parent, so no link is ever followed."""
 
 import contextlib
 import errno
@@ -33,7 +33,7 @@ def apply(folder: Path, plan: Plan, staged: Mapping[str, Staged], is_first_copy:
 
 
 def _mode(parent: int, name: str) -> int:
-    """0 if nothing is there."""
+    """Gives 0 if nothing is there."""
     try:
         return os.lstat(name, dir_fd=parent).st_mode
     except FileNotFoundError:
@@ -78,7 +78,7 @@ def _parent(folder: Path, path: str) -> Iterator[tuple[int, str]]:
 
 @contextlib.contextmanager
 def _opened(folder: Path, steps: list[str]) -> Iterator[int]:
-    """Makes each step if it is missing."""
+    """Opens the folder at the end of `steps`, and makes those that are missing."""
     at = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
         for step in steps:

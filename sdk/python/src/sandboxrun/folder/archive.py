@@ -1,4 +1,4 @@
-"""Files of this machine as a tar archive, and an archive's members as files. No link is followed either way."""
+"""Packs local files into a tar archive, and unpacks one for a pull. It follows no link."""
 
 import os
 import shutil
@@ -22,7 +22,7 @@ class Staged:
 
 
 def pack(members: Mapping[str, Path], archive: IO[bytes]) -> None:
-    """FIFOs and sockets are passed over."""
+    """FIFOs and sockets are skipped."""
     with tarfile.open(fileobj=archive, mode="w", format=tarfile.PAX_FORMAT, encoding="utf-8") as tar:
         for name, source in members.items():
             member = tar.gettarinfo(source, _in_archive(name))

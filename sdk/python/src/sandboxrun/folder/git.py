@@ -1,8 +1,9 @@
-"""The user's own git, which is asked only about the user's own folders."""
+"""Runs the user's own git, and only on the user's own folders."""
 
 import os
 import re
 import subprocess
+import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -20,7 +21,7 @@ INHERITED = (
 )
 # macOS skips these characters when it compares names.
 SKIPPED = re.compile("[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]")
-# What some file system takes for `.git`.
+# Some file system takes each of these names for `.git`.
 SPELLINGS = re.compile(r"(^|[/\\])(\.git|git~1)[. ]*($|[/\\:])", re.IGNORECASE)
 
 
@@ -31,7 +32,7 @@ def git(
     env: Mapping[str, str] | None = None,
     may_be_missing: bool = False,
 ) -> str:
-    """What git printed. With `may_be_missing`, the status 1 by which it says that it found nothing is no error."""
+    """Gives what git printed. With `may_be_missing`, the exit status 1, which means "not found", is no error."""
     # Names are compared with those that the file system gives, so git must not normalise them.
     settings = ["-c", "core.fsmonitor=false", "-c", "core.precomposeUnicode=false"]
     inherited = {name: value for name, value in os.environ.items() if name not in INHERITED}
@@ -63,7 +64,7 @@ def fields(output: str) -> list[str]:
 
 
 def git_path(folder: Path, name: str) -> Path:
-    """Where the repository keeps `name`, which a linked worktree shares with the main one."""
+    """Finds where the repository keeps `name`, which a linked worktree shares with the main one."""
     return folder / line(git(folder, "rev-parse", "--git-path", name))
 
 
@@ -76,7 +77,7 @@ def is_in_repository(folder: Path) -> bool:
 
 
 def is_bare(folder: Path) -> bool:
-    """Whether git would take the folder for a repository's own, whatever its name."""
+    """Tells whether git would take the folder for a repository's own, whatever its name."""
 
     def has(name: str) -> bool:
         return os.path.lexists(os.path.join(folder, name))
@@ -85,8 +86,13 @@ def is_bare(folder: Path) -> bool:
 
 
 def names_git(path: str) -> bool:
-    """Whether any step of the path is `.git`, in any spelling."""
+    """Tells whether any step of the path is `.git`, in any spelling."""
     return SPELLINGS.search(SKIPPED.sub("", path)) is not None
+
+
+def folded(path: str) -> str:
+    """Gives the same text for all spellings that macOS takes for one path."""
+    return unicodedata.normalize("NFC", SKIPPED.sub("", path)).lower()
 
 
 def is_in_git_dir(folder: Path) -> bool:
@@ -94,7 +100,7 @@ def is_in_git_dir(folder: Path) -> bool:
 
 
 def excludes(folder: Path) -> list[bytes]:
-    """The user's own ignore rules and then the repository's, neither of which is committed."""
+    """Reads the user's own ignore rules and then the repository's, neither of which is committed."""
     default = Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "git/ignore")
     named = line(git(folder, "config", "--path", "--get", "core.excludesFile", may_be_missing=True))
     return [patterns(top(folder) / named if named else default), patterns(git_path(folder, "info/exclude"))]
@@ -109,12 +115,12 @@ def top(folder: Path) -> Path:
 
 
 def prefix(folder: Path) -> str:
-    """The way from the repository's top. It is empty, or ends in a slash."""
+    """Gives the folder's path from the repository's top. It is empty, or ends in a slash."""
     return line(git(folder, "rev-parse", "--show-prefix"))
 
 
 def hooks(folder: Path) -> list[Path]:
-    """The files and folders that the repository runs or takes settings from, with links resolved."""
+    """Lists the files and folders that the repository runs or takes settings from, with links resolved."""
     root = top(folder)
     hooks_folder = git_path(root, "hooks")
     found = [hooks_folder]

@@ -5,6 +5,7 @@ It has the branches, the tags and their history. It has no remote, credential, h
 
 import os
 import shutil
+import time
 from pathlib import Path
 
 from ..errors import SandboxError
@@ -12,10 +13,27 @@ from .git import excludes, fields, git, git_path, line
 
 # The user's own settings must neither run a hook for the new repository nor tie its index to this machine.
 PLAIN = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.splitIndex=false", "-c", "core.untrackedCache=false")
+# A partial clone has one of these settings.
+PARTIAL_CLONE = r"^(remote\..*\.promisor|extensions\.partialclone)$"
+# The copy is tried again after each of these pauses, in seconds.
+PAUSES = (0.25, 1, 2)
 
 
 def rebuild(top: Path, new: Path) -> None:
-    """Makes the folder `new` for the repository whose work tree is `top`."""
+    """Makes the folder `new` for the repository whose work tree is `top`.
+
+    A commit can start `git gc` in the background, and git may miss an object while that moves it to a pack.
+    """
+    for pause in PAUSES:
+        try:
+            return _rebuild_once(top, new)
+        except SandboxError:
+            shutil.rmtree(new)
+            time.sleep(pause)
+    return _rebuild_once(top, new)
+
+
+def _rebuild_once(top: Path, new: Path) -> None:
     for folder in ("objects/pack", "refs/heads", "refs/tags", "info"):
         (new / folder).mkdir(parents=True)
     (new / "config").write_text(_config(top))
@@ -35,12 +53,14 @@ def rebuild(top: Path, new: Path) -> None:
     def in_new(*args: str, given: str = "") -> None:
         git(top, *PLAIN, f"--git-dir={new}", f"--work-tree={top}", *args, given=given, env=borrowed)
 
-    # A partial clone lacks some objects, which are not to be fetched for this.
-    packing = ("pack-objects", "-q", "--all", "--non-empty", "--missing=allow-any", "--delta-base-offset")
+    # Only a partial clone may lack objects. In any other, `allow-any` would silently drop those that `git gc` moves.
+    is_partial = bool(git(top, "config", "--get-regexp", PARTIAL_CLONE, may_be_missing=True))
+    missing = "--missing=allow-any" if is_partial else "--missing=error"
+    packing = ("pack-objects", "-q", "--all", "--non-empty", missing, "--delta-base-offset")
     try:
         in_new(*packing, str(new / "objects/pack/pack"))
     except SandboxError:
-        if not (commit and git(top, "config", "--get-regexp", r"^remote\..*\.promisor$", may_be_missing=True)):
+        if not (commit and is_partial):
             raise
         # Git cannot walk the history of a clone that lacks old trees, so only the last commit is sent.
         _write(new / "shallow", f"{commit}\n")
@@ -87,7 +107,7 @@ def _copy_refs(top: Path, new: Path) -> None:
 
 
 def _not_checked_out(top: Path) -> str:
-    """What a sparse checkout lacks, which would otherwise look deleted."""
+    """Lists what a sparse checkout lacks, which would otherwise look deleted."""
     skipped = [entry[2:] for entry in fields(git(top, "ls-files", "-z", "-t")) if entry.startswith("S ")]
     return "".join(f"{path}\0" for path in skipped if not os.path.lexists(top / path))
 

@@ -1,4 +1,4 @@
-"""The origin file, which tells the service what it cannot see of the repository that a folder came from."""
+"""Builds the origin file, which tells the service about the repository that a folder came from."""
 
 import re
 from pathlib import Path
@@ -11,7 +11,7 @@ IN_SUBFOLDER = ".sandboxrun-origin.json"
 
 
 def of_subfolder(folder: Path, prefix: str) -> Json:
-    """`prefix` is the way from the repository's top, and ends in a slash."""
+    """`prefix` is the folder's path from the repository's top, and ends in a slash."""
     top = git.top(folder)
     sources = [("", rules) for rules in git.excludes(folder)]
     above = ""
@@ -26,7 +26,7 @@ def of_subfolder(folder: Path, prefix: str) -> Json:
 
 
 def hooks(folder: Path) -> list[str]:
-    """Those that lie in the folder, relative to it."""
+    """Lists the hooks that lie in the folder, relative to it."""
     inside = [path.relative_to(folder).as_posix() for path in git.hooks(folder) if path.is_relative_to(folder)]
     return ["" if path == "." else path for path in inside if not git.names_git(path)]
 

@@ -1,6 +1,6 @@
-"""What earlier pulls and diffs gave, by which a pull tells the workspace's old work from the user's own.
+"""Records what was pushed, pulled and diffed, so that the workspace's earlier work is not taken for the user's own.
 
-The command line keeps the same files. If one is lost, a pull finds more conflicts and overwrites nothing more.
+The command line keeps the same files. If a record is lost, there are more conflicts, but nothing more is overwritten.
 """
 
 import contextlib
@@ -8,12 +8,12 @@ import hashlib
 import json
 import os
 import tempfile
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from ..backend import Json
 from ..errors import SandboxError
-from .state import Change, decoded, encoded
+from .state import Transition, decoded, encoded
 
 # Limit: How many states of one path are remembered from diffs.
 MAX_DIFFS = 16
@@ -21,65 +21,107 @@ UNREADABLE = (OSError, ValueError, KeyError, TypeError, AttributeError, SandboxE
 
 
 @dataclass(frozen=True)
-class PullRecord:
-    # The workspace's UID.
+class FolderRecord:
+    """What has passed between one local folder and one workspace."""
+
+    # This is the workspace's UID.
     workspace: str
     folder: str
-    # Whether the local folder is a copy of all the files, and not one that was pushed.
-    whole: bool
-    paths: dict[str, Change]
+    # The workspace's snapshot had this sequence number when the record was last renewed.
+    sequence: int | None
+    # A folder that began as a whole copy is compared with the empty snapshot, and not with the baseline.
+    whole: bool = False
+    # The last pull read this snapshot, and brought these paths.
+    snapshot: str | None = None
+    paths: dict[str, Transition] = field(default_factory=dict)
+    # Pushes of the folder have sent these paths.
+    pushed: list[str] = field(default_factory=list)
+
+    @classmethod
+    def new(cls, answer: Json) -> "FolderRecord":
+        """Starts a record for the workspace that gave `answer` on the route `changes`."""
+        return cls(answer["workspace"], answer["folder"], answer["lineage"][0]["sequence"])
+
+    def applies_to(self, answer: Json) -> bool:
+        return self.folder == answer["folder"] and _is_in_history(answer, self.workspace, self.sequence)
 
 
-def last_pull(local: Path, name: str) -> PullRecord | None:
+@dataclass(frozen=True)
+class Diffed:
+    """A change that a diff held. The user may have applied it."""
+
+    transition: Transition
+    snapshot: str | None
+    sequence: int | None
+
+
+def _is_in_history(answer: Json, uid: str, sequence: int | None) -> bool:
+    """A workspace that was restored from a stale backup lacks what the user pulled later, and must not revert it."""
+    if sequence is None:
+        return bool(uid == answer["workspace"])
+    return any(each["uid"] == uid and sequence <= each["sequence"] for each in answer["lineage"])
+
+
+def load(local: Path, name: str) -> FolderRecord | None:
     try:
-        saved = json.loads(_pull_file(local, name).read_bytes())
-        paths = {decoded(path): _change(change) for path, change in saved["paths"].items()}
-        return PullRecord(saved["workspace"], saved["folder"], saved["whole"], paths)
+        saved = json.loads(_folder_file(local, name).read_bytes())
+        return FolderRecord(
+            workspace=saved["workspace"],
+            folder=saved["folder"],
+            sequence=saved.get("sequence"),
+            whole=saved["whole"],
+            snapshot=saved.get("snapshot"),
+            paths={decoded(path): Transition.of(each) for path, each in saved["paths"].items()},
+            pushed=[decoded(path) for path in saved.get("pushed", ())],
+        )
     except UNREADABLE:
         return None
 
 
-def save_pull(local: Path, name: str, record: PullRecord) -> None:
+def save(local: Path, name: str, record: FolderRecord) -> None:
     saved = asdict(record)
-    saved["paths"] = {encoded(path): change for path, change in saved["paths"].items()}
-    _save(_pull_file(local, name), saved)
+    saved["paths"] = {encoded(path): each for path, each in saved["paths"].items() if each["old"] != each["new"]}
+    saved["pushed"] = [encoded(path) for path in record.pushed]
+    _write(_folder_file(local, name), saved)
 
 
-def forget_pull(local: Path, name: str) -> None:
-    with contextlib.suppress(OSError):
-        _pull_file(local, name).unlink()
-
-
-def diffs(uid: str, folder: str) -> dict[str, list[Change]]:
-    """By their paths under the workspace's `folder`."""
-    try:
-        saved = json.loads(_diff_file(uid).read_bytes())
-        inside = {key: changes for key, changes in saved.items() if key.startswith(f"{folder}/")}
-        return {decoded(key[len(folder) + 1 :]): list(map(_change, changes)) for key, changes in inside.items()}
-    except UNREADABLE:
-        return {}
+def diffs(answer: Json) -> dict[str, list[Diffed]]:
+    """Gives what diffs held, by the path under the folder that `answer` describes."""
+    start = f"{answer['folder']}/"
+    found: dict[str, list[Diffed]] = {}
+    for ancestor in answer["lineage"]:
+        with contextlib.suppress(*UNREADABLE):
+            saved = json.loads(_diff_file(ancestor["uid"]).read_bytes())
+            for key, entries in saved.items():
+                if not key.startswith(start):
+                    continue
+                found.setdefault(decoded(key.removeprefix(start)), []).extend(
+                    Diffed(Transition.of(each), each.get("snapshot"), each.get("sequence"))
+                    for each in entries
+                    if _is_in_history(answer, ancestor["uid"], each.get("sequence"))
+                )
+    return found
 
 
 def save_diff(answer: Json) -> None:
-    """`answer` is that of the route `changes`. A diff needs no writable home folder, so a failure is passed over."""
+    """Records an answer of the route `changes`. A diff needs no writable home folder, so a failure is ignored."""
     file = _diff_file(answer["workspace"])
     saved = {}
     with contextlib.suppress(*UNREADABLE):
         saved = dict(json.loads(file.read_bytes()))
+
+    source = {"snapshot": answer["snapshot"], "sequence": answer["lineage"][0]["sequence"]}
     with contextlib.suppress(*UNREADABLE):
-        for each in answer["changes"]:
-            key = f"{answer['folder']}/{each['path']}"
-            change = asdict(_change(each))
-            saved[key] = [*(earlier for earlier in saved.get(key, ()) if earlier != change), change][-MAX_DIFFS:]
+        for change in answer["changes"]:
+            key = f"{answer['folder']}/{change['path']}"
+            transition = Transition.of(change)
+            others = [earlier for earlier in saved.get(key, ()) if Transition.of(earlier) != transition]
+            saved[key] = [*others, asdict(transition) | source][-MAX_DIFFS:]
         if saved:
-            _save(file, saved)
+            _write(file, saved)
 
 
-def _change(saved: Json) -> Change:
-    return Change(saved.get("old"), saved.get("new"))
-
-
-def _pull_file(local: Path, name: str) -> Path:
+def _folder_file(local: Path, name: str) -> Path:
     key = hashlib.sha256(bytes(local) + b"\0" + name.encode()).hexdigest()
     return _home() / "pulls" / f"{key}.json"
 
@@ -93,7 +135,7 @@ def _home() -> Path:
     return Path(named if os.path.isabs(named) else os.path.expanduser("~/.local/state"), "sandboxrun")
 
 
-def _save(file: Path, content: Json) -> None:
+def _write(file: Path, content: Json) -> None:
     file.parent.mkdir(parents=True, exist_ok=True)
     descriptor, partial = tempfile.mkstemp(dir=file.parent)
     with open(descriptor, "w") as opened:

@@ -15,7 +15,7 @@ MAX_ENTRIES = 100_000
 
 
 @dataclass(frozen=True)
-class Verdict:
+class GitListing:
     """The paths that git would share under one folder, and the folders above them."""
 
     shared: frozenset[str]
@@ -33,7 +33,7 @@ class Shared:
         self.entries: dict[str, Path] = {}
         # A folder stands for all that is in it.
         self.left_out: list[str] = []
-        # The repository that the folder is in, and those under it. A key is empty, or ends in a slash.
+        # These are the repository that the folder is in and those under it. A key is empty, or ends in a slash.
         self.repositories: dict[str, Path] = {}
         self._gitignore = gitignore
         self._hidden = hidden
@@ -41,15 +41,15 @@ class Shared:
 
         if git.is_in_git_dir(folder):
             raise SandboxError(f"{str(folder)!r} holds git's own files, such as credentials; send a checkout of it")
-        verdict = self._enter(folder, "") if git.is_in_repository(folder) else self._without_repository(folder)
-        self._walk(folder, verdict)
+        listing = self._enter(folder, "") if git.is_in_repository(folder) else self._without_repository(folder)
+        self._walk(folder, listing)
 
-    def _enter(self, folder: Path, prefix: str) -> Verdict | None:
+    def _enter(self, folder: Path, prefix: str) -> GitListing | None:
         if self._has_git and (not prefix or not git.prefix(folder)):
             self.repositories[prefix] = folder
         return _ask(folder, prefix) if self._gitignore else None
 
-    def _without_repository(self, folder: Path) -> Verdict | None:
+    def _without_repository(self, folder: Path) -> GitListing | None:
         """An empty repository lets git apply the folder's .gitignore files and the user's own rules."""
         if not self._gitignore or not (self._has_git or any(folder.rglob(".gitignore"))):
             return None
@@ -57,15 +57,15 @@ class Shared:
             git.git(folder, "init", "-q", "--bare", "--template=", empty)
             return _ask(folder, "", f"--git-dir={empty}", "--work-tree=.")
 
-    def _walk(self, source: Path, verdict: Verdict | None) -> None:
-        waiting = [(source, "", verdict)]
+    def _walk(self, source: Path, listing: GitListing | None) -> None:
+        waiting = [(source, "", listing)]
         while waiting:
-            folder, prefix, verdict = waiting.pop()
+            folder, prefix, listing = waiting.pop()
             for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
                 if entry.name.lower() == ".git" or (entry.name.startswith(".") and not self._hidden):
                     continue
                 name = prefix + entry.name
-                if self._is_private(entry, name, verdict):
+                if self._is_private(entry, name, listing):
                     self.left_out.append(name)
                     continue
 
@@ -73,11 +73,12 @@ class Shared:
                 if len(self.entries) > MAX_ENTRIES:
                     raise SandboxError(f"{str(source)!r} has over {MAX_ENTRIES} files and folders; send less")
                 if entry.is_dir(follow_symlinks=False):
-                    waiting.append((path, f"{name}/", self._enter(path, f"{name}/") if git.has_git(path) else verdict))
+                    inner = self._enter(path, f"{name}/") if git.has_git(path) else listing
+                    waiting.append((path, f"{name}/", inner))
         self.left_out.sort()
 
-    def _is_private(self, entry: os.DirEntry[str], name: str, verdict: Verdict | None) -> bool:
-        is_unlisted = verdict is not None and not verdict.shares(name)
+    def _is_private(self, entry: os.DirEntry[str], name: str, listing: GitListing | None) -> bool:
+        is_unlisted = listing is not None and not listing.shares(name)
         # Git lists no empty folder, and no FIFO or socket, which are for the caller to judge.
         if entry.is_dir(follow_symlinks=False):
             return (is_unlisted and _holds_a_file(entry.path)) or self._is_untracked_bare(Path(entry.path))
@@ -101,11 +102,11 @@ def is_ignored(folder: Path) -> bool:
     return bool(way and git.git(git.top(folder), "check-ignore", f"./{way}", may_be_missing=True))
 
 
-def _ask(folder: Path, prefix: str, *location: str) -> Verdict:
+def _ask(folder: Path, prefix: str, *location: str) -> GitListing:
     ignores_case = git.git(folder, *location, "config", "--bool", "core.ignoreCase", may_be_missing=True) == "true\n"
     listed = git.git(folder, *location, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
     keys = [_key(prefix + path, ignores_case) for path in git.fields(listed)]
-    return Verdict(frozenset(path for key in keys for path in [key, *above(key)]), ignores_case)
+    return GitListing(frozenset(path for key in keys for path in [key, *above(key)]), ignores_case)
 
 
 def _holds_a_file(folder: str) -> bool:

@@ -1,4 +1,4 @@
-"""What is at a path, in the words of the service's route `changes`. `None` stands for nothing."""
+"""Describes what is at a path as the service's route `changes` does. `None` means that nothing is there."""
 
 import hashlib
 import os
@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import IO
 from urllib.parse import quote_from_bytes, unquote_to_bytes
 
+from ..backend import Json
 from ..errors import SandboxError
 
 FOLDER = "folder"
@@ -18,16 +19,59 @@ PRINTABLE = bytes(range(0x20, 0x7F)).replace(b"%", b"")
 
 
 @dataclass(frozen=True)
-class Change:
+class Transition:
+    """A path's state in the baseline, and a later state."""
+
     old: str | None
     new: str | None
 
+    @classmethod
+    def of(cls, given: Json) -> "Transition":
+        return cls(given.get("old"), given.get("new"))
 
-def _of_file(content: IO[bytes], mode: int) -> str:
+
+class Disk:
+    """Reads the states of paths under one folder, each only once. It follows no link."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._states: dict[str, str | None] = {}
+
+    def state(self, path: str) -> str | None:
+        return None if self.blocker(path) else self._own_state(path)
+
+    def is_missing(self, path: str) -> bool:
+        if self.blocker(path):
+            return True
+        try:
+            (self.folder / path).lstat()
+        except FileNotFoundError:
+            return True
+        return False
+
+    def blocker(self, path: str) -> str | None:
+        """Gives the file or link that is where a folder above the path should be."""
+        return next((step for step in above(path) if self._own_state(step) not in (FOLDER, None)), None)
+
+    def _own_state(self, path: str) -> str | None:
+        if path not in self._states:
+            self._states[path] = on_disk(self.folder / path)
+        return self._states[path]
+
+
+def is_executable(state: str | None) -> bool:
+    return state is not None and state.startswith("executable:")
+
+
+def is_file(state: str | None) -> bool:
+    return state is not None and state.startswith(("file:", "executable:"))
+
+
+def content_hash(content: IO[bytes]) -> str:
     version = hashlib.sha256()
     while chunk := content.read(CHUNK):
         version.update(hashlib.sha256(chunk).digest())
-    return f"{'executable' if mode & 0o100 else 'file'}:{version.hexdigest()}"
+    return version.hexdigest()
 
 
 def on_disk(path: Path) -> str | None:
@@ -38,7 +82,7 @@ def on_disk(path: Path) -> str | None:
             return f"link:{hashlib.sha256(os.readlink(bytes(path))).hexdigest()}"
         if stat.S_ISREG(mode):
             with path.open("rb") as content:
-                return _of_file(content, mode)
+                return f"{'executable' if mode & 0o100 else 'file'}:{content_hash(content)}"
     except FileNotFoundError:
         return None
     except PermissionError:
@@ -58,5 +102,5 @@ def encoded(path: str) -> str:
 
 
 def above(path: str) -> list[str]:
-    """The folders on the way to a path, from the top down."""
+    """Gives the folders on the way to a path, from the top down."""
     return [path[:index] for index, character in enumerate(path) if character == "/"]

@@ -1,19 +1,21 @@
-//! What a session does with workspaces.
+//! What a client does with workspaces.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, stream};
 use sandboxrun_api::{SandboxWorkspace, WorkspaceSpec, is_name};
-use serde::de::DeserializeOwned;
+use sandboxrun_workspace::files::{
+    Change, Content, EntriesParams, FileError, Found, Listing, Query, RestoreParams, SearchParams,
+};
 use tokio::time::{Instant, sleep};
 
-use super::objects::pauses;
-use super::{
-    Applied, Body, Change, EntriesParams, Found, Listing, Query, RestoreParams, Restored, SearchParams, Written,
-};
-use crate::{Client, Content};
+use super::backend::Body;
+use super::json::read_json;
+use super::objects::{MAKING, pauses};
+use super::written::{Applied, Restored, Written};
+use crate::client::Client;
 
 /// Limit: How long a client waits for its write's turn. The write stays in the queue after that.
 const WRITING: Duration = Duration::from_mins(15);
@@ -29,8 +31,9 @@ impl Client {
         self.backend.create_workspace(checked(name)?, spec).await
     }
 
-    /// A new workspace that starts as `snapshot`, or as `source` is now. Nothing is copied.
+    /// Makes a workspace that starts as `snapshot`, or as `source` is now. Nothing is copied.
     pub async fn fork_workspace(&self, source: &str, name: &str, snapshot: Option<String>) -> Result<SandboxWorkspace> {
+        self.current_snapshot(source).await?;
         self.backend.fork_workspace(checked(source)?, checked(name)?, snapshot).await
     }
 
@@ -51,14 +54,14 @@ impl Client {
     }
 
     pub async fn list_files(&self, name: &str, params: EntriesParams) -> Result<Listing> {
-        json(self.query(name, Query::Entries(params)).await?).await
+        read_json(self.query(name, Query::Entries(params)).await?).await
     }
 
     pub async fn search_files(&self, name: &str, params: SearchParams) -> Result<Found> {
-        json(self.query(name, Query::Search(params)).await?).await
+        read_json(self.query(name, Query::Search(params)).await?).await
     }
 
-    /// Waits for the runs before it.
+    /// The change waits for the runs that were queued before it.
     pub async fn change(&self, name: &str, change: Change, body: Body<'_>) -> Result<Applied> {
         let mut written = self.backend.change(checked(name)?, change, body).await?;
         let began = Instant::now();
@@ -75,18 +78,28 @@ impl Client {
 
     /// Puts the workspace back to `snapshot`, or else undoes its last change. It is refused if another change comes first.
     pub async fn restore(&self, name: &str, snapshot: Option<String>) -> Result<Restored> {
-        let before = self.workspace(name).await?.status.and_then(|status| status.snapshot);
-        let before = before.context("the workspace has no snapshot yet; try again")?;
+        let before = self.current_snapshot(name).await?;
         let change = Change::Restore(RestoreParams { snapshot, if_snapshot: Some(before.clone()) });
         Ok(Restored { before, applied: self.change_with(name, change, Bytes::new()).await? })
+    }
+
+    /// Waits while the controller makes or restores the workspace.
+    async fn current_snapshot(&self, name: &str) -> Result<String> {
+        let began = Instant::now();
+        let mut pauses = pauses();
+        loop {
+            let status = self.workspace(name).await?.status.unwrap_or_default();
+            if let Some(snapshot) = status.snapshot {
+                return Ok(snapshot);
+            }
+            match FileError::no_snapshot(&status) {
+                FileError::NotReady if began.elapsed() < MAKING => sleep(pauses.next().unwrap_or_default()).await,
+                error => return Err(error.into()),
+            }
+        }
     }
 
     pub async fn change_with(&self, name: &str, change: Change, bytes: Bytes) -> Result<Applied> {
         self.change(name, change, &|| stream::iter([Ok(bytes.clone())]).boxed()).await
     }
-}
-
-async fn json<T: DeserializeOwned>(content: Content) -> Result<T> {
-    let chunks: Vec<_> = content.try_collect().await.map_err(anyhow::Error::msg)?;
-    Ok(serde_json::from_slice(&chunks.concat())?)
 }

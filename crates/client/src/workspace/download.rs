@@ -1,6 +1,6 @@
 //! Carries out a pull's plan. All content is first downloaded beside the user's files, and then moved in by rename.
 //!
-//! Each step of a path is opened from the last, and none follows a link.
+//! Each folder is opened from its parent, so no link is ever followed.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::{self, File};
@@ -14,28 +14,29 @@ use rustix::fs::{
     AtFlags, CWD, FileType, Mode, Timespec, Timestamps, chmod, fchmod, futimens, renameat, statat, unlinkat, utimensat,
 };
 use rustix::io::Errno;
+use sandboxrun_workspace::files::archive::{ArchivedFile, Member, each_member};
+use sandboxrun_workspace::files::{PathState, encode};
 use sandboxrun_workspace::snapshot::Kind;
+use sandboxrun_workspace::snapshot::path::as_path;
 use tempfile::TempDir;
 
-use super::archive::{ArchivedFile, Member, each_member};
-use super::changes::{PathState, encode};
-use super::merge::{Incoming, Plan, Step};
-use crate::Folder;
-use crate::git::as_path;
+use super::incoming::Incoming;
+use super::plan::{PullPlan, Update};
+use crate::folder::Folder;
 
 /// A pull that is killed leaves a folder whose name starts with this.
 pub const DOWNLOAD_PREFIX: &str = ".sandboxrun-pull-";
 
-struct Staged {
+struct Downloaded {
     file: PathBuf,
     state: PathState,
     member: Member,
 }
 
-/// What has been downloaded.
+/// The files that have been downloaded, and wait to be moved in.
 pub struct Download {
     folder: TempDir,
-    members: HashMap<Vec<u8>, Staged>,
+    members: HashMap<Vec<u8>, Downloaded>,
     count: usize,
 }
 
@@ -47,21 +48,26 @@ impl Download {
         Ok(Self { folder, members: HashMap::new(), count: 0 })
     }
 
-    pub fn is_complete(&self, plan: &Plan) -> bool {
-        plan.steps.iter().all(|(path, step)| {
-            let staged = self.members.get(path).map(|staged| &staged.state);
-            step.new.as_ref().is_none_or(|new| new.is_folder() || staged == Some(new))
+    pub fn is_complete(&self, plan: &PullPlan) -> bool {
+        plan.updates.iter().all(|(path, update)| {
+            let downloaded = self.members.get(path).map(|downloaded| &downloaded.state);
+            update.new.as_ref().is_none_or(|new| new.is_folder() || downloaded == Some(new))
         })
     }
 
-    /// Blocks. Keeps those members of a hostile archive that the plan needs.
-    pub fn receive(&mut self, archive: impl Read, plan: &Plan, incoming: &BTreeMap<String, Incoming>) -> Result<()> {
-        let states: HashSet<_> = plan.steps.values().filter_map(|step| step.new.as_ref()).collect();
+    /// Keeps those members of a hostile archive that the plan needs. This call blocks.
+    pub fn receive(
+        &mut self,
+        archive: impl Read,
+        plan: &PullPlan,
+        incoming: &BTreeMap<String, Incoming>,
+    ) -> Result<()> {
+        let states: HashSet<_> = plan.updates.values().filter_map(|update| update.new.as_ref()).collect();
         let received = each_member(archive, |member, content| {
             // A file that is not to be written may be the first name of one that is.
             let new = incoming.get(&encode(&member.path)).and_then(|change| change.new.as_ref());
             if new.is_some_and(|new| states.contains(new)) {
-                self.stage(member, content)
+                self.keep(member, content)
             } else {
                 io::copy(content, &mut io::sink()).map(drop)
             }
@@ -69,7 +75,7 @@ impl Download {
         received.context("nothing was pulled, since the download failed; try again")
     }
 
-    fn stage(&mut self, member: Member, content: &mut dyn Read) -> io::Result<()> {
+    fn keep(&mut self, member: Member, content: &mut dyn Read) -> io::Result<()> {
         self.count += 1;
         let file = self.folder.path().join(self.count.to_string());
         let state = match &member.entry.kind {
@@ -91,28 +97,28 @@ impl Download {
                 first.state.clone()
             }
         };
-        self.members.insert(member.path.clone(), Staged { file, state, member });
+        self.members.insert(member.path.clone(), Downloaded { file, state, member });
         Ok(())
     }
 
     /// Only a first copy keeps the workspace's times. Elsewhere, make would miss a change with an earlier time.
-    pub fn commit(self, destination: &Path, plan: &Plan, keep_times: bool) -> Result<()> {
+    pub fn commit(self, destination: &Path, plan: &PullPlan, keep_times: bool) -> Result<()> {
         ensure!(self.is_complete(plan), "nothing was pulled, since the download lacks some files; try again");
         let folder = Folder::open(destination)?;
         let failed = |path: &[u8]| format!("cannot write {:?}; mend that, and pull again for the rest", encode(path));
-        for (path, step) in plan.steps.iter().rev() {
-            remove(&folder, path, step).with_context(|| failed(path))?;
+        for (path, update) in plan.updates.iter().rev() {
+            remove(&folder, path, update).with_context(|| failed(path))?;
         }
-        for (path, step) in &plan.steps {
-            match &step.new {
+        for (path, update) in &plan.updates {
+            match &update.new {
                 Some(new) if new.is_folder() => folder.descend(steps(path), true).map(drop),
-                Some(_) => place(&folder, &self.members[path], keep_times),
+                Some(_) => move_in(&folder, &self.members[path], keep_times),
                 None => Ok(()),
             }
             .with_context(|| failed(path))?;
         }
-        let made = plan.steps.keys().rev().filter_map(|path| self.members.get(path));
-        for Staged { member, .. } in made.filter(|staged| keep_times && staged.state.is_folder()) {
+        let made = plan.updates.keys().rev().filter_map(|path| self.members.get(path));
+        for Downloaded { member, .. } in made.filter(|downloaded| keep_times && downloaded.state.is_folder()) {
             let opened = folder.descend(steps(&member.path), false)?;
             fchmod(&opened, mode(member.entry.mode | 0o700))?;
             futimens(&opened, &times(member))?;
@@ -132,9 +138,9 @@ fn open_parent<'a>(folder: &Folder, path: &'a [u8], create: bool) -> Result<(Own
 }
 
 /// Removes what no rename will replace.
-fn remove(folder: &Folder, path: &[u8], step: &Step) -> Result<()> {
-    let Some(local) = &step.local else { return Ok(()) };
-    if step.new.as_ref().is_some_and(|new| !new.is_folder() && !local.is_folder()) {
+fn remove(folder: &Folder, path: &[u8], update: &Update) -> Result<()> {
+    let Some(local) = &update.local else { return Ok(()) };
+    if update.new.as_ref().is_some_and(|new| !new.is_folder() && !local.is_folder()) {
         return Ok(());
     }
     let (parent, name) = open_parent(folder, path, false)?;
@@ -145,10 +151,10 @@ fn remove(folder: &Folder, path: &[u8], step: &Step) -> Result<()> {
     }
 }
 
-fn place(folder: &Folder, staged: &Staged, keep_times: bool) -> Result<()> {
-    let Staged { file, member, .. } = staged;
+fn move_in(folder: &Folder, downloaded: &Downloaded, keep_times: bool) -> Result<()> {
+    let Downloaded { file, member, .. } = downloaded;
     let (parent, name) = open_parent(folder, &member.path, true)?;
-    if !staged.state.is_link() {
+    if !downloaded.state.is_link() {
         let local = statat(&parent, name, AtFlags::SYMLINK_NOFOLLOW).ok();
         let local = local.filter(|local| FileType::from_raw_mode(local.st_mode) == FileType::RegularFile);
         // A file that the user keeps private stays so.

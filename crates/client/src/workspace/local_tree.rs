@@ -1,6 +1,6 @@
-//! What git would share of a folder on the caller's own machine, as an archive. No link in it is followed.
+//! Packs what git would share of a folder on the caller's own machine into an archive. No link in it is followed.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -11,20 +11,24 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use futures::{StreamExt, stream};
+use sandboxrun_workspace::files::archive::{ArchivedFile, END, Member, padding};
+use sandboxrun_workspace::files::{Content, encode, origin};
+use sandboxrun_workspace::snapshot::path::as_path;
 use sandboxrun_workspace::snapshot::{Entry, Kind};
 use tempfile::TempDir;
+use tokio::sync::mpsc;
 
-use super::archive::{ArchivedFile, END, Member, padding};
-use super::changes::encode;
-use super::origin;
-use crate::Content;
-use crate::git::{Repository, Walk, as_path};
+use crate::git::{Repository, Walk};
 
 pub struct LocalTree {
     members: Arc<Vec<(PathBuf, Member)>>,
-    /// Holds each new `.git` until the archive has been read.
+    /// Each new `.git` is kept here until the archive has been read.
     made: Arc<Vec<TempDir>>,
-    /// Percent-encoded. A folder stands for all that is in it.
+    /// This is the source, if that is a folder and not a single file.
+    pub(super) folder: Option<PathBuf>,
+    /// These are the folder's own paths that are sent, percent-encoded.
+    pub(super) paths: BTreeSet<String>,
+    /// These paths are percent-encoded. A folder stands for all that is in it.
     pub left_out: Vec<String>,
 }
 
@@ -36,7 +40,7 @@ struct Builder {
 }
 
 impl Builder {
-    /// FIFOs and sockets are passed over.
+    /// FIFOs and sockets are skipped.
     fn add(&mut self, source: PathBuf, path: Vec<u8>, found: &Metadata) -> Result<()> {
         let kind = match found.file_type() {
             kind if kind.is_dir() => Kind::Folder,
@@ -77,15 +81,17 @@ impl Builder {
 }
 
 impl LocalTree {
-    /// What is in the folder `source`, or else just the file that it names. Blocks.
+    /// Lists what is in the folder `source`, or else just the file that it names. This call blocks.
     pub fn list(source: &Path, gitignore: bool) -> Result<Self> {
         let found = fs::metadata(source).with_context(|| format!("cannot read {}", source.display()))?;
         let mut builder = Builder::default();
         let mut left_out = Vec::new();
+        let mut paths = BTreeSet::new();
         if found.is_dir() {
             let shared = Walk { folder: source, gitignore, wanted: &|_| true }.run()?;
             ensure!(!shared.is_ignored, "git ignores all of {}; give --no-gitignore to push it", source.display());
             for (path, found) in shared.entries {
+                paths.insert(encode(&path));
                 builder.add(source.join(as_path(&path)), path, &found)?;
             }
             for (inside, repository) in &shared.repositories {
@@ -97,7 +103,9 @@ impl LocalTree {
         } else {
             builder.add(source.to_owned(), source.file_name().unwrap_or_default().as_bytes().to_vec(), &found)?;
         }
-        Ok(Self { members: Arc::new(builder.members), made: Arc::new(builder.made), left_out })
+
+        let folder = found.is_dir().then(|| source.to_owned());
+        Ok(Self { members: Arc::new(builder.members), made: Arc::new(builder.made), folder, paths, left_out })
     }
 
     pub fn files(&self) -> usize {
@@ -112,37 +120,55 @@ impl LocalTree {
     pub fn archive(&self, progress: impl Fn(u64) + Send + 'static) -> Content {
         let members = self.members.clone();
         let made = self.made.clone();
-        let (sender, mut pieces) = tokio::sync::mpsc::channel(4);
+        let (sender, mut pieces) = mpsc::channel(4);
         tokio::task::spawn_blocking(move || {
             let _kept_until_read = made;
-            let (mut out, mut done) = (Vec::new(), 0);
-            for (source, member) in members.iter() {
-                out.extend(member.header());
-                let Kind::File(ArchivedFile::Content(size)) = member.entry.kind else { continue };
-                let copied = File::open(source).and_then(|mut file| {
-                    for offset in (0..size).step_by(1 << 20) {
-                        let length = (size - offset).min(1 << 20);
-                        if (&mut file).take(length).read_to_end(&mut out)? as u64 != length {
-                            return Err(io::Error::other("it shrank while it was read"));
-                        }
-                        done += length;
-                        if out.len() >= 256 << 10 {
-                            sender
-                                .blocking_send(Ok(Bytes::from(std::mem::take(&mut out))))
-                                .map_err(io::Error::other)?;
-                            progress(done);
-                        }
-                    }
-                    Ok(())
-                });
-                if let Err(error) = copied {
-                    return drop(sender.blocking_send(Err(format!("cannot read {}: {error}", source.display()))));
-                }
-                out.extend(padding(size));
-            }
-            progress(done);
-            drop(sender.blocking_send(Ok([&out[..], &END].concat().into())));
+            let mut writer = ArchiveWriter { sender, buffer: Vec::new(), bytes_read: 0, progress };
+            let last = writer.write_all(&members);
+            let _ = writer.sender.blocking_send(last);
         });
         stream::poll_fn(move |context| pieces.poll_recv(context)).boxed()
+    }
+}
+
+struct ArchiveWriter<P> {
+    sender: mpsc::Sender<Result<Bytes, String>>,
+    buffer: Vec<u8>,
+    bytes_read: u64,
+    progress: P,
+}
+
+impl<P: Fn(u64)> ArchiveWriter<P> {
+    /// Sends all but the archive's last piece, and gives that.
+    fn write_all(&mut self, members: &[(PathBuf, Member)]) -> Result<Bytes, String> {
+        for (source, member) in members {
+            self.buffer.extend(member.header());
+            if let Kind::File(ArchivedFile::Content(size)) = member.entry.kind {
+                self.copy(source, size).map_err(|error| format!("cannot read {}: {error}", source.display()))?;
+                self.buffer.extend(padding(size));
+            }
+        }
+
+        (self.progress)(self.bytes_read);
+        self.buffer.extend(END);
+        Ok(std::mem::take(&mut self.buffer).into())
+    }
+
+    fn copy(&mut self, source: &Path, size: u64) -> io::Result<()> {
+        let mut file = File::open(source)?;
+        for offset in (0..size).step_by(1 << 20) {
+            let length = (size - offset).min(1 << 20);
+            if (&mut file).take(length).read_to_end(&mut self.buffer)? as u64 != length {
+                return Err(io::Error::other("it shrank while it was read"));
+            }
+            self.bytes_read += length;
+
+            if self.buffer.len() >= 256 << 10 {
+                let piece = Bytes::from(std::mem::take(&mut self.buffer));
+                self.sender.blocking_send(Ok(piece)).map_err(io::Error::other)?;
+                (self.progress)(self.bytes_read);
+            }
+        }
+        Ok(())
     }
 }

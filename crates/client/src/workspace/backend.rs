@@ -1,0 +1,33 @@
+//! What a client needs of the API server or the service that holds its workspaces.
+
+use anyhow::Result;
+use async_trait::async_trait;
+use sandboxrun_api::{SandboxWorkspace, WorkspaceSpec};
+use sandboxrun_workspace::files::{Change, Content, Query};
+
+use super::written::Written;
+
+/// This function gives a request's body anew for each try.
+pub type Body<'a> = &'a (dyn Fn() -> Content + Sync);
+
+/// Each call is safe to repeat, and names have been checked.
+#[async_trait]
+pub trait Workspaces {
+    /// Returns once the workspace has its first snapshot. If one of that name has this spec, it is that one, unless it
+    /// is a fork that has changed since.
+    async fn create_workspace(&self, name: &str, spec: WorkspaceSpec) -> Result<SandboxWorkspace>;
+
+    /// Makes a workspace that starts as `snapshot`, or as `source` is now. Nothing is copied.
+    async fn fork_workspace(&self, source: &str, name: &str, snapshot: Option<String>) -> Result<SandboxWorkspace>;
+
+    async fn workspace(&self, name: &str) -> Result<SandboxWorkspace>;
+
+    async fn workspaces(&self) -> Result<Vec<SandboxWorkspace>>;
+
+    async fn delete_workspace(&self, name: &str) -> Result<()>;
+
+    async fn query(&self, name: &str, query: Query) -> Result<Content>;
+
+    /// Stages the change, and puts it in the workspace's queue.
+    async fn change(&self, name: &str, change: Change, body: Body<'_>) -> Result<Written>;
+}
