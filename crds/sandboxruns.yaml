@@ -181,7 +181,7 @@ spec:
                     '/')))
               limits:
                 description: |-
-                  The run's ceilings. One that is left out is the policy's default, or more memory and scratch for a large
+                  The run's limits. One that is left out is the policy's default, or more memory and scratch for a large
                   workspace. One above the policy's maximum is denied.
                 properties:
                   cpu:
@@ -732,7 +732,9 @@ spec:
                 maxItems: 8
                 type: array
               hints:
-                description: Fixed sentences about the walls that the code seems to have met.
+                description: >-
+                  Fixed sentences about the sandbox's restrictions that the code seems to have
+                  met.
                 items:
                   maxLength: 512
                   type: string

@@ -58,7 +58,7 @@ spec:
                     type: boolean
                 type: object
               budget:
-                description: Ceilings on concurrency, runs and cost.
+                description: Limits on concurrency, runs and cost.
                 nullable: true
                 properties:
                   perRequester:
@@ -171,7 +171,7 @@ spec:
                     maxItems: 128
                     type: array
                   limits:
-                    description: The ceilings on each run's traffic.
+                    description: The limits on each run's traffic.
                     properties:
                       connections:
                         description: "Requests and tunnels open at once. Default: 64."
@@ -289,7 +289,7 @@ spec:
                           description: Where the credential is. The chart's proxy.secrets must list the Secret.
                           properties:
                             key:
-                              description: The key in that Secret. White space round its value is dropped.
+                              description: The key in that Secret. White space around its value is dropped.
                               maxLength: 253
                               pattern: ^[-._A-Za-z0-9]+$
                               type: string
@@ -317,8 +317,8 @@ spec:
                 type: object
               guardrails:
                 description: >-
-                  Patterns that deny a run whose code or command matches. They cut noise; any
-                  attacker gets round them.
+                  Patterns that deny a run whose code or command matches. They catch mistakes,
+                  but any attacker can avoid them.
                 items:
                   description: One deny pattern.
                   properties:
@@ -344,7 +344,7 @@ spec:
                 maxItems: 32
                 type: array
               isolation:
-                description: What stands between the code and the node's kernel.
+                description: How the code is kept apart from the node's kernel.
                 properties:
                   proofTimeoutSeconds:
                     description: "How long a new pod's network may take to close before its run is IsolationFailed. Default: 30."
@@ -775,7 +775,7 @@ spec:
                       minimum: 0.0
                       type: integer
                     warmProxyPods:
-                      description: The same for runs in mode Proxy, whose pods stand under another NetworkPolicy.
+                      description: The same for runs in mode Proxy, whose pods have another NetworkPolicy.
                       format: uint32
                       maximum: 1000.0
                       minimum: 0.0
@@ -1015,7 +1015,7 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: Ready is True when nothing known stands in the way of a run.
+                description: Ready is True when nothing is known that would prevent a run.
                 items:
                   description: A condition in the usual Kubernetes form.
                   properties:
@@ -1289,7 +1289,7 @@ spec:
                     '/')))
               limits:
                 description: |-
-                  The run's ceilings. One that is left out is the policy's default, or more memory and scratch for a large
+                  The run's limits. One that is left out is the policy's default, or more memory and scratch for a large
                   workspace. One above the policy's maximum is denied.
                 properties:
                   cpu:
@@ -1840,7 +1840,9 @@ spec:
                 maxItems: 8
                 type: array
               hints:
-                description: Fixed sentences about the walls that the code seems to have met.
+                description: >-
+                  Fixed sentences about the sandbox's restrictions that the code seems to have
+                  met.
                 items:
                   maxLength: 512
                   type: string
@@ -2456,6 +2458,30 @@ spec:
                   controller keeps trying.
                 maxLength: 2048
                 type: string
+              restoredFrom:
+                description: >-
+                  The workspaces that this one was restored from, the latest first. A pull uses
+                  them to recognise a stale backup.
+                items:
+                  description: A point in the history of a workspace's files.
+                  properties:
+                    sequence:
+                      description: >-
+                        The sequence number of its snapshot at that point. The number grows with each
+                        change.
+                      format: uint64
+                      minimum: 0.0
+                      type: integer
+                    uid:
+                      description: The workspace's UID.
+                      maxLength: 64
+                      type: string
+                  required:
+                  - sequence
+                  - uid
+                  type: object
+                maxItems: 16
+                type: array
               servicePath:
                 description: >-
                   The path on the API server that leads to the HTTP service, through which
@@ -2541,7 +2567,7 @@ metadata:
     istio-injection: disabled
 ---
 # Source: sandboxrun/templates/proof.yaml
-# Admits every sandbox, so that only the sandbox's own policy can be what stops it.
+# The canary admits every pod, so a sandbox that fails to reach it was stopped by its own NetworkPolicy.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -2573,7 +2599,7 @@ spec:
     matchLabels:
       sandboxrun.dev/role: control
   policyTypes: [Egress]
-  # It stands for a pod without the policy, and runs no code but the supervisor's probes.
+  # The control pod shows what a pod with an open network can reach. It runs only the supervisor's probes.
   egress: [{}]
 
 ---
@@ -2604,7 +2630,7 @@ spec:
     limits.cpu: "128"
     limits.memory: 128Gi
     pods: "64"
-  # Only sandbox pods have a deadline. The control pods grow with the cluster, and must start even when this is full.
+  # This scope selects pods with a deadline, which only sandboxes have. The control pods must start even if the quota is full.
   scopeSelector:
     matchExpressions: [{scopeName: Terminating, operator: Exists}]
 ---
@@ -2637,7 +2663,7 @@ metadata:
     app.kubernetes.io/version: "0.2.0"
 ---
 # Source: sandboxrun/templates/sandbox-namespace.yaml
-# It has no rights, and no pod gets its token.
+# This account has no rights, and no pod gets its token.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -2649,7 +2675,7 @@ metadata:
 automountServiceAccountToken: false
 ---
 # Source: sandboxrun/templates/verify.yaml
-# It has an agent's rights in the release's namespace, and no others.
+# This account has an agent's rights in the release's namespace, and no others.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -2660,7 +2686,7 @@ metadata:
     app.kubernetes.io/version: "0.2.0"
 ---
 # Source: sandboxrun/templates/sandbox-namespace.yaml
-# Owns every sandbox pod, since an owner reference cannot point to a run in another namespace.
+# This ConfigMap owns every sandbox pod, since an owner reference cannot point to a run in another namespace.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -2683,7 +2709,7 @@ metadata:
 rules:
   # Submits, follows, cancels and deletes runs. The status is a resource of its own, so it cannot be written.
   - {apiGroups: [sandboxrun.dev], resources: [sandboxruns], verbs: [create, get, list, watch, patch, delete]}
-  # The same for workspaces. With patch, it can read and write their files.
+  # Manages workspaces. The verb patch lets it read and write their files.
   - {apiGroups: [sandboxrun.dev], resources: [sandboxworkspaces], verbs: [create, get, list, watch, patch, delete]}
 ---
 # Source: sandboxrun/templates/agents.yaml
@@ -2734,11 +2760,11 @@ rules:
   - {apiGroups: [sandboxrun.dev], resources: [sandboxpolicies], verbs: [get, list, watch]}
   # Writes results, each workspace's snapshot and each policy's readiness.
   - {apiGroups: [sandboxrun.dev], resources: [sandboxruns/status, sandboxworkspaces/status, sandboxpolicies/status], verbs: [patch]}
-  # Says at once that a RuntimeClass is missing. To bind the policy readers, it must hold their rights too.
+  # Reports a missing RuntimeClass at once. RBAC also lets it bind the policy readers only if it has their rights.
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [get, list, watch]}
   # Compares a node's boot id with a sandbox's, and takes warm pods off nodes that are cordoned or lost.
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
-  # Finds the canary's and the cluster DNS's pods. Not by a Role, since some clusters allow none in kube-system.
+  # Finds the canary's and the cluster DNS's pods. This is cluster-wide, since some clusters allow no Role in kube-system.
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
   # Finds who has a role on runs.
   - apiGroups: [rbac.authorization.k8s.io]
@@ -2749,7 +2775,7 @@ rules:
     resources: [clusterrolebindings]
     resourceNames: [sandboxrun-policy-reader-agents]
     verbs: [patch]
-  # Tells people, in the run's namespace.
+  # Records events in each run's namespace.
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
 ---
 # Source: sandboxrun/templates/agents.yaml
@@ -2818,7 +2844,7 @@ rules:
   - {apiGroups: [""], resources: [pods/resize], verbs: [patch]}
   # Sends code and takes results. A WebSocket exec needs both verbs.
   - {apiGroups: [""], resources: [pods/exec], verbs: [get, create]}
-  # Sees that the deny-all stands, and that nothing opens it.
+  # Checks that the deny-all exists, and that no other NetworkPolicy opens the namespace.
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch]}
   # Finds why a pod cannot start.
   - {apiGroups: [""], resources: [events], verbs: [list, watch]}
@@ -2918,8 +2944,8 @@ spec:
 
 ---
 # Source: sandboxrun/templates/proof.yaml
-# Nothing connects to it. The controller reads the canary pods' own addresses from its EndpointSlices, and from
-# the label that they inherit, the port at which the node firewall listens. Without that label, no code gets sockets.
+# Nothing connects to this Service. The controller reads the canary pods' addresses from its EndpointSlices. Those also
+# inherit the label that gives the node firewall's port. Without that label, no code gets sockets.
 apiVersion: v1
 kind: Service
 metadata:
@@ -2936,7 +2962,7 @@ spec:
   ports: [{port: 8080}]
 ---
 # Source: sandboxrun/templates/proof.yaml
-# Autoscalers do not count a DaemonSet's pods, so it keeps no empty node from being removed.
+# Autoscalers do not count a DaemonSet's pods, so the control pod does not keep an empty node from being removed.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -2946,7 +2972,7 @@ metadata:
     app.kubernetes.io/name: sandboxrun
     app.kubernetes.io/version: "0.2.0"
 spec:
-  # The old pod serves until the new one runs, so an upgrade holds no proof up.
+  # The old pod serves until the new one runs, so an upgrade delays no proof.
   updateStrategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 25%, maxUnavailable: 0}}
   selector:
     matchLabels:
@@ -2975,7 +3001,7 @@ spec:
         nodeAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
             nodeSelectorTerms:
-              # Nodes on which neither a sandbox nor a DaemonSet's pod can run.
+              # Neither a sandbox nor a DaemonSet's pod can run on the nodes that this leaves out.
               - matchExpressions:
                   - {key: kubernetes.io/os, operator: NotIn, values: [windows]}
                   - {key: eks.amazonaws.com/compute-type, operator: NotIn, values: [fargate]}
@@ -3054,14 +3080,14 @@ spec:
           env:
             - name: POD_NAME
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
-            # Not a flag, so that kustomize can change it as it does any image.
+            # This is a variable and not a flag, so that kustomize can change it as it does any image.
             - {name: SUPERVISOR_IMAGE, value: "registry.invalid/sandboxrun/operator:0.2.0"}
             - {name: MEMORY_LIMIT, valueFrom: {resourceFieldRef: {resource: limits.memory, divisor: "1"}}}
             - {name: RUST_LOG, value: "info"}
-            # Otherwise threads and heaps, and so memory, grow with the node's cores.
+            # Without these two, the number of threads and heaps, and so the memory, would grow with the node's cores.
             - {name: TOKIO_WORKER_THREADS, value: "4"}
             - {name: MALLOC_ARENA_MAX, value: "1"}
-            # Gives each payload back to the system when it is freed.
+            # This makes the allocator return each large buffer to the system when it is freed.
             - {name: MALLOC_MMAP_THRESHOLD_, value: "131072"}
           ports: [{name: http, containerPort: 8080}]
           startupProbe: {httpGet: {path: /healthz, port: http}, periodSeconds: 1, failureThreshold: 60}
@@ -3168,7 +3194,8 @@ spec:
 
 ---
 # Source: sandboxrun/templates/admission-requester.yaml
-# Gives the exact line to add when a policy needs spec.requester. Only a courtesy: the controller denies such a run too.
+# This tells the caller which line to add when a policy needs spec.requester. Security does not depend on it, because
+# the controller denies such a run too.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -3199,7 +3226,7 @@ spec:
         + '` to the spec'
 ---
 # Source: sandboxrun/templates/admission-workspaces.yaml
-# Who may create and write a workspace.
+# This decides who may create and write a workspace.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -3221,12 +3248,14 @@ spec:
       expression: object.?spec.?writes.orValue([]).filter(write, variables.creating || !(write in oldObject.?spec.?writes.orValue([])))
     - name: stated
       expression: object.metadata.?annotations[?'sandboxrun.dev/caller'].orValue('')
-    # The controller, and whoever restores a backup. Someone who can write a status can already give a workspace any files.
+    # The controller is trusted, and so is whoever restores a backup. Anyone who can write a status can already give a
+    # workspace any files.
     - name: trusted
       expression: >-
         authorizer.group('sandboxrun.dev').resource('sandboxworkspaces').subresource('status').namespace(request.namespace)
         .check('patch').allowed()
-    # All that could change the files, hide the workspace or have it deleted. An approver patches only to read.
+    # These edits could change the files, hide the workspace or have it deleted. An approver's patch, which only asks to
+    # read the files, is not among them.
     - name: changing
       expression: >-
         variables.creating || object.spec != oldObject.spec
@@ -3256,7 +3285,8 @@ spec:
       reason: Forbidden
 ---
 # Source: sandboxrun/templates/admission.yaml
-# Who may create and approve a run, and how large it may be. The controller stops dispatch unless it sees this work.
+# This decides who may create and approve a run, and how large a run may be. The controller starts no run unless it has
+# seen this policy refuse a forged one.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -3344,7 +3374,7 @@ spec:
     - expression: "!variables.approving || !has(object.spec.workspace) || oldObject.?status.?workspace.?before.hasValue()"
       message: the run's snapshot is not pinned yet; approve it once its reason is AwaitingApproval
       reason: Forbidden
-    # Whoever stole the service's identity could be any account that it may act as.
+    # An account that the service may act as cannot approve, or whoever stole the service's identity could approve too.
     - expression: >-
         !variables.approving || !variables.caller.matches('^system:serviceaccount:[^:]+:[^:]+$')
         || !authorizer.serviceAccount('sandboxrun-system', 'sandboxrun-server').group('').resource('serviceaccounts')

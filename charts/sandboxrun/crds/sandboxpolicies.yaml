@@ -51,7 +51,7 @@ spec:
                     type: boolean
                 type: object
               budget:
-                description: Ceilings on concurrency, runs and cost.
+                description: Limits on concurrency, runs and cost.
                 nullable: true
                 properties:
                   perRequester:
@@ -164,7 +164,7 @@ spec:
                     maxItems: 128
                     type: array
                   limits:
-                    description: The ceilings on each run's traffic.
+                    description: The limits on each run's traffic.
                     properties:
                       connections:
                         description: "Requests and tunnels open at once. Default: 64."
@@ -282,7 +282,7 @@ spec:
                           description: Where the credential is. The chart's proxy.secrets must list the Secret.
                           properties:
                             key:
-                              description: The key in that Secret. White space round its value is dropped.
+                              description: The key in that Secret. White space around its value is dropped.
                               maxLength: 253
                               pattern: ^[-._A-Za-z0-9]+$
                               type: string
@@ -310,8 +310,8 @@ spec:
                 type: object
               guardrails:
                 description: >-
-                  Patterns that deny a run whose code or command matches. They cut noise; any
-                  attacker gets round them.
+                  Patterns that deny a run whose code or command matches. They catch mistakes,
+                  but any attacker can avoid them.
                 items:
                   description: One deny pattern.
                   properties:
@@ -337,7 +337,7 @@ spec:
                 maxItems: 32
                 type: array
               isolation:
-                description: What stands between the code and the node's kernel.
+                description: How the code is kept apart from the node's kernel.
                 properties:
                   proofTimeoutSeconds:
                     description: "How long a new pod's network may take to close before its run is IsolationFailed. Default: 30."
@@ -768,7 +768,7 @@ spec:
                       minimum: 0.0
                       type: integer
                     warmProxyPods:
-                      description: The same for runs in mode Proxy, whose pods stand under another NetworkPolicy.
+                      description: The same for runs in mode Proxy, whose pods have another NetworkPolicy.
                       format: uint32
                       maximum: 1000.0
                       minimum: 0.0
@@ -1008,7 +1008,7 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: Ready is True when nothing known stands in the way of a run.
+                description: Ready is True when nothing is known that would prevent a run.
                 items:
                   description: A condition in the usual Kubernetes form.
                   properties:

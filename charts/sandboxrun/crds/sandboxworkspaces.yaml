@@ -247,6 +247,30 @@ spec:
                   controller keeps trying.
                 maxLength: 2048
                 type: string
+              restoredFrom:
+                description: >-
+                  The workspaces that this one was restored from, the latest first. A pull uses
+                  them to recognise a stale backup.
+                items:
+                  description: A point in the history of a workspace's files.
+                  properties:
+                    sequence:
+                      description: >-
+                        The sequence number of its snapshot at that point. The number grows with each
+                        change.
+                      format: uint64
+                      minimum: 0.0
+                      type: integer
+                    uid:
+                      description: The workspace's UID.
+                      maxLength: 64
+                      type: string
+                  required:
+                  - sequence
+                  - uid
+                  type: object
+                maxItems: 16
+                type: array
               servicePath:
                 description: >-
                   The path on the API server that leads to the HTTP service, through which

@@ -387,6 +387,11 @@ export interface components {
             heldBack: components["schemas"]["HeldBack"][];
             /** @description What is new, and ignored by git. A folder stands for all that is in it. */
             ignored: string[];
+            /**
+             * @description The workspace as it is now, and then the points that it was restored from. What was pulled from one of these
+             *     UIDs at that sequence number or before is part of its history.
+             */
+            lineage: components["schemas"]["HistoryPoint"][];
             /** @description The old snapshot. */
             since: string;
             /** @description The new snapshot. */
@@ -395,10 +400,11 @@ export interface components {
             workspace: string;
         };
         /**
-         * @description What is wrong with a path, by the name that POSIX has for it.
+         * @description What is wrong with a path, by the name that POSIX has for it, or what became of a write. WriteRefused means that the
+         *     write was not applied and never will be. WriteForgotten means that the workspace no longer knows its outcome.
          * @enum {string}
          */
-        Code: "ENOENT" | "EISDIR" | "ENOTDIR" | "EEXIST" | "EACCES" | "ELOOP";
+        Code: "ENOENT" | "EISDIR" | "ENOTDIR" | "EEXIST" | "EACCES" | "ELOOP" | "WriteRefused" | "WriteForgotten";
         CodeError: {
             /** @description The script's last line in the traceback. */
             line?: number;
@@ -507,14 +513,14 @@ export interface components {
             mode: number;
             /** @description When it was last written, in RFC 3339. */
             modified: string;
-            /** @description Absolute. Bytes that are not UTF-8 are shown as U+FFFD. */
+            /** @description The absolute path. Bytes that are not UTF-8 are shown as U+FFFD. */
             path: string;
-            /** @description In bytes. */
+            /** @description The size in bytes. */
             size: number;
             /** @description Where a link points. */
             target?: string;
             type: components["schemas"]["FileType"];
-            /** @description Stands for a file's content. */
+            /** @description Identifies a file's content. */
             version?: string;
         };
         /** @enum {string} */
@@ -550,6 +556,13 @@ export interface components {
             code: string;
             /** @description The policy's runtime or package that the hint recommends. */
             name?: string;
+        };
+        /** @description A point in the history of a workspace's files. */
+        HistoryPoint: {
+            /** @description The sequence number of its snapshot at that point. The number grows with each change. */
+            sequence: number;
+            /** @description The workspace's UID. */
+            uid: string;
         };
         /** @description Why a path is held back. */
         HoldReason: "git" | "tool" | "link";
@@ -604,7 +617,7 @@ export interface components {
             snapshot: string;
         };
         Match: {
-            /** @description From 1. */
+            /** @description The line's number, counted from 1. */
             line: number;
             path: string;
             /** @description The line, or about 300 bytes of it around its first match. An ellipsis marks each cut. */
@@ -715,7 +728,7 @@ export interface components {
         Phase: "Pending" | "Running" | "Succeeded" | "Failed";
         /** @description Why a request failed. */
         Problem: {
-            /** @description What is wrong with a path in a workspace, if that is the cause. */
+            /** @description What is wrong with a path in a workspace, or what became of a write, if that is the cause. */
             code?: components["schemas"]["Code"];
             /** @description The cause and the remedy. */
             detail: string;
@@ -770,7 +783,7 @@ export interface components {
             /** @description Files to place in /work, the working directory. */
             files?: components["schemas"]["InputFile"][];
             /**
-             * @description The run's ceilings. One that is left out is the policy's default, or more memory and scratch for a large
+             * @description The run's limits. One that is left out is the policy's default, or more memory and scratch for a large
              *     workspace. One above the policy's maximum is denied.
              */
             limits?: components["schemas"]["Limits"];
@@ -842,7 +855,7 @@ export interface components {
             finishedAt?: components["schemas"]["io.k8s.apimachinery.pkg.apis.meta.v1.Time"];
             /** @description The code of each hint, in the same order, so that a client can word it in its own terms. */
             hintCodes?: components["schemas"]["HintCode"][];
-            /** @description Fixed sentences about the walls that the code seems to have met. */
+            /** @description Fixed sentences about the sandbox's restrictions that the code seems to have met. */
             hints?: string[];
             /**
              * @description The memory and scratchSize that the run gets in place of the policy's defaults, because its workspace is large.
@@ -1046,6 +1059,8 @@ export interface components {
             lastUsedAt?: components["schemas"]["io.k8s.apimachinery.pkg.apis.meta.v1.Time"];
             /** @description Why the workspace cannot be made or restored yet, and the remedy. The controller keeps trying. */
             message?: string;
+            /** @description The workspaces that this one was restored from, the latest first. A pull uses them to recognise a stale backup. */
+            restoredFrom?: components["schemas"]["HistoryPoint"][];
             /** @description The path on the API server that leads to the HTTP service, through which clients with a kubeconfig move files. */
             servicePath?: string;
             /**
@@ -1571,6 +1586,13 @@ export interface operations {
     pushFiles: {
         parameters: {
             query?: {
+                /** @description With merge, writes every file of the archive, whoever has changed it. */
+                force?: boolean;
+                /**
+                 * @description Leaves what only the workspace has changed since the baseline, and refuses a change on both sides. The body then
+                 *     starts with a line of JSON for each path that the folder has pulled or deleted, and an empty line.
+                 */
+                merge?: boolean;
                 /** @description The folder to unpack in. Default: /work. */
                 path?: string;
                 /** @description Removes what is in that folder first. */
