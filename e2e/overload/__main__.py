@@ -5,61 +5,21 @@ wrong answer, a restarted container or a change of leader ends the benchmark.
 """
 
 import contextlib
+import os
 import resource
-import secrets
 import statistics
 import sys
-import threading
 import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 
+from bystander import bystander
 from cases import CASES
 from installation import Caller, Processes, leader, pods, restarts
 
-LEAST_ROUNDS = 4
 TARGET = 3
 
 
-class Bystander:
-    def __init__(self, caller: Caller) -> None:
-        self.http = caller.http
-        self.file = f"{caller.workspace()}/file?path=note"
-
-    def write(self) -> None:
-        text = secrets.token_hex(8)
-        written = self.http.put(self.file, content=text)
-        assert written.status_code == 200, written.text
-        read = self.http.get(self.file)
-        assert read.text == text, read.text
-
-    def run(self) -> None:
-        spec = {"runtime": "python", "code": "print(6*7)", "ttlSecondsAfterFinished": 30}
-        answer = self.http.post("/v1/runs", json=spec)
-        assert answer.json().get("status", {}).get("stdout") == "42\n", answer.text
-
-    def times_during(self, act: Callable[[], str]) -> tuple[str, list[list[float]]]:
-        """What the act gave, and the seconds of each write and of each run."""
-        is_over = threading.Event()
-        times: list[list[float]] = [[], []]
-
-        def rounds() -> None:
-            while not is_over.is_set() or len(times[0]) < LEAST_ROUNDS:
-                for step, taken in zip((self.write, self.run), times, strict=True):
-                    began = time.monotonic()
-                    step()
-                    taken.append(time.monotonic() - began)
-                # The pool of warm pods refills.
-                time.sleep(2)
-
-        with ThreadPoolExecutor(1) as thread:
-            timed = thread.submit(rounds)
-            try:
-                result = act()
-            finally:
-                is_over.set()
-            timed.result()
-        return result, times
+def summary(seconds: list[float]) -> str:
+    return f"{statistics.median(seconds) * 1000:.0f} ms ({max(seconds) * 1000:.0f} ms)"
 
 
 def ratios(during: list[float], alone: list[float]) -> str:
@@ -76,13 +36,14 @@ def main(names: list[str]) -> None:
     first_leader = leader()
     measured = [Processes(pod) for pod in (replica, first_leader, pods("store")[0])]
     restarts_before = restarts()
-    resting = measured[0].mib("RssAnon")
+    heaps_before = [processes.mib("RssAnon") for processes in measured[:2]]
 
-    with contextlib.ExitStack() as lasting:
-        bystander = Bystander(Caller(host, lasting))
-        _, alone = bystander.times_during(lambda: time.sleep(20) or "")
-        write, run = (f"{statistics.median(times) * 1000:.0f} ms ({max(times) * 1000:.0f} ms)" for times in alone)
-        print(f"\nAlone, the median (and the slowest) of a write and read is {write}, and of a run {run}.\n")
+    with bystander(host) as second:
+        # A real client has a machine of its own. This one must not take the cores from the installation.
+        os.nice(19)
+        _, alone = second.times_during(lambda: time.sleep(20))
+        print(f"\nAlone, the median (and the slowest) of a write and read is {summary(alone.writes)},", end=" ")
+        print(f"and of a run {summary(alone.runs)}.\n")
         print(
             "| One caller | It gets | Write and read | Run | Service | Leader | Store |\n|---|---|---|---|---|---|---|"
         )
@@ -93,15 +54,17 @@ def main(names: list[str]) -> None:
                 what = next(steps)
                 for processes in measured:
                     processes.reset_peak()
-                result, during = bystander.times_during(steps.__next__)
+                result, during = second.times_during(steps.__next__)
                 peaks = [f"{processes.mib('VmHWM'):.0f} MiB" for processes in measured]
-            print("|", " | ".join([what, result, *map(ratios, during, alone), *peaks]), "|", flush=True)
+            slowdowns = [ratios(during.writes, alone.writes), ratios(during.runs, alone.runs)]
+            print("|", " | ".join([what, result, *slowdowns, *peaks]), "|", flush=True)
             assert restarts() == restarts_before, "a container was restarted or replaced"
             assert leader()["metadata"]["uid"] == first_leader["metadata"]["uid"], "the leader lost its lease"
 
-    time.sleep(3)
-    heap = measured[0].mib("RssAnon")
-    print(f"\nNo container restarted. The service's heap was {resting:.0f} MiB before, and {heap:.0f} MiB after.")
+    time.sleep(10)
+    print("\nNo container restarted.")
+    for name, processes, before in zip(("service", "leader"), measured, heaps_before, strict=False):
+        print(f"The {name}'s heap was {before:.0f} MiB before, and {processes.mib('RssAnon'):.0f} MiB after.")
 
 
 if __name__ == "__main__":
