@@ -35,4 +35,4 @@ pub const USED_AT: &str = "sandboxrun.dev/used-at";
 
 /// An annotation with this prefix lets the holder of a secret transfer a workspace's files through the HTTP service.
 /// The name ends in the first 32 hex digits of the secret's SHA-256, and the value is when that right ends.
-pub const GRANT_PREFIX: &str = "grant.sandboxrun.dev/";
+pub const TICKET_PREFIX: &str = "grant.sandboxrun.dev/";

@@ -13,7 +13,7 @@ pub const HEADER: &str = "sandboxrun-grant";
 
 /// Gives the name of the annotation that holds the expiry of the ticket with this secret.
 pub fn annotation(secret: &str) -> String {
-    format!("{}{}", labels::GRANT_PREFIX, hex::encode(&Sha256::digest(secret)[..16]))
+    format!("{}{}", labels::TICKET_PREFIX, hex::encode(&Sha256::digest(secret)[..16]))
 }
 
 /// Gives `None` if the workspace has no ticket with this secret.
@@ -26,7 +26,7 @@ pub(crate) fn expired(workspace: &SandboxWorkspace, now: Timestamp) -> Vec<Strin
     let mut expired = Vec::new();
     for (name, expiry) in workspace.annotations() {
         let is_valid = expiry.parse::<Timestamp>().is_ok_and(|expiry| expiry > now);
-        if name.starts_with(labels::GRANT_PREFIX) && !is_valid {
+        if name.starts_with(labels::TICKET_PREFIX) && !is_valid {
             expired.push(name.clone());
         }
     }

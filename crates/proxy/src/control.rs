@@ -10,7 +10,7 @@ use axum::routing::{get, post};
 use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
-use sandboxrun_api::egress::{EgressSummary, Receipt};
+use sandboxrun_api::egress::{EgressSummary, ProxyReport};
 use tokio::net::TcpListener;
 
 use super::proxy::Proxy;
@@ -45,5 +45,5 @@ async fn close(State(proxy): State<Arc<Proxy>>, headers: HeaderMap) -> Result<St
     };
 
     let uptime_millis = proxy.started.elapsed().as_millis().try_into().unwrap_or(u64::MAX);
-    Ok(serde_json::json!(Receipt { summary, uptime_millis }).to_string())
+    Ok(serde_json::json!(ProxyReport { summary, uptime_millis }).to_string())
 }

@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{Config, Event, watcher};
 use kube::{Api, ResourceExt};
-use sandboxrun_api::egress::Pass;
+use sandboxrun_api::egress::RunAccess;
 use sandboxrun_api::labels;
 use tokio::sync::Notify;
 
@@ -46,7 +46,7 @@ fn apply(runs: &TrackedRuns, pod: &Pod) {
 }
 
 /// Returns what the pod's run may reach and the pod's address, if it has a run that has not ended.
-fn live(pod: &Pod) -> Option<(Pass, IpAddr)> {
+fn live(pod: &Pod) -> Option<(RunAccess, IpAddr)> {
     // A pod that has ended still shows its address, which may be another pod's by now.
     let status = pod.status.as_ref()?;
     if pod.metadata.deletion_timestamp.is_some() || matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")) {

@@ -6,14 +6,14 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use sandboxrun_api::egress::{Destination, EgressLimits, EgressSummary, Pass};
+use sandboxrun_api::egress::{Destination, EgressLimits, EgressSummary, RunAccess};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 
 use super::refusal::Refusal;
 
 pub struct TrackedRun {
-    pub access: Pass,
+    pub access: RunAccess,
     pub address: IpAddr,
     pub ended: CancellationToken,
     /// This bounds the run's name lookups, so that slow ones cannot take every thread from the other runs.
@@ -27,7 +27,7 @@ pub struct TrackedRun {
 }
 
 impl TrackedRun {
-    pub fn new(access: Pass, address: IpAddr) -> Self {
+    pub fn new(access: RunAccess, address: IpAddr) -> Self {
         Self {
             connections: Arc::new(Semaphore::new(access.egress.limits.connections() as usize)),
             access,

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use sandboxrun_api::egress::Pass;
+use sandboxrun_api::egress::RunAccess;
 use tokio::sync::watch;
 
 use super::refusal::Refusal;
@@ -31,7 +31,7 @@ struct Index {
 
 impl TrackedRuns {
     /// Only a pod's first annotation counts, so a later edit cannot widen what its run may reach.
-    pub fn begin(&self, pod: &str, access: Pass, address: IpAddr) {
+    pub fn begin(&self, pod: &str, access: RunAccess, address: IpAddr) {
         self.0.send_if_modified(|index| {
             if index.by_pod.contains_key(pod) || index.by_token.contains_key(&access.token) {
                 return false;

@@ -30,7 +30,8 @@ async fn cpu_for_each_run(timer: &Timer, policy: &str, leader: &Process) -> f64 
 }
 
 pub async fn backlog(timer: &Timer, count: usize) {
-    let (ns, free) = (TestNamespace::new().await, timer.policy("python", json!({})).await);
+    let ns = TestNamespace::new().await;
+    let free = timer.policy("python", json!({})).await;
     let full = ns.policy(json!({"maxConcurrentRuns": 1, "limits": {"max": {"timeoutSeconds": 3600}}})).await;
     let blocker = ns.submit(merged(sleeper(&full), &json!({"limits": {"timeoutSeconds": 3600}}))).await;
     ns.reaches(&blocker, Reason::Running).await;

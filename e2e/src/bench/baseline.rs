@@ -51,18 +51,19 @@ impl Reused {
     /// The first line. The end of the stream, which comes later, is not waited for.
     pub async fn output(&self, code: &str) -> String {
         let streams = AttachParams::default().stderr(false);
-        let (mut stream, mut line) =
-            (self.0.start("reused", &["python3", "-c", code], &streams).await.unwrap(), String::new());
+        let mut stream = self.0.start("reused", &["python3", "-c", code], &streams).await.unwrap();
+        let mut line = String::new();
         stream.output.read_line(&mut line).await.unwrap();
         line
     }
 
     /// Into /scratch/files, which is in memory as a sandbox's scratch is.
     pub async fn unpack(&self, archive: &Path) {
-        let (bytes, streams) = (std::fs::read(archive).unwrap(), AttachParams::default().stdin(true).stderr(false));
+        let bytes = std::fs::read(archive).unwrap();
+        let streams = AttachParams::default().stdin(true).stderr(false);
         let command = ["sh", "-c", "mkdir /scratch/files && tar x -C /scratch/files && echo done"];
-        let (Stream { mut input, mut output }, mut line) =
-            (self.0.start("reused", &command, &streams).await.unwrap(), String::new());
+        let Stream { mut input, mut output } = self.0.start("reused", &command, &streams).await.unwrap();
+        let mut line = String::new();
         for piece in bytes.chunks(64 << 10) {
             input.write_all(piece).await.unwrap();
         }

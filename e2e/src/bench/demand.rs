@@ -23,7 +23,8 @@ const IDLE_SECONDS: u32 = 20;
 
 /// Each run's second and the index of its size, in order.
 fn trace() -> Vec<(f64, usize)> {
-    let (mut random, mut runs) = (StdRng::seed_from_u64(1), Vec::new());
+    let mut random = StdRng::seed_from_u64(1);
+    let mut runs = Vec::new();
     for size in 0..SIZES.len() {
         let ticks = (0..600).map(|tick| f64::from(tick) / 600.0);
         let steady = ticks.filter(|part| random.random_bool(PEAK * (1.0 - (2.0 * part - 1.0).abs()) * TURN / 600.0));
@@ -51,7 +52,8 @@ async fn play(timer: &Timer, pools: &str, runs: &[(f64, usize)], specs: &[Value]
         (time, usize::from(status.sandbox.unwrap().warm))
     };
     let count_idle = async {
-        let (mut idle, mut last) = (0.0, began);
+        let mut idle = 0.0;
+        let mut last = began;
         let ready = format!("sandboxrun_pool_ready_pods{{network=\"closed\",policy=\"{}", timer.ns.namespace);
         while began.elapsed().as_secs_f64() < TURN * SIZES.len() as f64 {
             sleep(Duration::from_secs(1)).await;
@@ -73,7 +75,8 @@ async fn play(timer: &Timer, pools: &str, runs: &[(f64, usize)], specs: &[Value]
 /// A policy whose default is this size, once its pool is full. Scratch fits the smallest size, so pods can be resized.
 async fn policy(timer: &Timer, memory: &str, pool: Value) -> String {
     let has_pods = pool["warmPods"] != 0;
-    let (policy, runtime) = (timer.policy("python", json!({})).await, timer.ns.runtime("python", pool).await);
+    let policy = timer.policy("python", json!({})).await;
+    let runtime = timer.ns.runtime("python", pool).await;
     let limits = json!({"default": {"memory": memory, "scratchSize": "64Mi"}});
     timer.ns.edit_policy(&policy, json!({"runtimes": [runtime], "limits": limits})).await;
     if has_pods {
@@ -107,7 +110,9 @@ async fn fixed(timer: &Timer, runs: &[(f64, usize)], pods: usize) -> Played {
 
 /// The smallest fixed pools in which this many runs start warm. Each size that is tried takes a whole play.
 async fn smallest_fixed(timer: &Timer, runs: &[(f64, usize)], warm: usize) -> Played {
-    let (mut pods, mut enough, mut found_too_few) = (2 * BURST - 1, None, false);
+    let mut pods = 2 * BURST - 1;
+    let mut enough = None;
+    let mut found_too_few = false;
     loop {
         assert!((1..=MOST).contains(&pods), "no fixed pools compare");
         let played = fixed(timer, runs, pods).await;

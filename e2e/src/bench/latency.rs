@@ -22,7 +22,8 @@ async fn rounds(
     pool: usize,
     samples: usize,
 ) -> [Vec<Duration>; 2] {
-    let (mut runs, mut execs) = (Vec::new(), Vec::new());
+    let mut runs = Vec::new();
+    let mut execs = Vec::new();
     while runs.len() < samples {
         for _ in 0..pool {
             execs.push(reused.answer(code).await);
@@ -40,11 +41,12 @@ fn at(percent: usize, samples: &[Vec<Duration>; 2]) -> [Duration; 2] {
 }
 
 pub async fn warm(timer: &Timer, samples: usize) {
-    let (policy, reused) =
-        (timer.policy("python", json!({"warmPods": 10})).await, Reused::start(timer, "python").await);
+    let policy = timer.policy("python", json!({"warmPods": 10})).await;
+    let reused = Reused::start(timer, "python").await;
     timer.rested(&policy).await;
     let leader = Process::of(&controller::leader(&timer.ns.client).await).await;
-    let (before, cpu_before) = (Writes::so_far(), leader.cpu_millis());
+    let before = Writes::so_far();
+    let cpu_before = leader.cpu_millis();
     let both = rounds(timer, &policy, &reused, ANSWER, 10, samples).await;
     let count = both[0].len();
     times(&format!("Warm, p50 of {count}; exec"), at(50, &both), Target::AtMost(0.4));
@@ -76,7 +78,9 @@ pub async fn pandas(timer: &Timer, samples: usize) {
 pub async fn cold(timer: &Timer, samples: usize) {
     let plain = json!({"image": sandboxrun_e2e::plain_image(), "hasSupervisor": false});
     let policies = [timer.policy("python", json!({})).await, timer.policy("python", plain).await];
-    let (jobs, mut ours, mut theirs) = (Jobs::new(timer), [Vec::new(), Vec::new()], Vec::new());
+    let jobs = Jobs::new(timer);
+    let mut ours = [Vec::new(), Vec::new()];
+    let mut theirs = Vec::new();
     for _ in 0..samples {
         for (policy, times) in policies.iter().zip(&mut ours) {
             timer.quiet().await;

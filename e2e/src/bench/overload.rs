@@ -38,7 +38,8 @@ impl<'a> Bystander<'a> {
     }
 
     async fn worst_during(&self, act: impl Future<Output = ()>) -> Duration {
-        let (is_over, mut worst) = (Cell::new(false), Duration::ZERO);
+        let is_over = Cell::new(false);
+        let mut worst = Duration::ZERO;
         let runs = async {
             while !is_over.get() {
                 sleep(Duration::from_secs(1)).await;
@@ -58,7 +59,8 @@ impl<'a> Bystander<'a> {
     async fn measure(&self, what: &str, act: impl Future<Output = ()>) {
         let client = &self.timer.ns.client;
         let leader = controller::leader(client).await;
-        let (process, mut worst) = (Process::of(&leader).await, Duration::ZERO);
+        let process = Process::of(&leader).await;
+        let mut worst = Duration::ZERO;
         let sockets = process.most_sockets_during(async { worst = self.worst_during(act).await }).await;
         assert_eq!(controller::holder(client).await, Some(leader.name_any()), "the leader lost its lease");
         let most = (self.alone + Duration::from_secs(3)).div_duration_f64(self.alone);
@@ -186,8 +188,9 @@ async fn full_share(bystander: &Bystander<'_>, policy: &str) {
 
 /// The slow bucket is a stand-in: a port that takes connections and never answers.
 async fn slow_bucket(timer: &Timer) {
-    let (ns, bucket, stalled) =
-        (TestNamespace::new().await, BucketServer::start("192.0.2.28"), Decoy::start("192.0.2.27"));
+    let ns = TestNamespace::new().await;
+    let bucket = BucketServer::start("192.0.2.28");
+    let stalled = Decoy::start("192.0.2.27");
     let writes = json!({"code": format!("open('out', 'wb').write(bytes(1_000_000)); {ANSWER}")});
     let runtimes = [ns.runtime("python", json!({"warmPods": 2})).await];
     let sound = ns.policy(json!({"runtimes": runtimes, "storage": bucket.storage()})).await;

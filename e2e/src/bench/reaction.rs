@@ -15,7 +15,8 @@ use sandboxrun_e2e::report::{Target, figure};
 /// Deletes the leader's pod, and gives the time until the lease names another.
 pub async fn hand_over(client: &Client) -> Duration {
     controller::settled(client).await;
-    let (old, began) = (controller::leader(client).await.name_any(), Instant::now());
+    let old = controller::leader(client).await.name_any();
+    let began = Instant::now();
     Api::<Pod>::namespaced(client.clone(), SYSTEM).delete(&old, &DeleteParams::default()).await.unwrap();
     eventually("another leads", async || controller::holder(client).await.filter(|new| !new.is_empty() && *new != old))
         .await;
@@ -23,7 +24,9 @@ pub async fn hand_over(client: &Client) -> Duration {
 }
 
 pub async fn reaction(timer: &Timer) {
-    let (ns, mut revocation, mut handover) = (&timer.ns, Duration::ZERO, Duration::ZERO);
+    let ns = &timer.ns;
+    let mut revocation = Duration::ZERO;
+    let mut handover = Duration::ZERO;
     for _ in 0..5 {
         let policy = ns.policy(json!({})).await;
         let name = ns.submit(sleeper(&policy)).await;

@@ -59,7 +59,8 @@ fn granted(policy: &str) -> Undo {
 }
 
 pub async fn service(timer: &Timer, samples: impl Fn(usize) -> usize) {
-    let (client, servers) = (&timer.ns.client, ListParams::default().labels("app.kubernetes.io/component=server"));
+    let client = &timer.ns.client;
+    let servers = ListParams::default().labels("app.kubernetes.io/component=server");
     let pod = Api::<Pod>::namespaced(client.clone(), SYSTEM).list(&servers).await.unwrap().items.remove(0);
     let replica = Replica {
         http: reqwest::Client::builder().tls_certs_only([]).build().unwrap(),
@@ -70,7 +71,8 @@ pub async fn service(timer: &Timer, samples: impl Fn(usize) -> usize) {
     latency(timer, &replica, samples(100)).await;
     transfer(&replica).await;
     waiting(timer, &replica, samples(1000)).await;
-    let (now, all) = (DeleteParams::default(), ListParams::default());
+    let now = DeleteParams::default();
+    let all = ListParams::default();
     delete_runs(&Api::namespaced(client.clone(), "agents"), &all).await;
     replica.keys.delete_collection(&now, &all.labels(key::LABEL)).await.unwrap();
 }
@@ -79,9 +81,12 @@ pub async fn service(timer: &Timer, samples: impl Fn(usize) -> usize) {
 async fn latency(timer: &Timer, replica: &Replica, samples: usize) {
     kubectl(&format!("create quota runs -n {} --hard count/sandboxruns.sandboxrun.dev=5000", timer.ns.namespace), "")
         .ok();
-    let (policy, key) = (timer.policy("python", json!({"warmPods": 10})).await, replica.key().await);
-    let (_grant, spec) = (granted(&policy), json!({"policyName": policy, "runtime": "python", "code": ANSWER}));
-    let (mut through, mut straight) = (Vec::new(), Vec::new());
+    let policy = timer.policy("python", json!({"warmPods": 10})).await;
+    let key = replica.key().await;
+    let _grant = granted(&policy);
+    let spec = json!({"policyName": policy, "runtime": "python", "code": ANSWER});
+    let mut through = Vec::new();
+    let mut straight = Vec::new();
     for turn in 0..2 * samples {
         if turn % 10 == 0 {
             timer.rested(&policy).await;
@@ -135,7 +140,8 @@ async fn waiting(timer: &Timer, replica: &Replica, callers: usize) {
         controller::total(&of_runs.collect::<Vec<_>>().join("\n"), "apiserver_longrunning_requests")
     };
     let policy = timer.ns.policy(json!({"approval": {"required": true}})).await;
-    let (_grant, spec) = (granted(&policy), json!({"policyName": policy, "runtime": "python", "code": ANSWER}));
+    let _grant = granted(&policy);
+    let spec = json!({"policyName": policy, "runtime": "python", "code": ANSWER});
     let keys: Vec<_> = stream::iter(0..callers).map(|_| replica.key()).buffered(8).collect().await;
     sleep(Duration::from_secs(3)).await;
     replica.process.reset_peak();

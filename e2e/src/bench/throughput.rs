@@ -28,7 +28,9 @@ pub async fn burst(timer: &Timer, count: usize) {
 
 /// With no warm pods, so that every pod's start is paid for within the time. Each side goes first once.
 pub async fn sustained(timer: &Timer, count: usize) {
-    let (jobs, policy, mut spent) = (Jobs::new(timer), timer.policy("python", json!({})).await, [Duration::ZERO; 2]);
+    let jobs = Jobs::new(timer);
+    let policy = timer.policy("python", json!({})).await;
+    let mut spent = [Duration::ZERO; 2];
     for side in [0, 1, 1, 0] {
         timer.quiet().await;
         let one = async || if side == 0 { timer.answer(&policy, ANSWER, None).await } else { jobs.answer().await };

@@ -22,7 +22,8 @@ pub struct Timer {
 
 impl Timer {
     pub async fn new(gvisor: bool) -> Self {
-        let (mut ns, mut config) = (TestNamespace::new().await, sandboxrun_e2e::config().await);
+        let mut ns = TestNamespace::new().await;
+        let mut config = sandboxrun_e2e::config().await;
         // Both sides get the controller's own client, which has Nagle's algorithm off.
         ns.client = connect(&config).unwrap();
         ns.runs = Api::namespaced(ns.client.clone(), &ns.namespace);

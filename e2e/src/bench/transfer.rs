@@ -40,12 +40,15 @@ while True:
 print(len(tunnels))";
 
 pub async fn egress(timer: &Timer) {
-    let (ns, internet, reused) = (&timer.ns, Internet::shared(), Reused::start(timer, "python").await);
+    let ns = &timer.ns;
+    let internet = Internet::shared();
+    let reused = Reused::start(timer, "python").await;
     let egress = json!({"allow": [{"host": "api.test", "ports": [80, 443]}], "limits": {"connections": 512}});
     let policy = ns.policy(json!({"networkModes": ["Proxy"], "egress": egress})).await;
     let seconds =
         |lines: String| lines.lines().map(|line| Duration::from_secs_f64(line.parse().unwrap())).collect::<Vec<_>>();
-    let (mut proxied, mut direct) = (Vec::new(), Vec::new());
+    let mut proxied = Vec::new();
+    let mut direct = Vec::new();
     for _ in 0..3 {
         timer.quiet().await;
         direct.extend(seconds(reused.output(&download(&format!("--resolve api.test:443:{}", Internet::PUBLIC))).await));
@@ -64,7 +67,8 @@ pub async fn egress(timer: &Timer) {
 }
 
 pub async fn storage(timer: &Timer) {
-    let (ns, bucket) = (&timer.ns, BucketServer::start("192.0.2.28"));
+    let ns = &timer.ns;
+    let bucket = BucketServer::start("192.0.2.28");
     let policy = ns.policy(json!({"storage": bucket.storage()})).await;
     let mut cli = CliFixture::of_administrator(ns);
     bucket.give_credentials(&mut cli);

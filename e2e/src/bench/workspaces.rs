@@ -57,7 +57,8 @@ impl<'a> Bench<'a> {
     /// The median of `samples` runs after a first one, and the bytes that each adds to the bucket.
     async fn series(&self, spec: &Value, code: &str, samples: usize) -> (Duration, f64) {
         self.timer.quiet().await;
-        let (before, mut spent) = (self.stored_bytes(), Vec::new());
+        let before = self.stored_bytes();
+        let mut spent = Vec::new();
         for _ in 0..=samples {
             spent.push(self.run(spec, code).await.0);
             tokio::time::sleep(Duration::from_secs(1)).await;
@@ -79,12 +80,14 @@ impl<'a> Bench<'a> {
 
 pub async fn workspace(timer: &Timer, samples: usize) {
     let bench = Bench::new(timer, "python").await;
-    let (small, large) = (bench.filled("small", 1000), bench.filled("large", 10_000));
+    let small = bench.filled("small", 1000);
+    let large = bench.filled("large", 10_000);
     let leader = Process::of(&controller::leader(&timer.ns.client).await).await;
     leader.reset_peak();
 
     timer.ns.edit_policy(&bench.policy, json!({"workspaces": {"loadedPods": 0}})).await;
-    let (reused, mut loads) = (Reused::start(timer, "python").await, [Vec::new(), Vec::new()]);
+    let reused = Reused::start(timer, "python").await;
+    let mut loads = [Vec::new(), Vec::new()];
     for _ in 0..3 {
         timer.rested(&bench.policy).await;
         loads[0].push(bench.run(&large, ANSWER).await.0);
@@ -98,7 +101,8 @@ pub async fn workspace(timer: &Timer, samples: usize) {
 
     let change = "open('7/7', 'a').write('one more line\\n'); print(42)";
     let (alone, _) = bench.series(&json!({}), ANSWER, samples).await;
-    let (small, large) = (bench.series(&small, change, samples).await, bench.series(&large, change, samples).await);
+    let small = bench.series(&small, change, samples).await;
+    let large = bench.series(&large, change, samples).await;
     times("Change a line in 1,000 files of 20 MB, p50; no workspace", [small.0, alone], Target::AtMost(3.0));
     times("The same in 10,000 files of 200 MB; the row above", [large.0, small.0], Target::AtMost(3.0));
     figure(
@@ -113,8 +117,10 @@ pub async fn workspace(timer: &Timer, samples: usize) {
 }
 
 pub async fn cells(timer: &Timer, samples: usize) {
-    let (bench, cell) = (Bench::new(timer, "python-data").await, json!({"notebook": true}));
-    let (kept, csv) = (merged(bench.create("kept"), &cell), bench.create("csv"));
+    let bench = Bench::new(timer, "python-data").await;
+    let cell = json!({"notebook": true});
+    let kept = merged(bench.create("kept"), &cell);
+    let csv = bench.create("csv");
     timer.rested(&bench.policy).await;
     let (script, _) = bench.series(&json!({}), ANSWER, samples).await;
     times("The cell 6*7, p50; the script", [bench.series(&cell, "6*7", samples).await.0, script], Target::AtMost(1.3));
@@ -123,8 +129,8 @@ pub async fn cells(timer: &Timer, samples: usize) {
     bench.run(&kept, &format!("{FRAME}42")).await;
     bench.run(&csv, &format!("{FRAME}frame.round(6).to_csv('/tmp/frame.csv', index=False); print(42)")).await;
     let again = format!("import pandas as pd; frame = pd.read_csv('/tmp/frame.csv'); {GROUP_BY}");
-    let ((ours, bytes), (theirs, _)) =
-        (bench.series(&kept, GROUP_BY, samples).await, bench.series(&csv, &again, samples).await);
+    let (ours, bytes) = bench.series(&kept, GROUP_BY, samples).await;
+    let (theirs, _) = bench.series(&csv, &again, samples).await;
     times("A group-by on a kept DataFrame of 100 MB, p50; reading its CSV", [ours, theirs], Target::AtMost(0.3));
     figure("Added to the bucket by that cell", bytes / 1024.0, "KiB", Target::AtMost(1024.0));
 }

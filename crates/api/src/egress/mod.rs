@@ -5,5 +5,5 @@ mod protocol;
 mod summary;
 
 pub use policy::{Egress, EgressLimits, Range, Route, Rule, SecretKey, covers};
-pub use protocol::{CONTROL_PORT, PROXY_PORT, Pass, Receipt};
+pub use protocol::{CONTROL_PORT, PROXY_PORT, ProxyReport, RunAccess};
 pub use summary::{Decision, Destination, EgressSummary};

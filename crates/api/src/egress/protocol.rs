@@ -8,13 +8,13 @@ use super::summary::EgressSummary;
 
 /// Sandboxes send their requests to this port of the proxy.
 pub const PROXY_PORT: u16 = 3128;
-/// The controller uses this port to end a run's access and to get its [`Receipt`].
+/// The controller uses this port to end a run's access and to get its [`ProxyReport`].
 pub const CONTROL_PORT: u16 = 3129;
 
 /// A run's identity and what it may reach. The controller stores this in an annotation of the run's pod, where the
 /// proxy reads it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Pass {
+pub struct RunAccess {
     pub uid: String,
     pub namespace: String,
     pub name: String,
@@ -28,7 +28,7 @@ pub struct Pass {
 
 /// The traffic that one replica of the proxy saw from a run that has ended.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Receipt {
+pub struct ProxyReport {
     pub summary: EgressSummary,
     /// If the replica started after the run did, it may have replaced one that saw more of the run's requests.
     pub uptime_millis: u64,

@@ -164,7 +164,7 @@ mod tests {
         ];
         for (size, files, expected) in table {
             let PodTemplate { scratch_bytes, memory_bytes, .. } =
-                planned(&json!({}), &roomy(), size, files).unwrap().shape;
+                planned(&json!({}), &roomy(), size, files).unwrap().template;
             assert_eq!([scratch_bytes / MIB, memory_bytes / MIB], expected, "{files} files of {size} bytes");
         }
     }
@@ -177,7 +177,7 @@ mod tests {
 
     #[test]
     fn a_limit_that_the_run_sets_stays_and_the_other_follows() {
-        let resolved = |limits| planned(&limits, &roomy(), 400 * MIB, 1).unwrap().ceilings;
+        let resolved = |limits| planned(&limits, &roomy(), 400 * MIB, 1).unwrap().limits;
         let own_scratch = resolved(json!({"scratchSize": "512Mi"}));
         let own_memory = resolved(json!({"memory": "600Mi"}));
 
@@ -206,7 +206,7 @@ mod tests {
         let policy = policy(&json!({"limits": values["defaultPolicy"]["spec"]["limits"]}));
         let rules = WorkspaceRules::default();
         let full = Footprint { size: rules.max_bytes(), files: rules.max_entries() };
-        let resolved = planned(&json!({}), &policy, full.size, full.files).unwrap().ceilings;
+        let resolved = planned(&json!({}), &policy, full.size, full.files).unwrap().limits;
         assert!(resolved.scratch_bytes >= full.scratch() + 256 * MIB, "{resolved:?}");
         assert!(resolved.memory_bytes >= full.memory() + 512 * MIB, "{resolved:?}");
     }

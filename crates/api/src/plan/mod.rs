@@ -33,8 +33,10 @@ const DEFAULT_TTL_SECONDS: u32 = 600;
 /// and the next release must be able to read it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
-    pub shape: PodTemplate,
-    pub ceilings: ResolvedLimits,
+    #[serde(rename = "shape")]
+    pub template: PodTemplate,
+    #[serde(rename = "ceilings")]
+    pub limits: ResolvedLimits,
     pub mode: NetworkMode,
     #[serde(rename = "grant")]
     pub egress: Option<Egress>,
@@ -88,8 +90,8 @@ pub fn plan(run: &RunSpec, policy: &SandboxPolicy) -> Result<Plan, Denial> {
     let workspace = plan_workspace(run, spec)?;
 
     Ok(Plan {
-        shape: PodTemplate::new(policy, runtime, &limits, uses_proxy),
-        ceilings: limits,
+        template: PodTemplate::new(policy, runtime, &limits, uses_proxy),
+        limits,
         mode: run.network.mode,
         egress,
         wheels,

@@ -7,7 +7,8 @@ use crate::{Isolation, Runtime, SandboxPolicy, Scheduling};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PodTemplate {
-    pub origin: PolicyRevision,
+    #[serde(rename = "origin")]
+    pub policy: PolicyRevision,
     pub runtime: Runtime,
     pub isolation: Isolation,
     pub scheduling: Scheduling,
@@ -39,7 +40,7 @@ impl PolicyRevision {
 impl PodTemplate {
     pub fn new(policy: &SandboxPolicy, runtime: &Runtime, limits: &ResolvedLimits, proxy: bool) -> Self {
         Self {
-            origin: PolicyRevision::of(&policy.metadata),
+            policy: PolicyRevision::of(&policy.metadata),
             runtime: Runtime { installed: Vec::new(), ..runtime.clone() },
             isolation: policy.spec.isolation.clone(),
             scheduling: policy.spec.scheduling.clone(),
@@ -54,7 +55,7 @@ impl PodTemplate {
     /// its pools make no difference.
     pub fn is_same_pod(&self, other: &Self) -> bool {
         // These fields are compared first only because the full comparison has to copy both templates.
-        let may_be_same = self.origin.uid == other.origin.uid
+        let may_be_same = self.policy.uid == other.policy.uid
             && self.runtime.name == other.runtime.name
             && self.cpu_millis == other.cpu_millis
             && self.memory_bytes == other.memory_bytes
@@ -65,7 +66,7 @@ impl PodTemplate {
 
     fn without_generation_and_pools(&self) -> Self {
         let mut template = self.clone();
-        template.origin.generation = 0;
+        template.policy.generation = 0;
         template.runtime = self.runtime.without_pools();
         template
     }

@@ -39,7 +39,7 @@ fn what_the_policy_does_not_allow_is_denied_with_the_cause() {
 #[test]
 fn a_limit_left_out_is_the_default_and_never_above_the_maximum() {
     let rules = json!({"limits": {"default": {"cpu": "250m"}, "max": {"memory": "128Mi", "timeoutSeconds": 600}}});
-    let limits = plan(&run(&json!({"limits": {"timeoutSeconds": 600}})), &policy(&rules)).unwrap().ceilings;
+    let limits = plan(&run(&json!({"limits": {"timeoutSeconds": 600}})), &policy(&rules)).unwrap().limits;
     assert_eq!((limits.cpu_millis, limits.memory_bytes, limits.timeout_seconds), (250, 128 << 20, 600));
     assert_eq!((limits.processes, limits.scratch_bytes, limits.output_bytes), (256, 256 << 20, 64 << 10));
 }
@@ -57,23 +57,23 @@ fn a_run_in_a_workspace_gets_two_minutes_where_the_policy_allows_that_and_has_no
         let storage = json!({"bucket": "runs", "secretName": "keys"});
         let policy = policy(&json!({"limits": limits, "workspaces": {}, "storage": storage}));
         let run = run(&json!({"limits": asked, "workspace": {"name": "w"}}));
-        assert_eq!(plan(&run, &policy).unwrap().ceilings.timeout_seconds, seconds, "{asked} {limits}");
+        assert_eq!(plan(&run, &policy).unwrap().limits.timeout_seconds, seconds, "{asked} {limits}");
     }
     let roomy = policy(&json!({"limits": {"max": {"timeoutSeconds": 600}}}));
-    assert_eq!(plan(&run(&json!({})), &roomy).unwrap().ceilings.timeout_seconds, 30);
+    assert_eq!(plan(&run(&json!({})), &roomy).unwrap().limits.timeout_seconds, 30);
 }
 
 #[test]
 fn a_memory_limit_left_out_is_never_below_the_minimum() {
     let memory = |least: &str| {
-        plan(&run(&json!({})), &policy(&json!({"limits": {"min": {"memory": least}}}))).unwrap().ceilings.memory_bytes
+        plan(&run(&json!({})), &policy(&json!({"limits": {"min": {"memory": least}}}))).unwrap().limits.memory_bytes
     };
     assert_eq!([memory("256Mi"), memory("2Gi")], [1 << 30, 2 << 30]);
 }
 
 #[test]
 fn only_cpu_memory_and_scratch_change_the_pod_template() {
-    let template = |limits: Value| plan(&run(&json!({"limits": limits})), &policy(&json!({}))).unwrap().shape;
+    let template = |limits: Value| plan(&run(&json!({"limits": limits})), &policy(&json!({}))).unwrap().template;
     assert_eq!(
         template(json!({})),
         template(json!({"timeoutSeconds": 1, "processes": 2, "outputSize": "1Ki", "memory": "1024Mi"}))

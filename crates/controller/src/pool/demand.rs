@@ -36,7 +36,7 @@ fn is_same_pool(a: &PodTemplate, b: &PodTemplate) -> bool {
 }
 
 fn is_same_runtime(a: &PodTemplate, b: &PodTemplate) -> bool {
-    a.origin.uid == b.origin.uid && a.runtime.name == b.runtime.name
+    a.policy.uid == b.policy.uid && a.runtime.name == b.runtime.name
 }
 
 impl Demand {
@@ -127,7 +127,7 @@ mod tests {
         let mut demand = Demand::default();
         let began = Instant::now();
         for (mib, second) in runs {
-            let template = plan(&run(&json!({"limits": {"memory": format!("{mib}Mi")}})), &policy).unwrap().shape;
+            let template = plan(&run(&json!({"limits": {"memory": format!("{mib}Mi")}})), &policy).unwrap().template;
             demand.record_run(&template, began + Duration::from_secs(*second));
         }
         demand.expire(began + Duration::from_secs(later));
@@ -149,7 +149,7 @@ mod tests {
         policy.spec.runtimes[0].warm_pods = 1;
         policy.spec.runtimes[0].max_warm_pods = Some(99);
         let mut demand = Demand::default();
-        let closed = plan(&run(&json!({})), &policy).unwrap().shape;
+        let closed = plan(&run(&json!({})), &policy).unwrap().template;
         demand.record_run(&PodTemplate { proxy: true, ..closed }, Instant::now());
         let pools: Vec<_> = demand.pools(&policy).iter().map(|(template, size)| (template.proxy, *size)).collect();
         assert_eq!(pools, [(false, 1), (true, 3)]);

@@ -136,7 +136,7 @@ impl Pools {
     /// Why a pool of this policy can prove no pod. A pool that has proven pods does not count: it only met a faulty node.
     pub fn unproven(&self, revision: &PolicyRevision) -> Option<String> {
         let state = self.state.lock();
-        let empty = state.pools.iter().filter(|pool| pool.template.origin == *revision && pool.idle.is_empty());
+        let empty = state.pools.iter().filter(|pool| pool.template.policy == *revision && pool.idle.is_empty());
         let mut failures = empty.filter_map(|pool| pool.failure.as_ref());
         failures.find(|failure| failure.is_isolation).map(|failure| failure.message.clone())
     }
@@ -144,6 +144,6 @@ impl Pools {
     pub fn statuses(&self) -> Vec<(PolicyRevision, PoolStatus)> {
         let state = self.state.lock();
         let shared = state.pools.iter().filter(|pool| pool.reserved.is_none());
-        shared.map(|pool| (pool.template.origin.clone(), pool.status(state.paused))).collect()
+        shared.map(|pool| (pool.template.policy.clone(), pool.status(state.paused))).collect()
     }
 }

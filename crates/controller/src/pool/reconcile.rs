@@ -177,7 +177,7 @@ impl Reconciler {
         let message = Outcome::fit(&error.to_string());
         let template = &pool.template;
         tracing::warn!(
-            policy = template.origin.name,
+            policy = template.policy.name,
             runtime = template.runtime.name,
             cause = message,
             "cannot warm a pod"

@@ -52,7 +52,7 @@ impl Reconciler {
         F: Future<Output = Result<Sandbox, StartError>> + Send + 'static,
     {
         let ReserveRequest { key, claim, kept_for, most_per_policy } = *request;
-        let template = &claim.plan.shape;
+        let template = &claim.plan.template;
         if most_per_policy == 0 || self.reason_to_pause().is_some() {
             return;
         }
@@ -77,7 +77,7 @@ impl Reconciler {
         let pools = &mut self.pools.state.lock().pools;
         pools.retain(|pool| !pool.serves(Some(key), template));
         pools.retain(|pool| pool.reserved.is_none() || pool.size() > 0);
-        drop_oldest(pools, &template.origin, most_per_policy);
+        drop_oldest(pools, &template.policy, most_per_policy);
 
         let mut pool = Pool::new(template.clone(), pod_deadline);
         pool.reserved = Some(Reserved { key: key.to_owned(), since: Instant::now(), kept_for });
@@ -90,7 +90,7 @@ impl Reconciler {
 fn drop_oldest(pools: &mut Vec<Pool>, policy: &PolicyRevision, most: usize) {
     let reserved_at = |pool: &Pool| {
         let reserved = pool.reserved.as_ref()?;
-        (pool.template.origin.uid == policy.uid).then_some(reserved.since)
+        (pool.template.policy.uid == policy.uid).then_some(reserved.since)
     };
     let mut times: Vec<_> = pools.iter().filter_map(reserved_at).collect();
     times.sort();

@@ -86,7 +86,7 @@ impl Pool {
 
     pub fn is_still_reserved(&self, policy: &SandboxPolicy) -> bool {
         let is_recent = self.reserved.as_ref().is_some_and(|reserved| reserved.since.elapsed() < reserved.kept_for);
-        is_recent && self.template.origin == PolicyRevision::of(&policy.metadata) && self.size() > 0
+        is_recent && self.template.policy == PolicyRevision::of(&policy.metadata) && self.size() > 0
     }
 
     /// Sets the size that is wanted, and deletes the pods above it.

@@ -57,7 +57,7 @@ impl Acquirer {
         claim: &Claim,
         reserved_key: Option<&str>,
     ) -> Result<Claimed, AcquireError> {
-        let template = &claim.plan.shape;
+        let template = &claim.plan.template;
         let scope = if claim.plan.mode == NetworkMode::None { Scope::NoSockets } else { Scope::Sockets };
         let need = Need { template, scope, time_left: claim.pod_deadline() };
         self.pools.record_demand(template);
@@ -153,7 +153,7 @@ impl Acquirer {
         mut sandbox: Sandbox,
         claim: &Claim,
     ) -> Result<Option<Claimed>, StartError> {
-        let revision = &claim.plan.shape.origin;
+        let revision = &claim.plan.template.policy;
         loop {
             // The watch of policies may lag an edit that was made before this run was created.
             let (claimed, policy) =

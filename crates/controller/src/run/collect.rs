@@ -24,7 +24,7 @@ pub struct Collector<'a> {
 
 impl<'a> Collector<'a> {
     pub fn new(stored: &'a StoredFiles, plan: &'a Plan, run: &'a Run) -> Self {
-        Self { stored, plan, run, collected: Collected::new(plan.ceilings.output_bytes), incoming: None }
+        Self { stored, plan, run, collected: Collected::new(plan.limits.output_bytes), incoming: None }
     }
 
     /// Forgets all but the output, because a pod sends the rest from the start on each new stream.
@@ -101,7 +101,7 @@ impl<'a> Collector<'a> {
         } else if let Some(storage) = storage
             && inline_bytes > budget.inline_bytes()
         {
-            let payer = Scope::new(self.run.namespace(), &self.plan.shape.origin.name, self.run.caller());
+            let payer = Scope::new(self.run.namespace(), &self.plan.template.policy.name, self.run.caller());
             let upload = self.stored.output(storage, &payer, self.run.uid(), self.collected.files.len());
             match within(uploads_end, upload).await {
                 Ok(upload) => Sink::Bucket(Box::new(upload)),

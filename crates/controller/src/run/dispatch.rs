@@ -60,12 +60,12 @@ impl Dispatcher {
     pub async fn start_job(link: &mut Link, run: &Run, claim: &Claim) -> Result<(), LinkError> {
         // The audit line comes first, so that no code runs unrecorded.
         let approver = run.spec.approved_by.as_deref();
-        audit::record("dispatch", &claim.run, approver, Some(&claim.plan.shape.origin), &run.status);
+        audit::record("dispatch", &claim.run, approver, Some(&claim.plan.template.policy), &run.status);
         link.request(Request::Start).await
     }
 
     async fn launch(&self, run: &Run, claim: &Claim) -> Result<Launch, ServiceError> {
-        let mut launch = interpreter(&claim.plan.shape, claim.plan.mode);
+        let mut launch = interpreter(&claim.plan.template, claim.plan.mode);
         if let Some(command) = &run.spec.command {
             launch.command.clone_from(command);
             launch.python = false;
@@ -91,7 +91,7 @@ impl Dispatcher {
 
 fn job(run: &Run, claim: &Claim, launch: Launch) -> Job {
     let plan = &claim.plan;
-    let limits = &plan.ceilings;
+    let limits = &plan.limits;
     Job {
         run_uid: run.uid().to_owned(),
         launch,

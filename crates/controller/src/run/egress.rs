@@ -1,4 +1,4 @@
-//! The controller's side of the proxy: a run's pass, the variables that point clients at the proxy, and the summary.
+//! The controller's side of the proxy: a run's access, the variables that point clients at the proxy, and the summary.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
@@ -12,7 +12,7 @@ use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::Api;
 use kube::api::ListParams;
-use sandboxrun_api::egress::{CONTROL_PORT, Decision, Egress, EgressSummary, Pass, Receipt};
+use sandboxrun_api::egress::{CONTROL_PORT, Decision, Egress, EgressSummary, ProxyReport, RunAccess};
 use sandboxrun_api::text::{excerpt, stored_json_len};
 use tokio::time::{Instant, timeout_at};
 
@@ -23,8 +23,8 @@ const PROXY_PODS: &str = "app.kubernetes.io/name=sandboxrun,app.kubernetes.io/co
 const SUMMARY_TIMEOUT: Duration = Duration::from_millis(1500);
 const MAX_SUMMARY_BYTES: usize = 16 << 10;
 
-pub fn pass(run: &Run, egress: Egress) -> Pass {
-    Pass {
+pub fn access(run: &Run, egress: Egress) -> RunAccess {
+    RunAccess {
         uid: run.uid().to_owned(),
         namespace: run.namespace().to_owned(),
         name: run.name().to_owned(),
@@ -36,8 +36,8 @@ pub fn pass(run: &Run, egress: Egress) -> Pass {
 }
 
 /// The variables that make ordinary clients use the proxy.
-pub fn env(proxy: SocketAddr, pass: &Pass) -> BTreeMap<String, String> {
-    let url = format!("http://run:{}@{proxy}", pass.token);
+pub fn env(proxy: SocketAddr, access: &RunAccess) -> BTreeMap<String, String> {
+    let url = format!("http://run:{}@{proxy}", access.token);
     // The module is in the variable itself, so that it works in any image.
     let node = format!("--import=data:text/javascript;base64,{}", BASE64_STANDARD.encode(include_str!("egress.mjs")));
     let mut env = BTreeMap::from([("NODE_OPTIONS".to_owned(), node)]);
@@ -50,13 +50,13 @@ pub fn env(proxy: SocketAddr, pass: &Pass) -> BTreeMap<String, String> {
 }
 
 /// Ends the run at every proxy, and adds up what they saw. Returns `None` if the code is known to have asked for nothing.
-pub async fn summary(client: &kube::Client, system_namespace: &str, pass: &Pass) -> Option<EgressSummary> {
+pub async fn summary(client: &kube::Client, system_namespace: &str, access: &RunAccess) -> Option<EgressSummary> {
     let deadline = Instant::now() + SUMMARY_TIMEOUT;
-    let age = Timestamp::now().duration_since(pass.issued.0).unsigned_abs();
+    let age = Timestamp::now().duration_since(access.issued.0).unsigned_abs();
     let proxies = timeout_at(deadline, proxies(client, system_namespace)).await.unwrap_or_default();
     let ask = async |address| {
-        let receipt = timeout_at(deadline, close(address, pass)).await.unwrap_or_else(|late| Err(late.into()));
-        receipt.inspect_err(|error| tracing::warn!(%address, %error, "a proxy gave no summary")).ok()
+        let report = timeout_at(deadline, close(address, access)).await.unwrap_or_else(|late| Err(late.into()));
+        report.inspect_err(|error| tracing::warn!(%address, %error, "a proxy gave no summary")).ok()
     };
     let total = add_up(futures::future::join_all(proxies.into_iter().map(ask)).await, age);
     (total != EgressSummary::default()).then_some(total)
@@ -70,10 +70,10 @@ async fn proxies(client: &kube::Client, namespace: &str) -> Vec<IpAddr> {
     pods.into_iter().flatten().filter_map(|pod| pod.status?.pod_ip?.parse().ok()).collect()
 }
 
-async fn close(proxy: IpAddr, pass: &Pass) -> anyhow::Result<Receipt> {
+async fn close(proxy: IpAddr, access: &RunAccess) -> anyhow::Result<ProxyReport> {
     let stream = tokio::net::TcpStream::connect((proxy, CONTROL_PORT)).await?;
     let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-    let request = hyper::Request::post("/close").header("host", "proxy").header("token", &pass.token);
+    let request = hyper::Request::post("/close").header("host", "proxy").header("token", &access.token);
     let exchange = async move {
         let response = sender.send_request(request.body(Empty::<bytes::Bytes>::new())?).await?;
         anyhow::ensure!(response.status().is_success(), "it answered {}", response.status());
@@ -83,11 +83,11 @@ async fn close(proxy: IpAddr, pass: &Pass) -> anyhow::Result<Receipt> {
     tokio::join!(exchange, connection).0
 }
 
-fn add_up(receipts: Vec<Option<Receipt>>, age: Duration) -> EgressSummary {
-    let mut total = EgressSummary { incomplete: receipts.is_empty(), ..EgressSummary::default() };
-    for receipt in receipts {
-        total.incomplete |= receipt.as_ref().is_none_or(|receipt| Duration::from_millis(receipt.uptime_millis) < age);
-        total.merge(receipt.unwrap_or_default().summary);
+fn add_up(reports: Vec<Option<ProxyReport>>, age: Duration) -> EgressSummary {
+    let mut total = EgressSummary { incomplete: reports.is_empty(), ..EgressSummary::default() };
+    for report in reports {
+        total.incomplete |= report.as_ref().is_none_or(|report| Duration::from_millis(report.uptime_millis) < age);
+        total.merge(report.unwrap_or_default().summary);
     }
 
     // The proxy handles hostile input, so its texts are cleaned as the code's are.
@@ -114,8 +114,8 @@ mod tests {
 
     #[test]
     fn a_summary_is_incomplete_unless_every_proxy_saw_the_whole_run() {
-        let up = |uptime_millis| Some(Receipt { uptime_millis, ..Receipt::default() });
-        let incomplete = |receipts| add_up(receipts, Duration::from_secs(5)).incomplete;
+        let up = |uptime_millis| Some(ProxyReport { uptime_millis, ..ProxyReport::default() });
+        let incomplete = |reports| add_up(reports, Duration::from_secs(5)).incomplete;
         assert!(!incomplete(vec![up(6000), up(9000)]));
         assert!(incomplete(vec![up(6000), up(4000)]));
         assert!(incomplete(vec![up(6000), None]));
@@ -131,7 +131,7 @@ mod tests {
             let message = "<".repeat(900);
             summary.add(Destination { host, decision, message, requests: 1, ..Destination::default() });
         }
-        let total = add_up(vec![Some(Receipt { summary, uptime_millis: 1 })], Duration::ZERO);
+        let total = add_up(vec![Some(ProxyReport { summary, uptime_millis: 1 })], Duration::ZERO);
         assert!(stored_json_len(&serde_json::json!(total)) <= MAX_SUMMARY_BYTES);
         assert_eq!((total.requests, total.truncated, &*total.destinations[0].host), (40, true, "20\u{fffd}"));
     }

@@ -105,7 +105,7 @@ impl Finisher {
     pub async fn finish_bound(&self, handle: &RunHandle, ended: &Ended) {
         let claim = &ended.bound.claim;
         let collected = &ended.collected;
-        let revision = &claim.plan.shape.origin;
+        let revision = &claim.plan.template.policy;
 
         let mut verdict = self.verdict(ended).await;
         let commit = Box::pin(commit_workspace(handle, ended, &mut verdict)).await;
@@ -151,7 +151,7 @@ impl Finisher {
             verdict.check_result(&ended.collected, &self.validator, &claim.run.namespace, schema).await;
         }
         if verdict.ran {
-            let policy = self.cached_policy(&claim.plan.shape.origin.name);
+            let policy = self.cached_policy(&claim.plan.template.policy.name);
             let policy = policy.as_ref().map(|policy| &policy.spec);
             verdict.hints = hints::hints(&ended.collected, &claim.plan, policy, ended.spec.ends_in_value);
         }
@@ -164,7 +164,7 @@ impl Finisher {
     /// Replaces the run's reservation with its cost, and tries again until the ledger has it.
     async fn charge(&self, claim: &Claim, cost: Money) {
         let Some(budget) = &claim.plan.budget else { return };
-        let policy = &claim.plan.shape.origin.name;
+        let policy = &claim.plan.template.policy.name;
         while let Err(error) = self.ledgers.settle(policy, budget, &claim.run.uid, Some(cost)).await {
             pause_after(&error).await;
         }

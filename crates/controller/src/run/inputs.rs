@@ -41,7 +41,7 @@ impl Inputs {
     pub async fn send(&self, link: &mut Link, run: &Run, plan: &Plan, wheels: &[&Wheel]) -> Result<(), SendError> {
         let spec = &run.spec;
         if let Some(code) = content::code(spec).map_err(SendError::unavailable)? {
-            let input = Input::Code { extension: plan.shape.runtime.extension.clone() };
+            let input = Input::Code { extension: plan.template.runtime.extension.clone() };
             put_bytes(link, input, &script::normalise(code)).await?;
         }
 

@@ -141,7 +141,7 @@ impl Starter {
     async fn reserve(&self, handle: &RunHandle, start: &StartStep, planned: &Planned) -> Result<Box<Claim>, Outcome> {
         let run = handle.run();
         let plan = &planned.plan;
-        if plan.shape.proxy {
+        if plan.template.proxy {
             self.services.proxy().await.map_err(|why| Outcome::new(Reason::StartFailed, why))?;
         }
 
@@ -150,7 +150,7 @@ impl Starter {
             plan: plan.clone(),
             transfers: plan.storage.is_some() || !plan.wheels.is_empty() || !run.spec.files.is_empty(),
             workspace: planned.workspace.clone(),
-            pass: plan.egress.clone().map(|allowed| egress::pass(&run, allowed)),
+            pass: plan.egress.clone().map(|allowed| egress::access(&run, allowed)),
         });
 
         let Some(budget) = &plan.budget else { return Ok(claim) };
@@ -196,7 +196,7 @@ impl Starter {
             }
         };
 
-        self.api.metrics.bound(&claim.plan.shape.origin.name, record.warm);
+        self.api.metrics.bound(&claim.plan.template.policy.name, record.warm);
         self.api.metrics.stage("queue", handle.seen_at.elapsed());
         sandbox.pod.urgent = true;
         let bound = Bound { pod: sandbox.pod, claim: *claim, since: Instant::now() };

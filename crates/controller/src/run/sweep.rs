@@ -42,7 +42,7 @@ impl Sweeper {
                 // A status that cannot be read may well name this pod, which then holds the only copy of the result.
                 Some(run) if run.malformed.is_some() && run.is_bound() => return Ok(()),
                 Some(_) => {}
-                None => audit::end_unseen(subject, &plan.shape.origin, Reason::Cancelled),
+                None => audit::end_unseen(subject, &plan.template.policy, Reason::Cancelled),
             }
         }
         // The resourceVersion spares a pod that another leader has claimed since the watch showed it.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, ResourceExt};
-use sandboxrun_api::egress::Pass;
+use sandboxrun_api::egress::RunAccess;
 use sandboxrun_api::plan::{Plan, ResolvedLimits};
 use sandboxrun_api::storage::Storage;
 use sandboxrun_api::{self as api, Control, Kernel, NetworkMode, labels};
@@ -46,7 +46,7 @@ pub struct Claim {
     pub workspace: Option<ClaimedWorkspace>,
     /// This is stored in an annotation of its own, which is all that the proxy reads.
     #[serde(skip)]
-    pub pass: Option<Pass>,
+    pub pass: Option<RunAccess>,
 }
 
 /// The workspace that the run found, and the snapshot that it starts from.
@@ -66,12 +66,12 @@ impl Claim {
     }
 
     pub fn timeout(&self) -> Duration {
-        Duration::from_secs(self.plan.ceilings.timeout_seconds)
+        Duration::from_secs(self.plan.limits.timeout_seconds)
     }
 
     /// The time for the inputs, and then again for the outputs.
     pub fn transfer_time(&self) -> Option<Duration> {
-        let workspace_bytes = if self.plan.workspace.is_some() { self.plan.ceilings.scratch_bytes } else { 0 };
+        let workspace_bytes = if self.plan.workspace.is_some() { self.plan.limits.scratch_bytes } else { 0 };
         self.transfers.then(|| transfer_time(self.timeout(), self.plan.storage.as_ref(), workspace_bytes))
     }
 
@@ -198,7 +198,7 @@ impl Sandbox {
             pod_uid: pod.uid().unwrap_or_default(),
             node: self.node.clone(),
             warm: self.warm,
-            image: plan.shape.runtime.image.clone(),
+            image: plan.template.runtime.image.clone(),
             image_id: image_id(pod).unwrap_or_default().to_owned(),
             kernel: if has_own_kernel { Kernel::Separate } else { Kernel::Shared },
             controls: controls.map(|control| control.to_string()).collect(),

@@ -92,7 +92,7 @@ mod tests {
 
     fn checked(shared: bool, change: impl Fn(&mut Facts)) -> Result<Vec<Control>, ControlError> {
         let rules = if shared { json!({"isolation": {"sharedKernel": true}}) } else { json!({}) };
-        let template = sandboxrun_api::plan::plan(&run(&json!({})), &policy(&rules)).unwrap().shape;
+        let template = sandboxrun_api::plan::plan(&run(&json!({})), &policy(&rules)).unwrap().template;
         let mut facts = Facts {
             boot_id: "guest".into(),
             non_root: true,

@@ -151,7 +151,7 @@ fn metadata(name: &str, template: &PodTemplate, owner_uid: &str) -> ObjectMeta {
             ("azure.workload.identity/use", "false"),
         ]),
         annotations: map(&[
-            (labels::POLICY, &template.origin.name),
+            (labels::POLICY, &template.policy.name),
             (SAFE_TO_EVICT, "true"),
             ("kubernetes.azure.com/no-http-proxy-vars", "true"),
             ("linkerd.io/inject", "disabled"),
@@ -267,7 +267,7 @@ mod tests {
     use super::*;
 
     fn spec(has_supervisor: bool, class: Option<&str>, flags: &[&str]) -> PodSpec {
-        let mut template = sandboxrun_api::plan::plan(&run(&json!({})), &policy(&json!({}))).unwrap().shape;
+        let mut template = sandboxrun_api::plan::plan(&run(&json!({})), &policy(&json!({}))).unwrap().template;
         template.runtime.has_supervisor = has_supervisor;
         template.isolation.runtime_class_name = class.map(String::from);
         let flags = [&["controller", "--identity=test", "--supervisor-image=operator"], flags].concat();

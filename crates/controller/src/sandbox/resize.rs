@@ -70,7 +70,7 @@ mod tests {
             cpu_millis: 500,
             memory_bytes: 256 << 20,
             scratch_bytes: 64 << 20,
-            ..plan(&run(&json!({})), &policy(&rules)).unwrap().shape
+            ..plan(&run(&json!({})), &policy(&rules)).unwrap().template
         };
         let shared = template(json!({"isolation": {"sharedKernel": true}}));
         let separate = template(json!({}));

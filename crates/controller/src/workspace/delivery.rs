@@ -52,7 +52,7 @@ impl Base {
     pub fn of(claim: &Claim) -> Option<Self> {
         let claimed = claim.workspace.as_ref()?;
         let planned = claim.plan.workspace.as_ref()?;
-        let scope = Scope::new(&claim.run.namespace, &claim.plan.shape.origin.name, claimed.caller.as_deref());
+        let scope = Scope::new(&claim.run.namespace, &claim.plan.template.policy.name, claimed.caller.as_deref());
         let location = Location { storage: claim.plan.storage.clone()?, scope };
         Some(Self { location, snapshot: claimed.snapshot, limits: (&planned.rules).into() })
     }

@@ -303,7 +303,7 @@ impl Handle {
     fn saved_within_policy(&self, claim: &Claim) -> Option<Result<Saved, NotSaved>> {
         let saved = self.saved.lock().clone()?;
         if let Ok(Saved { totals: Some(totals), .. }) = &saved
-            && let Some(policy) = self.shared.cached_policy(&claim.plan.shape.origin.name)
+            && let Some(policy) = self.shared.cached_policy(&claim.plan.template.policy.name)
             && let Some(why) = plan::workspace_note(&policy.spec, totals.bytes, totals.files)
         {
             return Some(Err(NotSaved::new(SaveFailure::OverLimit, why)));

@@ -268,7 +268,7 @@ impl<'a> Exchange<'a> {
                 let how = "gave no result in time after an outage of the controller, the API server or its node";
                 return pod_lost(how, true);
             }
-            Period::Code => return result::timed_out(self.bound.claim.plan.ceilings.timeout_seconds),
+            Period::Code => return result::timed_out(self.bound.claim.plan.limits.timeout_seconds),
             Period::Inputs => Outcome::new(
                 Reason::StartFailed,
                 "the inputs did not reach the pod in time; make them smaller, try again, or raise the policy's \

@@ -66,7 +66,7 @@ pub fn hints(
     hints.extend(syntax_hints(&printed, plan));
 
     let is_silent = collected.totals() == (0, 0) && collected.files.is_empty() && collected.result.is_none();
-    let is_python_script = plan.shape.runtime.is_python() && !plan.notebook;
+    let is_python_script = plan.template.runtime.is_python() && !plan.notebook;
     if collected.exit.as_ref().is_some_and(|exit| exit.outputs_elsewhere) {
         hints.push(Hint::OnlyWorkIsReturned);
     } else if exited_with(0) && is_silent && is_python_script && script_ends_in_value {
@@ -79,7 +79,7 @@ pub fn hints(
     }
 
     let mut hints: Vec<_> = hints.into_iter().map(MatchedHint::from).collect();
-    if let Some((hint, name)) = modules::hint(printed.text(), &plan.shape.runtime.name, policy) {
+    if let Some((hint, name)) = modules::hint(printed.text(), &plan.template.runtime.name, policy) {
         hints.push(MatchedHint { hint, name });
     }
     hints.truncate(MAX_HINTS);
@@ -100,7 +100,7 @@ fn file_hints(printed: &Printed, plan: &Plan, could_not_run_command: bool) -> Ve
 
     let failed_to_spawn = could_not_run_command || printed.has(&["in _execute_child", "Error: spawn"]);
     let exec_was_refused = printed.has(signs::NO_EXEC) || (printed.has(signs::REFUSAL) && failed_to_spawn);
-    let could_not_execute = exec_was_refused && !plan.shape.runtime.exec_from_scratch;
+    let could_not_execute = exec_was_refused && !plan.template.runtime.exec_from_scratch;
     // gVisor checks a folder's permissions before its mount, so a read-only path can show as a refusal.
     let write_was_refused =
         printed.paths(signs::REFUSAL).any(|path| is_outside_scratch(path) && !is_under(path, &UNREADABLE));

@@ -110,7 +110,7 @@ fn outcome(end: &End, collected: &Collected, plan: &Plan) -> Outcome {
         End::Signal(signal) => {
             Outcome::new(Reason::Signaled, format!("signal {signal} ended the code; see status.stderr"))
         }
-        End::TimedOut => timed_out(plan.ceilings.timeout_seconds),
+        End::TimedOut => timed_out(plan.limits.timeout_seconds),
         End::OutOfMemory => out_of_memory(),
         // These two reasons promise that the code never ran, so a front end may run it again.
         End::NotStarted(why) if never_started => Outcome::new(Reason::StartFailed, why),
