@@ -33,7 +33,7 @@ pub async fn push(args: PushArgs) -> Result<()> {
         push.send(&tree, async |params, preamble| upload(&client, name, &tree, params, preamble).await).await?;
 
     let snapshot = &pushed.applied.snapshot;
-    note(&format!("pushed {} files, {}; the snapshot is {snapshot}", tree.files(), HumanBytes(tree.bytes())));
+    note(&format!("pushed {}, {}; the snapshot is {snapshot}", count_of_files(tree.files()), HumanBytes(tree.bytes())));
     if let Some(sentence) = &pushed.applied.note {
         note(sentence);
     }
@@ -77,7 +77,7 @@ pub async fn pull(args: PullArgs) -> Result<()> {
     };
     let pulled = pull.to(&args.folder).await?;
 
-    note(&format!("pulled {} files, and removed {}", pulled.written, pulled.removed));
+    note(&format!("pulled {}, and removed {}", count_of_files(pulled.written), pulled.removed));
     note_ignored(&pulled.ignored);
     note_held_back(&pulled.held_back);
     if !pulled.undone.is_empty() {
@@ -107,4 +107,8 @@ pub async fn diff(args: DiffArgs) -> Result<()> {
     note_held_back(&changes.held_back);
     note_unrecorded(LocalRecords::of_user().add_diff(&changes).err().as_ref());
     Ok(())
+}
+
+fn count_of_files(count: usize) -> String {
+    if count == 1 { "1 file".into() } else { format!("{count} files") }
 }
