@@ -5,8 +5,8 @@ use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use kube::core::Status;
 use sandboxrun_api::text::excerpt;
-use sandboxrun_client::workspace::{Code, FileError, WriteError};
-use sandboxrun_client::{Forbidden, ProblemCode};
+use sandboxrun_client::Forbidden;
+use sandboxrun_client::workspace::{Code, FileError, WriteError, WriteFailure};
 use sandboxrun_workspace::snapshot::SnapshotError;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -25,9 +25,12 @@ pub struct Problem {
     /// The field of the body, the parameter or the header that is at fault, if one is.
     #[serde(skip_serializing_if = "Option::is_none")]
     field: Option<String>,
-    /// What is wrong with a path in a workspace, or what became of a write, if that is the cause.
+    /// What is wrong with a path in a workspace, if that is the cause.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub code: Option<ProblemCode>,
+    code: Option<Code>,
+    /// What became of a write to a workspace, if that is the cause.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub write: Option<WriteFailure>,
     /// If the same request may succeed later, the answer has `Retry-After`.
     #[serde(skip)]
     pub is_transient: bool,
@@ -38,7 +41,7 @@ impl Problem {
         let title = status.canonical_reason().unwrap_or_default();
         let detail = excerpt(detail.as_ref(), 2048);
         let is_transient = matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE);
-        Self { title, status: status.as_u16(), detail, field: None, code: None, is_transient }
+        Self { title, status: status.as_u16(), detail, field: None, code: None, write: None, is_transient }
     }
 
     pub fn invalid(field: &str, detail: impl AsRef<str>) -> Self {
@@ -127,11 +130,11 @@ fn field_at_fault(status: &Status) -> &str {
 
 impl From<WriteError> for Problem {
     fn from(error: WriteError) -> Self {
-        let (status, code) = match error {
-            WriteError::Refused(_) => (StatusCode::CONFLICT, ProblemCode::WriteRefused),
-            WriteError::Forgotten => (StatusCode::GONE, ProblemCode::WriteForgotten),
+        let (status, failure) = match error {
+            WriteError::Refused(_) => (StatusCode::CONFLICT, WriteFailure::Refused),
+            WriteError::Forgotten => (StatusCode::GONE, WriteFailure::Forgotten),
         };
-        Self { code: Some(code), ..Self::new(status, error.to_string()) }
+        Self { write: Some(failure), ..Self::new(status, error.to_string()) }
     }
 }
 
@@ -165,7 +168,7 @@ impl From<FileError> for Problem {
 
         let problem = Self::new(status, error.to_string());
         match error {
-            FileError::Path { code, .. } => Self { code: Some(code.into()), ..problem.at("path") },
+            FileError::Path { code, .. } => Self { code: Some(code), ..problem.at("path") },
             _ => problem,
         }
     }
@@ -189,10 +192,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_write_that_was_refused_or_forgotten_says_so_in_its_code() {
+    fn a_write_that_was_refused_or_forgotten_says_so_and_has_no_code_of_a_path() {
         let refused = json!(Problem::from(WriteError::Refused("why".into())));
-        assert_eq!(refused, json!({"title": "Conflict", "status": 409, "detail": "why", "code": "WriteRefused"}));
-        assert_eq!(json!(Problem::from(WriteError::Forgotten))["code"], "WriteForgotten");
+        assert_eq!(refused, json!({"title": "Conflict", "status": 409, "detail": "why", "write": "Refused"}));
+        assert_eq!(json!(Problem::from(WriteError::Forgotten))["write"], "Forgotten");
     }
 
     #[test]

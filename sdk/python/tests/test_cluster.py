@@ -136,8 +136,8 @@ def test_a_full_queue_of_writes_is_known_by_its_cause_and_not_by_words():
     assert failure_of_status(invalid | {"message": "words", "details": causes}).is_transient
 
 
-@pytest.mark.parametrize(("code", "expected"), [("WriteRefused", errno.EIO), ("WriteForgotten", None), ("Later", None)])
-def test_a_problems_code_says_whether_the_write_is_at_fault(code, expected):
+@pytest.mark.parametrize(("write", "expected"), [("Refused", errno.EIO), ("Forgotten", None), ("Later", None)])
+def test_a_problem_says_whether_the_write_is_at_fault(write, expected):
     headers = {"content-type": "application/problem+json"}
-    response = httpx2.Response(409, headers=headers, content=json.dumps({"detail": "words", "code": code}))
+    response = httpx2.Response(409, headers=headers, content=json.dumps({"detail": "words", "write": write}))
     assert read_problem(response).errno == expected

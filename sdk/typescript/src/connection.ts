@@ -15,14 +15,17 @@ export class SandboxError extends Error {
   readonly status: number | undefined;
   /** The field that is at fault, if one is. */
   readonly field: string | undefined;
-  /** The service's code for the cause, such as ENOENT for a path or WriteRefused for a write. */
+  /** What is wrong with a path, such as ENOENT, if that is the cause. */
   readonly code: Problem["code"];
+  /** What became of a write, if that is the cause. */
+  readonly write: Problem["write"];
 
   constructor(message: string, problem?: Partial<Problem>, options?: ErrorOptions) {
     super(message, options);
     this.status = problem?.status;
     this.field = problem?.field;
     this.code = problem?.code;
+    this.write = problem?.write;
   }
 }
 

@@ -7,8 +7,7 @@ use sandboxrun_api::text::excerpt;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::problem::ProblemCode;
-use crate::workspace::WriteError;
+use crate::workspace::{WriteError, WriteFailure};
 
 /// The service's own refusal has `Retry-After` if a retry may succeed. A gateway's refusal is no problem document, and
 /// only its status can tell.
@@ -25,10 +24,10 @@ pub async fn explain(answer: Response) -> anyhow::Error {
     let Some(detail) = problem["detail"].as_str() else { return explain_gateway(status) };
 
     let detail = excerpt(detail, 4096);
-    match ProblemCode::deserialize(&problem["code"]) {
-        Ok(ProblemCode::WriteRefused) => WriteError::Refused(detail).into(),
-        Ok(ProblemCode::WriteForgotten) => WriteError::Forgotten.into(),
-        _ => anyhow!(detail),
+    match WriteFailure::deserialize(&problem["write"]) {
+        Ok(WriteFailure::Refused) => WriteError::Refused(detail).into(),
+        Ok(WriteFailure::Forgotten) => WriteError::Forgotten.into(),
+        Err(_) => anyhow!(detail),
     }
 }
 
@@ -49,9 +48,9 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn a_refused_write_is_known_by_its_code_and_not_by_its_status() {
-        for (code, is_refused_write) in [(json!("WriteRefused"), true), (json!("Later"), false), (json!(null), false)] {
-            let problem = json!({"detail": "why", "code": code}).to_string();
+    async fn a_refused_write_is_known_by_its_field_and_not_by_its_status() {
+        for (write, is_refused_write) in [(json!("Refused"), true), (json!("Later"), false), (json!(null), false)] {
+            let problem = json!({"detail": "why", "write": write}).to_string();
             let answer = http::Response::builder().status(409).body(problem).unwrap();
 
             let error = explain(answer.into()).await;

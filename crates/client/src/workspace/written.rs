@@ -42,6 +42,14 @@ pub enum WriteError {
     Forgotten,
 }
 
+/// Why a write failed. Refused means that it was not applied and never will be. Forgotten means that the workspace no
+/// longer knows its outcome.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum WriteFailure {
+    Refused,
+    Forgotten,
+}
+
 impl Written {
     pub fn waiting(staged: String) -> Self {
         Self { staged, snapshot: None, note: None }

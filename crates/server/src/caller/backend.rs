@@ -6,8 +6,8 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use kube::ResourceExt;
 use sandboxrun_api::{OutputFile, RunSpec, SandboxRun, SandboxWorkspace, WorkspaceSpec};
-use sandboxrun_client::workspace::{Body, Change, Query, Workspaces, WriteError, Written};
-use sandboxrun_client::{Backend, Content, ListPage, PolicySummary, ProblemCode, RETRY_WINDOW, Source};
+use sandboxrun_client::workspace::{Body, Change, Query, Workspaces, WriteError, WriteFailure, Written};
+use sandboxrun_client::{Backend, Content, ListPage, PolicySummary, RETRY_WINDOW, Source};
 
 use super::create::IdempotencyKey;
 use super::following::Following;
@@ -148,8 +148,8 @@ impl Workspaces for Caller {
 
         let key = rand::random::<[u8; 16]>();
         let write = || self.write(name, Some(&key), change.clone(), WriteBody { content: body(), declared_length });
-        retried(write).await.map_err(|problem| match problem.code {
-            Some(ProblemCode::WriteRefused) => WriteError::Refused(problem.to_string()).into(),
+        retried(write).await.map_err(|problem| match problem.write {
+            Some(WriteFailure::Refused) => WriteError::Refused(problem.to_string()).into(),
             _ => problem.into(),
         })
     }

@@ -37,15 +37,15 @@ def read_problem(response: httpx2.Response) -> RequestFailed | None:
         problem["detail"],
         status=response.status_code,
         is_transient="retry-after" in response.headers,
-        errno=_errno_of(problem.get("code"), response.status_code),
+        errno=_errno_of(problem.get("write"), response.status_code),
     )
 
 
-def _errno_of(code: str | None, status: int) -> int | None:
-    if code is None:
+def _errno_of(write: str | None, status: int) -> int | None:
+    if write is None:
         return ERRNO_BY_STATUS.get(status)
-    # Any other code, such as WriteForgotten or one of a later release, is not known to be the request's fault.
-    return errno.EIO if code == "WriteRefused" else None
+    # Any other outcome, such as Forgotten or one of a later release, is not known to be the request's fault.
+    return errno.EIO if write == "Refused" else None
 
 
 def checked_body(response: httpx2.Response) -> Iterator[bytes]:
