@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use sandboxrun_api::{Limits, Network, NetworkMode, Quantity, RunSpec, WorkspaceRef, text};
-use sandboxrun_client::{Client, Draft, host_inputs, read_bounded};
+use sandboxrun_client::{Client, RunDraft, host_inputs, read_bounded};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "The run")]
@@ -86,7 +86,7 @@ struct LimitOptions {
 
 impl RunOptions {
     /// Returns the part of the run that can be built without asking the cluster.
-    pub fn draft(&self) -> Result<Draft> {
+    pub fn draft(&self) -> Result<RunDraft> {
         let LimitOptions { timeout, cpu, memory, processes, scratch_size, output_size } = &self.limits;
         let spec = RunSpec {
             runtime: self.runtime.clone().unwrap_or_else(|| "python".to_owned()),
@@ -117,11 +117,11 @@ impl RunOptions {
             super::workspace::note_ignored(&found.left_out);
             inputs.extend(found.inputs);
         }
-        Ok(Draft { spec, inputs, ..Draft::default() })
+        Ok(RunDraft { spec, inputs, ..RunDraft::default() })
     }
 
     /// Adds what only the cluster knows: the workspace's policy, and earlier runs' outputs.
-    pub async fn complete(&self, client: &Client, draft: &mut Draft) -> Result<()> {
+    pub async fn complete(&self, client: &Client, draft: &mut RunDraft) -> Result<()> {
         if let Some(workspace) = self.workspace.as_ref().filter(|_| self.policy.is_none()) {
             draft.spec.policy_name = client.workspace(workspace).await?.spec.policy_name;
         }

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
 use sandboxrun_api::MAX_SPEC_BYTES;
-use sandboxrun_client::{Client, Draft, Folder, Target, new_name, read_bounded};
+use sandboxrun_client::{Client, Folder, RunDraft, Target, new_name, read_bounded};
 
 use super::format::{Format, print_json};
 use super::options::RunOptions;
@@ -92,7 +92,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 }
 
 impl Args {
-    fn draft(&self) -> Result<Draft> {
+    fn draft(&self) -> Result<RunDraft> {
         let mut draft = self.options.draft()?;
         if self.command {
             draft.spec.command = Some(self.arguments.clone());

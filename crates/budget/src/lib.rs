@@ -28,7 +28,7 @@ pub struct TooLarge {
     pub most: u64,
 }
 
-pub struct Budget {
+pub struct MemoryBudget {
     small: MemoryPool,
     large: MemoryPool,
     /// One growing reservation at a time may go past the budget, so that those that wait to grow cannot deadlock.
@@ -37,14 +37,14 @@ pub struct Budget {
 
 /// Dropping a reservation gives the bytes back.
 pub struct Reservation {
-    budget: Arc<Budget>,
+    budget: Arc<MemoryBudget>,
     owners: Vec<String>,
     bytes: u64,
     permits: Vec<OwnedSemaphorePermit>,
     overdraft: Option<OwnedSemaphorePermit>,
 }
 
-impl Budget {
+impl MemoryBudget {
     /// `shares` gives the percentage that one owner may hold, for each level of owners. One reservation that is larger
     /// than its owner's share is still made, while that owner holds no other.
     pub fn new(bytes: u64, shares: &[u64]) -> Arc<Self> {
@@ -115,13 +115,13 @@ mod tests {
 
     const MIB: u64 = 1 << 20;
 
-    fn at_once(budget: &Arc<Budget>, owners: &[&str], bytes: u64) -> Option<Reservation> {
+    fn at_once(budget: &Arc<MemoryBudget>, owners: &[&str], bytes: u64) -> Option<Reservation> {
         budget.reserve(owners, bytes).now_or_never().map(Result::unwrap)
     }
 
     #[test]
     fn an_owner_gets_its_share_and_no_more_and_all_comes_back() {
-        let budget = Budget::new(400 * MIB, &[50, 25]);
+        let budget = MemoryBudget::new(400 * MIB, &[50, 25]);
         let all_of = |owners: &[&str]| std::iter::from_fn(|| at_once(&budget, owners, 24 * MIB)).collect::<Vec<_>>();
         let held = [["a", "1"], ["a", "2"], ["a", "3"], ["b", "1"]].map(|owners| all_of(&owners));
         assert_eq!(held.each_ref().map(Vec::len), [3, 3, 0, 3]);
@@ -132,7 +132,7 @@ mod tests {
 
     #[test]
     fn small_work_passes_the_largest_and_more_than_the_largest_is_refused() {
-        let budget = Budget::new(400 * MIB, &[25]);
+        let budget = MemoryBudget::new(400 * MIB, &[25]);
         let _largest = at_once(&budget, &["a"], 300 * MIB).unwrap();
         assert!(at_once(&budget, &["b"], SMALL + 1).is_none() && at_once(&budget, &["a"], SMALL).is_some());
         let refusal = budget.reserve(&["a"], 301 * MIB).now_or_never().unwrap().err();
@@ -141,7 +141,7 @@ mod tests {
 
     #[test]
     fn an_owners_backlog_stands_in_nobody_elses_way() {
-        let budget = Budget::new(400 * MIB, &[25]);
+        let budget = MemoryBudget::new(400 * MIB, &[25]);
         let _held = at_once(&budget, &["a"], 200 * MIB).unwrap();
         let mut next = Box::pin(budget.reserve(&["a"], 200 * MIB));
         assert!((&mut next).now_or_never().is_none());
@@ -150,7 +150,7 @@ mod tests {
 
     #[test]
     fn of_those_that_outgrow_a_spent_budget_one_goes_on_and_the_next_follows_it() {
-        let budget = Budget::new(400 * MIB, &[]);
+        let budget = MemoryBudget::new(400 * MIB, &[]);
         let [mut first, mut second] = [(); 2].map(|()| at_once(&budget, &[], 150 * MIB).unwrap());
         assert!(first.grow_to(200 * MIB).now_or_never().is_some());
         let mut growing = Box::pin(second.grow_to(200 * MIB));

@@ -4,8 +4,8 @@ use anyhow::Result;
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 use sandboxrun_api::{OutputFile, RunSpec, SandboxRun};
+use sandboxrun_workspace::files::Content;
 
-use crate::content::Content;
 use crate::draft::Source;
 use crate::policy_summary::PolicySummary;
 use crate::workspace::Workspaces;

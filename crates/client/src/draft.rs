@@ -14,7 +14,7 @@ const CHUNK_BYTES: usize = 1 << 20;
 
 /// [`Client::pack`](crate::Client::pack) turns a draft into a spec.
 #[derive(Clone, Default)]
-pub struct Draft {
+pub struct RunDraft {
     pub spec: RunSpec,
     pub code: Option<Vec<u8>>,
     pub stdin: Option<Vec<u8>>,

@@ -3,8 +3,7 @@
 use bytes::{Bytes, BytesMut};
 use futures::{StreamExt, TryStreamExt, stream};
 use http::{HeaderMap, HeaderValue};
-
-use crate::content::Content;
+use sandboxrun_workspace::files::Content;
 
 /// In a request, this header asks for a mark. In an answer, it gives the bytes that follow the body.
 pub const END_MARK_HEADER: &str = "sandboxrun-end-mark";

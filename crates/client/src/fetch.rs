@@ -2,9 +2,9 @@
 
 use anyhow::{Result, ensure};
 use sandboxrun_api::{OutputFile, SandboxRun};
+use sandboxrun_workspace::files::Content;
 
 use crate::client::Client;
-use crate::content::Content;
 
 impl Client {
     /// Gives an output's content, from the status or the bucket. The stream ends in an error if its hash differs.

@@ -8,7 +8,7 @@ use sandboxrun_api::text::{fits_spec, stored_json_len, stored_len};
 use sandboxrun_api::{FromRun, InputFile, MAX_FILES, MAX_SPEC_BYTES, RunSpec};
 
 use crate::client::Client;
-use crate::draft::{Draft, Input};
+use crate::draft::{Input, RunDraft};
 
 /// This much of the spec is kept free for the requester and the policy's name, which are added last.
 const RESERVED_BYTES: usize = 1024;
@@ -16,7 +16,7 @@ const MAX_SPEC_KIB: usize = MAX_SPEC_BYTES >> 10;
 
 impl Client {
     /// Encodes the draft. Files go in the spec, smallest first, while they fit; the others go to the policy's bucket.
-    pub async fn pack(&self, draft: Draft) -> Result<RunSpec> {
+    pub async fn pack(&self, draft: RunDraft) -> Result<RunSpec> {
         let (mut spec, too_large) = inline(draft).await?;
 
         for (index, input) in too_large.into_iter().rev() {
@@ -54,7 +54,7 @@ impl Client {
 }
 
 /// Gives the spec with all that fits in it, and each input that does not, with its index in `spec.files`.
-async fn inline(Draft { mut spec, code, stdin, inputs }: Draft) -> Result<(RunSpec, Vec<(usize, Input)>)> {
+async fn inline(RunDraft { mut spec, code, stdin, inputs }: RunDraft) -> Result<(RunSpec, Vec<(usize, Input)>)> {
     if let Some(code) = code {
         (spec.code, spec.code_base64) = encode(code);
     }
@@ -138,7 +138,7 @@ mod tests {
     #[tokio::test]
     async fn small_files_stay_in_the_spec_and_the_rest_is_left_for_the_bucket() {
         let inputs = vec![input("large", b'a', 400_000), input("markup", b'<', 150_000), input("text", b'a', 9)];
-        let (spec, left) = inline(Draft { inputs, ..Draft::default() }).await.unwrap();
+        let (spec, left) = inline(RunDraft { inputs, ..RunDraft::default() }).await.unwrap();
         assert_eq!(left.iter().map(|(index, _)| *index).collect::<Vec<_>>(), [0]);
         assert_eq!(spec.files[1].base64.as_ref().unwrap().len(), 200_000);
         assert_eq!(spec.files[2].text.as_deref(), Some("aaaaaaaaa"));
@@ -147,7 +147,7 @@ mod tests {
 
     #[tokio::test]
     async fn code_that_cannot_fit_is_refused_with_the_limit() {
-        let draft = Draft { code: Some(vec![b'#'; MAX_SPEC_BYTES]), ..Draft::default() };
+        let draft = RunDraft { code: Some(vec![b'#'; MAX_SPEC_BYTES]), ..RunDraft::default() };
         assert!(inline(draft).await.err().unwrap().to_string().contains("512 KiB"));
     }
 

@@ -8,7 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::TryStreamExt;
 use rmcp::model::ContentBlock;
 use sandboxrun_api::{OutputFile, SandboxRun};
-use sandboxrun_budget::Budget;
+use sandboxrun_budget::MemoryBudget;
 use sandboxrun_picture::{Error, MAX_FILE_BYTES, Picture};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
@@ -79,7 +79,7 @@ async fn fetch_and_scale(tools: &Tools, run: &SandboxRun, file: &OutputFile, roo
     scale(bytes, room, tools.budget.as_ref()).await
 }
 
-pub async fn scale(bytes: Vec<u8>, room: usize, budget: Option<&Arc<Budget>>) -> Result<Picture> {
+pub async fn scale(bytes: Vec<u8>, room: usize, budget: Option<&Arc<MemoryBudget>>) -> Result<Picture> {
     let permit = DECODING.acquire().await?;
     let mut memory = MEMORY;
     let mut reservation = None;

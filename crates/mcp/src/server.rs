@@ -13,7 +13,7 @@ use rmcp::model::{
 use rmcp::service::RequestContext;
 use rmcp::{RoleServer, ServerHandler};
 use sandboxrun_api::text::excerpt;
-use sandboxrun_budget::Budget;
+use sandboxrun_budget::MemoryBudget;
 use sandboxrun_client::Client;
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, interval_at, timeout};
@@ -38,7 +38,7 @@ pub struct RemoteOptions {
     /// If this is `None`, the model passes its workspace's name on from call to call.
     pub workspace: Option<String>,
     /// The memory for decoding a picture is reserved here.
-    pub budget: Arc<Budget>,
+    pub budget: Arc<MemoryBudget>,
     /// Once this is cancelled, a call that waits for a run answers at once.
     pub closing: CancellationToken,
     /// This is false for clients of the revisions of MCP in which a lost connection does not cancel a call.

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use kube::ResourceExt;
 use rmcp::model::CallToolResult;
 use sandboxrun_api::WorkspaceSpec;
-use sandboxrun_budget::Budget;
+use sandboxrun_budget::MemoryBudget;
 use sandboxrun_client::{Client, Folder, PolicySummary, new_name};
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
@@ -31,7 +31,7 @@ pub struct Tools {
     /// This is `None` in the HTTP service, which follows a run only for as long as a call waits for it.
     pub calls: Option<Calls>,
     /// This is set in the HTTP service, where decoding a picture shares the memory with other requests.
-    pub budget: Option<Arc<Budget>>,
+    pub budget: Option<Arc<MemoryBudget>>,
     pub closing: CancellationToken,
     pub cancels_abandoned_run: bool,
 }

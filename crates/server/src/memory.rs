@@ -10,7 +10,7 @@ use std::time::Duration;
 use axum::http::StatusCode;
 use futures::FutureExt;
 use parking_lot::Mutex;
-use sandboxrun_budget::{Budget, JsonSize, Reservation, TooLarge};
+use sandboxrun_budget::{JsonSize, MemoryBudget, Reservation, TooLarge};
 use tokio::time::timeout;
 
 use crate::problem::Problem;
@@ -72,8 +72,8 @@ impl Purpose {
 }
 
 /// `limit` is that of the whole process.
-pub fn budget(limit: u64) -> Arc<Budget> {
-    Budget::new(limit / 100 * BUDGET_PERCENT, &SHARES)
+pub fn budget(limit: u64) -> Arc<MemoryBudget> {
+    MemoryBudget::new(limit / 100 * BUDGET_PERCENT, &SHARES)
 }
 
 pub fn for_text(length: u64) -> u64 {
@@ -90,7 +90,7 @@ pub fn for_object(size: &JsonSize) -> u64 {
 }
 
 /// Reserves memory that belongs to no request. It gives `None` if the need is too small to be reserved.
-pub fn reserve_at_once(budget: &Arc<Budget>, owner: &str, bytes: u64) -> Result<Option<Reservation>, Problem> {
+pub fn reserve_at_once(budget: &Arc<MemoryBudget>, owner: &str, bytes: u64) -> Result<Option<Reservation>, Problem> {
     if bytes <= UNRESERVED_BYTES {
         return Ok(None);
     }
@@ -100,14 +100,14 @@ pub fn reserve_at_once(budget: &Arc<Budget>, owner: &str, bytes: u64) -> Result<
 
 /// What one request holds. It is given back when the last of the answer has been sent.
 pub struct RequestMemory {
-    budget: Arc<Budget>,
+    budget: Arc<MemoryBudget>,
     /// The memory counts against this owner's share.
     owner: String,
     held: Mutex<HashMap<Purpose, Reservation>>,
 }
 
 impl RequestMemory {
-    pub fn new(budget: &Arc<Budget>, owner: &str) -> Arc<Self> {
+    pub fn new(budget: &Arc<MemoryBudget>, owner: &str) -> Arc<Self> {
         Arc::new(Self { budget: budget.clone(), owner: owner.to_owned(), held: Mutex::default() })
     }
 

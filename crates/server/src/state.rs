@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use sandboxrun_budget::Budget;
+use sandboxrun_budget::MemoryBudget;
 use tokio_util::sync::CancellationToken;
 
 use crate::auth::authenticator::Authenticator;
@@ -16,7 +16,7 @@ pub struct Replica {
     pub kube_client: kube::Client,
     pub authenticator: Authenticator,
     pub limits: CallerLimits,
-    pub budget: Arc<Budget>,
+    pub budget: Arc<MemoryBudget>,
     pub watches: Watches,
     pub buckets: Buckets,
     pub used_keys: UsedKeys,

@@ -9,7 +9,7 @@ use kube::api::{ListParams, WatchEvent, WatchParams};
 use kube::{Api, ResourceExt};
 use parking_lot::Mutex;
 use sandboxrun_api::{RunSpec, SandboxRun};
-use sandboxrun_budget::{Budget, JsonSize, Reservation};
+use sandboxrun_budget::{JsonSize, MemoryBudget, Reservation};
 use tokio::sync::watch;
 
 use crate::api_clients::acting_as;
@@ -37,7 +37,7 @@ pub struct SharedRun {
 
 impl RunUpdate {
     /// If the budget has no room for the run, the update is unknown, and each waiter reads the run within its own share.
-    fn of(run: SandboxRun, budget: &Arc<Budget>) -> Self {
+    fn of(run: SandboxRun, budget: &Arc<MemoryBudget>) -> Self {
         let mut size = JsonSize::default();
         serde_json::to_writer(&mut size, &run).expect("a run is JSON");
 
@@ -71,7 +71,7 @@ pub struct Subscription {
 
 impl Watches {
     /// Each watch is made as one of the namespace's agents, so that the service needs no right of its own on runs.
-    pub fn start(kube_client: &kube::Client, agents: &[Account], budget: &Arc<Budget>) -> Self {
+    pub fn start(kube_client: &kube::Client, agents: &[Account], budget: &Arc<MemoryBudget>) -> Self {
         let by_namespace: HashMap<_, _> = agents.iter().map(|account| (&account.namespace, account)).collect();
         let waiters = Waiters::default();
         for (namespace, account) in by_namespace {
@@ -122,7 +122,7 @@ struct NamespaceWatch {
     runs: Api<SandboxRun>,
     namespace: String,
     waiters: Waiters,
-    budget: Arc<Budget>,
+    budget: Arc<MemoryBudget>,
 }
 
 impl NamespaceWatch {

@@ -8,9 +8,9 @@ use rustix::event::PollFd;
 use sandboxrun_protocol::{BUILD, Facts, Frame, Hello, Launch, Report, Request, VERSION};
 
 use crate::confine::Landlock;
-use crate::delivery::Delivery;
 use crate::inputs::IncomingJob;
 use crate::interpreter::Interpreter;
+use crate::output_cursor::OutputCursor;
 use crate::probe::Probe;
 use crate::run::Run;
 use crate::workspace::{Load, Loaded};
@@ -32,7 +32,7 @@ pub struct PodState {
     was_loaded: bool,
     incoming: Option<IncomingJob>,
     run: Option<Run>,
-    delivery: Option<Delivery>,
+    cursor: Option<OutputCursor>,
 }
 
 impl PodState {
@@ -48,7 +48,7 @@ impl PodState {
             was_loaded: false,
             incoming: None,
             run: None,
-            delivery: None,
+            cursor: None,
         }
     }
 
@@ -69,7 +69,7 @@ impl PodState {
         self.probes.clear();
         self.answers.clear();
         self.preparing = false;
-        self.delivery = None;
+        self.cursor = None;
         if let Some(load) = self.load.take() {
             // Finishing the load ends its unpacker.
             drop(load.finish(String::new()));
@@ -98,7 +98,7 @@ impl PodState {
     fn handle_request(&mut self, request: Request) -> Result<(), &'static str> {
         match request {
             Request::Attach { run_uid, stdout, stderr } if self.runs(&run_uid) => {
-                self.delivery = Some(Delivery::from_offsets(stdout, stderr));
+                self.cursor = Some(OutputCursor::from_offsets(stdout, stderr));
             }
             Request::Attach { .. } => return Err("that run was not started in this pod"),
             Request::Kill => self.run.as_mut().ok_or("no job was started in this pod")?.kill(),
@@ -139,13 +139,13 @@ impl PodState {
 
     /// Returns when there will be work even if no descriptor becomes ready.
     pub fn next_wake(&self, can_send: bool) -> Option<Instant> {
-        let delivery = match (&self.delivery, &self.run) {
-            (Some(delivery), Some(run)) if can_send => delivery.next_wake(run.output()),
+        let cursor = match (&self.cursor, &self.run) {
+            (Some(cursor), Some(run)) if can_send => cursor.next_wake(run.output()),
             _ => None,
         };
         let run = self.run.as_ref().and_then(Run::next_wake);
         let probe = self.probes.front().map(Probe::deadline);
-        [delivery, probe, run].into_iter().flatten().min()
+        [cursor, probe, run].into_iter().flatten().min()
     }
 
     pub fn advance(&mut self, child_ended: bool, buffer: &mut [u8]) {
@@ -171,8 +171,8 @@ impl PodState {
     /// Returns a bounded batch of what the relay has not been sent yet.
     pub fn next_frames(&mut self) -> Vec<Frame<Report>> {
         let mut frames: Vec<_> = self.answers.drain(..).map(Frame::Message).collect();
-        if let (Some(delivery), Some(run)) = (&mut self.delivery, &self.run) {
-            frames.extend(delivery.next_frames(run.output(), Instant::now()));
+        if let (Some(cursor), Some(run)) = (&mut self.cursor, &self.run) {
+            frames.extend(cursor.next_frames(run.output(), Instant::now()));
         }
         frames
     }
@@ -182,7 +182,7 @@ impl PodState {
         self.answer_prepare(Some("the job came first".into()));
 
         self.run = Some(Run::start(job, inputs, self.interpreter.take(), self.workspace.take(), self.landlock()));
-        self.delivery = Some(Delivery::from_offsets(0, 0));
+        self.cursor = Some(OutputCursor::from_offsets(0, 0));
         Ok(())
     }
 

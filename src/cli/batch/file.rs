@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use sandboxrun_api::RunSpec;
 use sandboxrun_api::plan::content;
-use sandboxrun_client::{Draft, Input, Source};
+use sandboxrun_client::{Input, RunDraft, Source};
 use serde_json::Value;
 use tempfile::SpooledTempFile;
 
@@ -25,7 +25,7 @@ pub struct BatchFile(Box<dyn Rereadable>);
 pub struct BatchLine {
     pub number: usize,
     pub id: Option<Value>,
-    pub draft: Draft,
+    pub draft: RunDraft,
 }
 
 impl BatchFile {
@@ -117,7 +117,7 @@ fn parse_spec(value: Value) -> Result<RunSpec> {
 
 /// Moves the content out of the spec, for the client to encode again. A line therefore need not know which text
 /// admission accepts, or which files must go to the bucket.
-fn into_draft(mut spec: RunSpec) -> Result<Draft> {
+fn into_draft(mut spec: RunSpec) -> Result<RunDraft> {
     let code = take_content(&mut spec.code, &mut spec.code_base64, "codeBase64")?;
     let stdin = take_content(&mut spec.stdin, &mut spec.stdin_base64, "stdinBase64")?;
 
@@ -131,7 +131,7 @@ fn into_draft(mut spec: RunSpec) -> Result<Draft> {
         inputs.push(Input { path: file.path, source: Source::Bytes(bytes.into()), executable: file.executable });
     }
 
-    Ok(Draft { spec, code, stdin, inputs })
+    Ok(RunDraft { spec, code, stdin, inputs })
 }
 
 fn take_content(text: &mut Option<String>, base64: &mut Option<String>, field: &str) -> Result<Option<Vec<u8>>> {

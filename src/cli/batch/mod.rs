@@ -11,7 +11,7 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use indicatif::{ProgressBar, ProgressStyle};
 use sandboxrun_api::{Reason, SandboxRun};
-use sandboxrun_client::{Client, Draft, Input, Target, new_name};
+use sandboxrun_client::{Client, Input, RunDraft, Target, new_name};
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
@@ -163,7 +163,7 @@ async fn run_line(client: &Client, line: BatchLine, shared_inputs: &[Input], sto
     }
 }
 
-async fn submit(client: &Client, name: &str, draft: Draft, stop: &CancellationToken) -> Result<SandboxRun> {
+async fn submit(client: &Client, name: &str, draft: RunDraft, stop: &CancellationToken) -> Result<SandboxRun> {
     let packed = stop.run_until_cancelled(client.pack(draft)).await.context("cancelled before it was submitted")?;
     client.submit(name, packed?).await
 }

@@ -7,13 +7,13 @@ use futures::{StreamExt, TryStreamExt};
 use kube::api::ListParams;
 use sandboxrun_api::storage::Storage;
 use sandboxrun_api::{OutputFile, RunSpec, SandboxRun};
+use sandboxrun_workspace::files::Content;
 use sha2::{Digest, Sha256};
 
 use super::backend::{ClusterBackend, open_bucket};
 use super::errors::explain;
 use super::{watch, writes};
 use crate::backend::{Backend, ListPage};
-use crate::content::Content;
 use crate::draft::Source;
 use crate::policy_summary::PolicySummary;
 

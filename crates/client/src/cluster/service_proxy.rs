@@ -14,11 +14,11 @@ use kube::api::{Patch, PatchParams};
 use kube::client::Body;
 use sandboxrun_api::SandboxWorkspace;
 use sandboxrun_api::text::excerpt;
+use sandboxrun_workspace::files::Content;
 use serde_json::{Map, Value, json};
 
 use super::backend::ClusterBackend;
 use super::errors::{explain, retried, retry_timeout};
-use crate::content::Content;
 use crate::end_mark::{self, END_MARK_HEADER};
 use crate::retry::{BACKOFF, OUTAGE_TIMEOUT, within};
 use crate::ticket;

@@ -13,11 +13,11 @@ use http::Method;
 use kube::api::ListParams;
 use sandboxrun_api::workspace::Write;
 use sandboxrun_api::{SandboxWorkspace, WorkspaceSpec, plan};
+use sandboxrun_workspace::files::Content;
 
 use super::backend::{ClusterBackend, open_bucket};
 use super::errors::{explain, retried};
 use super::service_proxy::ServiceProxy;
-use crate::content::Content;
 use crate::workspace::{Body, Change, Files, Query, Workspaces, Written, fork_spec};
 
 impl ClusterBackend {

@@ -8,12 +8,12 @@ use kube::ResourceExt;
 use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use reqwest::{Body, Method};
 use sandboxrun_api::{OutputFile, RunSpec, SandboxRun};
+use sandboxrun_workspace::files::Content;
 use serde_json::Value;
 
 use super::backend::{ServiceBackend, new_idempotency_key};
 use super::events;
 use crate::backend::{Backend, ListPage};
-use crate::content::Content;
 use crate::draft::Source;
 use crate::policy_summary::PolicySummary;
 use crate::retry::RETRY_WINDOW;

@@ -8,10 +8,10 @@ use futures::{StreamExt, TryStreamExt};
 use reqwest::Method;
 use reqwest::header::CONTENT_TYPE;
 use sandboxrun_api::{SandboxWorkspace, WorkspaceSpec};
+use sandboxrun_workspace::files::Content;
 use serde_json::Value;
 
 use super::backend::{ServiceBackend, new_idempotency_key};
-use crate::content::Content;
 use crate::end_mark::BROKE_OFF;
 use crate::workspace::{Body, Change, Query, Workspaces, WriteError, Written};
 

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use super::room;
 use super::state::{Pool, State};
-use crate::sandbox::{Pods, QuotaRefusal, Sandbox, Scope, Shortage, can_resize};
+use crate::sandbox::{Pods, ProofScope, QuotaRefusal, Sandbox, Shortage, can_resize};
 use crate::state::Nodes;
 
 /// How long no pool is refilled after warm pods were retired for a run. It covers their deletion and the scheduler's retry.
@@ -35,7 +35,7 @@ pub struct Pools {
 /// What a run needs of a pod.
 pub struct Need<'a> {
     pub template: &'a PodTemplate,
-    pub scope: Scope,
+    pub scope: ProofScope,
     /// How long the pod must still last.
     pub time_left: Duration,
 }
@@ -74,7 +74,7 @@ impl Pools {
         let pool = state.pools.iter_mut().find(|pool| pool.serves(key, need.template))?;
 
         let suits = |sandbox: &Sandbox| {
-            self.is_usable(sandbox, need.time_left) && (need.scope != Scope::Sockets || sandbox.allows_sockets())
+            self.is_usable(sandbox, need.time_left) && (need.scope != ProofScope::Sockets || sandbox.allows_sockets())
         };
         let suitable = pool.idle.iter().enumerate().filter(|(_, sandbox)| suits(sandbox));
         let (index, _) = suitable.min_by_key(|(_, sandbox)| avoided.contains(&sandbox.node))?;

@@ -12,7 +12,7 @@ use super::pools::{Need, Pools};
 use super::reconcile::Reconciler;
 use super::state::{Pool, Reserved};
 use super::warm::proof_scope;
-use crate::sandbox::{Claim, Sandbox, Scope, StartError};
+use crate::sandbox::{Claim, ProofScope, Sandbox, StartError};
 
 pub struct ReserveRequest<'a> {
     /// Only a run that names this key gets the pod.
@@ -61,7 +61,7 @@ impl Reconciler {
         }
 
         let pod_deadline = claim.pod_deadline();
-        let scope = if claim.plan.mode == NetworkMode::None { proof_scope(template) } else { Scope::Sockets };
+        let scope = if claim.plan.mode == NetworkMode::None { proof_scope(template) } else { ProofScope::Sockets };
         let warm = self.pools.take(&Need { template, scope, time_left: pod_deadline + kept_for });
 
         let id = rand::random();

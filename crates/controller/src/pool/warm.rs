@@ -11,7 +11,7 @@ use tokio::time::{Instant, timeout};
 
 use super::pools::Pools;
 use crate::outcome::Outcome;
-use crate::sandbox::{Launcher, PodRequest, Progress, Purpose, Sandbox, Scope, StartError, interpreter};
+use crate::sandbox::{Launcher, PodRequest, Progress, ProofScope, Purpose, Sandbox, StartError, interpreter};
 
 /// Limit: How long a warm pod may take to start.
 pub const START_TIMEOUT: Duration = Duration::from_mins(10);
@@ -76,8 +76,8 @@ impl WarmStarter {
 }
 
 /// How much of a warm pod's network is proven closed, before it is known which run will take the pod.
-pub fn proof_scope(template: &PodTemplate) -> Scope {
-    if template.proxy { Scope::Sockets } else { Scope::MaybeSockets }
+pub fn proof_scope(template: &PodTemplate) -> ProofScope {
+    if template.proxy { ProofScope::Sockets } else { ProofScope::MaybeSockets }
 }
 
 async fn prepare_interpreter(sandbox: &mut Sandbox, template: &PodTemplate) -> Result<(), StartError> {

@@ -16,7 +16,7 @@ use crate::admission::Queue;
 use crate::kube::pause_after;
 use crate::outcome::Outcome;
 use crate::pool::{Need, Pools, ROOM_KEPT_FOR};
-use crate::sandbox::{Claim, Launcher, PodRequest, Progress, Purpose, Sandbox, Scope, StartError};
+use crate::sandbox::{Claim, Launcher, PodRequest, Progress, ProofScope, Purpose, Sandbox, StartError};
 
 /// Limit: The pods whose container fails before it has any code, after which the run is `StartFailed`.
 const BROKEN_PODS: usize = 3;
@@ -58,7 +58,7 @@ impl Acquirer {
         reserved_key: Option<&str>,
     ) -> Result<Claimed, AcquireError> {
         let template = &claim.plan.template;
-        let scope = if claim.plan.mode == NetworkMode::None { Scope::NoSockets } else { Scope::Sockets };
+        let scope = if claim.plan.mode == NetworkMode::None { ProofScope::NoSockets } else { ProofScope::Sockets };
         let need = Need { template, scope, time_left: claim.pod_deadline() };
         self.pools.record_demand(template);
 

@@ -16,7 +16,7 @@ use tokio::time::Instant;
 use self::connect::Connection;
 use super::controls::check_controls;
 use super::proof::{PodNode, Proof, ProofError};
-use super::{Launcher, PodGuard, PodRequest, Progress, Sandbox, Scope, StartError, ended};
+use super::{Launcher, PodGuard, PodRequest, Progress, ProofScope, Sandbox, StartError, ended};
 
 const DEFAULT_PROOF_SECONDS: u32 = 30;
 
@@ -96,7 +96,7 @@ impl Launcher {
         &self,
         sandbox: &mut Sandbox,
         template: &PodTemplate,
-        scope: Scope,
+        scope: ProofScope,
         waits_for: impl Fn(String),
     ) -> Result<(), StartError> {
         if !template.isolation.waive_network_proof {

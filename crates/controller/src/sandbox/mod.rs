@@ -29,7 +29,7 @@ pub use link::Link;
 pub use link_error::LinkError;
 pub use manifest::interpreter;
 pub use pods::{PodGuard, Pods};
-pub use proof::{Prover, Scope};
+pub use proof::{ProofScope, Prover};
 pub use quota::QuotaRefusal;
 pub use ready::Sandbox;
 pub use request::{PodRequest, Progress, Purpose};

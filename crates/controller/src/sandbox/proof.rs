@@ -15,7 +15,7 @@ use sandboxrun_protocol::Reach;
 use tokio::time::{Instant, sleep};
 
 use self::round::{NotProven, Round};
-pub use self::round::{Proof, Scope};
+pub use self::round::{Proof, ProofScope};
 use super::control_pod::{ControlPodError, ControlPods};
 use super::targets::{Firewall, ProofTargets};
 use super::{Link, LinkError, Pods, Transport};
@@ -89,7 +89,7 @@ impl Prover {
         &self,
         link: &mut Link,
         node: &PodNode<'_>,
-        scope: Scope,
+        scope: ProofScope,
         time_limit: Duration,
         waits_for: impl Fn(String),
     ) -> Result<Proof, ProofError> {
@@ -125,13 +125,13 @@ impl Prover {
         }
     }
 
-    async fn try_once(&self, link: &mut Link, node: &PodNode<'_>, scope: Scope) -> Result<Proof, RoundError> {
+    async fn try_once(&self, link: &mut Link, node: &PodNode<'_>, scope: ProofScope) -> Result<Proof, RoundError> {
         let canary = self.targets.canary(node.address.is_ipv4()).ok_or(RoundError::NoCanary)?;
         let dns = match scope {
-            Scope::NoSockets => Vec::new(),
+            ProofScope::NoSockets => Vec::new(),
             _ => self.targets.dns().ok_or(RoundError::DnsUnlisted)?,
         };
-        let firewall = if scope == Scope::NoSockets { Firewall::NotNeeded } else { self.targets.firewall() };
+        let firewall = if scope == ProofScope::NoSockets { Firewall::NotNeeded } else { self.targets.firewall() };
         let targets = round::targets(canary, SocketAddr::new(node.address, self.node_port), dns, firewall);
 
         let before = link.probe(&targets, PROBE_MILLIS).await?;

@@ -5,14 +5,14 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Pod;
 use sandboxrun_api::plan::PodTemplate;
 
-use super::{Scope, Shortage};
+use super::{ProofScope, Shortage};
 
 #[derive(Clone, Copy)]
 pub struct PodRequest<'a> {
     pub template: &'a PodTemplate,
     /// After this long the kubelet ends the pod, whatever became of the controller.
     pub lifetime: Duration,
-    pub scope: Scope,
+    pub scope: ProofScope,
     pub purpose: Purpose,
     pub progress: &'a (dyn Fn(Progress<'_>) + Sync),
 }

@@ -9,7 +9,7 @@ use futures::future::BoxFuture;
 use sandboxrun_api::SaveFailure;
 use sandboxrun_api::workspace::LargePath;
 use sandboxrun_protocol::{self as protocol, EntryChange};
-use sandboxrun_workspace::snapshot::{Limits, Scope, SnapshotError, SnapshotId, Totals};
+use sandboxrun_workspace::snapshot::{Scope, SnapshotError, SnapshotId, SnapshotLimits, Totals};
 
 use super::snapshots::{AccessError, Location};
 use crate::sandbox::{Claim, Link, LinkError};
@@ -44,7 +44,7 @@ pub trait Save: Send {
 pub struct Base {
     pub location: Location,
     pub snapshot: SnapshotId,
-    pub limits: Limits,
+    pub limits: SnapshotLimits,
 }
 
 impl Base {

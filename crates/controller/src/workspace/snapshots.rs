@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use sandboxrun_api::storage::Storage;
-use sandboxrun_budget::{Budget, Reservation, TooLarge};
+use sandboxrun_budget::{MemoryBudget, Reservation, TooLarge};
 use sandboxrun_workspace::snapshot::{Header, Scope, Snapshot, SnapshotError, SnapshotId, Store};
 
 use super::pins::Pins;
@@ -61,7 +61,7 @@ pub struct Snapshots {
     pub buckets: Buckets,
     pub installation: String,
     pub pins: Pins,
-    budget: Arc<Budget>,
+    budget: Arc<MemoryBudget>,
     limiters: Keyed<BucketPrefix, Limiter>,
     /// The most recently used manifest comes first.
     cache: Mutex<VecDeque<Cached>>,
@@ -87,7 +87,7 @@ impl Snapshots {
             buckets,
             installation,
             pins: Pins::default(),
-            budget: Budget::new(memory_limit / 100 * BUDGET_PERCENT, &SHARES),
+            budget: MemoryBudget::new(memory_limit / 100 * BUDGET_PERCENT, &SHARES),
             limiters: Keyed::default(),
             cache: Mutex::default(),
         }

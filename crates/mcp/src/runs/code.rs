@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use rmcp::model::CallToolResult;
 use sandboxrun_api::{NetworkMode, RunSpec};
-use sandboxrun_client::Draft;
+use sandboxrun_client::RunDraft;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
@@ -55,7 +55,7 @@ impl Tools {
         self.run(Box::pin(async move { tools.script_draft(request).await }), stop).await
     }
 
-    async fn script_draft(&self, request: RunCode) -> Result<Draft> {
+    async fn script_draft(&self, request: RunCode) -> Result<RunDraft> {
         let (language, code) = unfenced(&request.code).unwrap_or(("", &request.code));
         let mut spec = RunSpec {
             runtime: request.runtime.unwrap_or_else(|| runtime_of(language).to_owned()),
@@ -73,7 +73,7 @@ impl Tools {
         };
 
         let inputs = self.inputs(request.files, &mut spec).await?;
-        Ok(Draft { spec, code: Some(code.into()), stdin: request.stdin.map(String::into_bytes), inputs })
+        Ok(RunDraft { spec, code: Some(code.into()), stdin: request.stdin.map(String::into_bytes), inputs })
     }
 
     /// Gives false if the policy cannot be read, since any runtime can run the code as a script.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use rmcp::model::CallToolResult;
 use sandboxrun_api::{NetworkMode, RunSpec, WorkspaceRef};
-use sandboxrun_client::{Draft, PolicySummary};
+use sandboxrun_client::{PolicySummary, RunDraft};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
@@ -78,7 +78,7 @@ impl Tools {
         self.run(Box::pin(async move { tools.cell_draft(request).await }), stop).await
     }
 
-    async fn command_draft(&self, request: RunCommand) -> Result<Draft> {
+    async fn command_draft(&self, request: RunCommand) -> Result<RunDraft> {
         let policy = self.policy_summary().await?;
         let limits = limits(request.timeout_seconds, request.memory.as_deref(), request.scratch_size.as_deref())?;
         let runtime = request.runtime.or(command_runtime(&policy)).context("the policy has no runtime")?;
@@ -88,14 +88,14 @@ impl Tools {
         let mut spec = RunSpec { runtime, limits, network: network(request.network), ..spec };
         let code = code_in(&request.command);
         if is_shell {
-            return Ok(Draft { spec, code: Some(code.into()), ..Draft::default() });
+            return Ok(RunDraft { spec, code: Some(code.into()), ..RunDraft::default() });
         }
 
         spec.command = Some(["bash", "-c", code].map(String::from).into());
-        Ok(Draft { spec, ..Draft::default() })
+        Ok(RunDraft { spec, ..RunDraft::default() })
     }
 
-    async fn cell_draft(&self, request: RunCell) -> Result<Draft> {
+    async fn cell_draft(&self, request: RunCell) -> Result<RunDraft> {
         let policy = self.policy_summary().await?;
         let limits = limits(request.timeout_seconds, request.memory.as_deref(), request.scratch_size.as_deref())?;
         let runtime = request.runtime.or(cell_runtime(&policy)).context("the policy has no Python runtime")?;
@@ -105,7 +105,7 @@ impl Tools {
         let mut spec = RunSpec { runtime, limits, network, notebook: true, packages: request.packages, ..spec };
 
         let inputs = self.inputs(request.files, &mut spec).await?;
-        Ok(Draft { spec, code: Some(code_in(&request.code).into()), stdin: None, inputs })
+        Ok(RunDraft { spec, code: Some(code_in(&request.code).into()), stdin: None, inputs })
     }
 
     async fn spec_in(&self, workspace: Option<String>) -> Result<RunSpec> {

@@ -7,7 +7,7 @@ use futures::future::BoxFuture;
 use kube::ResourceExt;
 use rmcp::model::CallToolResult;
 use sandboxrun_api::{RunStatus, SandboxRun};
-use sandboxrun_client::{Draft, Folder, new_name};
+use sandboxrun_client::{Folder, RunDraft, new_name};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
@@ -27,7 +27,7 @@ impl Tools {
     /// `draft` is a future, because preparing a run can take longer than a call may wait.
     pub(super) async fn run(
         self: &Arc<Self>,
-        draft: BoxFuture<'static, Result<Draft>>,
+        draft: BoxFuture<'static, Result<RunDraft>>,
         stop: &CancellationToken,
     ) -> Result<CallToolResult> {
         let name = new_name("mcp");
@@ -84,7 +84,7 @@ impl Tools {
     async fn submit(
         &self,
         name: &str,
-        draft: BoxFuture<'_, Result<Draft>>,
+        draft: BoxFuture<'_, Result<RunDraft>>,
         stop: &CancellationToken,
     ) -> Result<SandboxRun> {
         let packed = async { self.client.pack(draft.await?).await };

@@ -10,7 +10,7 @@ use sandboxrun_api::{SandboxWorkspace, WorkspaceRules, WorkspaceStatus, labels};
 use sandboxrun_storage::{Bucket, Quotas, Scope};
 
 use super::error::FileError;
-use crate::snapshot::{Limits, Snapshot, SnapshotId, Store};
+use crate::snapshot::{Snapshot, SnapshotId, SnapshotLimits, Store};
 
 /// The files of one workspace, as its status named them when this was made.
 #[derive(Clone)]
@@ -18,7 +18,7 @@ pub struct Files {
     pub(crate) store: Store,
     pub(crate) uid: String,
     pub(crate) status: WorkspaceStatus,
-    pub(crate) limits: Limits,
+    pub(crate) limits: SnapshotLimits,
 }
 
 impl Files {

@@ -24,12 +24,12 @@ const CHUNK_BYTES: u64 = 52;
 
 /// How large a policy lets a snapshot be.
 #[derive(Clone, Copy, Debug)]
-pub struct Limits {
+pub struct SnapshotLimits {
     pub bytes: u64,
     pub entries: u64,
 }
 
-impl From<&WorkspaceRules> for Limits {
+impl From<&WorkspaceRules> for SnapshotLimits {
     fn from(rules: &WorkspaceRules) -> Self {
         Self { bytes: rules.max_bytes(), entries: rules.max_entries() }
     }
@@ -40,7 +40,7 @@ pub struct Draft {
     store: Store,
     base: Header,
     base_totals: Totals,
-    limits: Limits,
+    limits: SnapshotLimits,
     pub(super) manifest: Manifest,
     /// The packs of other snapshots that an entry may refer to, with their sizes.
     pub(super) packs: BTreeMap<PackId, u32>,
@@ -65,7 +65,7 @@ struct Added {
 
 impl Draft {
     /// Starts with the entries of `base`. They are copied only if `base` is shared.
-    pub fn new(store: Store, base: Arc<Snapshot>, limits: Limits) -> Self {
+    pub fn new(store: Store, base: Arc<Snapshot>, limits: SnapshotLimits) -> Self {
         let empty = Self::empty(store, &base, limits);
         let manifest = match Arc::try_unwrap(base) {
             Ok(owned) => owned.manifest,
@@ -75,7 +75,7 @@ impl Draft {
     }
 
     /// Starts with no entries, but can use the chunks of `base`. That suits a change that [`Draft::stage`] ends.
-    pub(crate) fn empty(store: Store, base: &Snapshot, limits: Limits) -> Self {
+    pub(crate) fn empty(store: Store, base: &Snapshot, limits: SnapshotLimits) -> Self {
         let chunks = base.manifest.chunks().chain(&base.root.pages);
         Self {
             packer: Packer::new(store.clone()),

@@ -28,7 +28,7 @@ mod store;
 #[cfg(test)]
 mod tests;
 
-pub use draft::{Draft, Limits};
+pub use draft::{Draft, SnapshotLimits};
 pub use entry::{CHUNK, Chunk, Entry, Kind, StoredFile};
 pub use error::{Malformed, SnapshotError};
 pub use garbage::Garbage;

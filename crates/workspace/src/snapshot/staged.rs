@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use sandboxrun_api::workspace::MAX_ENTRIES;
 
-use super::draft::{Draft, Limits};
+use super::draft::{Draft, SnapshotLimits};
 use super::entry::{Entry, Kind};
 use super::error::{Malformed, SnapshotError};
 use super::header::{Header, Snapshot};
@@ -16,7 +16,7 @@ use super::root::{Baseline, Edit, Restore};
 use super::store::Store;
 
 /// A baseline keeps the files that runs have deleted, so the policy's limits do not apply to it.
-const BASELINE_LIMITS: Limits = Limits { bytes: u64::MAX, entries: MAX_ENTRIES as u64 };
+const BASELINE_LIMITS: SnapshotLimits = SnapshotLimits { bytes: u64::MAX, entries: MAX_ENTRIES as u64 };
 
 /// A change that waits to be applied.
 pub struct Staged {
@@ -112,7 +112,7 @@ impl Store {
         staged: &Staged,
         onto: impl Into<Header>,
         baseline: SnapshotId,
-        limits: Limits,
+        limits: SnapshotLimits,
     ) -> Result<Arc<Snapshot>, SnapshotError> {
         let onto = onto.into();
         // The change may use chunks of the snapshot that it was made from, so that snapshot must still exist.
@@ -159,7 +159,7 @@ impl Store {
         earlier: &Snapshot,
         restore: &Restore,
         onto: Header,
-        limits: Limits,
+        limits: SnapshotLimits,
     ) -> Result<Arc<Snapshot>, SnapshotError> {
         if restore.expect.is_some_and(|expected| expected != onto.id) {
             return Err(SnapshotError::Moved);

@@ -15,7 +15,7 @@ use super::id::Id;
 use super::root::{PACK, Root};
 use super::*;
 
-const ROOMY: Limits = Limits { bytes: 1 << 30, entries: 100_000 };
+const ROOMY: SnapshotLimits = SnapshotLimits { bytes: 1 << 30, entries: 100_000 };
 const HISTORY: Duration = Duration::from_hours(1);
 
 fn scope(caller: Option<&str>) -> Scope {
@@ -207,7 +207,7 @@ async fn a_changed_byte_in_the_bucket_is_noticed() {
 #[tokio::test]
 async fn a_draft_stops_at_its_limits_before_it_stores_more() {
     let store = store();
-    let tight = || Draft::new(store.clone(), empty(), Limits { bytes: 2 * CHUNK as u64, entries: 1 });
+    let tight = || Draft::new(store.clone(), empty(), SnapshotLimits { bytes: 2 * CHUNK as u64, entries: 1 });
     let too_large = Some(SnapshotError::TooLarge(2 * CHUNK as u64));
     assert_eq!(put(&mut tight(), b"/work/a", &noise(1, 3 * CHUNK)).await.err(), too_large);
     // A chunk is stored once, and counts wherever it is used.

@@ -10,7 +10,7 @@ use crate::sandbox::targets::Firewall;
 
 /// What a proof must show, beside that the canary is closed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scope {
+pub enum ProofScope {
     /// Nothing more is needed, because seccomp refuses the code IP sockets.
     NoSockets,
     /// Nothing more is needed, but the node and the DNS are tried too, so that a warm pod can also serve code with
@@ -123,7 +123,7 @@ fn findings(targets: &[SocketAddr], [before, control, after]: [&[Reach]; 3]) -> 
 }
 
 impl Round {
-    pub fn verdict(&self, scope: Scope) -> Result<Proof, NotProven> {
+    pub fn verdict(&self, scope: ProofScope) -> Result<Proof, NotProven> {
         let probes = [&self.before, &self.control, &self.after];
         let tcp = findings(&self.targets.tcp, probes.map(|probed| &probed.tcp[..]));
         let udp = findings(&self.targets.dns, probes.map(|probed| &probed.dns[..]));
@@ -142,7 +142,7 @@ impl Round {
         ];
 
         let for_sockets = on_node.and(on_dns).and(on_node_ports);
-        if scope == Scope::Sockets {
+        if scope == ProofScope::Sockets {
             for_sockets?;
         }
 
@@ -152,7 +152,7 @@ impl Round {
         Ok(Proof {
             controls: holds.into_iter().filter(|(_, holds)| *holds).map(|(control, _)| control).collect(),
             closed: Targets { tcp: closed(tcp), dns: closed(udp) },
-            allows_sockets: scope != Scope::NoSockets && for_sockets.is_ok(),
+            allows_sockets: scope != ProofScope::NoSockets && for_sockets.is_ok(),
         })
     }
 }
@@ -228,7 +228,7 @@ mod tests {
 
     #[test]
     fn a_firewall_that_the_chart_waives_is_not_listed_as_a_control() {
-        let proof = round(|round| without_listener(round, Firewall::NotNeeded)).verdict(Scope::Sockets).unwrap();
+        let proof = round(|round| without_listener(round, Firewall::NotNeeded)).verdict(ProofScope::Sockets).unwrap();
         assert!(proof.allows_sockets && !proof.controls.contains(&Control::NodePortsUnreachable));
     }
 
@@ -238,7 +238,7 @@ mod tests {
         let rounds = all.iter().flat_map(|&a| all.iter().flat_map(move |&b| all.map(|c| (a, b, c))));
         let passes = |&(a, b, c): &_| {
             let round = round(|round| (round.before.tcp[0], round.control.tcp[0], round.after.tcp[0]) = (a, b, c));
-            round.verdict(Scope::NoSockets).is_ok()
+            round.verdict(ProofScope::NoSockets).is_ok()
         };
         assert_eq!(
             rounds.filter(passes).collect::<Vec<_>>(),
@@ -266,17 +266,17 @@ mod tests {
             (|round| round.after.dns[0] = Untried, "cannot make a socket", Control::DnsUnreachable),
         ];
         for (change, cause, missing) in table {
-            assert!(round(change).verdict(Scope::Sockets).unwrap_err().to_string().contains(cause), "{cause}");
-            let proof = round(change).verdict(Scope::MaybeSockets).unwrap();
+            assert!(round(change).verdict(ProofScope::Sockets).unwrap_err().to_string().contains(cause), "{cause}");
+            let proof = round(change).verdict(ProofScope::MaybeSockets).unwrap();
             assert!(!proof.allows_sockets && proof.controls.len() == 3 && !proof.controls.contains(&missing));
         }
     }
 
     #[test]
     fn a_server_that_is_down_beside_one_that_answers_is_not_listed_as_closed() {
-        let proof = round(|round| round.control.dns[0] = Silent).verdict(Scope::Sockets).unwrap();
+        let proof = round(|round| round.control.dns[0] = Silent).verdict(ProofScope::Sockets).unwrap();
         assert!(proof.allows_sockets && proof.controls.contains(&Control::DnsUnreachable));
         assert_eq!(proof.closed.dns, [SocketAddr::from(([192, 0, 2, 4], 53))]);
-        assert!(!round(|_| {}).verdict(Scope::NoSockets).unwrap().allows_sockets);
+        assert!(!round(|_| {}).verdict(ProofScope::NoSockets).unwrap().allows_sockets);
     }
 }

@@ -1,5 +1,7 @@
 //! The handle with the real delivery by stream. The API server and the bucket are stand-ins in memory.
 
+mod load;
+
 use std::time::Duration;
 
 use futures::FutureExt;

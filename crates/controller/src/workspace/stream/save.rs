@@ -11,7 +11,7 @@ use sandboxrun_api::{SaveFailure, text};
 use sandboxrun_budget::Reservation;
 use sandboxrun_protocol::{self as protocol, CHUNK, EntryChange, Excess, NodeKind};
 use sandboxrun_workspace::snapshot::{
-    Digest, Draft, Entry, Kind, Limits, Malformed, Snapshot, SnapshotError, StoredFile,
+    Digest, Draft, Entry, Kind, Malformed, Snapshot, SnapshotError, SnapshotLimits, StoredFile,
 };
 
 use crate::outcome::storable;
@@ -162,7 +162,7 @@ fn malformed_chunk() -> NotSaved {
 }
 
 /// Words the pod's refusal for the run's status. Only the paths come from the pod, and they are bounded and made safe.
-fn explain(refusal: &protocol::NotSaved, limits: Limits) -> NotSaved {
+fn explain(refusal: &protocol::NotSaved, limits: SnapshotLimits) -> NotSaved {
     const NAMED: &str = "status.workspace.largest names the largest";
 
     let cause = match refusal.cause {

@@ -10,7 +10,7 @@ use super::member::{ArchivedFile, Member};
 use super::read::each_member;
 use crate::files::error::FileError;
 use crate::files::offload::Pace;
-use crate::snapshot::{CHUNK, Chunk, Draft, Entry, Kind, Limits, SnapshotError, StoredFile, path};
+use crate::snapshot::{CHUNK, Chunk, Draft, Entry, Kind, SnapshotError, SnapshotLimits, StoredFile, path};
 
 /// What the parser's thread sends. A member comes after the chunks of its content.
 enum Parsed {
@@ -23,7 +23,7 @@ pub async fn unpack(
     draft: &mut Draft,
     folder: &[u8],
     archive: impl AsyncRead + Unpin + Send + 'static,
-    limits: Limits,
+    limits: SnapshotLimits,
 ) -> Result<(), FileError> {
     let (sender, mut receiver) = mpsc::channel(8);
     let archive = SyncIoBridge::new(archive);

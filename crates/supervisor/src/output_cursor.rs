@@ -32,7 +32,7 @@ impl JobOutput {
     }
 }
 
-pub struct Delivery {
+pub struct OutputCursor {
     stdout: StreamCursor,
     stderr: StreamCursor,
     /// This is set once the relay has been told that the code has ended.
@@ -50,7 +50,7 @@ struct StreamCursor {
     next_tail: Instant,
 }
 
-impl Delivery {
+impl OutputCursor {
     pub fn from_offsets(stdout: u64, stderr: u64) -> Self {
         let cursor = |stream, offset| StreamCursor { stream, offset, next_tail: Instant::now() };
         Self {
@@ -185,12 +185,12 @@ mod tests {
     #[test]
     fn the_head_goes_out_at_once_and_a_flood_at_a_bounded_rate() {
         let mut output = JobOutput::new(Capture::new(2000));
-        let mut delivery = Delivery::from_offsets(0, 0);
+        let mut cursor = OutputCursor::from_offsets(0, 0);
         let start = Instant::now();
         let mut frames_in_second = |second: u64, output: &mut JobOutput, write: &[u8]| -> usize {
             let each_millisecond = (0..1000).map(|millis| {
                 output.stdout.push(write);
-                delivery.next_frames(output, start + Duration::from_millis(second * 1000 + millis)).len()
+                cursor.next_frames(output, start + Duration::from_millis(second * 1000 + millis)).len()
             });
             each_millisecond.sum()
         };
