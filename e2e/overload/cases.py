@@ -20,7 +20,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import httpx2
-from installation import PATIENCE, Caller, Processes, get, kubectl, outcome, pods, policy, sh
+from installation import PATIENCE, Caller, Processes, get, kubectl, leader, outcome, pods, policy, sh
 
 Case = Callable[[Caller], Iterator[str]]
 CASES: dict[str, Case] = {}
@@ -338,6 +338,39 @@ def small_writes(caller: Caller) -> Iterator[str]:
     for name in random.Random(1).sample(names[30:], 190):
         caller.ask("PUT", f"{workspace}/file?path={name}", content=b"changed")
     yield f"A read then costs the store {cost() / fresh:.1f} times the CPU"
+
+
+def cost_of_use(caller: Caller, files: dict[str, bytes]) -> float:
+    """The CPU time that the service and the leader take to push the files, search and list them, and run in them."""
+    server = next(pod for pod in pods("server") if pod["status"]["podIP"] == caller.host)
+    measured = [Processes(server), Processes(leader())]
+    content = archive(files)
+
+    before = sum(processes.cpu_seconds() for processes in measured)
+    workspace = caller.workspace(content)
+    assert not caller.ask("GET", f"{workspace}/search?pattern=absent").json()["matches"]
+    caller.ask("GET", f"{workspace}/entries?recursive=true")
+    run = caller.run(in_workspace(workspace, "echo new >new; find . -type f | wc -l"))
+    assert run["status"].get("stdout") == f"{len(files) + 1}\n", run["status"]
+    return sum(processes.cpu_seconds() for processes in measured) - before
+
+
+@case
+def many_files(caller: Caller) -> Iterator[str]:
+    def files(count: int) -> dict[str, bytes]:
+        return {f"{number // 100}/{number}.txt": random.randbytes(500).hex().encode() for number in range(count)}
+
+    yield "A push, a search, a listing and a run in 49,000 files, against 4,900"
+    yield f"{cost_of_use(caller, files(49_000)) / cost_of_use(caller, files(4900)):.1f} times the CPU"
+
+
+@case
+def many_levels(caller: Caller) -> Iterator[str]:
+    def trees(depth: int) -> dict[str, bytes]:
+        return {f"{number}/{'d/' * depth}f": b"deep" for number in range(5)}
+
+    yield "The same in five trees that are 1,900 folders deep, against 190"
+    yield f"{cost_of_use(caller, trees(1900)) / cost_of_use(caller, trees(190)):.1f} times the CPU"
 
 
 @case
