@@ -400,11 +400,10 @@ export interface components {
             workspace: string;
         };
         /**
-         * @description What is wrong with a path, by the name that POSIX has for it, or what became of a write. WriteRefused means that the
-         *     write was not applied and never will be. WriteForgotten means that the workspace no longer knows its outcome.
+         * @description What is wrong with a path, by the name that POSIX has for it.
          * @enum {string}
          */
-        Code: "ENOENT" | "EISDIR" | "ENOTDIR" | "EEXIST" | "EACCES" | "ELOOP" | "WriteRefused" | "WriteForgotten";
+        Code: "ENOENT" | "EISDIR" | "ENOTDIR" | "EEXIST" | "EACCES" | "ELOOP";
         CodeError: {
             /** @description The script's last line in the traceback. */
             line?: number;
@@ -728,7 +727,7 @@ export interface components {
         Phase: "Pending" | "Running" | "Succeeded" | "Failed";
         /** @description Why a request failed. */
         Problem: {
-            /** @description What is wrong with a path in a workspace, or what became of a write, if that is the cause. */
+            /** @description What is wrong with a path in a workspace, if that is the cause. */
             code?: components["schemas"]["Code"];
             /** @description The cause and the remedy. */
             detail: string;
@@ -738,6 +737,8 @@ export interface components {
             status: number;
             /** @description The name of the HTTP status. */
             title: string;
+            /** @description What became of a write to a workspace, if that is the cause. */
+            write?: components["schemas"]["WriteFailure"];
         };
         /** @description A SandboxRun, as Kubernetes holds it. */
         Run: {
@@ -1085,6 +1086,12 @@ export interface components {
             /** @description The change, by its hash. */
             staged: string;
         };
+        /**
+         * @description Why a write failed. Refused means that it was not applied and never will be. Forgotten means that the workspace no
+         *     longer knows its outcome.
+         * @enum {string}
+         */
+        WriteFailure: "Refused" | "Forgotten";
         WriteOutcome: {
             /** @description A hash of the content that came with that key. */
             content?: string;
