@@ -130,7 +130,9 @@ def test_python_and_the_command_line_show_each_cut_and_skip(cluster, env, make_w
     assert said.stdout.splitlines()[-1] == "many:200:word"
     assert ('"binary": binary files' in said.stderr, '"many": more lines' in said.stderr) == (True, True)
     before = workspace.status["snapshot"]
-    assert f"--snapshot {before} reverses this" in cli("restore", workspace.name).stderr
+    restored = cli("restore", workspace.name).stderr
+    assert 'removed "many"' in restored
+    assert f"--snapshot {before} reverses this" in restored
     assert json.loads(cli("search", "-o", "json", workspace.name, "word").stdout)["matches"] == []
     cli("restore", workspace.name, "--snapshot", before)
     assert workspace.files.stat("many").size == 2500

@@ -64,7 +64,7 @@ pub struct RunOptions {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Limits (default: the policy's)")]
 struct LimitOptions {
-    /// How long the code may run.
+    /// How long the code may run. Default: the policy's, or if it sets none 30, and 120 in a workspace.
     #[arg(short, long, value_name = "SECONDS")]
     timeout: Option<u32>,
     /// CPU cores, such as 2 or 500m.

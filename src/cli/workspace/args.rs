@@ -189,7 +189,7 @@ pub enum Command {
         #[command(flatten)]
         workspace: WorkspaceName,
     },
-    /// Copies a file, or what git would share of a folder, into a workspace. A later push sends only your changes.
+    /// Copies a file, or what git would share of a folder, into a workspace. A later push applies only your changes.
     Push(PushArgs),
     /// Brings a workspace's changes to a folder, unless they conflict with yours. A new folder gets all of its files.
     Pull(PullArgs),

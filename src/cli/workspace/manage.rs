@@ -6,6 +6,7 @@ use sandboxrun_api::{SandboxWorkspace, WorkspaceSpec};
 use sandboxrun_client::{Target, new_name};
 
 use super::args::WorkspaceName;
+use super::notes::note_undone;
 use crate::cli::format::{Format, print_json};
 use crate::terminal::{note, print, table};
 
@@ -39,7 +40,14 @@ fn row(workspace: SandboxWorkspace) -> [String; 6] {
 }
 
 pub async fn restore(workspace: &WorkspaceName, snapshot: Option<String>) -> Result<()> {
-    let restored = workspace.target.client().await?.restore(&workspace.name, snapshot).await?;
+    let client = workspace.target.client().await?;
+    let restored = client.restore(&workspace.name, snapshot).await?;
+    match client.undone_by(&workspace.name, &restored).await {
+        Ok(undone) => note_undone(&undone),
+        // The restore is done, so this must not look like its failure, or the user would undo one more change.
+        Err(error) => note(&format!("the restore is done, but its changes cannot be listed: {error}")),
+    }
+
     note(&format!("the snapshot is {}; --snapshot {} reverses this", restored.applied.snapshot, restored.before));
     if let Some(sentence) = &restored.applied.note {
         note(sentence);

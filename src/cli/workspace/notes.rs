@@ -1,12 +1,23 @@
 //! Tells the user which paths were not copied, and why.
 
-use sandboxrun_client::workspace::{HeldBack, HoldReason, some_names};
+use sandboxrun_client::workspace::{HeldBack, HoldReason, Undone, some_names};
 
 use crate::terminal::note;
 
 pub fn note_ignored(paths: &[String]) {
     if !paths.is_empty() {
         note(&format!("left out what git would not share: {}; --no-gitignore copies ignored files", some_names(paths)));
+    }
+}
+
+pub fn note_undone(undone: &Undone) {
+    for (action, paths) in undone.by_action() {
+        if !paths.is_empty() {
+            note(&format!("{action} {}", some_names(paths)));
+        }
+    }
+    if let Some(sentence) = undone.note_if_empty() {
+        note(sentence);
     }
 }
 

@@ -7,14 +7,14 @@ use bytes::Bytes;
 use futures::{StreamExt, stream};
 use sandboxrun_api::{SandboxWorkspace, WorkspaceSpec, is_name};
 use sandboxrun_workspace::files::{
-    Change, Content, EntriesParams, FileError, Found, Listing, Query, RestoreParams, SearchParams,
+    Change, ChangesParams, Content, EntriesParams, FileError, Found, Listing, Query, RestoreParams, SearchParams,
 };
 use tokio::time::{Instant, sleep};
 
 use super::backend::Body;
-use super::json::read_json;
+use super::json::{read_changes, read_json};
 use super::objects::{MAKING, pauses};
-use super::written::{Applied, Restored, Written};
+use super::written::{Applied, Restored, Undone, Written};
 use crate::client::Client;
 
 /// Limit: How long a client waits for its write's turn. The write stays in the queue after that.
@@ -81,6 +81,29 @@ impl Client {
         let before = self.current_snapshot(name).await?;
         let change = Change::Restore(RestoreParams { snapshot, if_snapshot: Some(before.clone()) });
         Ok(Restored { before, applied: self.change_with(name, change, Bytes::new()).await? })
+    }
+
+    /// Lists what a restore changed, with what git ignores.
+    pub async fn undone_by(&self, name: &str, restored: &Restored) -> Result<Undone> {
+        let params = ChangesParams {
+            snapshot: Some(restored.applied.snapshot.clone()),
+            since: Some(restored.before.clone()),
+            gitignore: false,
+            trust: true,
+            ..ChangesParams::default()
+        };
+        let found = read_changes(self.query(name, Query::Changes(params)).await?).await?;
+
+        let mut undone = Undone::default();
+        undone.reverted.extend(found.held_back.into_iter().map(|held| held.path));
+        for change in found.changes {
+            match (change.old, change.new) {
+                (None, _) => undone.brought_back.push(change.path),
+                (_, None) => undone.removed.push(change.path),
+                _ => undone.reverted.push(change.path),
+            }
+        }
+        Ok(undone)
     }
 
     /// Waits while the controller makes or restores the workspace.

@@ -30,4 +30,4 @@ pub use pull::{Pull, Pulled};
 pub use push::{Push, Pushed};
 pub use records::LocalRecords;
 pub use sandboxrun_workspace::files::*;
-pub use written::{Applied, Restored, WriteError, WriteFailure, Written};
+pub use written::{Applied, Restored, Undone, WriteError, WriteFailure, Written};

@@ -33,6 +33,27 @@ pub struct Restored {
     pub applied: Applied,
 }
 
+/// What a restore did to the paths in /work. They are relative to it, and percent-encoded.
+#[derive(Clone, Debug, Default)]
+pub struct Undone {
+    pub reverted: Vec<String>,
+    pub brought_back: Vec<String>,
+    pub removed: Vec<String>,
+}
+
+impl Undone {
+    /// Gives each list after the words that say what happened to it.
+    pub fn by_action(&self) -> [(&'static str, &[String]); 3] {
+        [("reverted", &self.reverted), ("brought back", &self.brought_back), ("removed", &self.removed)]
+    }
+
+    /// Gives a sentence for the user if no path was touched.
+    pub fn note_if_empty(&self) -> Option<&'static str> {
+        let is_empty = self.by_action().iter().all(|(_, paths)| paths.is_empty());
+        is_empty.then_some("no file in /work differs; the change was to variables, times, /tmp or the home folder")
+    }
+}
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum WriteError {
     /// The change was not applied, and never will be.

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use rmcp::model::CallToolResult;
-use sandboxrun_client::workspace::{ChangesParams, DiffParams, Query, read_changes};
+use sandboxrun_client::workspace::{DiffParams, Query};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
@@ -56,39 +56,28 @@ impl Tools {
     pub async fn undo(&self, request: Undo) -> Result<CallToolResult> {
         let workspace = self.workspace(request.workspace).await?;
         let restored = self.client.restore(&workspace, request.snapshot).await?;
-        let mut notes = Vec::from_iter(restored.applied.note);
+        let mut notes = Vec::from_iter(restored.applied.note.clone());
 
-        let listed = self.changed_files(&workspace, &restored.before, &restored.applied.snapshot).await;
-        let (changes, truncated) = listed.unwrap_or_else(|error| {
+        let (changes, truncated) = match self.client.undone_by(&workspace, &restored).await {
+            Ok(undone) => {
+                notes.extend(undone.note_if_empty().map(String::from));
+                let lines = undone
+                    .by_action()
+                    .into_iter()
+                    .flat_map(|(action, paths)| paths.iter().map(move |path| format!("{action} {path}")));
+                first_that_fit(lines)
+            }
             // The undo is done, so this must not look like its failure, or the model would undo one more change.
-            notes.push(format!("the undo is done, but its changes cannot be listed: {error}"));
-            (Vec::new(), true)
-        });
-        if changes.is_empty() && !truncated {
-            notes.push("no file in /work differs; the change was to variables, times, /tmp or the home folder".into());
-        }
+            Err(error) => {
+                notes.push(format!("the undo is done, but its changes cannot be listed: {error}"));
+                (Vec::new(), true)
+            }
+        };
 
         let reply = FileReply { workspace: &workspace, truncated, notes, untrusted: json!({"changes": changes}) };
         let mut fields = reply.into_fields();
         fields["snapshotBefore"] = restored.before.into();
         fields["snapshot"] = restored.applied.snapshot.into();
         Ok(CallToolResult::structured(fields))
-    }
-
-    async fn changed_files(&self, workspace: &str, old: &str, new: &str) -> Result<(Vec<String>, bool)> {
-        let params = ChangesParams {
-            snapshot: Some(new.into()),
-            since: Some(old.into()),
-            gitignore: false,
-            trust: true,
-            ..ChangesParams::default()
-        };
-        let found = read_changes(self.client.query(workspace, Query::Changes(params)).await?).await?;
-        let changes = found.changes.iter().map(|change| match (&change.old, &change.new) {
-            (None, _) => format!("brought back {}", change.path),
-            (_, None) => format!("removed {}", change.path),
-            _ => format!("reverted {}", change.path),
-        });
-        Ok(first_that_fit(found.held_back.iter().map(|held| format!("reverted {}", held.path)).chain(changes)))
     }
 }
