@@ -121,6 +121,14 @@ def test_a_large_value_changes_without_room_for_two_copies_and_outlasts_a_save_t
     assert workspace.cell("print(a[0], a[-1])").stdout == "6.0 4.0\n"
 
 
+def test_a_new_value_that_does_not_fit_is_given_up_alone_though_it_shares_objects_with_an_old_one(make_workspace):
+    workspace = make_workspace()
+    workspace.cell("old = [1]")
+    made = workspace.cell("big = [old, bytes(40 << 20)]; n = 5; old.append(2)", scratch_size="32Mi")
+    assert [lost.name for lost in made.variables.not_kept] == ["big"], made.status
+    assert workspace.cell("print(old, n)").stdout == "[1, 2] 5\n"
+
+
 def test_a_save_that_is_killed_halfway_leaves_all_the_earlier_variables(make_workspace):
     workspace = make_workspace(runtime="python-data")
     workspace.cell("import numpy as np, os, sys\na, b = np.ones(1 << 20), 1")

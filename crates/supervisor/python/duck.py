@@ -202,8 +202,7 @@ def fill_connection(connection: Any, state: dict[str, Any]) -> None:
 
     for name, sql in state["views"]:
         if sql is None:
-            table = connection.execute(f"FROM temp.{quoted(COPY + name)}")
-            connection.register(name, rows_as_table(table))
+            register_rows(connection, name, f"temp.{quoted(COPY + name)}")
         connection.execute(sql or f"DROP TABLE temp.{quoted(COPY + name)}")
 
     for name, value, kind in state["variables"]:
@@ -213,6 +212,17 @@ def fill_connection(connection: Any, state: dict[str, Any]) -> None:
     for name, value in sorted(state["settings"].items(), key=lambda setting: setting[0] == "lock_configuration"):
         if rows(connection, f"SELECT value FROM duckdb_settings() WHERE name = '{name}'") != [(value,)]:
             connection.execute(f"SET {name} = {literal(value)}")
+
+
+def register_rows(connection: Any, name: str, table: str) -> None:
+    """Registers a copy of the table's rows. Arrow lacks some types, such as an ENUM, so those columns are cast back."""
+    columns = rows(connection, f"SELECT column_name, column_type FROM (DESCRIBE {table})")
+    copy = rows_as_table(connection.execute(f"FROM {table}"))
+    connection.register(name, copy)
+
+    if rows(connection, f"SELECT column_name, column_type FROM (DESCRIBE temp.{quoted(name)})") != columns:
+        casts = ", ".join(f"CAST({quoted(column)} AS {kind}) AS {quoted(column)}" for column, kind in columns)
+        connection.register(name, connection.from_arrow(copy).project(casts))
 
 
 def rows_as_table(result: Any) -> Any:

@@ -23,7 +23,7 @@ IMMUTABLE_TYPE = 1 << 8
 # Limit: How many attributes or keys below a module a change is looked for.
 MAX_DEPTH = 5
 # Limit: The items of a container in which a change is looked for.
-MAX_ITEMS = 1000
+MAX_ITEMS = 2000
 # The state of these packages describes one process, so only their public attributes are compared.
 PROCESS_PACKAGES = {"sys", "os", "posix", "threading", "multiprocessing", "concurrent", "asyncio", "subprocess"}
 PROCESS_PACKAGES |= {"importlib", "_frozen_importlib", "_frozen_importlib_external", "weakref", "site", "cloudpickle"}
@@ -122,6 +122,10 @@ class LibraryState:
         is_module = issubclass(type(container.owner), Module)
         for key, value in container.copy.items():
             kind = type(value)
+            if kind is float and value != value and type(key) is str:
+                # A NaN equals nothing, so code knows one such as `numpy.nan` by its identity.
+                location = (value, container.owner, container.has_attributes, key, container.module)
+                self.locations.setdefault(id(value), location)
             if kind in STATELESS or type(key) is not str:
                 continue
             if kind is Function and (not is_module or value.__qualname__ == key):

@@ -63,6 +63,8 @@ class SaveContext:
         self.follow = load("library_state")["follow"]
         self.reducers: dict[type, Any] = {}
         self.results: dict[int, tuple[Any, Any]] = {}
+        # This maps a NaN's id to the NaN and to the one call that stands for it.
+        self.nans: dict[int, tuple[float, Call]] = {}
 
     def reference(self, thing: Any) -> Any:
         """Gives the call that finds an object of a module again, or None if it belongs to no module."""
@@ -76,6 +78,17 @@ class SaveContext:
         if module in self.own:
             return None
         return self.follow, (parent, is_attribute, key)
+
+    def call_for_nan(self, nan: float) -> Call | None:
+        """Pickle would make a new float of each use. It keeps the identity of what a call gives."""
+        if id(nan) not in self.nans:
+            if found := self.reference(nan):
+                self.nans[id(nan)] = nan, Call(found[0], *found[1])
+            elif len(self.nans) < MAX_TRACKED:
+                self.nans[id(nan)] = nan, Call(pickle.loads, pickle.dumps(nan))
+            else:
+                return None
+        return self.nans[id(nan)][1]
 
     def once(self, thing: Any, read: Callable[[], Any]) -> Any:
         """Remembers what `read` gives or raises, for objects such as cursors that can be read only once."""
@@ -109,6 +122,8 @@ class Group:
 
     def __init__(self) -> None:
         self.keys: list[Any] = []
+        # This has the bytes that each value added, to the stream and to the buffers.
+        self.sizes: dict[Any, int] = {}
         # These pieces make up the stream. A large piece is a view of the value's own memory.
         self.pieces: list[memoryview] = []
         self.buffers: list[memoryview] = []
@@ -124,12 +139,14 @@ class Group:
 
     def write(self, piece: Any) -> None:
         self.pieces.append(pickle.PickleBuffer(piece).raw())
+        self.sizes[self.keys[-1]] += self.pieces[-1].nbytes
 
     def set_aside(self, buffer: pickle.PickleBuffer) -> bool:
         """Takes a large buffer out of the stream. Pickle keeps a buffer in the stream if this returns true."""
         if buffer.raw().nbytes < LARGE:
             return True
         self.buffers.append(buffer.raw())
+        self.sizes[self.keys[-1]] += self.buffers[-1].nbytes
         return False
 
     def size(self) -> int:
@@ -149,13 +166,14 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def add(self, key: Any, value: Any) -> None:
         self.group.keys.append(key)
+        self.group.sizes[key] = 0
         self.dump(value)
 
     def persistent_id(self, thing: Any) -> Any:
         """Pickle asks no reducer about text and containers, so they are handled here. A skipped one becomes 0."""
         kind = type(thing)
         if kind in ATOMS:
-            return None
+            return None if thing == thing else self.nan_id(thing)
         if kind is str or kind is bytes:
             return 0 if len(thing) > LONG_TEXT and self.skips(thing) else None
         if kind not in CONTAINERS:
@@ -163,6 +181,12 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if (id(thing) in self.locations or id(thing) in self.namespaces) and (found := self.context.reference(thing)):
             return Call(found[0], *found[1])
         return 0 if (thing or kind is not tuple) and self.skips(thing) else None
+
+    def nan_id(self, nan: float) -> Any:
+        call = self.context.call_for_nan(nan)
+        if call is None or id(nan) in self.locations:
+            return call
+        return 0 if self.skips(nan) else call
 
     def reducer_override(self, thing: Any) -> Any:
         kind = type(thing)

@@ -63,6 +63,7 @@ class Saving:
             self.load("handles")["prevent_cleanup"](finalized)
 
         self.plan(groups)
+        self.keep_unloaded()
         self.commit()
 
     def needs_import(self, key: Key) -> bool:
@@ -163,6 +164,7 @@ class Saving:
             if is_small:
                 offset += group.size()
 
+    def keep_unloaded(self) -> None:
         for entry in self.variables.unloaded:
             if not any(key in self.values for key in keys_of(entry)):
                 self.entries.append((entry, None))
@@ -179,13 +181,16 @@ class Saving:
                 return
 
             cause = f"scratch is {(shortage >> 20) + 1} MiB too small; delete something, or raise scratchSize"
-            new = [pair for pair in self.entries if saved.isdisjoint(keys_of(pair[0])) and self.own_bytes(*pair)]
-            if sum(self.own_bytes(*pair) for pair in new) < shortage:
+            growing = [pair for pair in self.entries if self.own_bytes(*pair) and large_new_keys(pair[1], saved)]
+            if not growing:
                 raise OSError(cause)
 
-            largest = max(new, key=lambda pair: self.own_bytes(*pair))
-            self.entries.remove(largest)
-            self.failures |= dict.fromkeys(keys_of(largest[0]), cause)
+            entry, group = max(growing, key=lambda pair: self.own_bytes(*pair))
+            largest = max(large_new_keys(group, saved), key=group.sizes.get)
+            self.failures[largest] = cause
+            # The others of its group only shared objects with it, and are kept.
+            self.entries.remove((entry, group))
+            self.plan(self.pickle([key for key in group.keys if key != largest]))
 
     def own_bytes(self, entry: dict[str, Any], group: Any) -> int:
         """Gives the bytes that giving up this group would save. A small stream shares its file, and saves none."""
@@ -226,6 +231,10 @@ class Saving:
 
 def keys_of(entry: dict[str, Any]) -> list[Key]:
     return [(module, name) for module, name, _ in entry["values"]]
+
+
+def large_new_keys(group: Any, saved: set[Key]) -> list[Key]:
+    return [key for key, size in group.sizes.items() if size >= SMALL and key not in saved] if group else []
 
 
 def files_of(entry: dict[str, Any]) -> list[str]:

@@ -55,11 +55,11 @@ def reduce_connection(connection: Any, pickler: Any) -> Any:
 
 def read_connection(connection: Any, context: Any) -> tuple[dict[str, Any], list[str]]:
     """This rolls an open transaction back, as the end of the process would."""
-    if connection.in_transaction:
-        for cursor in gc.get_referrers(connection):
-            if type(cursor) is sqlite3.Cursor:
-                with contextlib.suppress(Exception):
-                    unread_rows(cursor, context)
+    # The statements below would abort a query whose rows are unread.
+    for cursor in gc.get_referrers(connection):
+        if type(cursor) is sqlite3.Cursor:
+            with contextlib.suppress(Exception):
+                unread_rows(cursor, context)
 
     factories = connection.row_factory, connection.text_factory
     connection.row_factory = None

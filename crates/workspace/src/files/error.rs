@@ -53,7 +53,7 @@ fn remedy(code: Code) -> &'static str {
     match code {
         Code::Missing => "is not in the workspace; list its folder to see what is",
         Code::IsAFolder => "is a folder; name a file",
-        Code::NotAFolder => "is not a folder; name one, or remove that file",
+        Code::NotAFolder => "is not a folder; name a folder, such as the one that holds it",
         Code::Exists => "is a file; remove it first",
         Code::Denied => "may not be used so: its mode forbids it, or it lies outside /work, /tmp and /home/sandbox",
         Code::Loop => "leads through too many symbolic links; mend them",
