@@ -125,7 +125,7 @@ def test_a_new_value_that_does_not_fit_is_given_up_alone_though_it_shares_object
     workspace = make_workspace()
     workspace.cell("old = [1]")
     made = workspace.cell("big = [old, bytes(40 << 20)]; n = 5; old.append(2)", scratch_size="32Mi")
-    assert [lost.name for lost in made.variables.not_kept] == ["big"], made.status
+    assert made.variables.not_kept == {"big": "list"}, made.status
     assert workspace.cell("print(old, n)").stdout == "[1, 2] 5\n"
 
 

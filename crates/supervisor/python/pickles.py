@@ -64,7 +64,7 @@ class SaveContext:
         self.reducers: dict[type, Any] = {}
         self.results: dict[int, tuple[Any, Any]] = {}
         # This maps a NaN's id to the NaN and to the one call that stands for it.
-        self.nans: dict[int, tuple[float, Call]] = {}
+        self.nans: dict[int, tuple[float, Any]] = {}
 
     def reference(self, thing: Any) -> Any:
         """Gives the call that finds an object of a module again, or None if it belongs to no module."""
@@ -79,7 +79,7 @@ class SaveContext:
             return None
         return self.follow, (parent, is_attribute, key)
 
-    def call_for_nan(self, nan: float) -> Call | None:
+    def call_for_nan(self, nan: float) -> Any:
         """Pickle would make a new float of each use. It keeps the identity of what a call gives."""
         if id(nan) not in self.nans:
             if found := self.reference(nan):
