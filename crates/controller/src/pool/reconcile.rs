@@ -124,8 +124,7 @@ impl Reconciler {
             return;
         }
 
-        // The pods of a stuck pool are not counted, so that it cannot keep the other pools empty.
-        let starting = state.pools.iter().filter(|pool| !pool.is_stuck()).map(|pool| pool.busy.len()).sum();
+        let starting = state.pools.iter().map(Pool::starts_that_count).sum();
         for _ in starting..at_once {
             let short = state.pools.iter_mut().filter(|pool| pool.may_start_a_pod());
             let Some(pool) = short.min_by_key(|pool| pool.size()) else { return };

@@ -105,6 +105,14 @@ impl Pool {
         self.failure.is_some() || self.busy.iter().any(|busy| busy.unschedulable.is_some())
     }
 
+    /// How many of its pods count against the limit on warm pods that start at once.
+    ///
+    /// Those of a stuck pool do not, and nor does a reserved pod, which one caller can make load for minutes. Either
+    /// would keep the other pools empty.
+    pub fn starts_that_count(&self) -> usize {
+        if self.is_stuck() || self.reserved.is_some() { 0 } else { self.busy.len() }
+    }
+
     /// A stuck pool gets one attempt at a time, with a pause after each failure.
     pub fn may_start_a_pod(&self) -> bool {
         let has_paused = self.failure.as_ref().is_none_or(|failure| failure.at.elapsed() > failure.pause);
@@ -155,5 +163,35 @@ impl State {
             // Warm pods that wait for a node would compete with the run for the room.
             pool.busy.retain(|busy| busy.unschedulable.is_none());
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use sandboxrun_api::plan::plan;
+    use sandboxrun_fixtures::{policy, run};
+    use serde_json::json;
+    use tokio_util::sync::CancellationToken;
+
+    use super::*;
+
+    fn starting_one() -> Pool {
+        let template = plan(&run(&json!({})), &policy(&json!({}))).unwrap().template;
+        let mut pool = Pool::new(template, Duration::ZERO);
+        pool.busy.push(Busy { id: 1, unschedulable: None, _work: CancellationToken::new().drop_guard() });
+        pool
+    }
+
+    #[test]
+    fn a_pod_that_loads_a_workspace_or_has_no_node_does_not_keep_other_pools_from_refilling() {
+        assert_eq!(starting_one().starts_that_count(), 1);
+
+        let mut loading = starting_one();
+        loading.reserved = Some(Reserved { key: "w".into(), since: Instant::now(), kept_for: Duration::ZERO });
+        assert_eq!(loading.starts_that_count(), 0);
+
+        let mut unschedulable = starting_one();
+        unschedulable.busy[0].unschedulable = Some("no node has room".into());
+        assert_eq!(unschedulable.starts_that_count(), 0);
     }
 }
