@@ -1,6 +1,12 @@
 //! Reads from a pod why it is not running and whether waiting can help.
 
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
+use sandboxrun_api::text;
+
+/// Limit: The bytes of a kubelet's or a container runtime's words that a message quotes.
+const MAX_QUOTED: usize = 1024;
+/// Kata reports this status for a container whose virtual machine has gone.
+const MACHINE_LOST: i32 = 255;
 
 #[derive(Debug, PartialEq)]
 pub enum PodEnd {
@@ -27,7 +33,7 @@ pub fn ended(pod: Option<&Pod>) -> Option<PodEnd> {
         && status.phase.as_deref() == Some("Failed")
         && let Some(reason) = &status.reason
     {
-        let detail = status.message.as_deref().unwrap_or_default();
+        let detail = quote(status.message.as_deref().unwrap_or_default());
         return Some(PodEnd::Removed(format!("was ended by its node ({reason}: {detail})")));
     }
 
@@ -36,13 +42,31 @@ pub fn ended(pod: Option<&Pod>) -> Option<PodEnd> {
     let reason = exit.reason.as_deref().unwrap_or("Error");
     // With StartError nothing ran, so the message is the container runtime's.
     let detail = match &exit.message {
-        Some(message) if reason == "StartError" => format!(": {message}"),
+        Some(message) if reason == "StartError" => format!(": {}", quote(message)),
+        _ if exit.exit_code == MACHINE_LOST && has_runtime_class(pod) => {
+            ", as when a node kills a virtual machine for its memory; if the node's log says so, raise the \
+             RuntimeClass's overhead"
+                .into()
+        }
         _ => String::new(),
     };
     Some(PodEnd::Exited(format!(
         "lost its container {:?} ({reason}, status {}{detail})",
         container.name, exit.exit_code
     )))
+}
+
+fn has_runtime_class(pod: &Pod) -> bool {
+    pod.spec.as_ref().is_some_and(|spec| spec.runtime_class_name.is_some())
+}
+
+/// Shortens what a node said, so that our advice fits beside it. Kata's errors end in backtraces, which are left out.
+pub fn quote(said: &str) -> String {
+    let cause = said.split("Stack backtrace:").next().unwrap_or_default();
+    // An error that has passed through the guest's agent has its line ends escaped.
+    let cause = cause.replace("\\n", " ");
+    let words: Vec<&str> = cause.split_whitespace().collect();
+    text::excerpt(&words.join(" "), MAX_QUOTED)
 }
 
 #[derive(Debug, PartialEq)]
@@ -80,7 +104,8 @@ pub fn obstacle(pod: &Pod) -> Option<Obstacle> {
 
 fn container_obstacle(container: &ContainerStatus) -> Option<Obstacle> {
     let waiting = container.state.as_ref()?.waiting.as_ref()?;
-    let detail = waiting.message.as_deref().unwrap_or_default();
+    let said = waiting.message.as_deref().unwrap_or_default();
+    let detail = quote(said);
     let cannot_pull = format!(
         "the image {:?} cannot be pulled; check its name in the policy and the chart's imagePullSecrets ({detail})",
         container.image
@@ -88,7 +113,7 @@ fn container_obstacle(container: &ContainerStatus) -> Option<Obstacle> {
 
     // The kubelet passes a registry's answer on only as words.
     let refusals = ["not found", "manifest unknown", "denied", "unauthorized", "forbidden"];
-    let is_refused = refusals.iter().any(|words| detail.to_lowercase().contains(words));
+    let is_refused = refusals.iter().any(|words| said.to_lowercase().contains(words));
 
     match waiting.reason.as_deref()? {
         "InvalidImageName" | "ErrImageNeverPull" => Some(Obstacle::Permanent(cannot_pull)),
@@ -134,6 +159,31 @@ mod tests {
         assert_eq!(end("OOMKilled"), Some(PodEnd::OutOfMemory));
         assert_eq!(end("Error"), Some(PodEnd::Exited("lost its container \"sandbox\" (Error, status 137)".into())));
         assert_eq!(ended(Some(&pod(&json!({"running": {}})))), None);
+    }
+
+    #[test]
+    fn a_runtimes_error_keeps_its_cause_and_leaves_room_for_advice() {
+        let how = |message: String| {
+            let exit = json!({"terminated": {"exitCode": 128, "reason": "StartError", "message": message}});
+            let Some(PodEnd::Exited(how)) = ended(Some(&pod(&exit))) else { panic!("the pod has not exited") };
+            how
+        };
+        let frames = "   0: <unknown>\n".repeat(300);
+        for line_end in ["\n", "\\n"] {
+            let said = format!("create container\n\nCaused by:\n    EROFS\n\nStack backtrace:\n{frames}");
+            assert!(how(said.replace('\n', line_end)).ends_with("128: create container Caused by: EROFS)"));
+        }
+        assert!(how("long ".repeat(2000)).len() < MAX_QUOTED + 100);
+    }
+
+    #[test]
+    fn a_lost_virtual_machine_is_explained_only_under_a_runtime_class() {
+        let mut lost = pod(&json!({"terminated": {"exitCode": 255, "reason": "Error"}}));
+        let is_explained =
+            |pod: &Pod| matches!(ended(Some(pod)), Some(PodEnd::Exited(how)) if how.contains("overhead"));
+        assert!(!is_explained(&lost));
+        lost.spec.get_or_insert_default().runtime_class_name = Some("kata".into());
+        assert!(is_explained(&lost));
     }
 
     #[test]

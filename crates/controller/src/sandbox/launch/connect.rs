@@ -83,6 +83,7 @@ impl Launcher {
     /// Returns an error if waiting is of no use.
     fn report_warning(&self, node: &str, warning: &str, request: &PodRequest<'_>) -> Result<(), StartError> {
         let lacks_handler = warning.contains("no runtime for") || warning.contains("failed to find runtime handler");
+        let warning = diagnose::quote(warning);
         if !lacks_handler {
             request.waits_for(format!("node {node} cannot start the pod yet: {warning}"));
             return Ok(());
