@@ -30,8 +30,10 @@ sandbox:
   # needs image volumes.
   imageVolumes: false
   # The RuntimeClasses under which the same is done. Name only those whose runtime you have seen mount an image volume.
+  # Under Kata the supervisor is copied all the same.
   imageVolumeClasses: []
-  # The ResourceQuota of the sandbox namespace. Warm pods and a RuntimeClass's overhead count too; control pods do not.
+  # The ResourceQuota of the sandbox namespace. Warm pods, a RuntimeClass's overhead and a Kata guest's own memory
+  # count too; control pods do not.
   quota:
     pods: "64"
     limits.cpu: "128"
@@ -51,7 +53,6 @@ defaultPolicy:
       - {name: python, image: python, command: [python3, -u], extension: py, warmPods: 2, installed: [requests, pytest]}
       - {name: bash, image: bash, command: [bash], extension: sh}
     limits:
-      # Under Kata, add min: {memory: 256Mi}. A smaller guest may not boot.
       max: {timeoutSeconds: 600, cpu: "2", memory: 2Gi, processes: 512, scratchSize: 1536Mi, outputSize: 256Ki}
     networkModes: [None]
     # To let files last between runs, add workspaces: {maxSize: 1Gi}. That needs storage, such as the bundled store.

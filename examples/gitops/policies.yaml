@@ -1,5 +1,5 @@
 # Three levels of trust. Each is a policy, and bindings.yaml says who may use which.
-# The RuntimeClass is kata-deploy's default. `sandboxrun doctor` says how much overhead it needs for each scratchSize.
+# The RuntimeClass is kata-deploy's default.
 apiVersion: sandboxrun.dev/v1alpha1
 kind: SandboxPolicy
 metadata:

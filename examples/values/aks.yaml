@@ -2,10 +2,6 @@
 defaultPolicy:
   spec:
     isolation: {runtimeClassName: kata-vm-isolation}
-    limits:
-      min: {memory: 256Mi}
-      # Under Kata, scratch comes out of the overhead.
-      max: {scratchSize: 256Mi}
 sandbox:
-  # 64 sandboxes of 1 CPU and 1Gi, each with 600Mi of overhead.
-  quota: {pods: "64", limits.cpu: "64", limits.memory: 102Gi}
+  # 64 sandboxes of 1 CPU and 1Gi, each with 554Mi for its guest and scratch, and 600Mi of overhead.
+  quota: {pods: "64", limits.cpu: "64", limits.memory: 137Gi}

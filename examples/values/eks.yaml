@@ -3,10 +3,6 @@
 defaultPolicy:
   spec:
     isolation: {runtimeClassName: kata-qemu-runtime-rs}
-    limits:
-      min: {memory: 256Mi}
-      # Under Kata, scratch comes out of the overhead.
-      max: {scratchSize: 128Mi}
     scheduling:
       nodeSelector: &nodes {sandboxrun.dev/sandbox: "true"}
       tolerations: [{key: sandboxrun.dev/sandbox, operator: Exists, effect: NoSchedule}]
@@ -14,5 +10,5 @@ proof:
   # Only these nodes need a control pod.
   nodeSelector: *nodes
 sandbox:
-  # 64 sandboxes of 1 CPU and 1Gi, each with 250m and 320Mi of overhead.
-  quota: {pods: "64", limits.cpu: "80", limits.memory: 84Gi}
+  # 64 sandboxes of 1 CPU and 1Gi, each with 554Mi for its guest and scratch, and 250m and 320Mi of overhead.
+  quota: {pods: "64", limits.cpu: "80", limits.memory: 119Gi}

@@ -2,17 +2,12 @@
 
 use k8s_openapi::api::node::v1::RuntimeClass;
 use kube::ResourceExt;
-use sandboxrun_api::plan::ResolvedLimits;
-use sandboxrun_api::{Quantity, SandboxPolicy, runtime_class};
+use sandboxrun_api::{SandboxPolicy, runtime_class};
 
 use crate::checklist::Check;
 
-/// A Kata guest's kernel and agent come out of the memory limit.
-const KATA_LEAST_MIB: u64 = 256;
-/// Kata's runtime-rs gives a guest this much beyond the memory limit, which comes out of the class's overhead.
-const KATA_GUEST_EXTRA_MIB: u64 = 32;
-/// QEMU itself takes this much of the overhead, according to kata-deploy.
-const HYPERVISOR_MIB: u64 = 160;
+/// kata-deploy gives no hypervisor a smaller overhead than this.
+const LEAST_OVERHEAD_MIB: u64 = 120;
 
 pub fn of<'a>(policy: &SandboxPolicy, classes: &'a [RuntimeClass]) -> Option<&'a RuntimeClass> {
     let name = policy.spec.isolation.runtime_class_name.as_ref()?;
@@ -37,44 +32,25 @@ pub fn checks(policy: &SandboxPolicy, classes: &[RuntimeClass]) -> Vec<Check> {
     }
 
     let mut checks = vec![Check::pass(&name, format!("{wanted}, with the handler {handler}"))];
-    let overhead = class.overhead.iter().flat_map(|overhead| &overhead.pod_fixed).find_map(|fixed| fixed.get("memory"));
-    let overhead_mib = overhead.and_then(|memory| memory.0.parse::<Quantity>().ok()).map(|memory| memory.units() >> 20);
-    // A class with a memory overhead is taken for a virtual machine, whatever its name.
-    if overhead_mib.is_some() || wanted.contains("kata") || handler.contains("kata") {
-        checks.extend([least_memory(policy), scratch_room(policy, overhead_mib.unwrap_or(0))]);
+    if runtime_class::is_virtual_machine(class) {
+        checks.push(overhead(policy, class));
     }
     checks
 }
 
-fn least_memory(policy: &SandboxPolicy) -> Check {
-    let name = format!("{}: least memory", policy.name_any());
-    match policy.spec.limits.min.memory.as_ref().filter(|least| least.units() >> 20 >= KATA_LEAST_MIB) {
-        Some(least) => Check::pass(&name, least.to_string()),
-        None => Check::note(
-            &name,
-            format!(
-                "a run may ask for too little memory for a Kata guest to boot; set limits.min.memory to {KATA_LEAST_MIB}Mi"
-            ),
-        ),
-    }
-}
-
-fn scratch_room(policy: &SandboxPolicy, overhead_mib: u64) -> Check {
-    let name = format!("{}: room for scratch", policy.name_any());
-    let scratch_mib = ResolvedLimits::highest(&policy.spec.limits).scratch_bytes.div_ceil(1 << 20);
-    let taken_mib = KATA_GUEST_EXTRA_MIB + HYPERVISOR_MIB;
-    let room_mib = overhead_mib.saturating_sub(taken_mib);
-    if scratch_mib <= room_mib {
-        return Check::pass(&name, format!("{scratch_mib}Mi fits in the overhead of {overhead_mib}Mi"));
+/// The controller makes room in each pod for the guest and for scratch. Only the class can know the hypervisor's size.
+fn overhead(policy: &SandboxPolicy, class: &RuntimeClass) -> Check {
+    let name = format!("{}: overhead", policy.name_any());
+    let overhead_mib = runtime_class::memory_overhead(class).map_or(0, |memory| memory.units() >> 20);
+    if overhead_mib >= LEAST_OVERHEAD_MIB {
+        return Check::pass(&name, format!("{overhead_mib}Mi for the hypervisor"));
     }
 
     Check::note(
         &name,
         format!(
-            "under Kata, scratch counts against the class's overhead, and its {overhead_mib}Mi leaves about {room_mib}Mi \
-             for a scratch of up to {scratch_mib}Mi, so a run that fills both memory and scratch is killed; lower \
-             limits.max.scratchSize, or raise the overhead by {}Mi",
-            scratch_mib + taken_mib - overhead_mib
+            "the class has {overhead_mib}Mi for the hypervisor, so the node may kill a run that fills both memory and \
+             scratch; set its overhead.podFixed.memory, which kata-deploy makes 320Mi for QEMU"
         ),
     )
 }
@@ -87,17 +63,14 @@ mod tests {
     use crate::checklist::Verdict::{Note, Pass};
 
     #[test]
-    fn katas_limits_are_noted_until_they_are_as_the_notes_say() {
-        let checked = |overhead: &str, limits| {
-            let class =
-                json!({"metadata": {"name": "kata"}, "handler": "vm", "overhead": {"podFixed": {"memory": overhead}}});
-            checks(&sandboxrun_fixtures::policy(&json!({"limits": limits})), &[serde_json::from_value(class).unwrap()])
+    fn a_virtual_machine_is_noted_only_if_its_class_has_no_room_for_the_hypervisor() {
+        let verdicts = |handler: &str, overhead| {
+            let class = json!({"metadata": {"name": "kata"}, "handler": handler, "overhead": {"podFixed": overhead}});
+            let checks = checks(&sandboxrun_fixtures::policy(&json!({})), &[serde_json::from_value(class).unwrap()]);
+            checks.iter().map(|check| check.verdict).collect::<Vec<_>>()
         };
-        let verdicts = |checks: &[Check]| checks.iter().map(|check| check.verdict).collect::<Vec<_>>();
-        let usual = checked("320Mi", json!({"max": {"scratchSize": "1Gi"}}));
-        assert_eq!(verdicts(&usual), [Pass, Note, Note]);
-        assert!(usual[2].detail.ends_with("by 896Mi"), "{usual:?}");
-        let mended = checked("1216Mi", json!({"min": {"memory": "256Mi"}, "max": {"scratchSize": "1Gi"}}));
-        assert_eq!(verdicts(&mended), [Pass; 3]);
+        assert_eq!(verdicts("vm", json!({"memory": "320Mi"})), [Pass, Pass]);
+        assert_eq!(verdicts("vm", json!({})), [Pass, Note]);
+        assert_eq!(verdicts("runsc", json!({})), [Pass]);
     }
 }

@@ -10,7 +10,7 @@ use serde_json::json;
 use super::prober::{Prober, answer};
 use crate::checklist::Check;
 
-/// A Kata guest is not known to boot with less memory than this.
+/// Any runtime starts with this much memory, and any node can spare twice as much.
 const SMALL_MEMORY: u64 = 256 << 20;
 
 /// What ceilings.py was able to use.

@@ -133,8 +133,7 @@ pub struct PolicyLimits {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct MinLimits {
-    /// The least memory. Under Kata, set 256Mi: the guest's kernel and agent come out of it, and a smaller guest may
-    /// not boot.
+    /// The least memory that a run may ask for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub memory: Option<Quantity>,
 }

@@ -18,12 +18,14 @@
 mod capture;
 mod frame;
 mod job;
+mod node_scratch;
 mod report;
 mod workspace;
 
 pub use capture::Capture;
 pub use frame::{Decoder, Frame, FrameError, MAX_DATA, MAX_FRAME, Stream};
 pub use job::{Input, Job, Launch, Request};
+pub use node_scratch::{NODE_BYTES_PER_FILE, node_scratch_bytes};
 pub use report::{End, Exception, Exit, Facts, Hello, OutputFile, Reach, Report, Skip};
 pub use workspace::{CHUNK, EntryChange, Excess, Node, NodeKind, NotSaved, RawPath, WorkspaceJob};
 

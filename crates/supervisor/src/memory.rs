@@ -4,15 +4,22 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
+use sandboxrun_protocol::{NODE_BYTES_PER_FILE, node_scratch_bytes};
+
 use crate::scratch;
 
 /// Each file has a line `oom_kill N`. The first is that of cgroup v2, and the second that of v1.
 const COUNTERS: [&str; 2] = ["/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"];
+/// This has the same line, for the whole kernel.
+const KERNEL_COUNTER: &str = "/proc/vmstat";
 const GVISOR_ONLY: &str = "/proc/sentry-meminfo";
 
 pub enum MemoryWatch {
     /// The kernel kills a process, and counts it.
     KillCounter { counter: &'static str, before: u64 },
+    /// The kernel is the pod's own, and scratch is in the node's memory. The node would kill the whole machine for too
+    /// many files there, so the supervisor has to kill the code before that.
+    VirtualMachine { kills_before: u64 },
     /// At the limit gVisor loses the whole sandbox, so the supervisor has to kill the code before that.
     Usage { threshold: u64, file_systems: Vec<&'static str> },
     /// There is no counter here, so the controller reads `OOMKilled` from the pod.
@@ -21,6 +28,11 @@ pub enum MemoryWatch {
 
 impl MemoryWatch {
     pub fn start(limit: u64) -> Self {
+        // Scratch is a tmpfs, which only a guest sees through virtiofs.
+        if rustix::fs::statfs(scratch::WORK).is_ok_and(|fs| fs.f_type == libc::FUSE_SUPER_MAGIC) {
+            return Self::VirtualMachine { kills_before: kills(KERNEL_COUNTER).unwrap_or(0) };
+        }
+
         for counter in COUNTERS {
             if let Some(before) = kills(counter) {
                 return Self::KillCounter { counter, before };
@@ -45,6 +57,9 @@ impl MemoryWatch {
     pub fn is_exhausted(&self) -> bool {
         match self {
             Self::KillCounter { counter, before } => kills(counter).is_some_and(|now| now > *before),
+            Self::VirtualMachine { kills_before } => {
+                kills(KERNEL_COUNTER).is_some_and(|now| now > *kills_before) || has_too_many_files()
+            }
             Self::Usage { threshold, file_systems } => {
                 let in_scratch: u64 =
                     file_systems.iter().filter_map(|folder| scratch::used_bytes_in(folder).ok()).sum();
@@ -57,6 +72,14 @@ impl MemoryWatch {
 
 fn kills(counter: &str) -> Option<u64> {
     field(&fs::read_to_string(counter).ok()?, "oom_kill")
+}
+
+/// Whether scratch takes more of the node's memory than the pod has for it.
+fn has_too_many_files() -> bool {
+    let Ok(size) = rustix::fs::statvfs(scratch::WORK) else { return false };
+    let contents = size.f_blocks.saturating_sub(size.f_bfree) * size.f_frsize;
+    let files = size.f_files.saturating_sub(size.f_ffree);
+    contents + files * NODE_BYTES_PER_FILE > node_scratch_bytes(size.f_blocks * size.f_frsize)
 }
 
 fn kernel_use() -> Option<u64> {

@@ -62,15 +62,13 @@ async fn scratch_fills_at_its_size_across_its_folders() {
     let code = "head -c 5M /dev/zero >/tmp/a && head -c 5M /dev/zero >~/b && head -c 9M /dev/zero >c";
     let ends =
         pressed(json!({"runtime": "bash", "code": code, "outputs": [], "limits": {"scratchSize": "16Mi"}})).await;
-    for (policy, status) in TestNamespace::kernels().iter().zip(&ends) {
+    for status in ends {
         let sandbox = status.sandbox.as_ref().unwrap();
         let claimed = sandbox.controls.contains(&Control::ScratchSize.to_string());
+        // Neither gVisor nor Kata keeps the size for /dev/shm, so neither claims it.
         assert!(claimed || sandbox.kernel == Kernel::Separate, "{sandbox:?}");
-        // Kata ignores the size. gVisor keeps it for these folders, but not for /dev/shm, and so does not claim it.
-        if claimed || policy == "gvisor" || status.reason != "Completed" {
-            assert_eq!(status.reason, "NonZeroExit", "{status:#?}");
-            assert!(status.stderr.contains("No space left") && status.hints[0].contains("scratchSize"));
-        }
+        assert_eq!(status.reason, "NonZeroExit", "{status:#?}");
+        assert!(status.stderr.contains("No space left") && status.hints[0].contains("scratchSize"));
     }
 }
 

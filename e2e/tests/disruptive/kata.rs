@@ -34,11 +34,9 @@ async fn the_default_class_is_missing_and_every_message_names_the_one_to_set_and
 
     ns.edit_policy(&policy, json!({"isolation": {"runtimeClassName": "kata-qemu-runtime-rs"}})).await;
     ns.policy_is(&policy, "Ready").await;
-    let noted = doctor();
-    noted.fails(&[]);
-    noted.has_check("pass", "image of plain");
-    noted.has_check("note", "set limits.min.memory to 256Mi");
-    noted.has_check("note", "320Mi leaves about 128Mi for a scratch of up to 1024Mi");
+    let checked = doctor();
+    checked.fails(&[]);
+    checked.has_check("pass", "image of plain");
 
     ns.edit_policy(&policy, json!({"limits": {"min": {"memory": "256Mi"}, "max": {"scratchSize": "128Mi"}}})).await;
     let small = ns.run(json!({"policyName": policy, "code": "", "limits": {"memory": "64Mi"}})).await;

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::{Node, Pod, ResourceRequirements, Taint, Toleration};
+use k8s_openapi::api::core::v1::{Container, Node, Pod, ResourceRequirements, Taint, Toleration};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity as KubeQuantity;
 use kube::ResourceExt;
 use sandboxrun_api::Quantity;
@@ -90,8 +90,7 @@ fn has_stopped(pod: &Pod) -> bool {
     matches!(pod.status.as_ref().and_then(|status| status.phase.as_deref()), Some("Succeeded" | "Failed"))
 }
 
-/// How much of `resource`, as a quota names it, the pod takes, in thousandths. The init container is left out, because it
-/// asks for no more than the main one.
+/// How much of `resource`, as a quota names it, the pod takes, in thousandths.
 fn takes(pod: &Pod, resource: &str) -> u64 {
     if matches!(resource, "pods" | "count/pods") {
         return 1000;
@@ -101,8 +100,12 @@ fn takes(pod: &Pod, resource: &str) -> u64 {
         amount(if side == "limits" { &both.limits } else { &both.requests }.as_ref(), name)
     };
     let Some(spec) = &pod.spec else { return 0 };
-    let containers = spec.containers.iter().filter_map(|container| container.resources.as_ref());
-    containers.map(of_side).fold(amount(spec.overhead.as_ref(), name), u64::saturating_add)
+    let of_container = |container: &Container| container.resources.as_ref().map_or(0, of_side);
+
+    // Init containers run one at a time, before the others.
+    let starting = spec.init_containers.iter().flatten().map(of_container).max().unwrap_or(0);
+    let running = spec.containers.iter().map(of_container).fold(0, u64::saturating_add);
+    starting.max(running).saturating_add(amount(spec.overhead.as_ref(), name))
 }
 
 fn amount(amounts: Option<&BTreeMap<String, KubeQuantity>>, resource: &str) -> u64 {
@@ -163,6 +166,17 @@ mod tests {
         assert_eq!(choose("2Gi", &tainted), Some(("a1".into(), false)));
         assert_eq!(choose("4Gi", &open), Some(("a1".into(), false)));
         assert_eq!(choose("60Gi", &open), None);
+    }
+
+    #[test]
+    fn a_pod_takes_its_overhead_and_the_larger_of_its_two_containers() {
+        let taken = |init: &str| {
+            let container = |memory| json!([{"name": "any", "resources": {"limits": {"memory": memory}}}]);
+            let spec =
+                json!({"initContainers": container(init), "containers": container("20"), "overhead": {"memory": "3"}});
+            takes(&serde_json::from_value(json!({"metadata": {}, "spec": spec})).unwrap(), "limits.memory")
+        };
+        assert_eq!([taken("10"), taken("50")], [23_000, 53_000]);
     }
 
     #[test]

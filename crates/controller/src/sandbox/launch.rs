@@ -33,7 +33,8 @@ impl Launcher {
     async fn start_supervisor(&self, request: &PodRequest<'_>) -> Result<(PodGuard, Pod, Connection), StartError> {
         let mut template = request.template.clone();
         loop {
-            if self.other_builds.lock().contains(&template.runtime.image) {
+            // A virtual machine needs the init container anyway, so it never starts with the image's supervisor.
+            if self.is_virtual_machine(&template) || self.other_builds.lock().contains(&template.runtime.image) {
                 template.runtime.has_supervisor = false;
             }
             let request = PodRequest { template: &template, ..*request };
@@ -52,6 +53,11 @@ impl Launcher {
                 tracing::info!(image, "the image's supervisor is another build; copying ours into its pods");
             }
         }
+    }
+
+    fn is_virtual_machine(&self, template: &PodTemplate) -> bool {
+        let class = template.isolation.runtime_class_name.as_ref();
+        class.is_some_and(|class| self.state.current().is_virtual_machine(class))
     }
 
     /// Starts a pod and checks it from inside. Its network is yet to be proven.

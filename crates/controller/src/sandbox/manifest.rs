@@ -14,6 +14,7 @@ use sandboxrun_api::plan::PodTemplate;
 use sandboxrun_api::{NetworkMode, Quantity, labels};
 use sandboxrun_protocol::{Launch, SUPERVISOR_PATH};
 
+use super::guest;
 use crate::config::Config;
 
 pub const CONTAINER: &str = "sandbox";
@@ -35,13 +36,19 @@ pub fn name(template: &PodTemplate) -> String {
     format!("{}-{:016x}", if template.proxy { "sandbox-proxied" } else { "sandbox" }, rand::random::<u64>())
 }
 
-/// The pod prefers any node to those in `avoided`.
+/// What the controller knows of the place where the pod will run.
+pub struct Placement<'a> {
+    pub is_virtual_machine: bool,
+    /// The pod prefers any other node to these.
+    pub avoided: &'a [String],
+}
+
 pub fn manifest(
     name: &str,
     template: &PodTemplate,
     lifetime: Duration,
     owner_uid: &str,
-    avoided: &[String],
+    placement: &Placement<'_>,
     config: &Config,
 ) -> Pod {
     let class = template.isolation.runtime_class_name.clone();
@@ -57,7 +64,7 @@ pub fn manifest(
         termination_grace_period_seconds: Some(1),
         node_selector: Some(template.scheduling.node_selector.clone()),
         tolerations: Some(template.scheduling.tolerations.iter().cloned().map(toleration).collect()),
-        affinity: (!avoided.is_empty()).then(|| away_from(avoided)),
+        affinity: (!placement.avoided.is_empty()).then(|| away_from(placement.avoided)),
         image_pull_secrets: Some(
             config.image_pull_secret.iter().map(|name| LocalObjectReference { name: name.clone() }).collect(),
         ),
@@ -74,7 +81,11 @@ pub fn manifest(
         ..Default::default()
     };
 
-    if !template.runtime.has_supervisor {
+    if placement.is_virtual_machine {
+        // The init container sizes the machine. Nor could an image volume serve, since the termination log would lie
+        // directly inside it.
+        copy_supervisor(&mut spec, template, guest::memory_bytes(template), config);
+    } else if !template.runtime.has_supervisor {
         let has_image_volumes = match &spec.runtime_class_name {
             Some(class) => config.image_volume_class.contains(class),
             None => config.image_volumes,
@@ -82,7 +93,7 @@ pub fn manifest(
         if has_image_volumes {
             mount_supervisor(&mut spec, config);
         } else {
-            copy_supervisor(&mut spec, template, config);
+            copy_supervisor(&mut spec, template, template.memory_bytes, config);
         }
     }
     Pod { metadata: metadata(name, template, owner_uid), spec: Some(spec), status: None }
@@ -120,7 +131,7 @@ fn mount_supervisor(spec: &mut PodSpec, config: &Config) {
 
 /// Kata cannot mount a file directly inside a read-only mount, so the termination log's folder is a mount of its own.
 /// Kata also keeps a whole volume in the guest and a subPath on the node, so each volume is mounted in one way only.
-fn copy_supervisor(spec: &mut PodSpec, template: &PodTemplate, config: &Config) {
+fn copy_supervisor(spec: &mut PodSpec, template: &PodTemplate, memory_bytes: u64, config: &Config) {
     spec.init_containers = Some(vec![Container {
         name: "supervisor".into(),
         image: Some(config.supervisor_image.clone()),
@@ -129,7 +140,8 @@ fn copy_supervisor(spec: &mut PodSpec, template: &PodTemplate, config: &Config) 
             mount("supervisor", None, "/mnt/supervisor"),
             mount("scratch", Some("log"), "/mnt/log"),
         ]),
-        ..restricted(INSTALLER, template, config)
+        resources: Some(resources(&PodTemplate { memory_bytes, ..template.clone() }, config)),
+        ..restricted(INSTALLER, config)
     }]);
     spec.volumes.get_or_insert_default().push(in_memory("supervisor", "16Mi".into()));
     spec.containers[0].volume_mounts.get_or_insert_default().extend([
@@ -181,7 +193,8 @@ fn sandbox(template: &PodTemplate, config: &Config) -> Container {
         // The file is node disk that no quota counts, and its text shows in the pod's status. The user cannot enter this folder.
         termination_message_path: Some(format!("{LOG_FOLDER}/log")),
         volume_mounts: Some(SCRATCH.iter().map(|(part, path)| mount("scratch", Some(part), path)).collect()),
-        ..restricted(USER, template, config)
+        resources: Some(resources(template, config)),
+        ..restricted(USER, config)
     }
 }
 
@@ -202,11 +215,10 @@ pub fn resources(template: &PodTemplate, config: &Config) -> ResourceRequirement
 }
 
 /// What both containers have in common.
-fn restricted(user: i64, template: &PodTemplate, config: &Config) -> Container {
+fn restricted(user: i64, config: &Config) -> Container {
     Container {
         image_pull_policy: Some(config.image_pull_policy.clone()),
         command: Some(vec![SUPERVISOR_PATH.into()]),
-        resources: Some(resources(template, config)),
         security_context: Some(SecurityContext {
             // The user is not set for the whole pod, or its pause process would count against the code's process limit.
             run_as_user: Some(user),
@@ -272,19 +284,35 @@ mod tests {
         template.isolation.runtime_class_name = class.map(String::from);
         let flags = [&["controller", "--identity=test", "--supervisor-image=operator"], flags].concat();
         let matches = Config::augment_args(clap::Command::new("controller")).get_matches_from(flags);
-        let pod = manifest("pod", &template, Duration::ZERO, "uid", &[], &Config::from_arg_matches(&matches).unwrap());
-        pod.spec.unwrap()
+        let config = Config::from_arg_matches(&matches).unwrap();
+        let placement = Placement { is_virtual_machine: class == Some("kata"), avoided: &[] };
+        manifest("pod", &template, Duration::ZERO, "uid", &placement, &config).spec.unwrap()
     }
 
     #[test]
     fn the_termination_log_is_never_directly_inside_a_read_only_mount_which_kata_cannot_start() {
-        for spec in [true, false].map(|has_supervisor| spec(has_supervisor, Some("kata"), &[])) {
+        let flags = ["--image-volumes", "--image-volume-class=kata"];
+        for spec in [true, false].map(|has_supervisor| spec(has_supervisor, Some("kata"), &flags)) {
             let sandbox = &spec.containers[0];
             let log = Path::new(sandbox.termination_message_path.as_ref().unwrap());
             let around = sandbox.volume_mounts.iter().flatten().filter(|mount| log.starts_with(&mount.mount_path));
             let nearest = around.max_by_key(|mount| mount.mount_path.len());
             assert!(nearest.is_none_or(|mount| mount.read_only != Some(true)), "{nearest:?}");
         }
+    }
+
+    #[test]
+    fn only_a_virtual_machine_is_larger_than_the_runs_limit_and_its_code_keeps_that_limit() {
+        let mebibytes = |container: &Container| {
+            let ResourceRequirements { limits, requests, .. } = container.resources.clone().unwrap();
+            assert_eq!(limits, requests);
+            limits.unwrap()["memory"].0.parse::<u64>().unwrap() >> 20
+        };
+        let sizes = |spec: PodSpec| [&spec.init_containers.unwrap()[0], &spec.containers[0]].map(mebibytes);
+
+        assert_eq!(sizes(spec(true, Some("kata"), &[])), [1578, 1024]);
+        assert_eq!(sizes(spec(false, Some("gvisor"), &[])), [1024, 1024]);
+        assert_eq!(sizes(spec(false, None, &[])), [1024, 1024]);
     }
 
     #[test]

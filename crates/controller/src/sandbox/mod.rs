@@ -6,6 +6,7 @@ mod control_pod;
 mod controls;
 mod diagnose;
 mod error;
+mod guest;
 mod launch;
 mod launcher;
 mod link;

@@ -1,8 +1,9 @@
 //! All that a decision about a run depends on, beside the run itself.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use k8s_openapi::api::node::v1::RuntimeClass;
 use kube::Resource;
 use kube::core::DeserializeGuard;
 use sandboxrun_api::plan::PolicyRevision;
@@ -14,10 +15,22 @@ use super::network_policy_check::NetworkPolicyError;
 #[derive(Clone, Debug)]
 pub struct ClusterState {
     pub policies: BTreeMap<String, Policy>,
-    pub runtime_classes: BTreeSet<String>,
+    pub runtime_classes: BTreeMap<String, ClassKind>,
     /// Whether the NetworkPolicies of the sandbox namespace keep it closed.
     pub network_policies: Result<(), NetworkPolicyError>,
     pub admission: Admission,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ClassKind {
+    VirtualMachine,
+    Other,
+}
+
+impl From<&RuntimeClass> for ClassKind {
+    fn from(class: &RuntimeClass) -> Self {
+        if runtime_class::is_virtual_machine(class) { Self::VirtualMachine } else { Self::Other }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -64,7 +77,7 @@ impl Default for ClusterState {
     fn default() -> Self {
         Self {
             policies: BTreeMap::new(),
-            runtime_classes: BTreeSet::new(),
+            runtime_classes: BTreeMap::new(),
             network_policies: Ok(()),
             admission: Admission::Unknown,
         }
@@ -104,9 +117,14 @@ impl ClusterState {
 
     pub fn missing_class(&self, policy: &SandboxPolicy) -> Option<String> {
         let class = policy.spec.isolation.runtime_class_name.as_deref()?;
-        if self.runtime_classes.contains(class) {
+        if self.runtime_classes.contains_key(class) {
             return None;
         }
-        Some(runtime_class::missing(class, &self.runtime_classes))
+        Some(runtime_class::missing(class, self.runtime_classes.keys()))
+    }
+
+    /// A class that the watch has yet to show counts as one, since a pod that is too large does no harm.
+    pub fn is_virtual_machine(&self, class: &str) -> bool {
+        self.runtime_classes.get(class) != Some(&ClassKind::Other)
     }
 }

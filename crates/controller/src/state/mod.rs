@@ -10,6 +10,8 @@ mod watch;
 
 pub use activity::Activity;
 pub use admission_check::Admission;
+#[cfg(test)]
+pub use cluster::ClassKind;
 pub use cluster::{ClusterState, Policy, PolicyError};
 #[cfg(test)]
 pub use network_policy_check::NetworkPolicyError;

@@ -50,8 +50,8 @@ impl StateWatch {
             all.iter().map(|policy| (policy.name_any(), (&**policy).into())).collect()
         };
         this.mirror(tasks, policies, listing.clone(), |state| &mut state.policies, by_name);
-        let names = |all: &[Arc<RuntimeClass>]| all.iter().map(|class| class.name_any()).collect();
-        this.mirror(tasks, classes, listing.clone(), |state| &mut state.runtime_classes, names);
+        let kinds = |all: &[Arc<RuntimeClass>]| all.iter().map(|class| (class.name_any(), (&**class).into())).collect();
+        this.mirror(tasks, classes, listing.clone(), |state| &mut state.runtime_classes, kinds);
 
         let namespace = config.system_namespace.clone();
         let check = move |all: &[Arc<NetworkPolicy>]| network_policy_check(all.iter().map(Arc::as_ref), &namespace);
@@ -91,11 +91,11 @@ impl StateWatch {
         let (policies, classes, network_policies) = self.apis(client);
         let all = ListParams::default();
         let (found, classes, network_policies) =
-            tokio::try_join!(policies.get_opt(policy), classes.list_metadata(&all), network_policies.list(&all))?;
+            tokio::try_join!(policies.get_opt(policy), classes.list(&all), network_policies.list(&all))?;
 
         Ok(ClusterState {
             policies: found.iter().map(|found| (policy.to_owned(), found.into())).collect(),
-            runtime_classes: classes.into_iter().filter_map(|class| class.metadata.name).collect(),
+            runtime_classes: classes.iter().map(|class| (class.name_any(), class.into())).collect(),
             network_policies: network_policy_check(network_policies.iter(), &self.0.system_namespace),
             admission: self.current().admission,
         })

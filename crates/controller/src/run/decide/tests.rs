@@ -5,7 +5,7 @@ use sandboxrun_fixtures::{policy, run as spec};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::state::{NetworkPolicyError, Policy};
+use crate::state::{ClassKind, NetworkPolicyError, Policy};
 
 pub const EPOCH: &str = "1970-01-01T00:00:00Z";
 
@@ -20,7 +20,7 @@ pub fn state(rules: &Value) -> ClusterState {
     let policy = Policy { revision: PolicyRevision::default(), read: Ok(Arc::new(policy(rules))) };
     ClusterState {
         policies: [("default".into(), policy)].into(),
-        runtime_classes: ["kata".into()].into(),
+        runtime_classes: [("kata".into(), ClassKind::VirtualMachine)].into(),
         network_policies: Ok(()),
         admission: Admission::Enforced,
     }

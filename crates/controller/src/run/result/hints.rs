@@ -200,10 +200,7 @@ fn sentence(hint: Hint) -> &'static str {
             "The script printed nothing. Unlike a notebook cell, it does not show the value of its last line, so use \
              print() or set spec.notebook."
         }
-        Hint::ScratchFull => {
-            "Scratch is full. Write less, or raise spec.limits.scratchSize. Under Kata, /dev/shm holds 64 MiB \
-             whatever that limit is, so use /tmp."
-        }
+        Hint::ScratchFull => "Scratch is full. Write less, or raise spec.limits.scratchSize.",
         Hint::TooManyProcesses => {
             "The limit on processes and threads is reached. Start fewer, or raise spec.limits.processes."
         }

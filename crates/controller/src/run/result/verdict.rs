@@ -32,8 +32,7 @@ pub fn timed_out(seconds: u64) -> Outcome {
 pub fn out_of_memory() -> Outcome {
     Outcome::new(
         Reason::OutOfMemory,
-        "the code ran out of memory; raise limits.memory, or use less. Scratch files count as memory too, or under Kata \
-         against the RuntimeClass's overhead",
+        "the code ran out of memory; raise limits.memory, or use less. Scratch files count as memory too",
     )
 }
 

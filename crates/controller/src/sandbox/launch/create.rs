@@ -8,6 +8,7 @@ use kube::api::PostParams;
 use sandboxrun_api::runtime_class;
 use tokio::time::Instant;
 
+use crate::sandbox::manifest::Placement;
 use crate::sandbox::{Launcher, PodGuard, PodRequest, Purpose, QuotaRefusal, StartError, admitted, manifest};
 
 /// A pod whose owner has gone meanwhile is deleted by Kubernetes, like all the others.
@@ -22,7 +23,8 @@ impl Launcher {
 
         // A run goes where the scheduler says, so that a faulty node is reported and not only passed over.
         let avoided = if request.purpose == Purpose::Run { Vec::new() } else { self.nodes.avoided() };
-        let asked = manifest::manifest(&pod.name, request.template, request.lifetime, &owner, &avoided, &self.config);
+        let placement = Placement { is_virtual_machine: self.is_virtual_machine(request.template), avoided: &avoided };
+        let asked = manifest::manifest(&pod.name, request.template, request.lifetime, &owner, &placement, &self.config);
 
         let created = Api::namespaced(self.client.clone(), namespace).create(&PostParams::default(), &asked).await;
         let created = created.map_err(|error| self.refusal(error, request))?;
@@ -70,7 +72,7 @@ impl Launcher {
             && message.contains("not found")
         {
             let state = self.state.current();
-            let others = state.runtime_classes.iter().filter(|other| *other != class);
+            let others = state.runtime_classes.keys().filter(|other| *other != class);
             return StartError::isolation_failed(runtime_class::missing(class, others));
         }
 
