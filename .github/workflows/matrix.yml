@@ -56,4 +56,14 @@ jobs:
         run: apt-get update && apt-get install -y --no-install-recommends default-jre-headless maven
       # The parts without a cluster expect the Debian packages that this installs, too.
       - run: e2e/cluster setup
-      - run: e2e/matrix "$PART"
+      - if: matrix.part != 'kata'
+        run: e2e/matrix "$PART"
+      - if: matrix.part == 'kata'
+        env:
+          VERSION: 4.1.0
+        run: |
+          apt-get update && apt-get install -y --no-install-recommends zstd
+          curl --fail --location --output /cache/kata.tar.zst \
+            "$GITHUB_SERVER_URL/kata-containers/kata-containers/releases/download/$VERSION/kata-static-$VERSION-amd64.tar.zst"
+          tar --extract --file /cache/kata.tar.zst --directory /cache
+          e2e/matrix kata /cache/opt/kata

@@ -49,17 +49,31 @@ mount_private_folders() {
   mount -t proc proc /run/proc
 }
 
+# Kata's configuration names its files under /opt/kata.
+mount_kata() {
+  mkdir /run/opt-{upper,work}
+  # The installation may itself lie in /opt, so it is mounted before the overlay hides what is mounted there.
+  mkdir /run/kata-installation
+  mount --bind -o ro "$STATE/kata" /run/kata-installation
+  mount -t overlay overlay -o lowerdir=/opt,upperdir=/run/opt-upper,workdir=/run/opt-work /opt
+  mkdir -p /opt/kata
+  mount --bind /run/kata-installation /opt/kata
+  # Each guest's memory is a file here, and a container's /dev/shm has no room for one.
+  mount -t tmpfs -o size=100% tmpfs /dev/shm
+}
+
 # prepare_node NUMBER: sets up everything but the node's own link.
 prepare_node() {
   local other
   NAME=node$1
   NODE=$(address_of "$1")
   PODS=$(pods_of "$1")
-  export NODE PODS
+  export NODE PODS KATA_CLASS KATA_SHIM KATA_CONFIG
   hostname "$NAME"
   mount --make-rshared /
   mount_cgroups
   mount_private_folders
+  [ ! -e "$STATE/kata" ] || mount_kata
   ip link set lo up
   sysctl -qw net.ipv4.ip_forward=1
   sysctl -qw net.ipv4.icmp_ratemask=0 # or all but the first few rejections become timeouts

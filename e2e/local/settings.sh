@@ -25,6 +25,14 @@ KUBERNETES=${SANDBOXRUN_KUBERNETES:-1.34}
 HELM=${SANDBOXRUN_HELM:-4}
 [[ $HELM =~ ^[34]$ ]] || die "--helm is '$HELM': use 3 or 4"
 [[ ${SANDBOXRUN_ENGINE:-reject} =~ ^(reject|drop)$ ]] || die "--engine is '$SANDBOXRUN_ENGINE': use reject or drop"
+KATA=${SANDBOXRUN_KATA:+$(realpath -m "$SANDBOXRUN_KATA")}
+# These are kata-deploy's default class, and its files in an installation.
+# shellcheck disable=SC2034
+KATA_CLASS=kata-qemu-runtime-rs
+KATA_SHIM=runtime-rs/bin/containerd-shim-kata-v2
+KATA_CONFIG=share/defaults/kata-containers/runtime-rs/configuration-qemu-runtime-rs.toml
+[ -z "$KATA" ] || [[ -x $KATA/$KATA_SHIM && -e $KATA/$KATA_CONFIG ]] ||
+  die "$KATA lacks $KATA_SHIM or $KATA_CONFIG: name the folder opt/kata of Kata's static release"
 
 # A state folder can outlive its cluster, and its pid can be reused.
 alive() {

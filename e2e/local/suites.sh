@@ -2,7 +2,7 @@
 # The tiers of tests, as ./test and e2e/matrix run them from the root of the checkout.
 
 export SANDBOXRUN_PROFILE=dev
-unset SANDBOXRUN_{IMAGES,NODES,ENGINE,KUBERNETES,HELM,CHART}
+unset SANDBOXRUN_{IMAGES,NODES,ENGINE,KUBERNETES,HELM,CHART,KATA}
 # shellcheck source=e2e/local/settings.sh
 . e2e/local/settings.sh
 

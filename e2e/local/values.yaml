@@ -1,4 +1,4 @@
-# The chart's values on the local cluster: two cores, no Kata, and no way out.
+# The chart's values on the local cluster: two cores and no way out.
 image: {registry: localhost/sandboxrun, tag: dev, pullPolicy: Never}
 
 sandbox:

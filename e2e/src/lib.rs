@@ -29,7 +29,7 @@ pub use namespace::{TestNamespace, merged, sleeper};
 pub use process::{Process, kill_and_wait};
 pub use shell::{Output, helm, kubectl, shell, upgrade_line};
 pub use task::Task;
-pub use wait::{PATIENCE, delete_runs, eventually};
+pub use wait::{PATIENCE, delete_runs, eventually, slowness};
 pub use writes::Writes;
 
 pub const SYSTEM: &str = "sandboxrun-system";

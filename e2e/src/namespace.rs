@@ -11,7 +11,7 @@ use kube::{Api, Client, ResourceExt};
 use sandboxrun_api::{Reason, RunStatus, SandboxPolicy, SandboxRun, labels};
 use serde_json::{Value, json};
 
-use crate::{PATIENCE, PODS, SYSTEM, eventually, kubectl};
+use crate::{PATIENCE, PODS, SYSTEM, eventually, kubectl, slowness};
 
 /// Dropping it removes all that it made, after printing what explains a failure.
 pub struct TestNamespace {
@@ -184,7 +184,7 @@ impl TestNamespace {
                 last = versions.next().await.and_then(|run| run.ok()?.status).unwrap_or_default();
             }
         };
-        let _ = tokio::time::timeout(PATIENCE, watch).await;
+        let _ = tokio::time::timeout(PATIENCE * slowness(), watch).await;
         assert!(wanted(&last), "run {name} did not come to the status that was wanted: {last:#?}");
         last
     }

@@ -2,7 +2,7 @@
 
 use futures::future::join_all;
 use sandboxrun_api::{Control, Kernel, RunStatus};
-use sandboxrun_e2e::{TestNamespace, merged};
+use sandboxrun_e2e::{TestNamespace, merged, slowness};
 use serde_json::{Value, json};
 
 /// Runs `spec` under each kernel, beside a run that needs processes, memory and scratch of its own.
@@ -75,7 +75,8 @@ async fn scratch_fills_at_its_size_across_its_folders() {
 #[tokio::test]
 async fn a_million_empty_files_end_the_run_and_nothing_else() {
     let code = "import os\nfor n in range(1_000_000):\n    os.close(os.open(str(n), os.O_CREAT))";
-    for status in pressed(json!({"code": code, "limits": {"memory": "96Mi", "timeoutSeconds": 25}})).await {
+    for status in pressed(json!({"code": code, "limits": {"memory": "96Mi", "timeoutSeconds": 25 * slowness()}})).await
+    {
         // gVisor makes files so slowly that time runs out first.
         let slow = status.reason == "TimedOut" && status.sandbox.as_ref().unwrap().kernel == Kernel::Separate;
         let no_inodes = status.reason == "NonZeroExit" && status.stderr.contains("No space left");
@@ -90,7 +91,7 @@ async fn signalling_the_supervisor_has_no_effect_or_fails_the_run_and_never_reru
     for policy in TestNamespace::kernels() {
         let code = "echo once; kill -STOP 1; kill -9 1; kill -9 -1; echo after";
         let status = ns
-            .run(json!({"policyName": policy, "runtime": "bash", "code": code, "limits": {"timeoutSeconds": 5}}))
+            .run(json!({"policyName": policy, "runtime": "bash", "code": code, "limits": {"timeoutSeconds": 5 * slowness()}}))
             .await;
         let unharmed = status.reason == "Completed" && status.stdout == "once\nafter\n";
         let failed = matches!(&*status.reason, "TimedOut" | "SandboxLost") && "once\n".starts_with(&status.stdout);

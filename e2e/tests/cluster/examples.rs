@@ -46,7 +46,8 @@ async fn a_csv_is_cleaned_in_one_run_and_charted_in_the_next() {
     let cli = agent(&ns).await;
     cli.sh("python $EXAMPLES/chart/generate.py 10000 > orders.csv").ok();
     let count = |filter| cli.sh(&format!("tail -n +2 orders.csv | {filter} | wc -l")).ok().trim().to_owned();
-    let said = cli.sh("$EXAMPLES/chart/job orders.csv charts --timeout 120").ok().replace(',', "");
+    let seconds = (120 * sandboxrun_e2e::slowness()).min(600);
+    let said = cli.sh(&format!("$EXAMPLES/chart/job orders.csv charts --timeout {seconds}")).ok().replace(',', "");
     assert_eq!(said, format!("kept {} of {} rows\n", count("uniq | grep -v n/a"), count("cat")));
     let picture = cli.read(&format!("charts/{}", cli.sh("ls charts").ok().trim()));
     assert!(picture.starts_with(b"\x89PNG") && picture.len() > 10_000);
