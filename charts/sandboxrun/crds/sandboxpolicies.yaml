@@ -508,9 +508,7 @@ spec:
                     description: A run below one of these is Denied, never raised.
                     properties:
                       memory:
-                        description: |-
-                          The least memory. Under Kata, set 256Mi: the guest's kernel and agent come out of it, and a smaller guest may
-                          not boot.
+                        description: The least memory that a run may ask for.
                         maxLength: 24
                         maximum: 2147483647.0
                         minimum: 0.0
