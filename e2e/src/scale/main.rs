@@ -1,4 +1,4 @@
-//! `e2e/matrix scale`: the controller under loads that need no real node. docs/performance.md gives the methods.
+//! `e2e/matrix scale`: the controller under loads that need no real node. docs/capacity.md gives the methods.
 
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a wrong result ends the measurement")]
 #![allow(clippy::cast_precision_loss, reason = "counts here are far below 2^52")]
