@@ -149,7 +149,8 @@ def test_a_disk_that_the_last_release_filled_opens_whole_once_it_has_grown(store
     start_release(store, release)
     stored, _ = fill(store)
     store.kill()
-    store.mount("-o", "remount,size=200M")
-    store.start("200Mi")
+    # That release wrote all of it to one file, and the store keeps room to rewrite its largest file.
+    store.mount("-o", "remount,size=250M")
+    store.start("250Mi")
     assert store.contents() == stored
     store.eventually(lambda: store.put("new", noise(0, 8 * MIB)) is None)
