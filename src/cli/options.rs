@@ -70,7 +70,7 @@ struct LimitOptions {
     /// CPU cores, such as 2 or 500m.
     #[arg(long, value_name = "CORES")]
     cpu: Option<Quantity>,
-    /// Memory, such as 512Mi. Scratch files count against it too.
+    /// Memory, such as 512Mi. Except under Kata, scratch files count against it too.
     #[arg(long, value_name = "SIZE")]
     memory: Option<Quantity>,
     /// Processes and threads at once.

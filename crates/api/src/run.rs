@@ -184,7 +184,7 @@ pub struct Limits {
     /// CPU cores, such as 1 or 500m. At least 10m.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cpu: Option<Quantity>,
-    /// Memory, which scratch files count against too. At least 32Mi.
+    /// Memory, which scratch files count against too, except under Kata. At least 32Mi.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub memory: Option<Quantity>,
     /// Processes and threads at once.

@@ -17,7 +17,9 @@ pub enum SnapshotError {
     LaterFormat(u64),
     #[error("the files take more than the {0} bytes of the policy's workspaces.maxSize; keep fewer, or have it raised")]
     TooLarge(u64),
-    #[error("there are more files and folders than the {0} of the policy's workspaces.maxFiles; keep fewer, or have it raised")]
+    #[error(
+        "there are more files and folders than the {0} of the policy's workspaces.maxFiles; keep fewer, or have it raised"
+    )]
     TooMany(u64),
     #[error("the list of the files takes more than 32 MiB; keep fewer files, or give them shorter paths")]
     ManifestTooLarge,

@@ -32,7 +32,8 @@ pub fn timed_out(seconds: u64) -> Outcome {
 pub fn out_of_memory() -> Outcome {
     Outcome::new(
         Reason::OutOfMemory,
-        "the code ran out of memory; raise limits.memory, or use less. Scratch files count as memory too",
+        "the code ran out of memory; raise limits.memory, or use less. Except under Kata, scratch files count as \
+         memory too",
     )
 }
 
