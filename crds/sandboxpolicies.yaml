@@ -389,7 +389,7 @@ spec:
                         - message: cpu must be between 10m and 1024; check its unit
                           rule: "!(type(self) == int ? quantity('0').add(int(self)) : quantity(self)).isLessThan(quantity('10m')) && !(type(self) == int ? quantity('0').add(int(self)) : quantity(self)).isGreaterThan(quantity('1024'))"
                       memory:
-                        description: Memory, which scratch files count against too. At least 32Mi.
+                        description: Memory, which scratch files count against too, except under Kata. At least 32Mi.
                         maxLength: 24
                         maximum: 2147483647.0
                         minimum: 0.0
@@ -455,7 +455,7 @@ spec:
                         - message: cpu must be between 10m and 1024; check its unit
                           rule: "!(type(self) == int ? quantity('0').add(int(self)) : quantity(self)).isLessThan(quantity('10m')) && !(type(self) == int ? quantity('0').add(int(self)) : quantity(self)).isGreaterThan(quantity('1024'))"
                       memory:
-                        description: Memory, which scratch files count against too. At least 32Mi.
+                        description: Memory, which scratch files count against too, except under Kata. At least 32Mi.
                         maxLength: 24
                         maximum: 2147483647.0
                         minimum: 0.0

@@ -593,7 +593,7 @@ export interface components {
         Limits: {
             /** @description CPU cores, such as 1 or 500m. At least 10m. */
             cpu?: components["schemas"]["Amount"];
-            /** @description Memory, which scratch files count against too. At least 32Mi. */
+            /** @description Memory, which scratch files count against too, except under Kata. At least 32Mi. */
             memory?: components["schemas"]["Amount"];
             /** @description How much is kept of each of stdout and stderr. At most 512Ki. */
             outputSize?: components["schemas"]["Amount"];
