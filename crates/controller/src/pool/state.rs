@@ -183,7 +183,7 @@ mod tests {
     }
 
     #[test]
-    fn a_pod_that_loads_a_workspace_or_has_no_node_does_not_keep_other_pools_from_refilling() {
+    fn a_pod_that_is_reserved_or_has_no_node_does_not_keep_other_pools_from_refilling() {
         assert_eq!(starting_one().starts_that_count(), 1);
 
         let mut loading = starting_one();
