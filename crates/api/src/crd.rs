@@ -4,7 +4,7 @@ use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
 use super::rules::{self, CelRule, QuantityRange};
-use super::{SandboxPolicy, SandboxRun, SandboxWorkspace};
+use super::{SandboxPolicy, SandboxRun, SandboxWorkspace, folders};
 
 const SCHEMA: &str = "/spec/versions/0/schema/openAPIV3Schema";
 
@@ -64,6 +64,7 @@ fn policies() -> Value {
 fn workspaces() -> Value {
     let mut crd = json!(SandboxWorkspace::crd());
     add_rules(&mut crd, rules::WORKSPACE);
+    add_rule(&mut crd, "spec.folders.*", &folders::unreserved_rule(), &folders::unreserved_message());
     crd
 }
 

@@ -1,10 +1,12 @@
 //! The labels and annotations that sandboxrun sets. None is ever copied from a run to its pod.
 
-/// This label of a pod is [`ROLE_SANDBOX`] or [`ROLE_CONTROL`].
+/// This label of a pod is [`ROLE_SANDBOX`], [`ROLE_CONTROL`] or [`ROLE_VOLUME`].
 pub const ROLE: &str = "sandboxrun.dev/role";
 pub const ROLE_SANDBOX: &str = "sandbox";
 /// Each node has one control pod. Its network is open, so it can show that a target is reachable from that node.
 pub const ROLE_CONTROL: &str = "control";
+/// Each volume has one agent, which loads a workspace's files and finds what a run has changed. It never runs code.
+pub const ROLE_VOLUME: &str = "volume";
 
 /// This label of a pod is [`NETWORK_CLOSED`] or [`NETWORK_PROXY`]. It never changes in a pod's life.
 pub const NETWORK: &str = "sandboxrun.dev/network";

@@ -6,7 +6,9 @@ pub mod cell;
 mod compatibility;
 pub mod crd;
 pub mod egress;
+pub mod folders;
 mod governance;
+pub mod image;
 pub mod labels;
 mod name;
 pub mod packages;
@@ -21,6 +23,7 @@ pub mod runtime_class;
 mod status;
 pub mod storage;
 pub mod text;
+pub mod tools;
 pub mod workspace;
 
 pub use governance::{Approval, Budget, BudgetLimits, Guardrail, Prices};
@@ -34,7 +37,10 @@ pub use reason::{CauseCode, Control, Hint, Phase, Reason, SaveFailure};
 pub use run::{FromRun, InputFile, Limits, Network, NetworkMode, RunSpec, SandboxRun};
 pub use runtime::Runtime;
 pub use status::{Cause, CodeError, Condition, HintCode, Kernel, OutputFile, RunStatus, Sandbox, Usage};
-pub use workspace::{RunWorkspace, SandboxWorkspace, WorkspaceRef, WorkspaceRules, WorkspaceSpec, WorkspaceStatus};
+pub use workspace::{
+    RunWorkspace, SandboxWorkspace, VolumeRules, WorkspaceImage, WorkspaceRef, WorkspaceRules, WorkspaceSpec,
+    WorkspaceStatus,
+};
 
 /// Limit: The text of a run's spec, as the API server stores it: `<`, `>`, `&` and control characters take six bytes.
 pub const MAX_SPEC_BYTES: usize = 512 << 10;

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::egress::Egress;
 use super::packages::Packages;
 use super::storage::Storage;
+use super::tools::ToolCalls;
 use super::{
     Approval, Budget, Condition, Guardrail, Limits, NetworkMode, Prices, Quantity, Runtime, WorkspaceRules, is_default,
 };
@@ -89,6 +90,9 @@ pub struct PolicySpec {
     /// Allows workspaces, in which one run can leave files for a later one. It needs storage.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub workspaces: Option<WorkspaceRules>,
+    /// Allows runs whose code calls tools of its agent. A tool is a way out of the sandbox.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tool_calls: Option<ToolCalls>,
 }
 
 impl PolicySpec {
@@ -207,6 +211,10 @@ pub struct PoolStatus {
     /// The runtime's name.
     #[schemars(length(max = 63))]
     pub runtime: String,
+    /// The image, if these pods are for runs that bring their own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 512))]
+    pub image: Option<String>,
     /// Whether these are the pods for mode Proxy.
     #[serde(default, skip_serializing_if = "is_default")]
     pub proxy: bool,

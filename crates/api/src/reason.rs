@@ -58,7 +58,7 @@ macro_rules! open_set {
 open_set! {
     /// Why a run is in its phase.
     Reason {
-        /// The run waits for a free slot or for room in the quota.
+        /// The run waits for a free slot, for its workspace or a volume, or for room in the quota.
         Queued,
         /// The run waits for someone to set `spec.approvedBy`.
         AwaitingApproval,
@@ -151,6 +151,20 @@ open_set! {
         WorkspaceTooLarge,
         /// The run was denied because its workspace does not exist, or cancelled because that was deleted.
         NoWorkspace,
+        /// The run was denied because its runtime's `allowedImages` do not allow its image.
+        ImageNotAllowed,
+        /// The registry has no such image.
+        ImageNotFound,
+        /// The registry wants credentials for the image, or refuses the cluster's. Some say this of a missing image too.
+        ImagePrivate,
+        /// The image is for another architecture than the node's.
+        ImageArchitecture,
+        /// The image was still being pulled at the run's start deadline, or its registry does not answer.
+        ImagePullSlow,
+        /// The image has something that would weaken a control, such as a link in place of /work.
+        ImageUnsafe,
+        /// The run timed out while a call to a tool had no reply.
+        CallUnanswered,
     }
 }
 

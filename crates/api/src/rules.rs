@@ -5,7 +5,7 @@
 pub type CelRule = (&'static str, &'static str, &'static str);
 
 /// Every other field of a run's spec is immutable.
-pub const MUTABLE: [&str; 3] = ["cancel", "approvedBy", "ttlSecondsAfterFinished"];
+pub const MUTABLE: [&str; 4] = ["cancel", "approvedBy", "replies", "ttlSecondsAfterFinished"];
 
 const ENV_NAMES: &str = "self.all(name, name.matches('^[A-Za-z_][A-Za-z0-9_]{0,127}$'))";
 const ENV_MESSAGE: &str = "a variable's name has up to 128 letters, digits and underscores, and no digit first";
@@ -29,6 +29,12 @@ pub const RUN: &[CelRule] = &[
         "approvedBy is set once and cannot change",
     ),
     ("spec", "!has(self.notebook) || !self.notebook || !has(self.command)", "a notebook cell has code, not a command"),
+    ("spec", "!has(self.replies) || has(self.tools)", "replies need tools"),
+    (
+        "spec.replies.*",
+        "[has(self.valueJSON), has(self.sha256), has(self.error)].filter(given, given).size() <= 1",
+        "give exactly one of value, valueJSON, sha256 and error",
+    ),
     ("spec.env", ENV_NAMES, ENV_MESSAGE),
     (
         "spec.files",
@@ -78,6 +84,22 @@ pub const WORKSPACE: &[CelRule] = &[
         "has(self.from) ? has(oldSelf.from) && self.from == oldSelf.from : !has(oldSelf.from)",
         "from cannot change; create a new workspace",
     ),
+    (
+        "spec",
+        "self.?image == oldSelf.?image && self.?folders == oldSelf.?folders",
+        "image and folders cannot change; create a new workspace",
+    ),
+    ("spec", "!has(self.folders) || size(self.folders) == 0 || has(self.image)", "folders need an image"),
+    (
+        "spec",
+        "!has(self.from) || !has(self.image)",
+        "a workspace that starts from a snapshot has that snapshot's image; leave image and folders out",
+    ),
+    (
+        "spec.folders",
+        "self.all(a, self.exists_one(b, b == a || b.startsWith(a + '/')))",
+        "two folders are the same, or one lies in another; name only the outer one",
+    ),
 ];
 
 pub const POLICY: &[CelRule] = &[
@@ -105,6 +127,16 @@ pub const POLICY: &[CelRule] = &[
         "spec",
         "has(self.prices) || !(self.?budget.?total.?maxCost.hasValue() || self.?budget.?perRequester.?maxCost.hasValue())",
         "a budget with maxCost needs prices",
+    ),
+    (
+        "spec.runtimes.*",
+        "has(self.image) || size(self.?allowedImages.orValue([])) > 0",
+        "give image, allowedImages or both",
+    ),
+    (
+        "spec.runtimes.*",
+        "has(self.image) || self.?warmPods.orValue(0) + self.?warmProxyPods.orValue(0) == 0",
+        "warmPods and warmProxyPods need an image; maxWarmPods makes pools for the images that runs bring",
     ),
     ("spec.runtimes.*.env", ENV_NAMES, ENV_MESSAGE),
     (

@@ -6,10 +6,11 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::tools::{MAX_TOOLS, MAX_WAITING_CALLS, Reply, Tool};
 use super::{MAX_FILES, MAX_SPEC_BYTES, Quantity, RunStatus, WorkspaceRef, is_default};
 
-/// The code, its inputs and its limits. Only cancel, approvedBy and ttlSecondsAfterFinished can change. All text together
-/// may take 512 KiB as stored, where <, >, & and control characters take six bytes each.
+/// The code, its inputs and its limits. Only cancel, approvedBy, replies and ttlSecondsAfterFinished can change. All text
+/// together may take 512 KiB as stored, where <, >, & and control characters take six bytes each.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "sandboxrun.dev",
@@ -36,6 +37,11 @@ pub struct RunSpec {
     /// The name of one of the policy's runtimes, such as python.
     #[schemars(length(min = 1, max = 63))]
     pub runtime: String,
+    /// An image to run in, in place of the runtime's. The runtime's allowedImages must allow it. A run in a workspace
+    /// that has an image gets that one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 400), pattern(r"^[!-~]+$"))]
+    pub image: Option<String>,
     /// The script. A byte order mark and CRLF line ends are removed before it runs. Give exactly one of code,
     /// codeBase64 and command.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -95,6 +101,14 @@ pub struct RunSpec {
     /// What network the code gets. By default, none.
     #[serde(default, skip_serializing_if = "is_default")]
     pub network: Network,
+    /// The agent's tools that the code may call. The policy needs toolCalls, and the run a requester.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_TOOLS), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    pub tools: Vec<Tool>,
+    /// The answers to status.calls, which only the run's creator may write. Keep each until its call has left that list.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_WAITING_CALLS))]
+    pub replies: Vec<Reply>,
     /// A JSON Schema, as JSON text, that /work/result.json must meet; the file then becomes status.result. It may
     /// refer only to itself.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -112,8 +126,8 @@ pub struct RunSpec {
     /// Ends the run as Cancelled. It cannot be unset.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cancel: bool,
-    /// The creator's Kubernetes user name; any other is refused. Needed under a policy with approval, a budget for
-    /// each requester, or a revoked list.
+    /// The creator's Kubernetes user name; any other is refused. Needed with tools, and under a policy with approval, a
+    /// budget for each requester, or a revoked list.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 512))]
     pub requester: Option<String>,
@@ -191,7 +205,7 @@ pub struct Limits {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 32768))]
     pub processes: Option<u32>,
-    /// The room in /work, /tmp, $HOME and /dev/shm together. At least 1Mi.
+    /// The room in /work, /tmp, $HOME and /dev/shm together, or in /dev/shm if the workspace is on a volume. At least 1Mi.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scratch_size: Option<Quantity>,
     /// How much is kept of each of stdout and stderr. At most 512Ki.

@@ -6,7 +6,11 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::image::ImageRef;
 use super::is_default;
+
+/// This refuses a tag, a digest and a wildcard, each of which would make an entry that allows nothing.
+const ALLOWED_IMAGE: &str = r"^(([-a-zA-Z0-9.]+|\[[0-9a-f:]+\])(:[0-9]+)?/)?([a-z0-9][-a-z0-9._]*/?)*$";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -14,9 +18,18 @@ pub struct Runtime {
     /// What a run calls this runtime.
     #[schemars(length(max = 63), pattern(r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"))]
     pub name: String,
-    /// The container image. Pin it by digest, or warm pods keep what the tag meant when they started.
+    /// The container image. Pin it by digest, or warm pods keep what the tag meant when they started. A runtime with
+    /// allowedImages needs none.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     #[schemars(length(max = 512), pattern(r"^[!-~]+$"))]
     pub image: String,
+    /// The images that a run or a workspace may bring. An entry is a repository, or ends in / and allows all below it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64), inner(length(max = 255), pattern(ALLOWED_IMAGE)))]
+    pub allowed_images: Vec<String>,
+    /// Gives the code the ENV and the WORKDIR of the runtime's image, as a run that brings its own always gets them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub image_environment: bool,
     /// Whether the image has /sandboxrun/supervisor, as this project's do. If not, an init container copies it in.
     #[serde(default, skip_serializing_if = "is_default")]
     pub has_supervisor: bool,
@@ -26,7 +39,7 @@ pub struct Runtime {
     /// The script's file extension, without the dot.
     #[schemars(length(max = 16), pattern(r"^[A-Za-z0-9]+$"))]
     pub extension: String,
-    /// Environment variables for every run. The image's own are not passed on.
+    /// Environment variables for every run. They replace the image's of the same names.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = 32, "additionalProperties" = {"type": "string", "maxLength": 1024}))]
     pub env: BTreeMap<String, String>,
@@ -38,8 +51,8 @@ pub struct Runtime {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(range(max = 1000))]
     pub warm_proxy_pods: u32,
-    /// Lets the runtime's warm pods follow demand, for each size and network mode that runs ask for, up to this many in
-    /// all. warmPods and warmProxyPods are then the minimum.
+    /// Lets the runtime's warm pods follow demand, for each image, size and network mode that runs ask for, up to this
+    /// many in all. warmPods and warmProxyPods are then the minimum.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 5000))]
     pub max_warm_pods: Option<u32>,
@@ -61,6 +74,10 @@ pub struct Runtime {
 }
 
 impl Runtime {
+    pub fn allows(&self, image: &ImageRef) -> bool {
+        self.allowed_images.iter().any(|entry| image.is_allowed_by(entry))
+    }
+
     pub fn warm_idle(&self) -> Duration {
         Duration::from_secs(self.warm_idle_seconds.unwrap_or(120).into())
     }

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::cell::{Display, MAX_DISPLAYS, Variables};
 use super::egress::EgressSummary;
+use super::tools::{Call, MAX_WAITING_CALLS};
 use super::{CauseCode, Limits, MAX_FILES, Phase, Reason, RunWorkspace};
 
 /// What became of the run. A finished status never changes. All that the code wrote is untrusted data.
@@ -91,6 +92,13 @@ pub struct RunStatus {
     /// What the code asked of the egress proxy, denials included.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub egress: Option<EgressSummary>,
+    /// The code's calls to spec.tools that wait for an entry in spec.replies, or have just got one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_WAITING_CALLS))]
+    pub calls: Vec<Call>,
+    /// The id of the latest call, which is the number of calls so far.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_call: Option<u32>,
     /// The one pod that the run is bound to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sandbox: Option<Sandbox>,
@@ -158,7 +166,7 @@ pub struct HintCode {
     pub name: Option<String>,
 }
 
-fn any_json(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+pub(super) fn any_json(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
     schemars::json_schema!({"x-kubernetes-preserve-unknown-fields": true, "nullable": true})
 }
 
@@ -227,7 +235,7 @@ pub struct Sandbox {
     pub node: String,
     /// Whether the pod came from the warm pool.
     pub warm: bool,
-    /// The image, as the policy names it.
+    /// The image, as the policy or the run names it.
     #[schemars(length(max = 512))]
     pub image: String,
     /// The image's digest, as the node reports it.

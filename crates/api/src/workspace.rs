@@ -7,6 +7,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::folders::MAX_FOLDERS;
 use super::{Quantity, is_default};
 
 const SNAPSHOT: &str = r"^sha256:[0-9a-f]{64}$";
@@ -15,11 +16,11 @@ pub const MAX_WRITES: usize = 64;
 /// Limit: The restores from backups across which a folder's record of pulls still counts.
 pub const MAX_RESTORES: usize = 16;
 /// Limit: The highest `maxFiles` that a policy may set.
-pub const MAX_ENTRIES: u32 = 100_000;
+pub const MAX_ENTRIES: u32 = 1_000_000;
 /// Clients do not record a read this soon after another use, so the controller keeps a workspace this much longer.
 pub const USE_PRECISION: Duration = Duration::from_secs(2);
 
-/// The policy and the first snapshot, which cannot change.
+/// The policy, the image and the first snapshot, which cannot change.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "sandboxrun.dev",
@@ -46,6 +47,15 @@ pub struct WorkspaceSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 71), pattern(SNAPSHOT))]
     pub from: Option<String>,
+    /// The image of all its runs, which one of the policy's runtimes must allow. The workspace keeps the digest that this
+    /// means when it is made. A workspace that starts from a snapshot has that snapshot's image and folders.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 400), pattern(r"^[!-~]+$"))]
+    pub image: Option<String>,
+    /// Folders of that image, such as /testbed, that start as a copy of the image's and then last as /work does.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_FOLDERS), inner(length(max = 255), pattern(r"^(/\.*[-A-Za-z0-9_+@][-A-Za-z0-9._+@]*)+$")))]
+    pub folders: Vec<String>,
     /// The workspace is deleted once no run, write, read or fork has used it for this long. Default and maximum: the
     /// policy's maxIdleSeconds.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -86,6 +96,9 @@ pub struct WorkspaceStatus {
     #[serde(default, skip_serializing_if = "String::is_empty")]
     #[schemars(length(max = 2048))]
     pub message: String,
+    /// The image of its runs, if it has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<WorkspaceImage>,
     /// Its files and links.
     #[serde(default)]
     pub files: u64,
@@ -137,6 +150,26 @@ pub struct WorkspaceStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_RESTORES))]
     pub restored_from: Vec<HistoryPoint>,
+}
+
+/// A workspace's image, as it was when the workspace was made. The workspace's snapshots hold a copy of this.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct WorkspaceImage {
+    /// The image with its digest. An image that was put on the nodes without a registry has only its tag.
+    #[schemars(length(max = 512))]
+    pub reference: String,
+    /// The image as the node reported it. If the reference has no digest, a pod that reports another gets no run.
+    #[serde(rename = "imageID")]
+    #[schemars(length(max = 1024))]
+    pub image_id: String,
+    /// Where the code starts: the image's WORKDIR, or /work.
+    #[schemars(length(max = 1024))]
+    pub working_dir: String,
+    /// The image's folders that the workspace keeps.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_FOLDERS), inner(length(max = 255)))]
+    pub folders: Vec<String>,
 }
 
 /// A point in the history of a workspace's files.
@@ -245,7 +278,8 @@ pub struct LargePath {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct WorkspaceRules {
-    /// The bytes of a workspace's files. A run's default scratchSize and memory grow to hold them. Default: 1Gi.
+    /// The bytes of a workspace's files. Without a volume, a run's default scratchSize and memory grow to hold them.
+    /// Default: 1Gi.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_size: Option<Quantity>,
     /// A workspace's files, links and folders together. Default: 50000.
@@ -260,10 +294,42 @@ pub struct WorkspaceRules {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 10, max = 315_360_000))]
     pub history_seconds: Option<u32>,
-    /// How many never-used pods may wait with a workspace loaded, for the workspaces that ran last. Default: 4.
+    /// How many never-used pods may wait with a workspace in memory, for the workspaces that ran last. Default: 4.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 1000))]
     pub loaded_pods: Option<u32>,
+    /// Keeps each workspace that is in use on a volume, so that a step moves only what it changes. Without it, each run
+    /// gets the files in its memory.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub volume: Option<VolumeRules>,
+}
+
+/// A volume is a cache of a workspace's snapshot, and may be lost at any time.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct VolumeRules {
+    /// A StorageClass whose volumes have a file system of their own, are made for their first pod, and are deleted
+    /// with their claim.
+    #[schemars(length(min = 1, max = 253))]
+    pub storage_class_name: String,
+    /// A volume is deleted once no run has used it for this long. Default: 900.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 604_800))]
+    pub idle_seconds: Option<u32>,
+    /// How many volumes the policy has at once. The longest idle one gives way, or else a run waits. Default: 20.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 10000))]
+    pub max_volumes: Option<u32>,
+}
+
+impl VolumeRules {
+    pub fn idle(&self) -> Duration {
+        Duration::from_secs(self.idle_seconds.unwrap_or(900).into())
+    }
+
+    pub fn most_volumes(&self) -> usize {
+        self.max_volumes.unwrap_or(20) as usize
+    }
 }
 
 impl WorkspaceRules {
@@ -273,6 +339,13 @@ impl WorkspaceRules {
 
     pub fn max_entries(&self) -> u64 {
         self.max_files.unwrap_or(50_000).into()
+    }
+
+    /// Returns the size to claim for a volume. ext4 has one inode for each 16 KiB, and keeps some space for itself.
+    pub fn volume_bytes(&self) -> u64 {
+        let for_files = self.max_bytes().saturating_add(self.max_bytes() / 4);
+        let for_inodes = self.max_entries() * (16 << 10);
+        for_files.saturating_add(for_inodes + (64 << 20)) & !((1 << 20) - 1)
     }
 
     pub fn max_idle(&self) -> u32 {

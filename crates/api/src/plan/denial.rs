@@ -3,6 +3,7 @@
 use super::egress::EgressError;
 use super::limits::LimitError;
 use super::packages::PackageError;
+use crate::image::BadReference;
 use crate::{Cause, CauseCode, NetworkMode};
 
 /// The text of a denial becomes the run's message.
@@ -39,6 +40,22 @@ pub enum Denial {
     WorkspaceTooLarge(String),
     #[error("runtime {runtime:?} is not Python, so it cannot run a notebook cell; leave notebook out")]
     NotPython { runtime: String },
+    #[error("{refuser} does not allow the image {image}; {remedy}")]
+    ImageNotAllowed { refuser: String, image: String, remedy: String },
+    #[error("runtime {runtime:?} has no image of its own; set spec.image, or use a workspace that has an image")]
+    NoImage { runtime: String },
+    #[error("the run's workspace keeps the image {kept}; leave spec.image out")]
+    OtherImage { kept: String },
+    #[error(
+        "policy {policy:?} needs approval, and a tag could change after that; write the image as NAME@sha256:DIGEST"
+    )]
+    NoDigest { policy: String },
+    #[error("policy {policy:?} does not allow calls to tools; add `toolCalls: {{}}` to it, or leave tools out")]
+    NoToolCalls { policy: String },
+    #[error("policy {policy:?} does not allow the tool {tool:?}; add it to toolCalls.names, or leave it out")]
+    Tool { policy: String, tool: String },
+    #[error(transparent)]
+    Image(#[from] BadReference),
     #[error(transparent)]
     Limit(#[from] LimitError),
     #[error(transparent)]
@@ -52,6 +69,7 @@ impl Denial {
     pub fn cause(&self) -> Option<Cause> {
         match self {
             Self::WorkspaceTooLarge(_) => Some(CauseCode::WorkspaceTooLarge.into()),
+            Self::ImageNotAllowed { .. } => Some(CauseCode::ImageNotAllowed.into()),
             Self::Limit(LimitError::Above { field, max, .. }) => Some(Cause {
                 field: Some((*field).into()),
                 max: Some(max.clone()),

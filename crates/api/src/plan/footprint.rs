@@ -58,6 +58,9 @@ impl Footprint {
 
 /// If no run of the policy could load a workspace of this size, returns the cause and the remedy.
 pub fn workspace_note(policy: &PolicySpec, size: u64, files: u64) -> Option<String> {
+    if uses_volumes(policy) {
+        return None;
+    }
     let footprint = Footprint { size, files };
     let shortfall = footprint.shortfall(&ResolvedLimits::highest(&policy.limits))?;
     Some(format!(
@@ -77,6 +80,9 @@ pub fn workspace_note(policy: &PolicySpec, size: u64, files: u64) -> Option<Stri
 /// the pod that was loaded for it.
 pub fn raised_limits(run: &RunSpec, policy: &PolicySpec, footprint: Footprint) -> Result<Limits, Denial> {
     let asked = ResolvedLimits::within(&run.limits, &policy.limits, run.policy())?;
+    if uses_volumes(policy) {
+        return Ok(Limits::default());
+    }
     if let Some(note) = workspace_note(policy, footprint.size, footprint.files) {
         return Err(Denial::WorkspaceTooLarge(note));
     }
@@ -110,6 +116,11 @@ pub fn raised_limits(run: &RunSpec, policy: &PolicySpec, footprint: Footprint) -
         memory: if_raised(given.memory_bytes, asked.memory_bytes),
         ..Limits::default()
     })
+}
+
+/// A workspace on a volume takes none of a run's scratch or memory.
+fn uses_volumes(policy: &PolicySpec) -> bool {
+    policy.workspaces.as_ref().is_some_and(|rules| rules.volume.is_some())
 }
 
 /// Returns the run as if it had asked for the `raised` limits, so that its plan, price and pod follow from them.

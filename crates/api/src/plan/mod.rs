@@ -4,6 +4,7 @@ pub mod content;
 mod denial;
 mod egress;
 mod footprint;
+mod image;
 mod limits;
 pub mod packages;
 mod pod_template;
@@ -15,15 +16,17 @@ mod tests;
 
 pub use denial::Denial;
 pub use footprint::{Footprint, raised_limits, with_limits, workspace_note};
+pub use image::runtime_for;
 pub use limits::ResolvedLimits;
-pub use pod_template::{PodTemplate, PolicyRevision};
+pub use pod_template::{PodTemplate, PolicyRevision, SharedVolume};
 pub use rate::{Money, Rate};
 use serde::{Deserialize, Serialize};
 
 use crate::egress::Egress;
 use crate::storage::Storage;
 use crate::{
-    Budget, NetworkMode, PolicySpec, RunSpec, Runtime, SandboxPolicy, WorkspaceRef, WorkspaceRules, is_default,
+    Budget, NetworkMode, PolicySpec, RunSpec, Runtime, SandboxPolicy, WorkspaceImage, WorkspaceRef, WorkspaceRules,
+    is_default,
 };
 
 const DEFAULT_CONCURRENT_RUNS: u32 = 50;
@@ -52,6 +55,9 @@ pub struct Plan {
     pub workspace: Option<WorkspacePlan>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub notebook: bool,
+    /// How many calls the code may make to the run's tools.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub max_calls: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -68,9 +74,34 @@ impl Plan {
 }
 
 /// Checks a run against its policy. It does not read the code or the files, which [`content::vet`] checks.
+///
+/// The plan of a run that has a workspace is final only once [`plan_in_workspace`] has made it again.
 pub fn plan(run: &RunSpec, policy: &SandboxPolicy) -> Result<Plan, Denial> {
+    plan_with(run, policy, None, run.workspace.is_none())
+}
+
+/// Plans a run whose workspace has been read, and has this image or none.
+pub fn plan_in_workspace(
+    run: &RunSpec,
+    policy: &SandboxPolicy,
+    image: Option<&WorkspaceImage>,
+) -> Result<Plan, Denial> {
+    plan_with(run, policy, image, true)
+}
+
+fn plan_with(
+    run: &RunSpec,
+    policy: &SandboxPolicy,
+    workspace_image: Option<&WorkspaceImage>,
+    is_final: bool,
+) -> Result<Plan, Denial> {
     let spec = &policy.spec;
     let runtime = find_runtime(run, spec)?;
+    let own_image = image::own_image(run, runtime, spec, workspace_image)?;
+    if is_final && workspace_image.is_none() {
+        image::check_without_workspace_image(run, runtime, spec, own_image.as_ref())?;
+    }
+    let max_calls = check_tools(run, spec)?;
     check_requester(run, spec)?;
     check_ttl(run, spec)?;
     check_network_mode(run, spec)?;
@@ -89,8 +120,14 @@ pub fn plan(run: &RunSpec, policy: &SandboxPolicy) -> Result<Plan, Denial> {
     let wheels = packages::resolve(spec, runtime, &run.packages)?;
     let workspace = plan_workspace(run, spec)?;
 
+    let mut template = PodTemplate::new(policy, runtime, &limits, uses_proxy);
+    if let Some(image) = &own_image {
+        template = template.with_own_image(image);
+    }
+    template.kept_image = workspace_image.cloned();
+
     Ok(Plan {
-        template: PodTemplate::new(policy, runtime, &limits, uses_proxy),
+        template,
         limits,
         mode: run.network.mode,
         egress,
@@ -102,6 +139,7 @@ pub fn plan(run: &RunSpec, policy: &SandboxPolicy) -> Result<Plan, Denial> {
         max_concurrent: spec.max_concurrent_runs.unwrap_or(DEFAULT_CONCURRENT_RUNS),
         workspace,
         notebook: run.notebook,
+        max_calls,
     })
 }
 
@@ -116,10 +154,26 @@ fn find_runtime<'a>(run: &RunSpec, policy: &'a PolicySpec) -> Result<&'a Runtime
 fn check_requester(run: &RunSpec, policy: &PolicySpec) -> Result<(), Denial> {
     let limits_requesters = policy.budget.as_ref().is_some_and(|budget| !is_default(&budget.per_requester));
     let needs_requester = limits_requesters || policy.approval.required || !policy.revoked.is_empty();
-    if needs_requester && run.requester.is_none() {
+    // Admission lets only the requester reply to a call.
+    if (needs_requester || !run.tools.is_empty()) && run.requester.is_none() {
         return Err(Denial::NoRequester { policy: run.policy().into() });
     }
     Ok(())
+}
+
+/// Returns how many calls the run may make.
+fn check_tools(run: &RunSpec, policy: &PolicySpec) -> Result<u32, Denial> {
+    if run.tools.is_empty() {
+        return Ok(0);
+    }
+    let rules = policy.tool_calls.as_ref().ok_or_else(|| Denial::NoToolCalls { policy: run.policy().into() })?;
+
+    if let Some(names) = &rules.names
+        && let Some(tool) = run.tools.iter().find(|tool| !names.contains(&tool.name))
+    {
+        return Err(Denial::Tool { policy: run.policy().into(), tool: tool.name.clone() });
+    }
+    Ok(rules.most_calls())
 }
 
 fn check_ttl(run: &RunSpec, policy: &PolicySpec) -> Result<(), Denial> {

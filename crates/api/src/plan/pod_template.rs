@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::limits::ResolvedLimits;
-use crate::{Isolation, Runtime, SandboxPolicy, Scheduling};
+use crate::image::ImageRef;
+use crate::{Isolation, Runtime, SandboxPolicy, Scheduling, WorkspaceImage, is_default};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PodTemplate {
@@ -17,6 +18,23 @@ pub struct PodTemplate {
     pub scratch_bytes: u64,
     /// The pod gets the label by which a NetworkPolicy lets it reach the proxy.
     pub proxy: bool,
+    /// The runtime's image is one that a run brought, and so is as hostile as the code.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_own_image: bool,
+    /// The image that the run's workspace keeps, with its folders.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kept_image: Option<WorkspaceImage>,
+    /// The volume that holds the files of the run's workspace.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub volume: Option<SharedVolume>,
+}
+
+/// A volume that a pod shares with its agent.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SharedVolume {
+    /// The name of the agent's pod, from which the claim's name follows.
+    pub agent: String,
+    pub node: String,
 }
 
 /// One version of one policy.
@@ -41,14 +59,33 @@ impl PodTemplate {
     pub fn new(policy: &SandboxPolicy, runtime: &Runtime, limits: &ResolvedLimits, proxy: bool) -> Self {
         Self {
             policy: PolicyRevision::of(&policy.metadata),
-            runtime: Runtime { installed: Vec::new(), ..runtime.clone() },
+            runtime: Runtime { installed: Vec::new(), allowed_images: Vec::new(), ..runtime.clone() },
             isolation: policy.spec.isolation.clone(),
             scheduling: policy.spec.scheduling.clone(),
             cpu_millis: limits.cpu_millis,
             memory_bytes: limits.memory_bytes,
             scratch_bytes: limits.scratch_bytes,
             proxy,
+            is_own_image: false,
+            kept_image: None,
+            volume: None,
         }
+    }
+
+    /// Nothing of such an image runs before the code does, so it has no preload either.
+    #[must_use]
+    pub fn with_own_image(mut self, image: &ImageRef) -> Self {
+        self.is_own_image = true;
+        self.runtime.image = image.to_string();
+        self.runtime.has_supervisor = false;
+        self.runtime.image_environment = true;
+        self.runtime.preload.clear();
+        self
+    }
+
+    /// The folders of the image that the pod gets as writable ones.
+    pub fn kept_folders(&self) -> &[String] {
+        self.kept_image.as_ref().map_or(&[], |image| &image.folders)
     }
 
     /// Returns whether a pod of one template can serve a run of the other. The policy's generation and the sizes of
@@ -57,6 +94,7 @@ impl PodTemplate {
         // These fields are compared first only because the full comparison has to copy both templates.
         let may_be_same = self.policy.uid == other.policy.uid
             && self.runtime.name == other.runtime.name
+            && self.runtime.image == other.runtime.image
             && self.cpu_millis == other.cpu_millis
             && self.memory_bytes == other.memory_bytes
             && self.proxy == other.proxy;
