@@ -157,9 +157,7 @@ impl Workers {
         let snapshot = status.snapshot.as_deref().and_then(SnapshotId::parse).ok_or_else(missing)?;
         let sequence = store.sequence(snapshot).await?.ok_or_else(missing)?;
         // Pods are sent a snapshot in parts, so it is checked as a whole before it becomes a workspace's.
-        let header = store.header(snapshot).await?;
-        let _memory = access.reserve(header.memory()).await?;
-        access.load(header).await?;
+        access.checked_totals(&store.header(snapshot).await?).await?;
 
         status.first_uid.get_or_insert_with(|| uid.to_owned());
         status.restored_from.insert(0, HistoryPoint { uid: uid.to_owned(), sequence });

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use sandboxrun_api::storage::Storage;
 use sandboxrun_budget::{MemoryBudget, Reservation, TooLarge};
-use sandboxrun_workspace::snapshot::{Header, Scope, Snapshot, SnapshotError, SnapshotId, Store};
+use sandboxrun_workspace::snapshot::{Header, Scope, Snapshot, SnapshotError, SnapshotId, Store, Totals};
 
 use super::pins::Pins;
 use crate::buckets::{BucketError, BucketPrefix, Buckets};
@@ -132,6 +132,12 @@ impl Access<'_> {
         let (prefix, scope) = &self.key;
         let owners = [&format!("{prefix:?}"), &scope.namespace, scope.owner()];
         Ok(self.snapshots.budget.reserve(&owners, bytes + LEAST_RESERVATION).await?)
+    }
+
+    /// Checks a snapshot that a client has named, and so may have forged, before it becomes a workspace's.
+    pub async fn checked_totals(&self, header: &Header) -> Result<Totals, AccessError> {
+        let _memory = self.reserve(header.memory()).await?;
+        Ok(self.load(header.clone()).await?.totals)
     }
 
     /// Adds the manifest to the header, if the cache has it.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use futures::TryStreamExt;
-use sandboxrun_api::WorkspaceRules;
+use sandboxrun_api::{WorkspaceImage, WorkspaceRules};
 
 use super::entry::{Chunk, Entry, Kind, have_same_content};
 use super::error::{Malformed, SnapshotError};
@@ -13,7 +13,7 @@ use super::id::{Digest, PackId, SnapshotId};
 use super::manifest::{Manifest, Totals};
 use super::memory::{CHUNK_MEMORY, ENTRY_MEMORY, PACKING_MEMORY};
 use super::packer::Packer;
-use super::root::{Baseline, Edit, FORMAT, MAX_MANIFEST, MAX_ROOT, Root};
+use super::root::{Baseline, Edit, FORMAT, FORMAT_WITH_IMAGE, MAX_MANIFEST, MAX_ROOT, Root};
 use super::store::Store;
 use super::{compaction, path};
 
@@ -48,6 +48,7 @@ pub struct Draft {
     pub(super) baseline: Option<Baseline>,
     /// An undo sets this to the snapshot that the next undo goes back to.
     pub(super) previous: Option<SnapshotId>,
+    image: Option<WorkspaceImage>,
     /// The chunks and pages that need not be stored again.
     known: HashMap<Digest, Chunk>,
     packer: Packer,
@@ -87,9 +88,16 @@ impl Draft {
             packs: base.root.packs.clone(),
             baseline: base.baseline().map(Baseline::Snapshot),
             previous: None,
+            image: base.root.image.clone(),
             known: chunks.map(|chunk| (chunk.digest, *chunk)).collect(),
             added: Added::default(),
         }
+    }
+
+    /// Makes this the first snapshot of a workspace with that image. The base must be the empty snapshot.
+    pub fn start_history(&mut self, image: WorkspaceImage) {
+        self.image = Some(image);
+        self.baseline = Some(Baseline::Itself);
     }
 
     /// Estimates the memory that the draft has taken for what was added to it.
@@ -266,7 +274,10 @@ impl Draft {
 
     fn equals_base(&self, pages: &[Chunk]) -> bool {
         let baseline = self.baseline.map(|baseline| baseline.id(self.base.id));
-        self.previous.is_none() && baseline == self.base.baseline() && have_same_content(pages, &self.base.root.pages)
+        self.image == self.base.root.image
+            && self.previous.is_none()
+            && baseline == self.base.baseline()
+            && have_same_content(pages, &self.base.root.pages)
     }
 
     async fn write_root(
@@ -281,10 +292,10 @@ impl Draft {
         self.packs.retain(|pack, _| used.contains(pack));
 
         let root = Root {
-            format: FORMAT,
+            format: if self.image.is_some() { FORMAT_WITH_IMAGE } else { FORMAT },
             // Any JSON parser reads an integer of 53 bits exactly.
             nonce: rand::random::<u64>() >> 11,
-            parent: Some(self.base.id),
+            parent: (self.image == self.base.root.image).then_some(self.base.id),
             previous: self.previous,
             pages,
             packs: self.packs,
@@ -293,6 +304,8 @@ impl Draft {
             entries: Some(totals.entries),
             sequence: self.base.root.sequence.saturating_add(1),
             installation: self.store.installation.clone(),
+            image: self.image,
+            totals: Some(totals),
         };
         let bytes = serde_json::to_vec(&root).expect("the keys of a root's maps are text");
         if bytes.len() as u64 > MAX_ROOT {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use sandboxrun_api::WorkspaceImage;
 use sandboxrun_api::workspace::MAX_ENTRIES;
 
 use super::entry::{CHUNK, total_length};
@@ -66,6 +67,15 @@ impl Header {
     pub(crate) fn previous(&self) -> Option<SnapshotId> {
         let is_back_at_start = self.root.previous == Some(SnapshotId::empty()) && self.root.pages.is_empty();
         if is_back_at_start { None } else { self.root.previous.or(self.root.parent) }
+    }
+
+    pub fn image(&self) -> Option<&WorkspaceImage> {
+        self.root.image.as_ref()
+    }
+
+    /// Returns what the root claims. A root that a client names may be forged, and earlier releases stored no totals.
+    pub fn totals(&self) -> Option<Totals> {
+        self.root.totals
     }
 
     pub fn is_push(&self) -> bool {

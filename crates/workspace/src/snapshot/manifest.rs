@@ -17,7 +17,7 @@ const PAGE_BYTES: usize = 48 << 10;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Manifest(pub BTreeMap<Vec<u8>, Entry>);
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Totals {
     pub entries: u64,
     /// The entries that are not folders.

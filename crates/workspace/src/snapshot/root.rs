@@ -2,14 +2,18 @@
 
 use std::collections::BTreeMap;
 
+use sandboxrun_api::{WorkspaceImage, folders};
 use serde::{Deserialize, Serialize};
 
 use super::entry::{Chunk, total_length};
 use super::error::{Malformed, SnapshotError};
 use super::id::{Digest, PackId, SnapshotId};
+use super::manifest::Totals;
 use super::merge::Merge;
 
 pub const FORMAT: u64 = 1;
+/// A root with an image has this format, so that a release which would drop the image refuses it.
+pub const FORMAT_WITH_IMAGE: u64 = 2;
 /// Limit: The list of a workspace's files, as stored: about 90 bytes and the path for each, and 56 for each 64 KiB.
 pub const MAX_MANIFEST: u64 = 32 << 20;
 pub const MAX_ROOT: u64 = 4 << 20;
@@ -44,6 +48,11 @@ pub struct Root {
     /// Only the installation that stored a root may delete it. Release 0.1.0 named none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub installation: Option<String>,
+    /// The workspace's image and the folders that it keeps of it. Every descendant has the same.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<WorkspaceImage>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub totals: Option<Totals>,
 }
 
 /// The snapshot that holds the files as they were pushed.
@@ -96,8 +105,14 @@ pub struct Restore {
 
 impl Root {
     pub fn parse(bytes: &[u8]) -> Result<Self, SnapshotError> {
-        check_format(bytes, FORMAT)?;
+        check_format(bytes, FORMAT_WITH_IMAGE)?;
         let root: Self = serde_json::from_slice(bytes).map_err(|_| Malformed::Syntax)?;
+        if (root.format == FORMAT_WITH_IMAGE) != root.image.is_some() {
+            return Err(Malformed::Syntax.into());
+        }
+        if let Some(image) = &root.image {
+            folders::check(&image.folders).map_err(|_| Malformed::Path)?;
+        }
         if total_length(&root.pages) > MAX_MANIFEST {
             return Err(SnapshotError::ManifestTooLarge);
         }
@@ -116,12 +131,12 @@ impl Root {
 }
 
 /// Reads the field `format` alone, so that an object of a later release is not reported as damaged.
-pub fn check_format(json: &[u8], expected: u64) -> Result<(), SnapshotError> {
+pub fn check_format(json: &[u8], latest: u64) -> Result<(), SnapshotError> {
     #[derive(Deserialize)]
     struct Versioned {
         format: u64,
     }
 
     let Versioned { format } = serde_json::from_slice(json).map_err(|_| Malformed::Syntax)?;
-    if format == expected { Ok(()) } else { Err(SnapshotError::LaterFormat(format)) }
+    if (1..=latest).contains(&format) { Ok(()) } else { Err(SnapshotError::LaterFormat(format)) }
 }

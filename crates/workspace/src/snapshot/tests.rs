@@ -322,11 +322,11 @@ async fn a_snapshot_is_not_whole_until_its_last_pack_is_there() {
 async fn a_root_of_a_later_format_stops_the_collection() {
     let store = store();
     let kept = with_file(&store, &empty(), "/work/a", b"content").await.id;
-    let later = br#"{"format":2}"#;
+    let later = br#"{"format":3}"#;
     store.put(store.root_key(SnapshotId(Digest::of(later))), later.to_vec()).await.unwrap();
     let inventory = list_snapshots(&store.bucket).await.unwrap().remove(&scope(None)).unwrap();
     let outcome = store.read_roots(&inventory).await;
-    assert_eq!(outcome.err(), Some(SnapshotError::LaterFormat(2)));
+    assert_eq!(outcome.err(), Some(SnapshotError::LaterFormat(3)));
     assert!(store.load(kept).await.is_ok());
 }
 

@@ -54,6 +54,35 @@ pub async fn load(snapshots: &Snapshots, link: &mut Link, base: &Base) -> Result
         }
     }
 
+    confirm(link, base).await
+}
+
+/// Puts `paths` back as `base` has them, in a pod that has that snapshot otherwise. The paths must be sorted, and must
+/// include all names of a file that has several.
+pub async fn restore(
+    snapshots: &Snapshots,
+    link: &mut Link,
+    base: &Base,
+    paths: Vec<Vec<u8>>,
+) -> Result<(), LoadError> {
+    let access = snapshots.open(&base.location).await?;
+    let header = access.header(base.snapshot).await?;
+    let _memory = access.reserve(2 * header.memory() + NARROW_READ_MEMORY).await?;
+    let snapshot = access.load(header).await?;
+
+    let mut updates = Vec::new();
+    for path in paths {
+        let entry = snapshot.manifest.0.get(&path).ok_or(SnapshotError::from(Malformed::Path))?;
+        updates.push((path, Some(entry.clone())));
+    }
+
+    link.loaded = None;
+    link.queue(&Frame::Message(Request::Load { from: Some(base.snapshot.to_string()) })).await?;
+    send(link, &access.store, updates, &mut HashSet::new()).await?;
+    confirm(link, base).await
+}
+
+async fn confirm(link: &mut Link, base: &Base) -> Result<(), LoadError> {
     match link.ask(Request::Loaded(base.snapshot.to_string()), LAST_WRITES).await? {
         Report::Loaded { error: None } => link.loaded = Some(base.snapshot),
         Report::Loaded { error: Some(why) } => return Err(LoadError::InPod(why)),

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use sandboxrun_api::workspace::LargePath;
-use sandboxrun_api::{SaveFailure, text};
+use sandboxrun_api::{SaveFailure, WorkspaceImage, text};
 use sandboxrun_budget::Reservation;
 use sandboxrun_protocol::{self as protocol, CHUNK, EntryChange, Excess, NodeKind};
 use sandboxrun_workspace::snapshot::{
@@ -21,6 +21,8 @@ use crate::workspace::snapshots::{Access, AccessError, Snapshots};
 pub struct StreamSave<'a> {
     snapshots: &'a Snapshots,
     base: Base,
+    /// The first snapshot of a workspace with an image gets that image.
+    image: Option<WorkspaceImage>,
     /// The draft is opened at the first change, so a run that changes nothing costs no request to the bucket.
     open: Option<Box<OpenDraft<'a>>>,
     file: Option<PartialFile>,
@@ -57,7 +59,12 @@ impl Save for StreamSave<'_> {
 
 impl<'a> StreamSave<'a> {
     pub fn new(snapshots: &'a Snapshots, base: Base) -> Self {
-        Self { snapshots, base, open: None, file: None }
+        Self { snapshots, base, image: None, open: None, file: None }
+    }
+
+    /// Saves the first snapshot of a workspace with an image, even if no change comes. `base` is the empty snapshot.
+    pub fn first(snapshots: &'a Snapshots, base: Base, image: WorkspaceImage) -> Self {
+        Self { image: Some(image), ..Self::new(snapshots, base) }
     }
 
     /// Returns the draft, once the memory that it has taken so far is reserved.
@@ -78,7 +85,10 @@ impl<'a> StreamSave<'a> {
         let base = access.load(header).await?;
 
         let store = access.store.clone().within(&self.snapshots.buckets.quotas);
-        let draft = Draft::new(store, base.clone(), self.base.limits);
+        let mut draft = Draft::new(store, base.clone(), self.base.limits);
+        if let Some(image) = &self.image {
+            draft.start_history(image.clone());
+        }
         Ok(OpenDraft { access, base, draft, memory, base_memory })
     }
 
@@ -137,7 +147,10 @@ impl<'a> StreamSave<'a> {
             return Err(explain(&refusal, self.base.limits));
         }
         self.check_no_file_is_partial()?;
-        let Some(open) = self.open.take().filter(|open| open.has_changes()) else {
+        if self.image.is_some() {
+            self.draft().await?;
+        }
+        let Some(open) = self.open.take().filter(|open| self.image.is_some() || open.has_changes()) else {
             return Ok(Saved { snapshot: self.base.snapshot, totals: None, added: 0, changed: 0, removed: 0 });
         };
 
