@@ -41,6 +41,7 @@ fn supervisor_sources() -> io::Result<Vec<PathBuf>> {
         find(&folder.join("src"), "rs", &mut sources)?;
     }
     find(Path::new("../supervisor/python"), "py", &mut sources)?;
+    find(Path::new("../supervisor/node"), "cjs", &mut sources)?;
 
     sources.sort();
     Ok(sources)

@@ -14,7 +14,7 @@
 {{- $_ := set $spec "storage" (merge (dict "bucket" "runs" "endpoint" $endpoint "secretName" "sandboxrun-store") ($spec.storage | default dict)) }}
 {{- end }}
 {{- range $spec.runtimes }}
-{{- if not (regexMatch "[/:]" .image) }}
+{{- if and .image (not (regexMatch "[/:]" .image)) }}
 {{- $_ := set . "image" (include "sandboxrun.imageOf" (list $ .image)) }}
 {{- $_ := set . "hasSupervisor" true }}
 {{- end }}

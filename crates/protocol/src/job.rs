@@ -5,7 +5,9 @@ use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{EntryChange, WorkspaceJob};
+use crate::tools::Tools;
+use crate::volume::VolumeRequest;
+use crate::{EntryChange, RawPath, WorkspaceJob};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Request {
@@ -31,6 +33,18 @@ pub enum Request {
     Change(EntryChange),
     /// Ends the load, and names its snapshot. It is answered once.
     Loaded(String),
+    /// Asks for a copy of these folders of the image, as changes that end with [`Report::Saved`](crate::Report::Saved).
+    Export {
+        folders: Vec<String>,
+        limits: WorkspaceJob,
+    },
+    /// Makes this pod the agent of its volume, for a workspace that keeps these folders of its image.
+    KeepVolume {
+        folders: Vec<String>,
+    },
+    Volume(VolumeRequest),
+    /// Writes this text to the pod's volume, where the volume's agent must find it.
+    WriteNonce(String),
     Job(Box<Job>),
     /// Begins an input. Its bytes follow as data frames, up to the next request.
     Put(Input),
@@ -42,8 +56,17 @@ pub enum Request {
         stdout: u64,
         stderr: u64,
     },
+    /// Answers a call. Its value is the JSON text in the data frames since the last reply, unless it has an error.
+    Reply {
+        id: u32,
+        error: Option<String>,
+    },
+    /// Names the files under /work that the code wrote on its volume, from which the outputs are chosen.
+    Written(Vec<RawPath>),
     /// Ends the code now. The job is then reported as usual.
     Kill,
+    /// The result is stored, so the supervisor exits and the kubelet has no container to stop.
+    Done,
 }
 
 /// How a process is started. None of it depends on the job's code or files, so an interpreter can be started ahead.
@@ -52,7 +75,7 @@ pub enum Request {
 pub struct Launch {
     /// The runtime's command, to which the code's path and the arguments are added; or the run's own command.
     pub command: Vec<String>,
-    /// These variables are set on top of `PATH`, `HOME`, `USER` and `LANG`. Nothing is inherited.
+    /// These variables are set on top of `PATH`, `HOME`, `USER` and `LANG`, and of the image's if the pod passes those on.
     pub env: BTreeMap<String, String>,
     /// The command is a Python interpreter, so the code runs under the Python glue.
     pub python: bool,
@@ -61,6 +84,8 @@ pub struct Launch {
     /// Allows `AF_INET` sockets. The network proof covers IPv4 alone, so `AF_INET6` is never allowed.
     pub ipv4: bool,
     pub exec_from_scratch: bool,
+    /// This replaces the folder that the pod starts its processes in.
+    pub working_dir: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -93,6 +118,8 @@ pub struct Job {
     /// Runs the script as a notebook cell, and sends [`Report::Cell`](crate::Report::Cell).
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub cell: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tools: Option<Tools>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -14,12 +14,19 @@
 //!
 //! With a workspace, [`Request::Load`], any number of [`Request::Change`] and [`Request::Loaded`] come before step 3,
 //! once or more. In step 4, [`Report::Saving`], each [`Report::Change`] and [`Report::Saved`] come before the files.
+//!
+//! If the workspace is on a volume, the pod gets no load, and sends no changes. It answers [`Request::WriteNonce`] before
+//! step 3, and in step 4 waits after [`Report::Saving`] for [`Request::Written`]. [`volume`] has the agent's part.
+//!
+//! A job with tools also sends [`Report::Call`] and [`Report::Unanswered`] in step 4, and takes [`Request::Reply`].
 
 mod capture;
 mod frame;
 mod job;
 mod node_scratch;
 mod report;
+pub mod tools;
+pub mod volume;
 mod workspace;
 
 pub use capture::Capture;

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::tools::Call;
+use crate::volume::VolumeReport;
 use crate::{EntryChange, NotSaved};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,6 +22,14 @@ pub enum Report {
     Loaded {
         error: Option<String>,
     },
+    NonceWritten {
+        error: Option<String>,
+    },
+    Volume(VolumeReport),
+    /// A call is sent once on each stream, until it has its reply.
+    Call(Call),
+    /// The calls that still have no reply. This begins each stream, and follows replies before any new call does.
+    Unanswered(Vec<u32>),
     /// The code has ended, and its workspace is being searched for changes.
     Saving,
     Change(EntryChange),
@@ -71,6 +81,12 @@ pub struct Facts {
     pub credentials: Vec<String>,
     /// Those of `credentials` that were mounted into the container, and so are not the image's.
     pub mounted_credentials: Vec<String>,
+    /// The scratch folders that the image reaches through a link.
+    pub linked_folders: Vec<String>,
+    /// The writable folders of the node that are mounted beside scratch, as an image's `VOLUME` is.
+    pub other_mounts: Vec<String>,
+    /// The folder that the code would start in.
+    pub working_dir: String,
     /// Why a check above could not be made.
     pub problems: Vec<String>,
 }

@@ -86,9 +86,35 @@ def wait_for_job(request: str, teardown: Teardown, prepare: "Callable[[], None]"
     for argv in (sys.argv, getattr(sys, "orig_argv", [])):
         argv.extend(map(os.fsdecode, args))
 
-    # Finders remember what folders held, and the job's files have come since.
-    for path in [path for path in sys.path_importer_cache if path.startswith(os.getcwd())]:
-        del sys.path_importer_cache[path]
-
     mode, _, script = os.fsdecode(command).partition(" ")
     return mode, script
+
+
+def enter_job(environment: str, work: str) -> None:
+    """Takes the job's working folder and variables from that file, as if the interpreter had been started with them."""
+    with open(environment, "rb") as file:
+        folder, *variables = map(os.fsdecode, file.read().split(b"\0"))
+    os.chdir(folder)
+
+    for name, is_set, value in (variable.partition("=") for variable in variables):
+        if name == "PYTHONPATH":
+            sys.path.insert(0, value.partition(os.pathsep)[0])
+        if is_set:
+            os.environ[name] = value
+        else:
+            os.environ.pop(name, None)
+        forget(name)
+
+    # Finders remember what folders held, and the job's files have come since.
+    for path in [path for path in sys.path_importer_cache if path.startswith((work, folder))]:
+        del sys.path_importer_cache[path]
+
+
+def forget(variable: str) -> None:
+    """Drops what the standard library has worked out from a variable."""
+    if variable == "TMPDIR" and "tempfile" in sys.modules:
+        vars(sys.modules["tempfile"])["tempdir"] = None
+    if variable == "HOME":
+        site = sys.modules["site"]
+        vars(site).update(USER_BASE=None, USER_SITE=None)
+        site.getusersitepackages()

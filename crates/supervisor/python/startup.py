@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 FOLDER = os.path.dirname(__file__)
 SCRIPT = sys.argv[0]
-WORK = os.getcwd()
+WORK = os.environ.pop("SANDBOXRUN_WORK", None) or os.getcwd()
 MAIN_PID = os.getpid()
 EXCEPTION_SIZE = 4096
 COMPILED: "dict[str, CodeType]" = {}
@@ -171,6 +171,7 @@ def start() -> None:
         for name in FOR_VARIABLES:
             compiled(name)
         mode, script = preload["wait_for_job"](preload_request, teardown, runner.watch_modules)
+        preload["enter_job"](os.path.join(FOLDER, "environment"), WORK)
 
     if runner is not None and (mode != "script" or script != SCRIPT):
         runner.take_over(script, mode)

@@ -16,8 +16,13 @@ const MAX_RECORDS: usize = 65;
 
 pub type Record = Vec<(String, String)>;
 
+/// The variables lie here in the home folder.
+pub const VARIABLES: &str = ".sandboxrun/variables";
+/// This file is there while the variables are being saved.
+pub const NEW_INDEX: &str = "index.new";
+
 fn folder() -> PathBuf {
-    Path::new(scratch::HOME).join(".sandboxrun/variables")
+    Path::new(scratch::HOME).join(VARIABLES)
 }
 
 /// A cell saves its variables by replacing this file, which begins with a record of their names.
@@ -28,7 +33,7 @@ fn index() -> PathBuf {
 /// Returns the variables' folder if their save was begun and not ended. The glue changes large files in place, so the
 /// folder then holds neither this cell's variables nor all of the earlier ones.
 pub fn half_saved() -> Option<PathBuf> {
-    fs::symlink_metadata(folder().join("index.new")).is_ok().then(folder)
+    fs::symlink_metadata(folder().join(NEW_INDEX)).is_ok().then(folder)
 }
 
 pub fn index_version() -> Option<FileVersion> {

@@ -63,6 +63,10 @@ impl Connection {
         self.outbox.is_empty()
     }
 
+    pub fn unsent_bytes(&self) -> usize {
+        self.outbox.len() - self.sent
+    }
+
     /// Reads one packet, and returns the frames that it completes.
     pub fn receive(&mut self, buffer: &mut [u8]) -> Vec<Frame<Request>> {
         match rustix::io::read(&self.socket, &mut *buffer) {

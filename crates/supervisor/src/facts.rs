@@ -8,7 +8,7 @@ use rustix::fs::StatVfsMountFlags;
 use rustix::process::{getegid, geteuid, getgid, getgroups, getuid};
 use sandboxrun_protocol::Facts;
 
-use crate::{confine, scratch};
+use crate::{confine, image, scratch};
 
 /// Kubernetes, identity webhooks, secret injectors and careless mounts put credentials at these paths.
 const CREDENTIALS: [&str; 8] = [
@@ -40,6 +40,9 @@ pub fn gather() -> Facts {
         scratch_bytes: or_note(&mut problems, "scratch", scratch_bytes()),
         credentials: credentials().map(Into::into).collect(),
         mounted_credentials: credentials().filter(|path| is_mounted(Path::new(path))).map(Into::into).collect(),
+        linked_folders: image::linked_folders(),
+        other_mounts: image::other_mounts().unwrap_or_else(|error| vec![format!("(unknown: {error})")]),
+        working_dir: image::working_dir().to_string_lossy().into(),
         problems,
     }
 }

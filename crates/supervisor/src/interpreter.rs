@@ -1,5 +1,7 @@
 //! A Python interpreter that is started ahead of its job, so that the job need not wait for its imports.
 
+use std::collections::BTreeMap;
+use std::fs;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::UnixStream;
@@ -12,9 +14,9 @@ use sandboxrun_protocol::{Capture, Job, Launch};
 use crate::confine::{self, Landlock};
 use crate::inputs::Inputs;
 use crate::launch::{Invocation, LaunchError, Process};
-use crate::python;
 use crate::scratch::Layout;
 use crate::workspace::Loaded;
+use crate::{python, tools};
 
 #[derive(Debug, thiserror::Error)]
 #[error("the interpreter ended before it was ready: {last_line}")]
@@ -25,6 +27,8 @@ pub struct EndedEarly {
 /// A confined interpreter that has never seen a job, paused just before it would open the script.
 pub struct Interpreter {
     launch: Launch,
+    /// The variables that it was started with, without those for the glue.
+    env: BTreeMap<String, String>,
     process: Process,
     channel: UnixStream,
     /// The interpreter sends the name of each module that it has imported and a space, and then a newline once it waits.
@@ -41,6 +45,10 @@ impl Interpreter {
         channel.set_nonblocking(true)?;
 
         let mut invocation = Invocation::of(&launch);
+        if Layout::pod().is_on_volume {
+            keep_off_the_volume(&mut invocation)?;
+        }
+        let env = invocation.env.clone();
         invocation.argv.push(Layout::pod().script("py").into());
         python::add_glue(&mut invocation)?;
         let preload = format!("{} {}", far_end.as_raw_fd(), launch.preload.join(" "));
@@ -48,7 +56,18 @@ impl Interpreter {
         invocation.channel = Some(far_end.as_fd());
 
         let process = invocation.spawn(landlock, None)?;
-        Ok(Self { launch, process, channel, imported: String::new(), stderr: Capture::new(1024) })
+        Ok(Self { launch, env, process, channel, imported: String::new(), stderr: Capture::new(1024) })
+    }
+
+    /// An interpreter that a variable leads into the workspace would run the volume's files before its job came.
+    pub fn may_be_prepared(launch: &Launch) -> bool {
+        let layout = Layout::pod();
+        let roots = layout.workspace_roots();
+        let names_a_root = |text: &String| roots.iter().any(|root| text.contains(&*root.to_string_lossy()));
+
+        let mut variables = Invocation::of(launch).env;
+        variables.retain(|name, _| !matches!(name.as_str(), "HOME" | "PATH"));
+        !layout.is_on_volume || !variables.values().chain(&launch.command).any(names_a_root)
     }
 
     pub fn launch(&self) -> &Launch {
@@ -91,6 +110,12 @@ impl Interpreter {
             return None;
         }
 
+        let mut as_new = Invocation::of(&job.launch);
+        if job.tools.is_some() {
+            tools::add_variables(&mut as_new);
+        }
+        python::write_job_environment(&self.env, &as_new).ok()?;
+
         // The limit is set before the message, because the code starts as soon as that is read.
         confine::limit_processes(Some(self.pid()), job.processes).ok()?;
 
@@ -109,6 +134,7 @@ impl Interpreter {
         let input_replaces_an_import = inputs.files.keys().filter_map(|path| python::module_of(path)).any(is_imported);
         let suits_files = match workspace {
             Some(loaded) => !loaded.configures_python && !loaded.modules.iter().any(|module| is_imported(module)),
+            None if job.workspace.is_some() => suits_volume(self.imported.split_whitespace()),
             None => script == Layout::pod().script("py"),
         };
 
@@ -123,4 +149,34 @@ impl Interpreter {
     fn is_ready(&self) -> bool {
         self.imported.ends_with('\n')
     }
+}
+
+/// Another run may be using the volume, so until its job comes the interpreter has a home and a /tmp in memory.
+fn keep_off_the_volume(invocation: &mut Invocation) -> io::Result<()> {
+    let layout = Layout::pod();
+    let folder = layout.own.join("before-job");
+    fs::create_dir_all(&folder)?;
+    layout.seed_home(&folder)?;
+
+    for name in ["HOME", "TMPDIR"] {
+        invocation.env.insert(name.into(), folder.to_string_lossy().into());
+    }
+    invocation.working_dir = folder;
+    Ok(())
+}
+
+/// Whether a new interpreter would have imported the same modules, and been configured in the same way.
+fn suits_volume<'a>(imported: impl Iterator<Item = &'a str>) -> bool {
+    let layout = Layout::pod();
+    if python::HOME_CONFIGURATION.iter().any(|path| layout.home.join(path).exists()) {
+        return false;
+    }
+    let Ok(entries) = fs::read_dir(&layout.work) else { return false };
+
+    let imported: Vec<_> = imported.collect();
+    let replaces_an_import = |name: &Path| match python::module_of(name) {
+        Some(module) => imported.contains(&module),
+        None => imported.iter().any(|module| name == Path::new(module)) && layout.work.join(name).is_dir(),
+    };
+    !entries.flatten().any(|entry| replaces_an_import(Path::new(&entry.file_name())))
 }

@@ -1,10 +1,11 @@
-//! Starts a confined process, with an environment made from nothing.
+//! Starts a confined process, with an environment that holds nothing from Kubernetes.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, PipeReader, Read};
 use std::os::fd::{BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use rustix::event::{PollFd, PollFlags};
@@ -12,6 +13,7 @@ use rustix::process::Pid;
 use sandboxrun_protocol::{End, Launch};
 
 use crate::confine::{self, Confinement, Landlock};
+use crate::image;
 use crate::scratch::{self, Layout};
 
 const BASE_ENVIRONMENT: [(&str, &str); 4] = [
@@ -52,6 +54,7 @@ pub struct Invocation<'a> {
     launch: &'a Launch,
     pub argv: Vec<OsString>,
     pub env: BTreeMap<String, String>,
+    pub working_dir: PathBuf,
     /// This is the one descriptor that the process gets beside its standard streams.
     pub channel: Option<BorrowedFd<'a>>,
     /// If this is set, it replaces the job's standard input.
@@ -65,13 +68,38 @@ impl<'a> Invocation<'a> {
         if !launch.python {
             env.insert("PYTHONUNBUFFERED".into(), "1".into());
         }
+        env.extend(image::variables());
         env.extend(launch.env.clone());
 
-        Self { launch, argv: launch.command.iter().map(OsString::from).collect(), env, channel: None, stdin: None }
+        let argv = launch.command.iter().map(OsString::from).collect();
+        let working_dir = launch.working_dir.as_ref().map_or(image::working_dir(), Path::new).to_owned();
+        Self { launch, argv, env, working_dir, channel: None, stdin: None }
+    }
+
+    /// Puts `item` first in a variable that is a list.
+    pub fn prepend(&mut self, name: &str, item: &str, separator: char) {
+        let list = match self.env.get(name) {
+            Some(rest) if !rest.is_empty() => format!("{item}{separator}{rest}"),
+            _ => item.to_owned(),
+        };
+        self.env.insert(name.into(), list);
+    }
+
+    /// An earlier run may have removed the folder from its workspace, which must stay usable.
+    pub fn existing_working_dir(&self) -> Result<&Path, LaunchError> {
+        match rustix::fs::access(self.working_dir.join("."), rustix::fs::Access::EXEC_OK) {
+            Ok(()) => Ok(&self.working_dir),
+            Err(rustix::io::Errno::ACCESS) => Err(LaunchError::NotStarted(format!(
+                "the code's user may not enter the image's WORKDIR {}; open it to all users in the image",
+                self.working_dir.display()
+            ))),
+            Err(_) => Ok(Path::new(scratch::WORK)),
+        }
     }
 
     pub fn spawn(self, landlock: Landlock, processes: Option<u32>) -> Result<Process, LaunchError> {
         let (program, args) = self.argv.split_first().ok_or(LaunchError::NotStarted("the command is empty".into()))?;
+        let working_dir = self.existing_working_dir()?.to_owned();
         let (stdout, stdout_end) = Pipe::new()?;
         let (stderr, stderr_end) = Pipe::new()?;
         let stdin = match self.stdin {
@@ -80,7 +108,7 @@ impl<'a> Invocation<'a> {
         };
 
         let mut command = Command::new(program);
-        command.args(args).env_clear().envs(&self.env).current_dir(scratch::WORK);
+        command.args(args).env_clear().envs(&self.env).current_dir(working_dir);
         command.stdin(stdin).stdout(stdout_end).stderr(stderr_end);
 
         let confinement =
@@ -101,6 +129,10 @@ fn explain(program: &str, error: &io::Error) -> LaunchError {
         io::ErrorKind::PermissionDenied => format!(
             "{program:?} may not be executed: it must be marked executable, and lie outside scratch unless the \
              runtime allows that; a script can be passed to its interpreter instead"
+        ),
+        _ if error.raw_os_error() == Some(libc::ENOEXEC) => format!(
+            "{program:?} is no program for this node: check that the image is for the architecture {}",
+            std::env::consts::ARCH
         ),
         _ => format!("cannot start {program:?}: {error}"),
     })

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use sandboxrun_protocol::{NODE_BYTES_PER_FILE, node_scratch_bytes};
 
-use crate::scratch;
+use crate::scratch::{self, Layout};
 
 /// Each file has a line `oom_kill N`. The first is that of cgroup v2, and the second that of v1.
 const COUNTERS: [&str; 2] = ["/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"];
@@ -29,7 +29,7 @@ pub enum MemoryWatch {
 impl MemoryWatch {
     pub fn start(limit: u64) -> Self {
         // Scratch is a tmpfs, which only a guest sees through virtiofs.
-        if rustix::fs::statfs(scratch::WORK).is_ok_and(|fs| fs.f_type == libc::FUSE_SUPER_MAGIC) {
+        if rustix::fs::statfs(Layout::pod().scratch_mount()).is_ok_and(|fs| fs.f_type == libc::FUSE_SUPER_MAGIC) {
             return Self::VirtualMachine { kills_before: kills(KERNEL_COUNTER).unwrap_or(0) };
         }
 
@@ -76,7 +76,7 @@ fn kills(counter: &str) -> Option<u64> {
 
 /// Whether scratch takes more of the node's memory than the pod has for it.
 fn has_too_many_files() -> bool {
-    let Ok(size) = rustix::fs::statvfs(scratch::WORK) else { return false };
+    let Ok(size) = rustix::fs::statvfs(Layout::pod().scratch_mount()) else { return false };
     let contents = size.f_blocks.saturating_sub(size.f_bfree) * size.f_frsize;
     let files = size.f_files.saturating_sub(size.f_ffree);
     contents + files * NODE_BYTES_PER_FILE > node_scratch_bytes(size.f_blocks * size.f_frsize)

@@ -1,5 +1,6 @@
 //! The supervisor's half of the Python glue in `python/`: it installs the glue and the wheels, and reads the exception.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -42,6 +43,9 @@ const INSTALLER: &str = include_str!("../python/wheels.py");
 const EXCEPTION_FILE: &str = "exception";
 const EXCEPTION_SIZE: usize = 4096;
 
+/// Python or matplotlib reads these paths of the home folder as it starts.
+pub const HOME_CONFIGURATION: [&str; 2] = [".local/lib", ".config/matplotlib/matplotlibrc"];
+
 /// Returns the top-level module that a file at this path under /work would replace or configure.
 pub fn module_of(path: &Path) -> Option<&str> {
     // matplotlib reads this from the working folder as it loads.
@@ -76,20 +80,23 @@ pub fn add_glue(invocation: &mut Invocation) -> io::Result<()> {
         fs::write(folder.join(name), source)?;
     }
     fs::write(folder.join(EXCEPTION_FILE), [0; EXCEPTION_SIZE])?;
-    prepend_to_search_path(invocation, &folder.to_string_lossy());
+    invocation.prepend("PYTHONPATH", &folder.to_string_lossy(), ':');
+    invocation.env.insert("SANDBOXRUN_WORK".into(), scratch::WORK.into());
     Ok(())
 }
 
 pub fn add_packages(invocation: &mut Invocation) {
-    prepend_to_search_path(invocation, &Layout::pod().packages().to_string_lossy());
+    invocation.prepend("PYTHONPATH", &Layout::pod().packages().to_string_lossy(), ':');
 }
 
-fn prepend_to_search_path(invocation: &mut Invocation, folder: &str) {
-    let path = match invocation.env.get("PYTHONPATH") {
-        Some(rest) if !rest.is_empty() => format!("{folder}:{rest}"),
-        _ => folder.to_owned(),
-    };
-    invocation.env.insert("PYTHONPATH".into(), path);
+/// Leaves a prepared interpreter what differs between its start and its job's: the working folder, and then each variable
+/// as `NAME=VALUE`, or as `NAME` if it must go.
+pub fn write_job_environment(started: &BTreeMap<String, String>, job: &Invocation) -> Result<(), LaunchError> {
+    let mut fields = vec![job.existing_working_dir()?.to_string_lossy().into_owned()];
+    fields.extend(started.keys().filter(|name| !job.env.contains_key(*name)).cloned());
+    let changed = job.env.iter().filter(|(name, value)| started.get(*name) != Some(value));
+    fields.extend(changed.map(|(name, value)| format!("{name}={value}")));
+    Ok(fs::write(Layout::pod().glue().join("environment"), fields.join("\0"))?)
 }
 
 pub fn installer<'a>(launch: &'a Launch, wheels: &[PathBuf]) -> Invocation<'a> {

@@ -12,6 +12,7 @@ use crate::cell;
 use crate::collect::{Collected, Selection, outputs_elsewhere};
 use crate::confine::Landlock;
 use crate::file_version::FileVersion;
+use crate::home_seed::HomeSeed;
 use crate::inputs::{InputError, Inputs};
 use crate::interpreter::Interpreter;
 use crate::launch::{Invocation, LaunchError, Process};
@@ -20,6 +21,7 @@ use crate::output_cursor::JobOutput;
 use crate::python;
 use crate::reap::{self, Usage};
 use crate::scratch::Layout;
+use crate::tools::{self, Calls};
 use crate::workspace::{Changes, Loaded, Walk};
 
 pub struct Run {
@@ -35,6 +37,10 @@ pub struct Run {
     cpu_before: Duration,
     output: JobOutput,
     workspace: Option<Loaded>,
+    /// The image's files in the home folder of a volume.
+    home_seed: Option<HomeSeed>,
+    /// This is set while the code of a job with tools runs.
+    pub calls: Option<Calls>,
     /// The version of the saved variables before the code ran.
     variables_version: Option<FileVersion>,
     /// How long the code ran, once it has ended.
@@ -46,6 +52,8 @@ enum Step {
     Running(Process),
     /// The code has ended in this way, and its workspace is being listed.
     Walking(Box<Walk>, End),
+    /// The code has ended in this way, and its volume's agent is looking for the files that it wrote.
+    AwaitingWritten(End),
     Over,
 }
 
@@ -61,7 +69,7 @@ impl Run {
             loaded.wait_for_clock_tick();
         }
 
-        let variables_version = if job.cell && workspace.is_some() { cell::index_version() } else { None };
+        let variables_version = if job.cell && job.workspace.is_some() { cell::index_version() } else { None };
         let capture = Capture::new(usize::try_from(job.output_bytes).unwrap_or(usize::MAX));
         let memory = MemoryWatch::start(job.memory_bytes);
         let mut run = Self {
@@ -76,6 +84,8 @@ impl Run {
             output: JobOutput::new(capture),
             variables_version,
             workspace,
+            home_seed: None,
+            calls: None,
             wall: None,
             job,
         };
@@ -95,24 +105,37 @@ impl Run {
 
     pub fn poll_fds(&self) -> impl Iterator<Item = PollFd<'_>> {
         let code = if let Step::Running(process) = &self.step { Some(process) } else { None };
-        code.into_iter().flat_map(Process::poll_fds)
+        code.into_iter().flat_map(Process::poll_fds).chain(self.calls.iter().flat_map(Calls::poll_fds))
     }
 
     pub fn next_wake(&self) -> Option<Instant> {
         match self.step {
-            Step::Over => None,
+            Step::Over | Step::AwaitingWritten(_) => None,
             Step::Walking(..) => Some(Instant::now()),
             Step::Installing(_) | Step::Running(_) => Some(self.deadline().min(self.next_memory_check)),
         }
     }
 
     pub fn kill(&mut self) {
+        if matches!(self.step, Step::AwaitingWritten(_)) {
+            return self.collect(End::Killed, None);
+        }
         self.finish(End::Killed);
+    }
+
+    /// Takes the list from the volume's agent. It comes again on each stream, and only the first counts.
+    pub fn take_written(&mut self, written: Vec<PathBuf>) {
+        if let Step::AwaitingWritten(end) = &self.step {
+            self.collect(end.clone(), Some(written));
+        }
     }
 
     pub fn advance(&mut self, child_ended: bool, buffer: &mut [u8]) {
         self.read_output(buffer);
         self.walk();
+        if let Some(calls) = &mut self.calls {
+            calls.advance(buffer);
+        }
 
         let (Step::Installing(process) | Step::Running(process)) = &self.step else { return };
         let now = Instant::now();
@@ -141,7 +164,7 @@ impl Run {
         inputs: Result<Inputs, InputError>,
         prepared: Option<Interpreter>,
     ) -> Result<Step, LaunchError> {
-        let inputs = self.check_job(inputs);
+        let inputs = self.check_job(inputs).and_then(|inputs| self.set_up().map(|()| inputs));
 
         if let Some(interpreter) = prepared {
             let pid = interpreter.pid();
@@ -168,7 +191,9 @@ impl Run {
     fn check_job(&self, inputs: Result<Inputs, InputError>) -> Result<Inputs, LaunchError> {
         let wanted = self.job.workspace.as_ref().map(|workspace| &workspace.snapshot);
         let loaded = self.workspace.as_ref().map(|loaded| &loaded.snapshot);
-        if wanted != loaded {
+        // Only its agent knows what is on a volume, and the controller has asked that.
+        let is_as_wanted = if Layout::pod().is_on_volume { wanted.is_some() } else { wanted == loaded };
+        if !is_as_wanted {
             return Err(LaunchError::NotConfined("the pod holds another snapshot than the run's".into()));
         }
 
@@ -177,11 +202,24 @@ impl Run {
         Ok(inputs)
     }
 
+    fn set_up(&mut self) -> Result<(), LaunchError> {
+        let layout = Layout::pod();
+        if layout.is_on_volume {
+            // A full volume must not keep a run from making room.
+            self.home_seed = layout.seed_home(&layout.home).ok();
+        }
+        self.calls = self.job.tools.as_ref().map(|tools| Calls::offer(tools, &layout.tools())).transpose()?;
+        Ok(())
+    }
+
     fn start_code(&self) -> Result<Step, LaunchError> {
         let mut invocation = Invocation::of(&self.job.launch);
         invocation.argv.extend(self.inputs.script.iter().map(Into::into));
         invocation.argv.extend(self.job.args.iter().map(Into::into));
 
+        if self.job.tools.is_some() {
+            tools::add_variables(&mut invocation);
+        }
         if !self.inputs.wheels.is_empty() {
             python::add_packages(&mut invocation);
         }
@@ -233,6 +271,7 @@ impl Run {
     fn finish(&mut self, end: End) {
         let (Step::Installing(process) | Step::Running(process)) = &self.step else { return };
         self.wall = Some(self.began.elapsed());
+        self.calls = None;
 
         // Files are read only once no process is left that could swap them for links.
         if !reap::kill_all(process.pid, &mut self.usage) {
@@ -242,11 +281,25 @@ impl Run {
         while self.read_output(&mut buffer) {}
 
         // The changes of a run that was killed are never saved.
-        if self.job.workspace.is_some() && end != End::Killed {
-            self.begin_walk(end);
-        } else {
+        if self.job.workspace.is_none() || end == End::Killed {
             self.collect(end, None);
+        } else if Layout::pod().is_on_volume {
+            self.leave_volume(end);
+        } else {
+            self.begin_walk(end);
         }
+    }
+
+    /// Removes what the supervisor put on the volume, so that its agent finds only the code's changes.
+    fn leave_volume(&mut self, end: End) {
+        if let Some(script) = self.inputs.script.as_ref().filter(|script| script.starts_with(Layout::pod().work)) {
+            let _ = std::fs::remove_file(script);
+        }
+        if let Some(seed) = self.home_seed.take() {
+            seed.remove();
+        }
+        self.output.is_saving = true;
+        self.step = Step::AwaitingWritten(end);
     }
 
     fn begin_walk(&mut self, end: End) {
@@ -325,6 +378,7 @@ impl Run {
             exception,
         };
         self.step = Step::Over;
+        self.calls = None;
         self.output.ending = Some((collected, exit));
     }
 }

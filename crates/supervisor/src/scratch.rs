@@ -3,19 +3,29 @@
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use rustix::fs::{Mode, OFlags};
+use sandboxrun_protocol::volume;
+
+use crate::home_seed::HomeSeed;
+use crate::options::Options;
 
 pub const WORK: &str = "/work";
 pub const HOME: &str = "/home/sandbox";
-pub const FOLDERS: [&str; 4] = [WORK, "/tmp", HOME, "/dev/shm"];
+const SHARED_MEMORY: &str = "/dev/shm";
+
+static POD: OnceLock<Layout> = OnceLock::new();
 
 /// Where a job's files go. The code can change all of them, so the supervisor trusts none once the code has started.
 #[derive(Clone, Debug)]
 pub struct Layout {
     pub work: PathBuf,
     pub home: PathBuf,
-    tmp: PathBuf,
+    pub tmp: PathBuf,
+    /// The folders of the image that the workspace keeps.
+    pub kept: Vec<PathBuf>,
+    pub is_on_volume: bool,
     /// The supervisor's own folder, which is no part of a workspace.
     pub own: PathBuf,
     /// The image's files for `$HOME`, such as a font cache that its library wants to find in a writable folder.
@@ -23,8 +33,17 @@ pub struct Layout {
 }
 
 impl Layout {
+    pub fn set_pod(options: &Options) {
+        let mut layout = Self { kept: options.folders.clone(), ..Self::under(Path::new("/")) };
+        if options.on_volume {
+            layout.is_on_volume = true;
+            layout.own = volume::OWN_FOLDER.into();
+        }
+        POD.get_or_init(|| layout);
+    }
+
     pub fn pod() -> Self {
-        Self::under(Path::new("/"))
+        POD.get_or_init(|| Self::under(Path::new("/"))).clone()
     }
 
     pub fn under(root: &Path) -> Self {
@@ -32,14 +51,36 @@ impl Layout {
             work: root.join("work"),
             home: root.join("home/sandbox"),
             tmp: root.join("tmp"),
+            kept: Vec::new(),
+            is_on_volume: false,
             own: root.join("tmp/.sandboxrun"),
             home_seed: root.join("usr/share/sandboxrun/home"),
         }
     }
 
     /// The folders that a snapshot covers.
-    pub fn workspace_roots(&self) -> [&Path; 3] {
-        [&self.home, &self.tmp, &self.work].map(PathBuf::as_path)
+    pub fn workspace_roots(&self) -> Vec<PathBuf> {
+        [&self.home, &self.tmp, &self.work].into_iter().chain(&self.kept).cloned().collect()
+    }
+
+    /// All the folders that are mounted for the code to write in.
+    pub fn writable_folders(&self) -> Vec<PathBuf> {
+        let mut folders = self.workspace_roots();
+        folders.push(SHARED_MEMORY.into());
+        if self.is_on_volume {
+            folders.push(self.own.clone());
+        }
+        folders
+    }
+
+    /// A folder in memory that the code cannot remove.
+    pub fn scratch_mount(&self) -> &Path {
+        if self.is_on_volume { &self.own } else { &self.work }
+    }
+
+    /// On a volume, a pod writes its nonce here. No snapshot has this path.
+    pub fn nonce(&self) -> PathBuf {
+        self.tmp.join(".sandboxrun")
     }
 
     /// The script lies beside the input files, where `__file__`, `import` and `require` expect them.
@@ -72,11 +113,19 @@ impl Layout {
     pub fn initialize(&self) -> io::Result<()> {
         fs::create_dir_all(&self.own)?;
         File::create(self.stdin())?;
-        self.seed_home()
+        if self.is_on_volume {
+            return Ok(());
+        }
+        self.seed_home(&self.home).map(drop)
     }
 
-    pub fn seed_home(&self) -> io::Result<()> {
-        if self.home_seed.is_dir() { copy_tree(&self.home_seed, &self.home) } else { Ok(()) }
+    /// Copies those of the image's files for `$HOME` into `home` that it lacks.
+    pub fn seed_home(&self, home: &Path) -> io::Result<HomeSeed> {
+        HomeSeed::copy(&self.home_seed, home)
+    }
+
+    pub fn tools(&self) -> PathBuf {
+        self.own.join("tools")
     }
 
     /// Where [`Self::seed_home`] puts each file.
@@ -98,24 +147,6 @@ impl Layout {
     }
 }
 
-fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
-    fs::create_dir_all(to)?;
-    for entry in fs::read_dir(from)? {
-        let entry = entry?;
-        let kind = entry.file_type()?;
-        let copy = to.join(entry.file_name());
-
-        if kind.is_dir() {
-            copy_tree(&entry.path(), &copy)?;
-        } else if kind.is_symlink() {
-            std::os::unix::fs::symlink(fs::read_link(entry.path())?, copy)?;
-        } else {
-            fs::copy(entry.path(), copy)?;
-        }
-    }
-    Ok(())
-}
-
 /// Opens what the code left behind, without following a link in its place or waiting on a FIFO.
 pub fn open_untrusted(path: &Path) -> io::Result<File> {
     let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
@@ -125,8 +156,14 @@ pub fn open_untrusted(path: &Path) -> io::Result<File> {
 
 /// Returns one folder on each file system that scratch is made of.
 pub fn file_systems() -> io::Result<Vec<&'static str>> {
+    let in_memory: &[&str] = if Layout::pod().is_on_volume {
+        &[volume::OWN_FOLDER, SHARED_MEMORY]
+    } else {
+        &[WORK, "/tmp", HOME, SHARED_MEMORY]
+    };
+
     let mut distinct = std::collections::BTreeMap::new();
-    for folder in FOLDERS {
+    for &folder in in_memory {
         // gVisor gives each mount of one volume a device number of its own, so they are matched by their figures.
         let size = rustix::fs::statvfs(folder)?;
         distinct.entry((size.f_blocks, size.f_bfree, size.f_ffree)).or_insert(folder);

@@ -11,7 +11,7 @@ use sandboxrun_protocol::{Frame, Report, Request};
 use crate::connection::{self, Connection};
 use crate::scratch::Layout;
 use crate::state::PodState;
-use crate::{facts, harden};
+use crate::{facts, harden, volume};
 
 pub fn serve() -> io::Result<()> {
     // Ending a job means killing every process in sight, which is right only in a PID namespace of our own.
@@ -45,6 +45,10 @@ pub fn serve() -> io::Result<()> {
 
         server.accept();
         server.receive(&mut buffer);
+        if let Some(folders) = server.state.becomes_agent.take() {
+            let channel = volume::Channel::new(server.listener, server.current, server.state.hello());
+            return volume::keep(channel, &folders, server.state.landlock());
+        }
         server.state.advance(child_ended, &mut buffer);
         server.send();
     }

@@ -2,6 +2,9 @@
 //! life.
 
 use std::collections::VecDeque;
+use std::fs::File;
+use std::io::Write;
+use std::path::PathBuf;
 use std::time::Instant;
 
 use rustix::event::PollFd;
@@ -13,10 +16,12 @@ use crate::interpreter::Interpreter;
 use crate::output_cursor::OutputCursor;
 use crate::probe::Probe;
 use crate::run::Run;
-use crate::workspace::{Load, Loaded};
+use crate::tools::Calls;
+use crate::workspace::{Export, Load, Loaded, as_path};
 use crate::{packages, reap, scratch};
 
 const NO_JOB: &str = "send the job first";
+const NOT_STARTED: &str = "no job was started in this pod";
 const NO_LOAD: &str = "begin the load first";
 
 pub struct PodState {
@@ -30,6 +35,11 @@ pub struct PodState {
     workspace: Option<Loaded>,
     /// A load was begun, so scratch may hold a workspace's files.
     was_loaded: bool,
+    export: Option<Export>,
+    /// The file stays open until the job starts, so that a runtime which writes only on closing fails the check.
+    nonce: Option<File>,
+    /// The pod was asked to be the agent of its volume, for a workspace that keeps these folders.
+    pub becomes_agent: Option<Vec<PathBuf>>,
     incoming: Option<IncomingJob>,
     run: Option<Run>,
     cursor: Option<OutputCursor>,
@@ -46,6 +56,9 @@ impl PodState {
             load: None,
             workspace: None,
             was_loaded: false,
+            export: None,
+            nonce: None,
+            becomes_agent: None,
             incoming: None,
             run: None,
             cursor: None,
@@ -70,6 +83,7 @@ impl PodState {
         self.answers.clear();
         self.preparing = false;
         self.cursor = None;
+        self.export = None;
         if let Some(load) = self.load.take() {
             // Finishing the load ends its unpacker.
             drop(load.finish(String::new()));
@@ -89,9 +103,17 @@ impl PodState {
     fn handle_data(&mut self, bytes: Vec<u8>) -> Result<(), &'static str> {
         match &mut self.load {
             Some(load) => load.chunk(bytes),
+            None if self.run.is_some() => self.with_calls(|calls| calls.take_reply_data(&bytes)),
             None => self.incoming.as_mut().ok_or(NO_JOB)?.write(&bytes),
         }
         Ok(())
+    }
+
+    /// A reply can cross the end of the code, and is then dropped.
+    fn with_calls(&mut self, act: impl FnOnce(&mut Calls)) {
+        if let Some(calls) = self.run.as_mut().and_then(|run| run.calls.as_mut()) {
+            act(calls);
+        }
     }
 
     /// The order of the arms matters: each `_ if` refuses every request below it.
@@ -99,9 +121,16 @@ impl PodState {
         match request {
             Request::Attach { run_uid, stdout, stderr } if self.runs(&run_uid) => {
                 self.cursor = Some(OutputCursor::from_offsets(stdout, stderr));
+                self.with_calls(Calls::restart);
             }
             Request::Attach { .. } => return Err("that run was not started in this pod"),
-            Request::Kill => self.run.as_mut().ok_or("no job was started in this pod")?.kill(),
+            Request::Kill => self.run.as_mut().ok_or(NOT_STARTED)?.kill(),
+            Request::Reply { id, error } => self.with_calls(|calls| calls.reply(id, error)),
+            Request::Written(paths) => {
+                let written = paths.iter().map(|path| as_path(&path.0).to_owned()).collect();
+                self.run.as_mut().ok_or(NOT_STARTED)?.take_written(written);
+            }
+            Request::Done => std::process::exit(0),
             _ if self.has_job() => return Err("this pod has had its one job"),
 
             Request::Change(change) => self.load.as_mut().ok_or(NO_LOAD)?.change(change),
@@ -112,6 +141,15 @@ impl PodState {
             }
             _ if self.load.is_some() => return Err("a snapshot is being loaded"),
 
+            Request::Load { .. } if scratch::Layout::pod().is_on_volume => return Err("only its agent loads a volume"),
+            Request::KeepVolume { .. } if self.interpreter.is_some() => return Err("an agent runs no other process"),
+            Request::KeepVolume { folders } => self.becomes_agent = Some(folders.iter().map(PathBuf::from).collect()),
+            Request::Volume(_) => return Err("this pod is no volume's agent"),
+            Request::Export { folders, limits } => self.export = Some(Export::begin(folders, limits)?),
+            Request::WriteNonce(nonce) => {
+                let error = self.write_nonce(&nonce).err().map(|error| error.to_string());
+                self.answers.push(Report::NonceWritten { error });
+            }
             Request::Load { from } => self.begin_load(from.as_ref())?,
             // Python runs code from the home folder as it starts, and a workspace's must not run before its job.
             Request::Prepare(_) if self.was_loaded => return Err("no interpreter is prepared in a workspace"),
@@ -119,6 +157,9 @@ impl PodState {
             Request::Probe { targets, timeout_ms } => self.probes.push_back(Probe::connect(&targets, timeout_ms)),
             Request::Query { servers, timeout_ms } => self.probes.push_back(Probe::query(&servers, timeout_ms)),
             Request::Prepare(_) if self.preparing => return Err("an interpreter is being prepared"),
+            Request::Prepare(launch) if !Interpreter::may_be_prepared(&launch) => {
+                self.answers.push(Report::Prepared { error: None });
+            }
             Request::Prepare(launch) => self.prepare(launch),
             Request::ListPackages => self.answers.push(Report::Packages(packages::installed())),
             Request::Job(job) => {
@@ -145,7 +186,8 @@ impl PodState {
         };
         let run = self.run.as_ref().and_then(Run::next_wake);
         let probe = self.probes.front().map(Probe::deadline);
-        [cursor, probe, run].into_iter().flatten().min()
+        let export = self.export.as_ref().filter(|export| can_send && !export.is_over()).map(|_| Instant::now());
+        [cursor, probe, run, export].into_iter().flatten().min()
     }
 
     pub fn advance(&mut self, child_ended: bool, buffer: &mut [u8]) {
@@ -171,13 +213,22 @@ impl PodState {
     /// Returns a bounded batch of what the relay has not been sent yet.
     pub fn next_frames(&mut self) -> Vec<Frame<Report>> {
         let mut frames: Vec<_> = self.answers.drain(..).map(Frame::Message).collect();
-        if let (Some(cursor), Some(run)) = (&mut self.cursor, &self.run) {
+        frames.extend(self.export.iter_mut().flat_map(Export::next_frames));
+        if let (Some(cursor), Some(run)) = (&mut self.cursor, &mut self.run) {
+            frames.extend(run.calls.iter_mut().flat_map(Calls::next_reports).map(Frame::Message));
             frames.extend(cursor.next_frames(run.output(), Instant::now()));
         }
         frames
     }
 
+    fn write_nonce(&mut self, nonce: &str) -> std::io::Result<()> {
+        let path = scratch::Layout::pod().nonce();
+        let _ = std::fs::remove_file(&path);
+        self.nonce.insert(File::create_new(path)?).write_all(nonce.as_bytes())
+    }
+
     fn start_run(&mut self) -> Result<(), &'static str> {
+        self.nonce = None;
         let (job, inputs) = self.incoming.take().ok_or(NO_JOB)?.finish();
         self.answer_prepare(Some("the job came first".into()));
 
@@ -236,7 +287,7 @@ impl PodState {
         }
     }
 
-    fn landlock(&self) -> Landlock {
+    pub fn landlock(&self) -> Landlock {
         if self.facts.landlock { Landlock::Required } else { Landlock::Absent }
     }
 }

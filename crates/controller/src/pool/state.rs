@@ -128,6 +128,7 @@ impl Pool {
         let template = &self.template;
         PoolStatus {
             runtime: template.runtime.name.clone(),
+            image: template.is_own_image.then(|| template.runtime.image.clone()),
             proxy: template.proxy,
             size: format!(
                 "{}m, {}Mi, {}Mi",

@@ -6,6 +6,8 @@
 use std::sync::Arc;
 
 use sandboxrun_api::MAX_FILES;
+use sandboxrun_api::tools::MAX_WAITING_CALLS;
+use sandboxrun_protocol::tools::Tools;
 use sandboxrun_protocol::{Frame, Job, Launch, Request};
 
 use super::egress;
@@ -108,5 +110,10 @@ fn job(run: &Run, claim: &Claim, launch: Launch) -> Job {
         start_token: None,
         workspace: None,
         cell: plan.notebook,
+        tools: (!run.spec.tools.is_empty()).then(|| Tools {
+            signatures: run.spec.tools.iter().map(|tool| (tool.name.clone(), tool.parameters.clone())).collect(),
+            max_calls: plan.max_calls,
+            max_waiting: MAX_WAITING_CALLS,
+        }),
     }
 }

@@ -111,6 +111,7 @@ pub fn interpreter(template: &PodTemplate, mode: NetworkMode) -> Launch {
         preload: template.runtime.preload.clone(),
         ipv4: mode != NetworkMode::None,
         exec_from_scratch: template.runtime.exec_from_scratch,
+        working_dir: template.kept_image.as_ref().map(|image| image.working_dir.clone()),
     }
 }
 

@@ -95,8 +95,7 @@ impl<'a> Selection<'a> {
         }
 
         written.retain(|path| path.ancestors().all(|part| self.may_hold_output(part)));
-        // Pictures come first, and then the files nearest to /work.
-        written.sort_by_cached_key(|path| (!preview::is_picture(path), path.components().count(), natural_key(path)));
+        written.sort_by_cached_key(|path| output_order(path));
 
         if self.job.workspace.as_ref().is_some_and(|workspace| !workspace.save) {
             self.collect_all_of(folder, inputs, &written)
@@ -160,10 +159,7 @@ impl<'a> Selection<'a> {
             return !globs.is_empty();
         }
 
-        let name = path.file_name().unwrap_or_default();
-        let is_hidden = name.as_encoded_bytes().starts_with(b".");
-        let is_cache = CACHES.iter().any(|cache| name == *cache);
-        !is_hidden && !is_cache
+        !is_hidden_or_cache(path)
     }
 
     fn wants(&self, path: &Path, metadata: &Metadata, inputs: &Inputs) -> bool {
@@ -178,6 +174,29 @@ impl<'a> Selection<'a> {
             None => inputs.files.get(path) != Some(&version),
         }
     }
+}
+
+fn is_hidden_or_cache(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default();
+    name.as_encoded_bytes().starts_with(b".") || CACHES.iter().any(|cache| name == *cache)
+}
+
+/// Pictures come first, and then the files nearest to /work.
+fn output_order(path: &Path) -> (bool, usize, Vec<u8>) {
+    (!preview::is_picture(path), path.components().count(), natural_key(path))
+}
+
+/// Returns those of the `written` files that [`Selection::collect_among`] would look at first, and no more than fit in a frame.
+pub fn likeliest_outputs(mut written: Vec<PathBuf>) -> Vec<PathBuf> {
+    written.retain(|path| !path.ancestors().any(is_hidden_or_cache));
+    written.sort_by_cached_key(|path| output_order(path));
+
+    let mut bytes = 0;
+    let fits = |path: &PathBuf| {
+        bytes += path.as_os_str().len() + 1;
+        bytes <= 128 << 10
+    };
+    written.into_iter().take(1024).take_while(fits).collect()
 }
 
 fn compile(patterns: &[String]) -> Result<GlobSet, globset::Error> {

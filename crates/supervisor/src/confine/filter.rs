@@ -40,6 +40,7 @@ pub fn compile(launch: &Launch) -> Result<Vec<BpfProgram>, BackendError> {
     Ok(vec![
         program(forbidden, errno(libc::EPERM), SeccompAction::Allow)?,
         program(other_families(), errno(libc::EAFNOSUPPORT), SeccompAction::Allow)?,
+        program(file_system_requests(), errno(libc::ENOTTY), SeccompAction::Allow)?,
         // To a C library ENOSYS means an older kernel, so it falls back to another call, as from `clone3` to `clone`.
         program(allowed(launch.exec_from_scratch), SeccompAction::Allow, errno(libc::ENOSYS))?,
     ])
@@ -85,6 +86,14 @@ fn against_supervisor() -> Vec<Rule> {
         (libc::SYS_ioctl, vec![(1, Eq, SIOCSPGRP)]),
     ]);
     rules
+}
+
+/// A disk's file system has requests that change a file and none of its times, such as ext4's swap of two files' blocks.
+/// They would hide a change from a volume's agent. A tmpfs has none of them, and answers ENOTTY too.
+fn file_system_requests() -> Vec<Rule> {
+    // A request's second byte names its driver: ext4 and the generic calls, their older numbers, XFS, Btrfs and F2FS.
+    let drivers = [b'f', b'v', b'X', 0x94, 0xf5];
+    drivers.map(|driver| (libc::SYS_ioctl, vec![(1, MaskedEq(0xff00), c_int::from(driver) << 8)])).into()
 }
 
 fn sockets(ipv4: bool) -> Vec<Rule> {

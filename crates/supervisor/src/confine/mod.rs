@@ -9,6 +9,7 @@ mod syscalls;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::Command;
 
 use rustix::io::{FdFlags, fcntl_setfd};
@@ -135,6 +136,17 @@ impl Confinement {
         }
         Ok(())
     }
+}
+
+/// Confines this process as code is confined, but lets it write only in `volume`.
+pub fn confine_agent(volume: &Path, landlock: Landlock) -> io::Result<()> {
+    let mut confinement = Confinement::new(&Launch::default(), Landlock::Absent).map_err(io::Error::other)?;
+    if landlock == Landlock::Required {
+        confinement.ruleset = Some(paths::ruleset_for_agent(volume)?.ok_or(io::ErrorKind::Unsupported)?);
+    }
+    limit_resources(Some(0))?;
+    confinement.apply_landlock()?;
+    confinement.apply_seccomp()
 }
 
 /// Names the control that failed, if that is what an error from spawning means.

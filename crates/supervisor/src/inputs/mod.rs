@@ -62,7 +62,9 @@ impl IncomingJob {
             self.failure.get_or_insert(InputError::Unnamed);
             return;
         };
-        self.bytes += bytes.len() as u64;
+        if !(self.layout.is_on_volume && matches!(input, Input::File { .. })) {
+            self.bytes += bytes.len() as u64;
+        }
 
         // Scratch is memory, and filling that would kill the supervisor before it could say why.
         let fits = self.job.memory_bytes == 0 || self.bytes < self.job.memory_bytes / 10 * 9;
@@ -82,9 +84,11 @@ impl IncomingJob {
         }
     }
 
-    /// Leaves scratch as if the job had never come. A workspace must be loaded again instead.
+    /// Leaves scratch as if the job had never come. A workspace in memory must be loaded again instead. On a volume the
+    /// input files stay, since the same job replaces them, and the volume's agent removes them if it never comes.
     pub fn discard(self) {
-        let in_work = fs::read_dir(&self.layout.work).into_iter().flatten().flatten().map(|entry| entry.path());
+        let listed = fs::read_dir(&self.layout.work).ok().filter(|_| !self.layout.is_on_volume);
+        let in_work = listed.into_iter().flatten().flatten().map(|entry| entry.path());
         for path in in_work.chain(self.inputs.script).chain(self.inputs.wheels) {
             let _ = fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path));
         }

@@ -37,7 +37,8 @@ impl Changes {
         all_found.retain(|found| !loaded.is_untouched_seed(found));
 
         let excess = limits::excess(&all_found, job).or(walk.excess);
-        let not_saved = excess.map(|cause| NotSaved { cause, largest: limits::largest(&all_found, cause, layout) });
+        let sizes = all_found.iter().map(|found| (&found.path[..], found.size()));
+        let not_saved = excess.map(|cause| NotSaved { cause, largest: limits::largest(sizes, cause, &walk.roots) });
 
         // Each entry that is found is taken out of this map, so the removed ones are left.
         let mut not_found = loaded.entries;
@@ -48,7 +49,10 @@ impl Changes {
             let before = not_found.remove(&found.path);
             let state_before = before.as_ref().and_then(|before| before.state);
             let link_before = before.and_then(|before| before.link);
-            let link = found.shared_inode.map(|inode| *links.entry(inode).or_insert_with(|| link_id(&found.path)));
+            // An image can have one file in two kept folders, which in a pod are separate mounts.
+            let root = walk.roots.iter().position(|root| as_path(&found.path).starts_with(root));
+            let link =
+                found.shared_inode.map(|inode| *links.entry((root, inode)).or_insert_with(|| link_id(&found.path)));
 
             let is_written = found.is_file() && state_before.map(|state| state.version) != Some(found.state.version);
             if is_written && let Ok(in_work) = as_path(&found.path).strip_prefix(&layout.work) {
@@ -64,7 +68,7 @@ impl Changes {
 }
 
 /// The id comes from a name and not from the inode, so that it is the same in every pod.
-fn link_id(first_name: &[u8]) -> u64 {
+pub fn link_id(first_name: &[u8]) -> u64 {
     let digest = Sha256::digest(first_name);
     digest.iter().take(8).fold(0, |id, byte| id << 8 | u64::from(*byte))
 }

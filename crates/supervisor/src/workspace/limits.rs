@@ -2,12 +2,11 @@
 
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
-use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 
 use sandboxrun_protocol::{Excess, WorkspaceJob};
 
-use super::entry::FoundEntry;
-use crate::scratch::Layout;
+use super::entry::{FoundEntry, as_path};
 
 const MAX_NAMED_PATHS: usize = 8;
 
@@ -34,14 +33,18 @@ pub fn excess(found: &[FoundEntry], job: &WorkspaceJob) -> Option<Excess> {
 }
 
 /// Returns the largest entries directly in a root, each with its bytes and entries. If bytes are the cause, single files at
-/// any depth compete too.
-pub fn largest(found: &[FoundEntry], cause: Excess, layout: &Layout) -> Vec<(String, u64, u64)> {
+/// any depth compete too. `found` has the path and the size of each entry.
+pub fn largest<'a>(
+    found: impl Iterator<Item = (&'a [u8], u64)>,
+    cause: Excess,
+    roots: &[PathBuf],
+) -> Vec<(String, u64, u64)> {
     let mut totals = HashMap::<&[u8], Total>::new();
-    for entry in found {
-        let top = top_level_path(&entry.path, layout);
-        totals.entry(top).or_default().add(entry);
-        if cause == Excess::Bytes && entry.is_file() && top != entry.path {
-            totals.entry(&entry.path).or_default().add(entry);
+    for (path, size) in found {
+        let top = top_level_path(path, roots);
+        totals.entry(top).or_default().add(size);
+        if cause == Excess::Bytes && size > 0 && top != path {
+            totals.entry(path).or_default().add(size);
         }
     }
 
@@ -55,16 +58,16 @@ pub fn largest(found: &[FoundEntry], cause: Excess, layout: &Layout) -> Vec<(Str
 }
 
 impl Total {
-    fn add(&mut self, entry: &FoundEntry) {
-        self.bytes = self.bytes.saturating_add(entry.size());
+    fn add(&mut self, size: u64) {
+        self.bytes = self.bytes.saturating_add(size);
         self.entries += 1;
     }
 }
 
 /// For `/work/a/b/c`, this is `/work/a`.
-fn top_level_path<'a>(path: &'a [u8], layout: &Layout) -> &'a [u8] {
-    let roots = layout.workspace_roots().map(|root| root.as_os_str().as_bytes());
-    let name_start = roots.iter().find(|root| path.starts_with(root)).map_or(0, |root| root.len() + 1);
+fn top_level_path<'a>(path: &'a [u8], roots: &[PathBuf]) -> &'a [u8] {
+    let root = roots.iter().find(|root| as_path(path).starts_with(root));
+    let name_start = root.map_or(0, |root| root.as_os_str().len() + 1);
 
     match path[name_start..].iter().position(|byte| *byte == b'/') {
         Some(name_length) => &path[..name_start + name_length],

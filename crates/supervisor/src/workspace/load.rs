@@ -82,6 +82,9 @@ impl UnpackProcess {
         let launch = Launch::default();
         let mut invocation = Invocation::of(&launch);
         invocation.argv = vec![std::env::current_exe()?.into(), "unpack".into()];
+        invocation.argv.extend(Layout::pod().kept.into_iter().map(Into::into));
+        invocation.env.clear();
+        invocation.working_dir = "/".into();
         invocation.stdin = Some(reader.into());
         Ok(Self { process: invocation.spawn(landlock, None)?, stdin })
     }

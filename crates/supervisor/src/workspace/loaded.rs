@@ -38,6 +38,19 @@ pub(super) struct LoadedEntry {
 }
 
 impl Loaded {
+    /// Stands for no snapshot, so that all that is found counts as new.
+    pub(super) fn nothing() -> Self {
+        Self {
+            snapshot: String::new(),
+            modules: HashSet::new(),
+            configures_python: false,
+            entries: BTreeMap::new(),
+            chunks: HashSet::new(),
+            seeded: HashMap::new(),
+            finished_at: Instant::now(),
+        }
+    }
+
     /// Waits until a write by the code is sure to give a file other times than the load gave it.
     pub fn wait_for_clock_tick(&self) {
         std::thread::sleep(CLOCK_TICK.saturating_sub(self.finished_at.elapsed()));
@@ -111,7 +124,7 @@ impl PartlyLoaded {
         Loaded {
             snapshot,
             modules: self.modules_in(&layout.work),
-            configures_python: is_in_home(".local/lib") || is_in_home(".config/matplotlib/matplotlibrc"),
+            configures_python: python::HOME_CONFIGURATION.into_iter().any(is_in_home),
             chunks: self.entries.values().flat_map(|entry| &entry.chunks).copied().collect(),
             entries: self.entries,
             seeded: self.seeded,
@@ -132,6 +145,6 @@ impl PartlyLoaded {
 }
 
 /// The byte after `/` is `0`, so in a sorted map this range holds exactly the paths under `folder`.
-fn paths_under(folder: &[u8]) -> Range<Vec<u8>> {
+pub fn paths_under(folder: &[u8]) -> Range<Vec<u8>> {
     [folder, b"/"].concat()..[folder, b"0"].concat()
 }

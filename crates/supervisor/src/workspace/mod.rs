@@ -5,6 +5,7 @@
 
 mod changes;
 mod entry;
+mod export;
 mod limits;
 mod load;
 mod loaded;
@@ -12,12 +13,15 @@ mod save;
 mod unpack;
 mod walk;
 
-pub use changes::Changes;
+pub use changes::{Changes, link_id};
+pub use entry::{DIGEST_BYTES, Digest, as_path};
+pub use export::Export;
+pub use limits::largest;
 pub use load::Load;
-pub use loaded::Loaded;
+pub use loaded::{Loaded, paths_under};
 pub use save::Saving;
-pub use unpack::unpack;
-pub use walk::Walk;
+pub use unpack::{Unpacker, unpack};
+pub use walk::{BEYOND_LIMIT, MAX_PATH, Walk};
 
 #[cfg(test)]
 mod tests;

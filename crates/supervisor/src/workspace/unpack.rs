@@ -42,7 +42,7 @@ pub(super) fn unpack_from(mut input: impl Read, layout: &Layout) -> io::Result<(
     }
 }
 
-struct Unpacker<'a> {
+pub struct Unpacker<'a> {
     layout: &'a Layout,
     /// The roots, and the folders that this stream has put. Each is known to be no link.
     writable_folders: HashSet<PathBuf>,
@@ -60,17 +60,22 @@ struct OpenFile {
 }
 
 impl<'a> Unpacker<'a> {
-    fn new(layout: &'a Layout) -> Self {
+    pub fn new(layout: &'a Layout) -> Self {
         Self {
             layout,
-            writable_folders: layout.workspace_roots().map(PathBuf::from).into(),
+            writable_folders: layout.workspace_roots().into_iter().collect(),
             unfinished_folders: Vec::new(),
             first_names: HashMap::new(),
             open_file: None,
         }
     }
 
-    fn apply(&mut self, change: EntryChange) -> io::Result<()> {
+    /// Whether entries may be put in this folder.
+    pub fn is_writable(&self, folder: &Path) -> bool {
+        self.writable_folders.contains(folder)
+    }
+
+    pub fn apply(&mut self, change: EntryChange) -> io::Result<()> {
         self.close_file()?;
 
         let (EntryChange::Remove(path) | EntryChange::Put(path, _)) = &change;
@@ -127,7 +132,7 @@ impl<'a> Unpacker<'a> {
         Ok(())
     }
 
-    fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+    pub fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
         let open = self.open_file.as_mut().ok_or(io::ErrorKind::InvalidData)?;
         let end = open.written + bytes.len() as u64;
 
@@ -147,7 +152,7 @@ impl<'a> Unpacker<'a> {
         Ok(rustix::fs::futimens(&file, &times(&node))?)
     }
 
-    fn finish(mut self) -> io::Result<()> {
+    pub fn finish(mut self) -> io::Result<()> {
         self.close_file()?;
 
         // The deepest folders go first, because the mode of a folder above could lock them away.
@@ -208,5 +213,5 @@ fn empty_scratch(layout: &Layout) -> io::Result<()> {
             }
         }
     }
-    layout.seed_home()
+    layout.seed_home(&layout.home).map(drop)
 }

@@ -15,12 +15,13 @@ use crate::scratch::Layout;
 
 const TIME_SLICE: Duration = Duration::from_millis(50);
 /// Linux opens no longer path.
-const MAX_PATH: usize = 4095;
+pub const MAX_PATH: usize = 4095;
 /// The walk goes this far past the limit on entries, to find where most of them are.
-const BEYOND_LIMIT: u64 = 50_000;
+pub const BEYOND_LIMIT: u64 = 50_000;
 
 /// No process may be left that could change scratch, or it could put a link in place of a folder that is still to be listed.
 pub struct Walk {
+    pub(super) roots: Vec<PathBuf>,
     left_out: Vec<PathBuf>,
     max_found: u64,
     unlisted_folders: Vec<PathBuf>,
@@ -36,10 +37,15 @@ impl Walk {
     /// The supervisor's own folder is left out in any case.
     pub fn new(layout: &Layout, mut left_out: Vec<PathBuf>, max_entries: u64) -> Self {
         left_out.push(layout.own.clone());
+        Self::of_folders(layout.workspace_roots(), left_out, max_entries)
+    }
+
+    pub fn of_folders(roots: Vec<PathBuf>, left_out: Vec<PathBuf>, max_entries: u64) -> Self {
         Self {
             left_out,
             max_found: max_entries + BEYOND_LIMIT,
-            unlisted_folders: layout.workspace_roots().map(PathBuf::from).into(),
+            unlisted_folders: roots.clone(),
+            roots,
             open_folder: None,
             shared_states: HashMap::new(),
             found: Vec::new(),
