@@ -104,6 +104,7 @@ start_agents() {
     --conntrack-tcp-timeout-established=0 --conntrack-tcp-timeout-close-wait=0
   start kube-router --kubeconfig kubeconfig --hostname-override "$NAME" --service-cluster-ip-range $SERVICES \
     --run-firewall=true --run-router=false --run-service-proxy=false --enable-cni=false
+  start_as provisioner "$LOCAL/provisioner"
 }
 
 # Waiting also reaps the orphans that a PID 1 inherits.

@@ -1,5 +1,5 @@
 # The chart's values on the local cluster: two cores and no way out.
-image: {registry: localhost/sandboxrun, tag: dev, pullPolicy: Never}
+image: {registry: localhost/sandboxrun, tag: dev, pullPolicy: IfNotPresent}
 
 sandbox:
   requests: {cpu: 10m, memory: 32Mi}
@@ -22,13 +22,15 @@ defaultPolicy:
       - &c {name: c, image: c, command: [run-c], extension: c, execFromScratch: true}
       - &dev {name: dev, image: dev, command: [bash], extension: sh, execFromScratch: true, installed: [git, make, gcc, ripgrep, python3, node]}
       - &typescript {name: typescript, image: dev, command: [node], extension: ts, execFromScratch: true}
+      - &task {name: task, command: [bash], extension: sh, execFromScratch: true, allowedImages: [localhost/sandboxrun/tasks/, "192.0.2.22:5000/evals/"]}
     limits: &limits
       max: {timeoutSeconds: 600, cpu: "2", memory: 2Gi, processes: 512, scratchSize: 1536Mi, outputSize: 512Ki}
     networkModes: [None, Loopback]
     workspaces: {maxSize: 1Gi}
+    toolCalls: {maxCalls: 1000}
 
 policies:
-  gvisor:
+  gvisor: &gvisor
     isolation: {runtimeClassName: gvisor}
     runtimes:
       - {name: python, image: python, command: [python3, -u], extension: py, installed: [requests, pytest]}
@@ -38,10 +40,22 @@ policies:
       - *c
       - *dev
       - *typescript
+      - *task
     storage: {bucket: runs, endpoint: "http://sandboxrun-store.sandboxrun-system.svc:8333", secretName: sandboxrun-store}
     workspaces: {maxSize: 1Gi}
     limits: *limits
     networkModes: [None, Loopback]
+    toolCalls: {maxCalls: 1000}
+  gvisor-volumes:
+    <<: *gvisor
+    workspaces: &on-volumes
+      maxSize: 8Gi
+      maxFiles: 500000
+      volume: {storageClassName: workspaces, idleSeconds: 900, maxVolumes: 20}
+  volumes:
+    <<: *gvisor
+    isolation: {sharedKernel: true}
+    workspaces: *on-volumes
 
 proof: {replicas: 1}
 
@@ -59,7 +73,7 @@ proxy:
   secrets: [route-test]
 
 agents:
-  - {namespace: agents, serviceAccounts: [agent, second], policies: [default, gvisor], maxRuns: 5000, maxWorkspaces: 2000}
+  - {namespace: agents, serviceAccounts: [agent, second], policies: [default, gvisor, volumes, gvisor-volumes], maxRuns: 5000, maxWorkspaces: 2000}
 
 server:
   enabled: true

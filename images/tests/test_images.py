@@ -98,7 +98,10 @@ def test_runtime_image_has_what_ordinary_programs_need(runtime):
 def test_dockerfile_installs_each_image_on_the_parent_that_the_daemonless_build_uses():
     stages = re.findall(r"^FROM (\S+) AS \S+\nRUN .*/install (\S+)$", (IMAGES.parent / "Dockerfile").read_text(), re.M)
     parents = {name: re.sub("-root$|:.*", "", parent) for parent, name in stages}
-    assert parents == {file.parent.name: file.read_text().strip() for file in IMAGES.glob("*/parent")}
+    built = {file.parent.name: file.read_text().strip() for file in IMAGES.glob("*/parent")}
+    # Only the local cluster has this image.
+    del built["task-example"]
+    assert parents == built
 
 
 @pytest.fixture

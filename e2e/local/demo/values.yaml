@@ -4,7 +4,7 @@ defaultPolicy:
     runtimes:
       - {name: python, image: python, command: [python3, -u], extension: py, warmPods: 2, installed: [requests, pytest]}
       - {name: bash, image: python, command: [bash], extension: sh}
-policies: {gvisor: null}
+policies: {gvisor: null, volumes: null, gvisor-volumes: null}
 agents:
   - {namespace: agents, serviceAccounts: [agent], policies: [default]}
 controller: {replicas: 1}
