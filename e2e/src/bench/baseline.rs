@@ -1,6 +1,7 @@
 //! What people do without sandboxrun: exec into a pod that they reuse, or run a Job and read its log.
 
 use std::path::Path;
+use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use k8s_openapi::api::batch::v1::Job;
@@ -11,7 +12,8 @@ use kube::{Api, ResourceExt};
 use sandboxrun_controller::{Exec, Stream};
 use sandboxrun_e2e::{Ends, PATIENCE};
 use serde_json::{Value, json};
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::process::Command;
 
 use crate::timer::{ANSWER, Timer};
 
@@ -37,10 +39,25 @@ fn pod_spec(timer: &Timer, image: &str, command: &[&str]) -> Value {
 pub struct Reused(Exec);
 
 impl Reused {
+    /// Its /work is in memory, as a sandbox's scratch is.
     pub async fn start(timer: &Timer, image: &str) -> Self {
+        Self::with(timer, image, "1Gi", json!({"name": "work", "emptyDir": {"medium": "Memory"}})).await
+    }
+
+    /// Its /work is a volume of the class that workspaces get.
+    pub async fn on_volume(timer: &Timer, image: &str, memory: &str) -> Self {
+        let size = json!({"requests": {"storage": "16Gi"}});
+        let claim = json!({"storageClassName": "workspaces", "accessModes": ["ReadWriteOnce"], "resources": size});
+        let volume = json!({"name": "work", "ephemeral": {"volumeClaimTemplate": {"spec": claim}}});
+        Self::with(timer, image, memory, volume).await
+    }
+
+    async fn with(timer: &Timer, image: &str, memory: &str, volume: Value) -> Self {
         let mut spec = pod_spec(timer, image, &["sleep", "7200"]);
-        spec["volumes"] = json!([{"name": "scratch", "emptyDir": {"medium": "Memory"}}]);
-        spec["containers"][0]["volumeMounts"] = json!([{"name": "scratch", "mountPath": "/scratch"}]);
+        spec["securityContext"] = json!({"fsGroup": 65532});
+        spec["volumes"] = Value::Array(vec![volume]);
+        spec["containers"][0]["volumeMounts"] = json!([{"name": "work", "mountPath": "/work", "subPath": "work"}]);
+        spec["containers"][0]["resources"]["limits"]["memory"] = json!(memory);
         let pod = json!({"metadata": {"name": "reused"}, "spec": spec});
         pods(timer).create(&PostParams::default(), &serde_json::from_value(pod).unwrap()).await.unwrap();
         let running = await_condition(pods(timer), "reused", conditions::is_pod_running());
@@ -48,35 +65,53 @@ impl Reused {
         Self(Exec::new(timer.ns.client.clone(), &timer.ns.namespace))
     }
 
-    /// The first line. The end of the stream, which comes later, is not waited for.
-    pub async fn output(&self, code: &str) -> String {
-        let streams = AttachParams::default().stderr(false);
-        let mut stream = self.0.start("reused", &["python3", "-c", code], &streams).await.unwrap();
-        let mut line = String::new();
-        stream.output.read_line(&mut line).await.unwrap();
-        line
-    }
+    /// Sends a folder's files to /work as a tar archive.
+    pub async fn unpack(&self, folder: &Path) {
+        let mut tar = Command::new("tar");
+        tar.args(["c", "--null", "--files-from=-"]).current_dir(folder).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut tar = tar.spawn().unwrap();
+        // The pod's user may not set the times of /work, so the folder itself is left out.
+        let names = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().file_name().into_encoded_bytes());
+        tar.stdin.take().unwrap().write_all(&names.collect::<Vec<_>>().join(&0)).await.unwrap();
 
-    /// Into /scratch/files, which is in memory as a sandbox's scratch is.
-    pub async fn unpack(&self, archive: &Path) {
-        let bytes = std::fs::read(archive).unwrap();
         let streams = AttachParams::default().stdin(true).stderr(false);
-        let command = ["sh", "-c", "mkdir /scratch/files && tar x -C /scratch/files && echo done"];
+        let command = ["sh", "-c", "tar x -C /work && echo done"];
         let Stream { mut input, mut output } = self.0.start("reused", &command, &streams).await.unwrap();
+        let mut archive = BufReader::with_capacity(64 << 10, tar.stdout.take().unwrap());
+        tokio::io::copy_buf(&mut archive, &mut input).await.unwrap();
+
         let mut line = String::new();
-        for piece in bytes.chunks(64 << 10) {
-            input.write_all(piece).await.unwrap();
-        }
-        input.flush().await.unwrap();
         output.read_line(&mut line).await.unwrap();
         assert_eq!(line, "done\n");
     }
 
-    /// The time of a new exec that must print 42.
+    /// The time of a new exec of Python that must print 42.
     pub async fn answer(&self, code: &str) -> Duration {
+        self.time(&["python3", "-c", code]).await
+    }
+
+    /// The same for bash.
+    pub async fn bash(&self, code: &str) -> Duration {
+        self.time(&["bash", "-c", code]).await
+    }
+
+    /// The first line that Python code prints.
+    pub async fn output(&self, code: &str) -> String {
+        self.first_line(&["python3", "-c", code]).await
+    }
+
+    async fn time(&self, command: &[&str]) -> Duration {
         let began = Instant::now();
-        assert_eq!(self.output(code).await, "42\n");
+        assert_eq!(self.first_line(command).await, "42\n");
         began.elapsed()
+    }
+
+    /// The end of the stream, which comes later, is not waited for.
+    async fn first_line(&self, command: &[&str]) -> String {
+        let mut stream = self.0.start("reused", command, &AttachParams::default().stderr(false)).await.unwrap();
+        let mut line = String::new();
+        stream.output.read_line(&mut line).await.unwrap();
+        line
     }
 }
 

@@ -16,7 +16,7 @@ pub struct Timer {
     pub ns: TestNamespace,
     pub gvisor: bool,
     /// A service account's, so that admission checks its grant as it would an agent's.
-    agent: Client,
+    pub agent: Client,
     ends: Ends<SandboxRun>,
 }
 
