@@ -1,6 +1,8 @@
 import { Connection, idempotencyHeader, SandboxError } from "./connection.js";
 import { follow } from "./follow.js";
+import { type Labels, labelsQuery } from "./labels.js";
 import { addLargeFiles } from "./outputs.js";
+import { pause } from "./pause.js";
 import { Result } from "./result.js";
 import { build, type Program, type RunOptions } from "./spec.js";
 import type { Offer, Run, StoredFile, WorkspaceObject } from "./types.js";
@@ -13,10 +15,26 @@ export interface SandboxOptions {
   token?: string;
   /** The SandboxPolicy of every run. It defaults to `default`. */
   policy?: string;
+  /** Each run and workspace that this sandbox makes gets these. */
+  labels?: Labels;
   /** This gets what the user should know of a write, a push or a pull that succeeded. It defaults to `console.warn`. */
   onNote?: (note: string) => void;
 }
 
+export interface WorkspaceOptions {
+  name?: string;
+  /** The workspace is deleted once it has not been used for this long. */
+  idleSeconds?: number;
+  /** The image of all its runs. The policy must allow it. */
+  image?: string;
+  /** Each of these starts as a copy of the image's folder, and then lasts as /work does. */
+  folders?: string[];
+  /** The workspace gets these, and so do the runs and the forks that are made through the object that is returned. */
+  labels?: Labels;
+}
+
+/** Making a workspace that has an image takes as long as pulling that image. */
+const IMAGE_WORKSPACE_MS = 1_200_000;
 /** A caller who cancels a run is usually about to exit, and should not be held up for long. */
 const CANCEL_RETRY_MS = 15_000;
 /** A submission is never repeated later than this, so the service need not keep its idempotency key for a day. */
@@ -28,6 +46,7 @@ export class Sandbox {
   readonly onNote: (note: string) => void;
   readonly #connection: Connection;
   readonly #policy: string;
+  readonly #labels: Labels;
 
   constructor(options: SandboxOptions = {}) {
     const env = (globalThis as { process?: { env: Record<string, string | undefined> } }).process?.env;
@@ -35,6 +54,7 @@ export class Sandbox {
     if (!url || !token) throw new SandboxError("set SANDBOXRUN_URL and SANDBOXRUN_TOKEN, or pass url and token");
     this.#connection = new Connection(url.trim(), token.trim());
     this.#policy = policy;
+    this.#labels = { ...options.labels };
     this.onNote = options.onNote ?? ((note) => console.warn(`sandboxrun: ${note}`));
   }
 
@@ -53,17 +73,25 @@ export class Sandbox {
     return this.#connection.json(["runtimes"], { query: { policy: this.#policy } });
   }
 
-  /** Gives an empty workspace, or the one of that name if there is one. */
-  async createWorkspace({ name = randomName(), idleSeconds }: { name?: string; idleSeconds?: number } = {}): Promise<Workspace> {
-    const body = JSON.stringify({ policyName: this.#policy, ttlSecondsAfterIdle: idleSeconds });
-    const request = { method: "POST", query: { name }, headers: idempotencyHeader(), body };
-    const made = await this.#connection.json<WorkspaceObject>(["workspaces"], request);
-    return this.workspace(made.metadata.name);
+  /** Gives a new workspace, or the one of that name if there is one. It waits while an image is pulled, which may take minutes. */
+  async createWorkspace({ name = randomName(), idleSeconds, image, folders, labels }: WorkspaceOptions = {}): Promise<Workspace> {
+    const allLabels = { ...this.#labels, ...labels };
+    const body = JSON.stringify({ policyName: this.#policy, ttlSecondsAfterIdle: idleSeconds, image, folders });
+    const request = { method: "POST", query: { name, ...labelsQuery(allLabels) }, headers: idempotencyHeader(), body };
+
+    // While the image is being pulled, the service answers the same request with a workspace that has no snapshot.
+    const deadline = Date.now() + IMAGE_WORKSPACE_MS;
+    while (Date.now() < deadline) {
+      const made = await this.#connection.json<WorkspaceObject>(["workspaces"], request);
+      if (made.status.snapshot) return new Workspace(this.#connection, this, made.metadata.name, allLabels, made);
+      await pause(250);
+    }
+    throw new SandboxError(`workspace ${JSON.stringify(name)} is still being made; see that the nodes can pull its image`);
   }
 
   /** Gives a workspace that exists under this sandbox's policy. It sends no request. */
   workspace(name: string): Workspace {
-    return new Workspace(this.#connection, this, name);
+    return new Workspace(this.#connection, this, name, this.#labels);
   }
 
   async workspaceNames(): Promise<string[]> {
@@ -72,13 +100,16 @@ export class Sandbox {
   }
 
   async #execute(program: Program, options: RunOptions): Promise<Result> {
+    const labels = labelsQuery({ ...this.#labels, ...options.labels });
     const spec = await build(program, this.#policy, options, (file) => this.#upload(file, options.signal));
+    // The service chooses the runtime for an image.
+    if (!spec.runtime && !(await this.#hasImage(options))) spec.runtime = "python";
     options.signal?.throwIfAborted();
 
     // This request ignores the signal. It cannot be called back, so its run is cancelled once it exists.
     const run = await this.#connection.json<Run>(["runs"], {
       method: "POST",
-      query: { wait: "0" },
+      query: { wait: "0", ...labels },
       headers: { "content-type": "application/json", "idempotency-window": RETRY_WINDOW_SECONDS, ...idempotencyHeader() },
       body: JSON.stringify(spec),
     });
@@ -92,6 +123,11 @@ export class Sandbox {
       await this.#connection.json(["runs", run.metadata.name, "cancel"], cancel).catch(() => undefined);
       throw error;
     }
+  }
+
+  async #hasImage({ image, workspace }: RunOptions): Promise<boolean> {
+    if (image !== undefined) return true;
+    return workspace !== undefined && (await this.workspace(workspace.name).image()) !== undefined;
   }
 
   async #result(run: Run): Promise<Result> {

@@ -1,5 +1,6 @@
 /** Turns the arguments of `run` into a spec, choosing text, base64 or an upload for each file. */
 
+import type { Labels } from "./labels.js";
 import { OutputFile } from "./result.js";
 import type { InputFile, RunSpec } from "./types.js";
 
@@ -9,8 +10,12 @@ export type Content = string | Uint8Array | Blob | OutputFile;
 type SpecField = "args" | "env" | "packages" | "outputs" | "limits" | "network" | "workspace" | "notebook" | "startDeadlineSeconds" | "ttlSecondsAfterFinished";
 
 export interface RunOptions extends Pick<RunSpec, SpecField> {
-  /** It defaults to `python`. */
+  /** It defaults to `python`, or to the first runtime that allows the image of the run or of its workspace. */
   runtime?: string;
+  /** An image to run in, in place of the runtime's. The policy must allow it. */
+  image?: string;
+  /** These are added to the labels of the sandbox. */
+  labels?: Labels;
   /** The keys are paths in /work. The `files` of an earlier result can be given as they are. */
   files?: Record<string, Content> | Map<string, Content>;
   stdin?: string | Uint8Array;
@@ -34,12 +39,12 @@ const SMALL_TEXT_BYTES = 4096;
 /** Admission refuses these control characters and noncharacters. U+FFFD may stand for invalid UTF-8. */
 const REFUSED_CHARACTERS = /[\u007f-\u009f\ufffd-\uffff]/;
 /** These options are the client's own. JSON leaves out a field that is undefined. */
-const CLIENT_OPTIONS = { onStdout: undefined, onStderr: undefined, signal: undefined };
+const CLIENT_OPTIONS = { labels: undefined, onStdout: undefined, onStderr: undefined, signal: undefined };
 
-export async function build(program: Program, policyName: string, options: RunOptions, upload: Upload): Promise<RunSpec> {
+export async function build(program: Program, policyName: string, options: RunOptions, upload: Upload): Promise<Partial<RunSpec>> {
   // All other options are passed on. The service refuses one that it does not know, so a misspelt one is never dropped.
-  const { runtime = "python", files = {}, stdin, resultSchema, ...others } = options;
-  const spec: RunSpec = { ...others, ...CLIENT_OPTIONS, runtime, policyName };
+  const { runtime, files = {}, stdin, resultSchema, ...others } = options;
+  const spec: Partial<RunSpec> = { ...others, ...CLIENT_OPTIONS, runtime, policyName };
 
   if ("command" in program) {
     spec.command = program.command;

@@ -13,6 +13,6 @@ export type StoredFile = Schemas["StoredFile"];
 export type Changes = Schemas["Changes"];
 export type Found = Schemas["Found"];
 export type Listing = Schemas["Listing"];
-export type WorkspaceObject = Schemas["Workspace"];
+export type WorkspaceObject = Schemas["Workspace"] & { spec: { image?: string }; status: { image?: { reference: string } } };
 export type WorkspaceStatus = Schemas["WorkspaceStatus"];
 export type Written = Schemas["Written"];

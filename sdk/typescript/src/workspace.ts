@@ -2,6 +2,7 @@
 
 import { checkedBody, END_MARK } from "./body.js";
 import { type Connection, idempotencyHeader, parseAnswer, retried, SandboxError } from "./connection.js";
+import { type Labels, labelsQuery } from "./labels.js";
 import { pause } from "./pause.js";
 import { some } from "./quoting.js";
 import type { Result } from "./result.js";
@@ -41,20 +42,41 @@ export class Workspace {
   readonly name: string;
   readonly sandbox: WorkspaceSandbox;
   readonly #connection: Connection;
+  readonly #labels: Labels;
+  /** This is the workspace as it was first seen with a snapshot. Its image cannot have changed since. */
+  #opened: WorkspaceObject | undefined;
 
-  constructor(connection: Connection, sandbox: WorkspaceSandbox, name: string) {
+  constructor(connection: Connection, sandbox: WorkspaceSandbox, name: string, labels: Labels, opened?: WorkspaceObject) {
     this.#connection = connection;
     this.sandbox = sandbox;
     this.name = name;
+    this.#labels = labels;
+    this.#opened = opened;
   }
 
   async status(): Promise<WorkspaceStatus> {
     return (await this.#object()).status;
   }
 
+  /** Gives the image of this workspace's runs. It is undefined if the workspace has none, or does not exist. */
+  async image(): Promise<string | undefined> {
+    try {
+      const workspace = this.#opened ?? (await this.#object());
+      if (workspace.status.snapshot) this.#opened = workspace;
+      return workspace.spec.image ?? workspace.status.image?.reference;
+    } catch (error) {
+      if (isGone(error)) return undefined;
+      throw error;
+    }
+  }
+
   /** Runs code here as `Sandbox.run` does. With `readOnly`, the run's changes are dropped and it waits for no other. */
-  run(code: string | Uint8Array, { readOnly = false, ...options }: RunOptions & { readOnly?: boolean } = {}): Promise<Result> {
-    return this.sandbox.run(code, { ...options, workspace: { name: this.name, readOnly } });
+  async run(code: string | Uint8Array, { readOnly = false, ...options }: RunOptions & { readOnly?: boolean } = {}): Promise<Result> {
+    if (!options.runtime) options.image ??= await this.image();
+    if (!options.image) options.runtime ??= "python";
+
+    const labels = { ...this.#labels, ...options.labels };
+    return this.sandbox.run(code, { ...options, labels, workspace: { name: this.name, readOnly } });
   }
 
   /** Runs Python as the next cell of a notebook, which finds the last one's variables. */
@@ -130,13 +152,15 @@ export class Workspace {
   /**
    * Gives a workspace that starts as this one is now, or as it was: give a run's `status.workspace.before` to undo it.
    * If `name` is taken, it is refused, unless that workspace started from the same snapshot and has not changed.
+   * `labels` are added to those that this object gives its runs.
    */
-  async fork({ name = randomName(), snapshot }: { name?: string; snapshot?: string } = {}): Promise<Workspace> {
+  async fork({ name = randomName(), snapshot, labels }: { name?: string; snapshot?: string; labels?: Labels } = {}): Promise<Workspace> {
+    const allLabels = { ...this.#labels, ...labels };
     // Every attempt must ask for the same snapshot, even if this workspace changes meanwhile.
     snapshot ??= (await this.status())?.snapshot;
-    const request = { method: "POST", query: queryOf({ name, snapshot }), headers: idempotencyHeader() };
+    const request = { method: "POST", query: queryOf({ name, snapshot, ...labelsQuery(allLabels) }), headers: idempotencyHeader() };
     const made = await this.#connection.json<WorkspaceObject>(["workspaces", this.name, "fork"], request);
-    return new Workspace(this.#connection, this.sandbox, made.metadata.name);
+    return new Workspace(this.#connection, this.sandbox, made.metadata.name, allLabels, made);
   }
 
   async delete(): Promise<void> {
@@ -150,8 +174,7 @@ export class Workspace {
         if (current.metadata.uid === uid) await this.#connection.send(path, { method: "DELETE", retryMs: 0 });
       });
     } catch (error) {
-      const isGone = error instanceof SandboxError && error.status === 404 && error.field === "workspace";
-      if (!isGone) throw error;
+      if (!isGone(error)) throw error;
     }
   }
 
@@ -183,6 +206,10 @@ export class Workspace {
     }
     throw new SandboxError("the write still waits for earlier runs in the workspace, and will be applied after them");
   }
+}
+
+function isGone(error: unknown): boolean {
+  return error instanceof SandboxError && error.status === 404 && error.field === "workspace";
 }
 
 function outcomeOf({ spec, status }: WorkspaceObject, staged: string): Outcome {

@@ -5,6 +5,7 @@ from typing import Any, BinaryIO, Protocol
 
 import httpx2
 
+from .labels import Labels
 from .retry import RequestFailed
 
 Json = dict[str, Any]
@@ -13,6 +14,8 @@ Json = dict[str, Any]
 TIMEOUT = httpx2.Timeout(45, connect=10)
 # Each thread that shares a sandbox may hold a connection, and none should wait for another's.
 CONNECTION_LIMITS = httpx2.Limits(max_connections=None)
+# Making a workspace that has an image takes as long as pulling that image.
+IMAGE_WORKSPACE_SECONDS = 1200
 
 
 class Watch(Protocol):
@@ -35,7 +38,8 @@ class Watch(Protocol):
 class Backend(Protocol):
     """Each method retries its own requests, and has its effect at most once."""
 
-    def submit(self, spec: Json) -> Json: ...
+    def submit(self, spec: Json, labels: Labels) -> Json:
+        """A spec that has an image and no runtime gets a runtime that allows the image."""
 
     def cancel(self, run: Json) -> None: ...
 
@@ -49,10 +53,10 @@ class Backend(Protocol):
     def client_options(self) -> dict[str, Any]:
         """Gives the options for an HTTP client that can send a watch's requests."""
 
-    def create_workspace(self, name: str, spec: Json) -> Json:
+    def create_workspace(self, name: str, spec: Json, labels: Labels) -> Json:
         """Returns once the workspace has its first snapshot. Its key `created` says whether this call made it."""
 
-    def fork_workspace(self, source: Json, name: str, snapshot: str) -> Json:
+    def fork_workspace(self, source: Json, name: str, snapshot: str, labels: Labels) -> Json:
         """Returns as `create_workspace` does, and counts as a use of the source."""
 
     def workspace(self, name: str) -> Json:

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 
-from . import spec
+from . import labels, spec
 from .backend import Backend, Json
 from .errors import SandboxError
 from .file_routes import FileRoutes
@@ -15,12 +15,14 @@ from .result import Result, parse_result
 
 
 class Runner:
-    def __init__(self, backend: Backend, policy: str) -> None:
+    def __init__(self, backend: Backend, policy: str, default_labels: labels.Labels | None) -> None:
         self.backend = backend
         self.policy = policy
+        self.labels = labels.merged(default_labels)
 
     def run(self, code: str | bytes | None, options: spec.Options) -> Result:
-        run = self.backend.submit(self._build_spec(code, options))
+        run_labels = labels.merged(self.labels, options.get("labels"))
+        run = self.backend.submit(self._build_spec(code, options), run_labels)
         try:
             finished = self._follower(run, options).wait()
             return self._result(finished)
@@ -29,8 +31,9 @@ class Runner:
             raise
 
     async def run_async(self, code: str | bytes | None, options: spec.Options) -> Result:
+        run_labels = labels.merged(self.labels, options.get("labels"))
         run_spec = await asyncio.to_thread(self._build_spec, code, options)
-        submission = asyncio.ensure_future(asyncio.to_thread(self.backend.submit, run_spec))
+        submission = asyncio.ensure_future(asyncio.to_thread(self.backend.submit, run_spec, run_labels))
         try:
             run = await asyncio.shield(submission)
             finished = await self._follower(run, options).wait_async()

@@ -13,13 +13,14 @@ from urllib.parse import quote
 
 import httpx2
 
-from .backend import CONNECTION_LIMITS, TIMEOUT, Json
+from .backend import CONNECTION_LIMITS, IMAGE_WORKSPACE_SECONDS, TIMEOUT, Json
 from .errors import SandboxError
+from .labels import Labels
 from .responses import END_MARK, read_problem
-from .retry import CANCEL_RETRY_SECONDS, RETRY_SECONDS, RequestFailed, retried
+from .retry import CANCEL_RETRY_SECONDS, RETRY_SECONDS, RequestFailed, polls, retried
 
-# The service answers a write only after it has waited a while for the workspace's earlier runs.
-WRITE_TIMEOUT = httpx2.Timeout(120, connect=10)
+# The service answers only after it has waited a while for an image, or for the runs that come before a write.
+LONG_TIMEOUT = httpx2.Timeout(120, connect=10)
 # A submission is never repeated later than this, so the service need not keep its idempotency key for a day.
 RETRY_WINDOW_SECONDS = 900
 GATEWAY_LIMIT = (
@@ -44,11 +45,12 @@ class Service:
         # Until the service has answered once, a failure to reach it is more likely a wrong URL than an outage.
         self._has_answered = False
 
-    def submit(self, spec: Json) -> Json:
+    def submit(self, spec: Json, labels: Labels) -> Json:
         headers = _idempotency_header()
         headers["idempotency-window"] = str(RETRY_WINDOW_SECONDS)
         headers["content-type"] = "application/json"
-        return self._call("POST", "runs", params={"wait": 0}, headers=headers, content=json.dumps(spec))
+        params = {"wait": 0, **_labels_parameter(labels)}
+        return self._call("POST", "runs", params=params, headers=headers, content=json.dumps(spec))
 
     def cancel(self, run: Json) -> None:
         self._call("POST", "runs", run["metadata"]["name"], "cancel", retry_seconds=CANCEL_RETRY_SECONDS)
@@ -79,12 +81,22 @@ class Service:
     def client_options(self) -> dict[str, Any]:
         return {"verify": self._tls}
 
-    def create_workspace(self, name: str, spec: Json) -> Json:
-        return self._call("POST", "workspaces", params={"name": name}, json=spec, headers=_idempotency_header())
+    def create_workspace(self, name: str, spec: Json, labels: Labels) -> Json:
+        params = {"name": name, **_labels_parameter(labels)}
+        headers = _idempotency_header()
 
-    def fork_workspace(self, source: Json, name: str, snapshot: str) -> Json:
+        # While the image is being pulled, the service answers the same request with a workspace that has no snapshot.
+        for _ in polls(IMAGE_WORKSPACE_SECONDS):
+            workspace = self._call(
+                "POST", "workspaces", params=params, json=spec, headers=headers, timeout=LONG_TIMEOUT
+            )
+            if "snapshot" in workspace["status"]:
+                return workspace
+        raise SandboxError(f"workspace {name!r} is still being made; see that the nodes can pull its image")
+
+    def fork_workspace(self, source: Json, name: str, snapshot: str, labels: Labels) -> Json:
         path = ("workspaces", source["metadata"]["name"], "fork")
-        params = {"name": name, "snapshot": snapshot}
+        params = {"name": name, "snapshot": snapshot, **_labels_parameter(labels)}
         return self._call("POST", *path, params=params, headers=_idempotency_header())
 
     def workspace(self, name: str) -> Json:
@@ -106,7 +118,7 @@ class Service:
         return self._stream(request)
 
     def write_files(self, name: str, method: str, route: str, params: Json, body: BinaryIO) -> Json:
-        options: Json = {"params": params, "headers": _idempotency_header(), "timeout": WRITE_TIMEOUT}
+        options: Json = {"params": params, "headers": _idempotency_header(), "timeout": LONG_TIMEOUT}
 
         def attempt() -> Json:
             body.seek(0)
@@ -181,6 +193,10 @@ class ServiceWatch:
 def _idempotency_header() -> dict[str, str]:
     """By this header the service recognises a repeated request, and gives it no second effect."""
     return {"idempotency-key": secrets.token_hex(16)}
+
+
+def _labels_parameter(labels: Labels) -> dict[str, str]:
+    return {"labels": ",".join(f"{key}={value}" for key, value in labels.items())} if labels else {}
 
 
 def _failure_of(response: httpx2.Response) -> RequestFailed:

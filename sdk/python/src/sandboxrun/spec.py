@@ -7,6 +7,7 @@ from typing import Any, BinaryIO, Literal, TypedDict
 from .backend import Json
 from .encoding import encode, to_bytes
 from .input_files import Content, add_files
+from .labels import Labels
 
 LIST_OPTIONS = ("command", "args", "packages", "outputs", "allow")
 
@@ -15,6 +16,8 @@ class Options(TypedDict, total=False):
     """What `run` takes beside the code. A limit that is left out is the policy's default."""
 
     runtime: str
+    image: str
+    labels: Labels
     command: Sequence[str]
     files: Mapping[str, Content]
     gitignore: bool
@@ -50,7 +53,9 @@ def build(code: str | bytes | None, policy: str, options: Options, upload: Calla
     def pick(**option_by_field: str) -> Json:
         return {field: given[option] for field, option in option_by_field.items() if option in given}
 
-    spec = {"runtime": given.get("runtime", "python"), "policyName": policy, "env": dict(given.get("env", {}))}
+    spec: Json = {"policyName": policy, "env": dict(given.get("env", {}))}
+    # The backend chooses the runtime for an image.
+    spec |= pick(runtime="runtime", image="image") or {"runtime": "python"}
     spec |= pick(command="command", args="args", packages="packages", outputs="outputs", notebook="notebook")
     spec |= pick(startDeadlineSeconds="start_deadline", ttlSecondsAfterFinished="ttl")
     spec["network"] = pick(mode="network", allow="allow")

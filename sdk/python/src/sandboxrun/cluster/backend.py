@@ -11,10 +11,12 @@ import httpx2
 
 from ..backend import Json
 from ..errors import SandboxError
+from ..labels import Labels
 from ..retry import CANCEL_RETRY_SECONDS, RequestFailed, retried
 from . import kubeconfig
 from .api_server import API_VERSION, MERGE_PATCH, ApiServer, collection_path, object_path
 from .bucket import Bucket
+from .runtimes import runtime_for
 from .service_proxy import ServiceProxy
 from .watch import ClusterWatch
 from .workspaces import Workspaces
@@ -33,12 +35,16 @@ class Cluster:
         self._workspaces = Workspaces(self._api, self._namespace)
         self._service = ServiceProxy(self._api, self._workspaces)
 
-    def submit(self, spec: Json) -> Json:
+    def submit(self, spec: Json, labels: Labels) -> Json:
+        if "runtime" not in spec:
+            runtimes = self._policy_spec(spec["policyName"])["runtimes"]
+            spec = spec | {"runtime": runtime_for(spec["image"], runtimes, spec.get("notebook", False))}
+
         run = {
             "apiVersion": API_VERSION,
             "kind": "SandboxRun",
             # With generateName, a create that is retried would run the code twice.
-            "metadata": {"name": f"sdk-{secrets.token_hex(6)}"},
+            "metadata": {"name": f"sdk-{secrets.token_hex(6)}", "labels": labels},
             "spec": spec | {"requester": self._api.user()},
         }
 
@@ -72,11 +78,11 @@ class Cluster:
     def client_options(self) -> dict[str, Any]:
         return self._api.client_options
 
-    def create_workspace(self, name: str, spec: Json) -> Json:
-        return self._workspaces.create(name, spec)
+    def create_workspace(self, name: str, spec: Json, labels: Labels) -> Json:
+        return self._workspaces.create(name, spec, labels)
 
-    def fork_workspace(self, source: Json, name: str, snapshot: str) -> Json:
-        return self._workspaces.fork(source, name, snapshot)
+    def fork_workspace(self, source: Json, name: str, snapshot: str, labels: Labels) -> Json:
+        return self._workspaces.fork(source, name, snapshot, labels)
 
     def workspace(self, name: str) -> Json:
         return self._workspaces.get(name)

@@ -2,13 +2,16 @@
 
 import secrets
 
-from ..backend import Json
+from ..backend import IMAGE_WORKSPACE_SECONDS, Json
 from ..errors import SandboxError
+from ..labels import Labels
 from ..retry import RequestFailed, polls, retried
 from . import annotations
 from .api_server import API_VERSION, JSON_PATCH, MERGE_PATCH, ApiServer, collection_path, object_path
 
 FIRST_SNAPSHOT_SECONDS = 45
+# A workspace that differs in one of these is not the one that was asked for.
+FIXED_FIELDS = ("policyName", "from", "image", "folders")
 
 
 class Workspaces:
@@ -22,16 +25,16 @@ class Workspaces:
     def all(self) -> list[Json]:
         return list(self._api.call("GET", self._collection)["items"])
 
-    def create(self, name: str, spec: Json) -> Json:
+    def create(self, name: str, spec: Json, labels: Labels) -> Json:
         key = secrets.token_hex(16)
         wanted = {
             "apiVersion": API_VERSION,
             "kind": "SandboxWorkspace",
-            "metadata": {"name": name, "annotations": {annotations.CREATION_KEY: key}},
+            "metadata": {"name": name, "labels": labels, "annotations": {annotations.CREATION_KEY: key}},
             "spec": spec,
         }
         workspace = self._api.create(self._collection, wanted)
-        if any(workspace["spec"].get(field) != spec.get(field) for field in ("policyName", "from")):
+        if any(workspace["spec"].get(field) != spec.get(field) for field in FIXED_FIELDS):
             raise SandboxError(f"a workspace named {name!r} exists with another spec; choose another name")
 
         uid = workspace["metadata"]["uid"]
@@ -49,14 +52,17 @@ class Workspaces:
             raise SandboxError(f"a workspace named {name!r} exists and has changed since; choose another name")
         return workspace | {"created": is_new and workspace["metadata"]["uid"] == uid}
 
-    def fork(self, source: Json, name: str, snapshot: str) -> Json:
+    def fork(self, source: Json, name: str, snapshot: str, labels: Labels) -> Json:
         try:
             self.annotate(source, annotations.record_use(source))
         except RequestFailed as failure:
             # Forking needs no right to change the source.
             if failure.status != 403:
                 raise
-        return self.create(name, source["spec"] | {"from": snapshot, "writes": []})
+
+        # The snapshot holds the image and its folders.
+        kept = {field: value for field, value in source["spec"].items() if field not in ("image", "folders", "writes")}
+        return self.create(name, kept | {"from": snapshot}, labels)
 
     def delete(self, name: str, uid: str) -> None:
         def attempt() -> None:
@@ -79,12 +85,15 @@ class Workspaces:
     def _wait_for_controller(self, workspace: Json) -> Json:
         """Gives the workspace once its status has a snapshot, or a message that says why it has none."""
         name = workspace["metadata"]["name"]
-        for _ in polls(FIRST_SNAPSHOT_SECONDS):
+        has_image = "image" in workspace["spec"]
+        for _ in polls(IMAGE_WORKSPACE_SECONDS if has_image else FIRST_SNAPSHOT_SECONDS):
             status = workspace.get("status", {})
             if "snapshot" in status or status.get("message"):
                 return workspace
             workspace = self.get(name)
-        raise SandboxError(f"the controller has not made workspace {name!r} yet; see that it and the bucket are up")
+
+        remedy = "see that the nodes can pull its image" if has_image else "see that it and the bucket are up"
+        raise SandboxError(f"the controller has not made workspace {name!r} yet; {remedy}")
 
     def _path(self, name: str) -> str:
         return object_path(self._collection, name)
