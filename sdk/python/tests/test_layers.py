@@ -51,4 +51,4 @@ def test_the_typescript_sdk_has_no_cycle():
 def test_the_python_sdk_imports_one_http_library():
     files = [file for file in PYTHON.rglob("*.py") if file.parent.name != "adapters"]
     packages = {parts[0] for file in files for parts in imported_names(file)}
-    assert packages - sys.stdlib_module_names == {"sandboxrun", "httpx2", "yaml", "botocore"}
+    assert packages - sys.stdlib_module_names == {"sandboxrun", "httpx2", "yaml", "botocore", "mcp"}

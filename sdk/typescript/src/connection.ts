@@ -30,7 +30,7 @@ export class SandboxError extends Error {
 }
 
 /** The same request may succeed later. */
-class TransientError extends SandboxError {}
+export class TransientError extends SandboxError {}
 
 export interface RequestOptions {
   method?: string;

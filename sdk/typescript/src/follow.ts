@@ -4,12 +4,17 @@ import { type Connection, SandboxError } from "./connection.js";
 import { parseExactly } from "./json.js";
 import { pause } from "./pause.js";
 import type { RunOptions } from "./spec.js";
-import type { Run } from "./types.js";
+import type { Run, RunStatus } from "./types.js";
 
 /** The service sends a comment every 15 s, so a stream that is silent for this long is dead. */
 const SILENCE_MS = 45_000;
 
-export async function follow(connection: Connection, run: Run, { onStdout, onStderr, signal }: RunOptions): Promise<Run> {
+interface FollowOptions extends Pick<RunOptions, "onStdout" | "onStderr" | "signal"> {
+  /** This gets each status of the run until it has finished. */
+  onState?: (status: RunStatus) => void;
+}
+
+export async function follow(connection: Connection, run: Run, { onStdout, onStderr, onState, signal }: FollowOptions): Promise<Run> {
   const { name } = run.metadata;
   // The controller enforces this deadline. If none is running, the run never gets a status.
   const startDeadline = Date.now() + 1000 * (run.spec.startDeadlineSeconds ?? 300);
@@ -25,8 +30,10 @@ export async function follow(connection: Connection, run: Run, { onStdout, onStd
 
       // An empty line ends an event.
       if (line === "" && fields.data) {
-        const data = parseExactly(fields.data);
-        if (fields.event === "end") return data as Run;
+        if (fields.event === "end") return parseExactly(fields.data) as Run;
+
+        const data: unknown = JSON.parse(fields.data);
+        if (fields.event === "state") onState?.(data as RunStatus);
         if (fields.event === "stdout") onStdout?.((data as { text: string }).text);
         if (fields.event === "stderr") onStderr?.((data as { text: string }).text);
 

@@ -3,8 +3,11 @@ import { follow } from "./follow.js";
 import { type Labels, labelsQuery } from "./labels.js";
 import { addLargeFiles } from "./outputs.js";
 import { pause } from "./pause.js";
+import { printable } from "./quoting.js";
 import { Result } from "./result.js";
 import { build, type Program, type RunOptions } from "./spec.js";
+import { Answerer, type ToolErrorHandler } from "./tools/answerer.js";
+import { checkedTools } from "./tools/tool.js";
 import type { Offer, Run, StoredFile, WorkspaceObject } from "./types.js";
 import { randomName, Workspace } from "./workspace.js";
 
@@ -19,6 +22,8 @@ export interface SandboxOptions {
   labels?: Labels;
   /** This gets what the user should know of a write, a push or a pull that succeeded. It defaults to `console.warn`. */
   onNote?: (note: string) => void;
+  /** This gets each exception of a tool that the code does not see. By default, `onNote` gets its stack. */
+  onToolError?: ToolErrorHandler;
 }
 
 export interface WorkspaceOptions {
@@ -47,6 +52,7 @@ export class Sandbox {
   readonly #connection: Connection;
   readonly #policy: string;
   readonly #labels: Labels;
+  readonly #onToolError: ToolErrorHandler;
 
   constructor(options: SandboxOptions = {}) {
     const env = (globalThis as { process?: { env: Record<string, string | undefined> } }).process?.env;
@@ -56,6 +62,7 @@ export class Sandbox {
     this.#policy = policy;
     this.#labels = { ...options.labels };
     this.onNote = options.onNote ?? ((note) => console.warn(`sandboxrun: ${note}`));
+    this.#onToolError = options.onToolError ?? ((error, call) => this.onNote(toolErrorNote(error, call)));
   }
 
   /** Runs a script once, and waits for its end. */
@@ -115,13 +122,33 @@ export class Sandbox {
     });
 
     try {
-      const finished = await follow(this.#connection, run, options);
+      const finished = await this.#follow(run, options);
       return await this.#result(finished);
     } catch (error) {
       // Nobody waits for the run any more, so it must not go on or start later.
       const cancel = { method: "POST", retryMs: CANCEL_RETRY_MS };
       await this.#connection.json(["runs", run.metadata.name, "cancel"], cancel).catch(() => undefined);
       throw error;
+    }
+  }
+
+  /** No other client can have answered the run's calls, because each submission has a random key. */
+  async #follow(run: Run, options: RunOptions): Promise<Run> {
+    const tools = checkedTools(options.tools);
+    if (!tools.size) return follow(this.#connection, run, options);
+
+    const answerer = new Answerer({
+      connection: this.#connection,
+      run: run.metadata.name,
+      tools,
+      upload: (file, signal) => this.#upload(file, signal),
+      onToolError: this.#onToolError,
+    });
+    const signal = options.signal ? AbortSignal.any([options.signal, answerer.signal]) : answerer.signal;
+    try {
+      return await follow(this.#connection, run, { ...options, signal, onState: (status) => answerer.observe(status) });
+    } finally {
+      answerer.close();
     }
   }
 
@@ -150,4 +177,9 @@ export class Sandbox {
     const stored = await this.#connection.json<StoredFile>(["files"], { method: "PUT", query: { policy }, body, signal });
     return stored.sha256;
   }
+}
+
+/** An exception's message often quotes the arguments, which could drive a terminal. */
+function toolErrorNote(...[error, { run, id, tool }]: Parameters<ToolErrorHandler>): string {
+  return printable(`call ${id} of run ${run} to the tool ${tool} failed: ${error instanceof Error ? error.stack : String(error)}`);
 }

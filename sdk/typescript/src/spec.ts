@@ -1,7 +1,9 @@
 /** Turns the arguments of `run` into a spec, choosing text, base64 or an upload for each file. */
 
+import { storedSize } from "./json.js";
 import type { Labels } from "./labels.js";
 import { OutputFile } from "./result.js";
+import { checkedTools, positionalNames, type Tools } from "./tools/tool.js";
 import type { InputFile, RunSpec } from "./types.js";
 
 /** A string is the file's text, never its path. For a large file on disk, give `await fs.openAsBlob(path)`. */
@@ -19,6 +21,8 @@ export interface RunOptions extends Pick<RunSpec, SpecField> {
   /** The keys are paths in /work. The `files` of an earlier result can be given as they are. */
   files?: Record<string, Content> | Map<string, Content>;
   stdin?: string | Uint8Array;
+  /** The code can call these from the module `agent_tools`. They run in this process. */
+  tools?: Tools;
   /** A JSON Schema that /work/result.json must meet. */
   resultSchema?: object;
   /** This is called with new output while the code runs, at most every 2 s, and with the rest at its end. */
@@ -43,7 +47,7 @@ const CLIENT_OPTIONS = { labels: undefined, onStdout: undefined, onStderr: undef
 
 export async function build(program: Program, policyName: string, options: RunOptions, upload: Upload): Promise<Partial<RunSpec>> {
   // All other options are passed on. The service refuses one that it does not know, so a misspelt one is never dropped.
-  const { runtime, files = {}, stdin, resultSchema, ...others } = options;
+  const { runtime, files = {}, stdin, resultSchema, tools, ...others } = options;
   const spec: Partial<RunSpec> = { ...others, ...CLIENT_OPTIONS, runtime, policyName };
 
   if ("command" in program) {
@@ -60,6 +64,9 @@ export async function build(program: Program, policyName: string, options: RunOp
     spec.stdinBase64 = encoded.base64;
   }
   if (resultSchema) spec.resultSchema = JSON.stringify(resultSchema);
+
+  const listed = [...checkedTools(tools)].map(([name, tool]) => ({ name, parameters: positionalNames(tool) }));
+  if (listed.length) spec.tools = listed;
 
   const contents = files instanceof Map ? [...files] : Object.entries(files);
   spec.files = await inputFiles(contents, MAX_SPEC_BYTES - storedSize(spec), upload);
@@ -105,11 +112,4 @@ function encode(content: string | Uint8Array): { text?: string; base64?: string 
 
   const binary = Array.from(bytes, (byte) => String.fromCharCode(byte)).join("");
   return { base64: btoa(binary) };
-}
-
-/** Gives an upper bound on the bytes that the API server stores. Its JSON has six-byte escapes for more characters. */
-function storedSize(value: unknown): number {
-  const json = JSON.stringify(value);
-  const longerEscapes = json.match(/[<>&\u2028\u2029]|\\[bf]/g)?.length ?? 0;
-  return new TextEncoder().encode(json).length + 5 * longerEscapes;
 }

@@ -2,7 +2,7 @@
 
 from .asynchronous import AsyncSandbox
 from .command import Completed
-from .errors import NoWorkspace, PullConflict, SandboxError, WorkspaceWarning
+from .errors import NoWorkspace, PullConflict, SandboxError, ToolError, WorkspaceWarning
 from .files import Entry, Files
 from .folder.pull import Pulled
 from .folder.push import Pushed
@@ -11,6 +11,9 @@ from .result import CodeError, Display, OutputFile, Result, Table, Variables
 from .sandbox import Sandbox, run
 from .search import Match, Matches, SearchNote
 from .spec import Options
+from .tools.mcp_client import mcp_tools
+from .tools.prompt import describe_tools
+from .tools.tool import Tools
 from .workspace import Workspace
 
 __all__ = [
@@ -34,8 +37,12 @@ __all__ = [
     "SandboxError",
     "SearchNote",
     "Table",
+    "ToolError",
+    "Tools",
     "Variables",
     "Workspace",
     "WorkspaceWarning",
+    "describe_tools",
+    "mcp_tools",
     "run",
 ]

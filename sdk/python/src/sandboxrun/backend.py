@@ -12,6 +12,8 @@ Json = dict[str, Any]
 
 # Both servers send something more often than this, so a connection that is silent for longer is dead.
 TIMEOUT = httpx2.Timeout(45, connect=10)
+# The code waits for each reply, so a write that may be lost is soon repeated.
+REPLY_TIMEOUT = httpx2.Timeout(5)
 # Each thread that shares a sandbox may hold a connection, and none should wait for another's.
 CONNECTION_LIMITS = httpx2.Limits(max_connections=None)
 # Making a workspace that has an image takes as long as pulling that image.
@@ -42,6 +44,9 @@ class Backend(Protocol):
         """A spec that has an image and no runtime gets a runtime that allows the image."""
 
     def cancel(self, run: Json) -> None: ...
+
+    def reply(self, run: Json, replies: list[Json]) -> None:
+        """Replaces the run's replies. It makes only one attempt, since the next one may have more of them."""
 
     def upload(self, policy: str, file: BinaryIO) -> str:
         """Stores an input in the policy's bucket, and gives its SHA-256."""

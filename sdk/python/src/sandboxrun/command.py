@@ -12,6 +12,7 @@ from .errors import SandboxError
 from .files import Files
 from .result import Result
 from .spec import Options
+from .tools.tool import Tools
 
 # A longer script or input does not go in the run itself, but in a file of the workspace.
 MAX_INLINE_INPUT = 128 << 10
@@ -73,9 +74,11 @@ class Command:
         timeout: float | None = None,
         merge_stderr: bool = False,
         max_output: int | None = None,
+        tools: Tools | None = None,
     ) -> None:
         self._folder = f"/tmp/.command-{secrets.token_hex(8)}"
         self._timeout = timeout
+        self._tools = tools
         self._merge_stderr = merge_stderr
         self._stdin = stdin.encode() if isinstance(stdin, str) else stdin or b""
 
@@ -97,6 +100,8 @@ class Command:
     def prepare(self, files: Files) -> tuple[str, Options]:
         """Writes any large input to the workspace. It gives the bash code to run, and the run's options."""
         options: Options = {"outputs": []}
+        if self._tools is not None:
+            options["tools"] = self._tools
         if self._timeout is not None:
             options["timeout"] = math.ceil(max(1, min(self._timeout, MAX_TIMEOUT_SECONDS)))
 

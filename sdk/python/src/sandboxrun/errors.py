@@ -26,6 +26,10 @@ class PullConflict(SandboxError):
         )
 
 
+class ToolError(Exception):
+    """A tool raises this to fail its call with a message that is meant for the code, which sees no other exception."""
+
+
 class WorkspaceWarning(UserWarning):
     """Files were moved, and the user should know something about how that went."""
 

@@ -11,7 +11,8 @@ from .backend import TIMEOUT, Backend, Json, is_finished
 from .errors import SandboxError
 from .retry import RETRY_SECONDS, RequestFailed
 
-PAUSE_SECONDS = 0.4
+# One request begins at least this long after the last began. A stream that has lasted is thus renewed with no pause.
+INTERVAL_SECONDS = 0.4
 DEFAULT_START_DEADLINE_SECONDS = 300
 
 
@@ -24,6 +25,7 @@ class Follower:
         self._observe = observe
         self._started_at = time.monotonic()
         self._answered_at = self._started_at
+        self._requested_at = self._started_at
         self._partial_line = b""
         observe(run)
 
@@ -42,7 +44,7 @@ class Follower:
                         self._read(chunk)
                         if is_finished(self._watch.run):
                             return self._watch.run
-            time.sleep(PAUSE_SECONDS)
+            time.sleep(self._pause())
         return self._watch.run
 
     async def wait_async(self) -> Json:
@@ -61,7 +63,7 @@ class Follower:
                         self._read(chunk)
                         if is_finished(self._watch.run):
                             return self._watch.run
-            await asyncio.sleep(PAUSE_SECONDS)
+            await asyncio.sleep(self._pause())
         return self._watch.run
 
     def _read(self, chunk: bytes) -> None:
@@ -82,6 +84,7 @@ class Follower:
     def _attempt(self) -> Iterator[None]:
         """Surrounds one request, and suppresses its failure if another request is worth sending."""
         self._partial_line = b""
+        self._requested_at = time.monotonic()
         try:
             yield
             self._watch.on_end()
@@ -93,6 +96,9 @@ class Follower:
             if not failure.is_transient or self._has_failed_too_long():
                 raise
         self._check_start_deadline()
+
+    def _pause(self) -> float:
+        return max(0, self._requested_at + INTERVAL_SECONDS - time.monotonic())
 
     def _has_failed_too_long(self) -> bool:
         return time.monotonic() - self._answered_at > RETRY_SECONDS

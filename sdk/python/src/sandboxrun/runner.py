@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import dataclasses
+from collections.abc import Iterator
 
 from . import labels, spec
 from .backend import Backend, Json
@@ -12,6 +13,8 @@ from .follow import Follower
 from .live_output import LiveOutput
 from .outputs import Outputs, may_have_more
 from .result import Result, parse_result
+from .tools.answerer import Answerer
+from .tools.tool import checked_tools
 
 
 class Runner:
@@ -24,7 +27,8 @@ class Runner:
         run_labels = labels.merged(self.labels, options.get("labels"))
         run = self.backend.submit(self._build_spec(code, options), run_labels)
         try:
-            finished = self._follower(run, options).wait()
+            with self._following(run, options, loop=None) as follower:
+                finished = follower.wait()
             return self._result(finished)
         except BaseException:
             self._abandon(run)
@@ -36,7 +40,8 @@ class Runner:
         submission = asyncio.ensure_future(asyncio.to_thread(self.backend.submit, run_spec, run_labels))
         try:
             run = await asyncio.shield(submission)
-            finished = await self._follower(run, options).wait_async()
+            with self._following(run, options, asyncio.get_running_loop()) as follower:
+                finished = await follower.wait_async()
             return self._result(finished)
         except BaseException:
             await asyncio.shield(self._abandon_when_submitted(submission))
@@ -45,15 +50,25 @@ class Runner:
     def _build_spec(self, code: str | bytes | None, options: spec.Options) -> Json:
         return spec.build(code, self.policy, options, lambda file: self.backend.upload(self.policy, file))
 
-    def _follower(self, run: Json, options: spec.Options) -> Follower:
+    @contextlib.contextmanager
+    def _following(
+        self, run: Json, options: spec.Options, loop: asyncio.AbstractEventLoop | None
+    ) -> Iterator[Follower]:
+        """No other client can have answered the run's calls, because each submission has a random name or key."""
         callbacks = {"stdout": options.get("on_stdout"), "stderr": options.get("on_stderr")}
-        streams = [LiveOutput(stream, show) for stream, show in callbacks.items() if show]
+        observers = [LiveOutput(stream, show).observe for stream, show in callbacks.items() if show]
 
         def observe(run: Json) -> None:
-            for stream in streams:
-                stream.observe(run)
+            for observer in observers:
+                observer(run)
 
-        return Follower(self.backend, run, observe)
+        with contextlib.ExitStack() as stack:
+            if tools := options.get("tools"):
+                answerer = stack.enter_context(
+                    contextlib.closing(Answerer(self.backend, run, checked_tools(tools), loop))
+                )
+                observers.insert(0, answerer.observe)
+            yield Follower(self.backend, run, observe)
 
     def _result(self, run: Json) -> Result:
         result = parse_result(run, lambda file: self.backend.download(run, file))

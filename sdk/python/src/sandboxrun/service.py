@@ -13,7 +13,7 @@ from urllib.parse import quote
 
 import httpx2
 
-from .backend import CONNECTION_LIMITS, IMAGE_WORKSPACE_SECONDS, TIMEOUT, Json
+from .backend import CONNECTION_LIMITS, IMAGE_WORKSPACE_SECONDS, REPLY_TIMEOUT, TIMEOUT, Json
 from .errors import SandboxError
 from .labels import Labels
 from .responses import END_MARK, read_problem
@@ -54,6 +54,10 @@ class Service:
 
     def cancel(self, run: Json) -> None:
         self._call("POST", "runs", run["metadata"]["name"], "cancel", retry_seconds=CANCEL_RETRY_SECONDS)
+
+    def reply(self, run: Json, replies: list[Json]) -> None:
+        path = ("runs", run["metadata"]["name"], "replies")
+        self._call("PUT", *path, json={"replies": replies}, timeout=REPLY_TIMEOUT, retry_seconds=0)
 
     def upload(self, policy: str, file: BinaryIO) -> str:
         # An error that comes while the body is being sent can be lost with the connection, so this asks first.

@@ -8,6 +8,7 @@ from .backend import Json
 from .encoding import encode, to_bytes
 from .input_files import Content, add_files
 from .labels import Labels
+from .tools.tool import Tools, checked_tools
 
 LIST_OPTIONS = ("command", "args", "packages", "outputs", "allow")
 
@@ -29,6 +30,7 @@ class Options(TypedDict, total=False):
     workspace: str
     read_only: bool
     notebook: bool
+    tools: Tools
     network: Literal["None", "Loopback", "Proxy"]
     allow: Sequence[str]
     result_schema: Mapping[str, Any]
@@ -63,6 +65,8 @@ def build(code: str | bytes | None, policy: str, options: Options, upload: Calla
     spec["limits"] |= pick(scratchSize="scratch_size", outputSize="output_size")
     if workspace := pick(name="workspace", readOnly="read_only"):
         spec["workspace"] = workspace
+    if tools := checked_tools(given.get("tools", {})):
+        spec["tools"] = [{"name": name, "parameters": tool.positional_names()} for name, tool in tools.items()]
 
     if code is not None:
         spec |= encode(to_bytes(code), "code", "codeBase64")

@@ -17,6 +17,7 @@ from .result import Result
 from .retry import RequestFailed, ready_snapshot, retried
 from .runner import Runner
 from .spec import Options
+from .tools.tool import Tools
 
 
 class Workspace:
@@ -69,6 +70,7 @@ class Workspace:
         timeout: float | None = None,
         merge_stderr: bool = False,
         max_output: int | None = None,
+        tools: Tools | None = None,
     ) -> Completed:
         """Runs a line of bash, or a program and its arguments, with input and output as large as a file.
 
@@ -79,7 +81,7 @@ class Workspace:
         The runtime must be one of bash. Unless the workspace's defaults name one, it is `dev`, or the first that allows
         the workspace's image.
         """
-        prepared = Command(command, stdin, cwd, env, timeout, merge_stderr, max_output)
+        prepared = Command(command, stdin, cwd, env, timeout, merge_stderr, max_output, tools)
         code, options = prepared.prepare(self.files)
         result, capped_timeout = self._run_within_limits(code, options, "dev")
         return prepared.finish(self.files, result, capped_timeout)
@@ -94,8 +96,9 @@ class Workspace:
         timeout: float | None = None,
         merge_stderr: bool = False,
         max_output: int | None = None,
+        tools: Tools | None = None,
     ) -> Completed:
-        prepared = Command(command, stdin, cwd, env, timeout, merge_stderr, max_output)
+        prepared = Command(command, stdin, cwd, env, timeout, merge_stderr, max_output, tools)
         code, options = await asyncio.to_thread(prepared.prepare, self.files)
         result, capped_timeout = await self._arun_within_limits(code, options, "dev")
         return await asyncio.to_thread(prepared.finish, self.files, result, capped_timeout)

@@ -1,28 +1,50 @@
 """An executor for smolagents: `CodeAgent(..., executor=SandboxrunExecutor(workspace))`. Each step is a cell."""
 
-from typing import NoReturn
+from collections.abc import Callable
+from typing import Any, NoReturn
 
-from smolagents import AgentError, AgentGenerationError, AgentLogger, LogLevel, Tool
+from smolagents import AgentError, AgentGenerationError, AgentLogger, FinalAnswerTool, LogLevel, Tool
+from smolagents.agent_types import handle_agent_input_types
 from smolagents.local_python_executor import CodeOutput
 from smolagents.remote_executors import RemotePythonExecutor
+from smolagents.serialization import SafeSerializer, SerializationError
 
 from .. import ending
-from ..errors import SandboxError
+from ..errors import SandboxError, ToolError
 from ..result import Result
+from ..spec import Options
 from ..workspace import Workspace
 from ._faults import platform_errors
 
 ANSWER = "/tmp/.final-answer"
 # smolagents ends a run with an exception that holds the answer. A run's status has room only for the start of one.
+# The pod only records the arguments, and the agent's own final_answer is then called with them.
 SAVE_ANSWER = f"""
 def final_answer(*args, _tool=final_answer, **options):
     try:
-        _tool(*args, **options)
+        _tool([args, options])
     except BaseException as end:
         if type(end).__name__ == {RemotePythonExecutor.FINAL_ANSWER_EXCEPTION!r}:
             with open({ANSWER!r}, "w") as file:
                 file.write(end.value)
         raise
+"""
+# In the pod, each tool is a function that calls the agent. As in smolagents, one dict may hold all the arguments.
+DEFINE_TOOLS = """
+def _agent_tool(name, inputs):
+    def call(*args, **options):
+        import agent_tools
+
+        if len(args) == 1 and not options and isinstance(args[0], dict) and args[0].keys() <= set(inputs):
+            args, options = (), args[0]
+        if len(args) > len(inputs):
+            raise TypeError(name + "() got too many arguments; it takes " + repr(inputs))
+        return _deserialize(getattr(agent_tools, name)(**dict(zip(inputs, args)), **options))
+
+    call.__name__ = call.__qualname__ = name
+    return call
+
+globals().update({{name: _agent_tool(name, inputs) for name, inputs in {inputs!r}.items()}})
 """
 MISSING_MODULE = "A module is missing, and code cannot install one. Use another."
 # These replace the hints that name a run's fields, since the model can set none of those.
@@ -38,11 +60,13 @@ HINTS = {
 
 
 class SandboxrunExecutor(RemotePythonExecutor):  # type: ignore[misc]
-    """Tools run in the sandbox too. Nothing is ever unpickled outside it."""
+    """Tools and managed agents run in the agent's process. Nothing is ever unpickled outside the sandbox."""
 
     def __init__(self, workspace: Workspace, logger: AgentLogger | None = None) -> None:
         super().__init__([], logger or AgentLogger(LogLevel.ERROR), allow_pickle=False)
         self.workspace = workspace
+        self._options: Options = {"notebook": True}
+        self._final_answer: Tool = FinalAnswerTool()
         self._platform_fault: Exception | None = None
 
     @property
@@ -57,21 +81,29 @@ class SandboxrunExecutor(RemotePythonExecutor):  # type: ignore[misc]
         raise fault or AttributeError("state")
 
     def send_tools(self, tools: dict[str, Tool]) -> None:
-        super().send_tools(tools)
-        if "final_answer" in tools:
-            self.run_code_raise_errors(SAVE_ANSWER)
+        called = {name: tool for name, tool in tools.items() if name != "final_answer"}
+        self._final_answer = tools.get("final_answer", self._final_answer)
+        self._options = {"notebook": True}
+        super().send_tools({"final_answer": FinalAnswerTool()})
+
+        if called:
+            self._options["tools"] = {name: _function(tool) for name, tool in called.items()}
+        definitions = DEFINE_TOOLS.format(inputs={name: list(tool.inputs) for name, tool in called.items()})
+        self.run_code_raise_errors(SAVE_ANSWER + SafeSerializer.get_deserializer_code(False) + definitions)
 
     def run_code_raise_errors(self, code: str) -> CodeOutput:
         self._platform_fault = None
         with platform_errors(self._record_platform_fault):
-            result, _ = self.workspace._run_within_limits(code, {"notebook": True})
+            result, _ = self.workspace._run_within_limits(code, self._options)
             ending.raise_for_platform_fault(result)
 
             has_answered = result.error and result.error.type == self.FINAL_ANSWER_EXCEPTION
             if has_answered and not result.not_saved:
-                answer = self._deserialize_final_answer(self.workspace.files.read(ANSWER).decode())
-                return CodeOutput(output=answer, logs=result.stdout, is_final_answer=True)
+                arguments = self.workspace.files.read(ANSWER).decode()
 
+        if has_answered and not result.not_saved:
+            args, options = self._deserialize_final_answer(arguments)
+            return CodeOutput(output=self._final_answer(*args, **options), logs=result.stdout, is_final_answer=True)
         if not result.ok:
             raise AgentError(_join_lines([result.stdout, result.stderr, *_notes(result)]), self.logger)
 
@@ -87,6 +119,23 @@ class SandboxrunExecutor(RemotePythonExecutor):  # type: ignore[misc]
         fault: Exception = AgentGenerationError(f"The sandbox failed, not the code: {error}", self.logger)
         self._platform_fault = fault
         return fault
+
+
+def _function(tool: Tool) -> Callable[..., str]:
+    """A call can set only the tool's inputs, and so none of the options of a managed agent's run."""
+
+    def call(**arguments: Any) -> str:
+        required = {name for name, schema in tool.inputs.items() if not schema.get("nullable")}
+        if not required <= arguments.keys() <= tool.inputs.keys():
+            raise ToolError(f"{tool.name}() takes the arguments {list(tool.inputs)}, and needs {sorted(required)}")
+
+        [value], _ = handle_agent_input_types(tool(**arguments))
+        try:
+            return str(SafeSerializer.dumps(value))
+        except SerializationError as error:
+            raise ToolError(f"the tool ran, but its value cannot be sent ({error})") from error
+
+    return call
 
 
 def _notes(result: Result) -> list[str]:

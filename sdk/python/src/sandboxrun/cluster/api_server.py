@@ -57,13 +57,14 @@ class ApiServer:
         *,
         content_type: str = "application/json",
         retry_seconds: float = RETRY_SECONDS,
+        timeout: httpx2.Timeout = TIMEOUT,
     ) -> Json:
         """Sends and receives JSON. It retries a transient failure, and logs in again if its credentials are refused."""
         headers = {"accept": "application/json", "content-type": content_type}
         content = None if body is None else json.dumps(body)
 
         def attempt() -> Json:
-            response = self.send(self.request(method, path, headers, content=content))
+            response = self.send(self.request(method, path, headers, timeout, content=content))
             if not response.is_success:
                 raise failure_of_response(response)
             try:
@@ -97,7 +98,9 @@ class ApiServer:
                 raise create_failure from None
             raise SandboxError(f"{name} may have been created, but {read_failure}") from create_failure
 
-    def request(self, method: str, path: str, headers: Mapping[str, str], **options: Any) -> httpx2.Request:
+    def request(
+        self, method: str, path: str, headers: Mapping[str, str], timeout: httpx2.Timeout = TIMEOUT, **options: Any
+    ) -> httpx2.Request:
         """Builds a request with credentials, which it renews first if they are about to expire."""
         with self._login_lock:
             if time.time() >= self._credentials.renew_at:
@@ -116,7 +119,7 @@ class ApiServer:
             cluster["server"].rstrip("/") + path,
             # A user's name need not be ASCII, and Kubernetes reads it as UTF-8.
             headers=[(name.encode(), value.encode()) for name, value in all_headers],
-            extensions={"timeout": TIMEOUT.as_dict(), "sni_hostname": cluster.get("tls-server-name")},
+            extensions={"timeout": timeout.as_dict(), "sni_hostname": cluster.get("tls-server-name")},
             **options,
         )
 

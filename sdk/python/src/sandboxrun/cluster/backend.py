@@ -9,12 +9,12 @@ from typing import Any, BinaryIO
 
 import httpx2
 
-from ..backend import Json
+from ..backend import REPLY_TIMEOUT, Json
 from ..errors import SandboxError
 from ..labels import Labels
 from ..retry import CANCEL_RETRY_SECONDS, RequestFailed, retried
 from . import kubeconfig
-from .api_server import API_VERSION, MERGE_PATCH, ApiServer, collection_path, object_path
+from .api_server import API_VERSION, JSON_PATCH, MERGE_PATCH, ApiServer, collection_path, object_path
 from .bucket import Bucket
 from .runtimes import runtime_for
 from .service_proxy import ServiceProxy
@@ -63,6 +63,14 @@ class Cluster:
         path = object_path(self._runs, run["metadata"]["name"])
         patch = {"metadata": {"uid": run["metadata"]["uid"]}, "spec": {"cancel": True}}
         self._api.call("PATCH", path, patch, content_type=MERGE_PATCH, retry_seconds=CANCEL_RETRY_SECONDS)
+
+    def reply(self, run: Json, replies: list[Json]) -> None:
+        path = object_path(self._runs, run["metadata"]["name"])
+        patch = [
+            {"op": "test", "path": "/metadata/uid", "value": run["metadata"]["uid"]},
+            {"op": "add", "path": "/spec/replies", "value": replies},
+        ]
+        self._api.call("PATCH", path, patch, content_type=JSON_PATCH, retry_seconds=0, timeout=REPLY_TIMEOUT)
 
     def upload(self, policy: str, file: BinaryIO) -> str:
         with contextlib.closing(self._open_bucket(policy)) as bucket:

@@ -1,0 +1,1 @@
+"""Answers the calls that a run's code makes to its agent's tools."""
