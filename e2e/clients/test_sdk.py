@@ -48,6 +48,27 @@ def test_large_files_go_through_the_bucket_and_on_to_the_next_run(sandbox, tmp_p
     assert second.result == hashlib.sha256(content[::-1]).hexdigest()
 
 
+def test_a_tools_large_value_goes_through_the_bucket_or_fails_with_the_cause(sandbox, monkeypatch):
+    code = """from agent_tools import ToolError, page
+for _ in range(2):
+    try:
+        print(len(page()))
+    except ToolError as error:
+        print(error)
+"""
+    calls = []
+
+    def page():
+        if calls:
+            monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+        calls.append("page")
+        return "a" * 1_000_000
+
+    stored, refused = sandbox.run(code, tools={"page": page}).stdout.splitlines()
+    assert stored == "1000000"
+    assert "1000002 bytes" in refused and "no bucket took it" in refused
+
+
 def test_refusals_give_their_cause(sandbox, agent):
     with pytest.raises(SandboxError, match="inside /work"):
         sandbox.run("", files={"../up": ""})

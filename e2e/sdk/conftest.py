@@ -90,6 +90,20 @@ class Relay(http.server.BaseHTTPRequestHandler):
         # A long answer is cut where an archive's block ends.
         self.wfile.write(body[: len(body) // 1024 * 512 or len(body) // 2])
 
+    def cut_after_call(self, _):
+        with self.upstream() as answer:
+            self.begin(answer.status_code, answer.headers)
+            for chunk in answer.iter_raw():
+                self.wfile.write(chunk)
+                if b"argumentsJSON" in chunk:
+                    return
+
+    def hang_up(self, _):
+        pass
+
+    def forbidden(self, _):
+        self.begin(403, {})
+
     def busy(self, meanwhile):
         meanwhile()
         self.begin(503, {"retry-after": "1"})
@@ -109,7 +123,7 @@ class Python:
     """Each call takes a workspace's name first. node/driver.mjs has the same ones."""
 
     def __init__(self, **way):
-        self.sandbox = Sandbox(**way)
+        self.sandbox = Sandbox(**way, labels={"client": "test"})
         self.notes = []
 
     def __getattr__(self, call):
@@ -162,6 +176,24 @@ class Python:
         result = workspace.run(code, runtime="bash", on_stdout=shown.append, **options)
         files = {path: len(file.read()) for path, file in result.files.items()}
         return {"stdout": result.stdout, "shown": "".join(shown), "files": files}
+
+    def _run_with_tools(self, _workspace, code):
+        noted = []
+        tools = {
+            "note": lambda value: noted.append(value) or value,
+            "repeat": lambda text, count: text * count,
+            "crash": lambda: {}["the agent's secret"],
+        }
+        result = self.sandbox.run(code, tools=tools)
+        return {"stdout": result.stdout + result.stderr, "noted": [each for each in noted if isinstance(each, int)]}
+
+    def _create_with_image(self, workspace, **options):
+        made = self.sandbox.create_workspace(workspace.name, **options)
+        return made.run("pwd").stdout
+
+    def _script(self, workspace, code, **options):
+        result = (workspace if workspace.name else self.sandbox).run(code, **options)
+        return {"reason": result.reason, "stdout": result.stdout + result.stderr}
 
 
 class TypeScript:

@@ -8,7 +8,7 @@ const now = Date.now;
 Date.now = () => now() + 1000 * Number(readFileSync(process.env.CLOCK_AHEAD, "utf8"));
 
 const notes = [];
-const sandbox = new Sandbox({ policy: process.env.POLICY, onNote: (note) => notes.push(note) });
+const sandbox = new Sandbox({ policy: process.env.POLICY, labels: { client: "test" }, onNote: (note) => notes.push(note) });
 const text = async (answer) => Buffer.from(await (await answer).arrayBuffer()).toString("latin1");
 
 const calls = {
@@ -32,6 +32,24 @@ const calls = {
     const files = {};
     for (const [path, file] of result.files) files[path] = (await file.bytes()).length;
     return { stdout: result.stdout, shown, files };
+  },
+  async run_with_tools(_workspace, code) {
+    const noted = [];
+    const tools = {
+      note: { inputSchema: { properties: { value: {} } }, execute: ({ value }) => noted.push(value) && value },
+      repeat: { inputSchema: { properties: { text: {}, count: {} } }, execute: async ({ text, count }) => text.repeat(count) },
+      crash: () => JSON.parse("the agent's secret"),
+    };
+    const result = await sandbox.run(code, { tools });
+    return { stdout: result.stdout + result.stderr, noted: noted.filter(Number.isInteger) };
+  },
+  async create_with_image(workspace, options) {
+    const made = await sandbox.createWorkspace({ name: workspace.name, ...options });
+    return (await made.run("pwd")).stdout;
+  },
+  async script(workspace, code, options) {
+    const result = await (workspace.name ? workspace : sandbox).run(code, options);
+    return { reason: result.reason, stdout: result.stdout + result.stderr };
   },
 };
 
