@@ -7,6 +7,8 @@ from typing import Any, BinaryIO, Literal, TypedDict
 from .backend import Json
 from .encoding import encode, to_bytes
 from .input_files import Content, add_files
+from .labels import Labels
+from .tools.tool import Tools, checked_tools
 
 LIST_OPTIONS = ("command", "args", "packages", "outputs", "allow")
 
@@ -15,6 +17,8 @@ class Options(TypedDict, total=False):
     """What `run` takes beside the code. A limit that is left out is the policy's default."""
 
     runtime: str
+    image: str
+    labels: Labels
     command: Sequence[str]
     files: Mapping[str, Content]
     gitignore: bool
@@ -26,6 +30,7 @@ class Options(TypedDict, total=False):
     workspace: str
     read_only: bool
     notebook: bool
+    tools: Tools
     network: Literal["None", "Loopback", "Proxy"]
     allow: Sequence[str]
     result_schema: Mapping[str, Any]
@@ -50,7 +55,9 @@ def build(code: str | bytes | None, policy: str, options: Options, upload: Calla
     def pick(**option_by_field: str) -> Json:
         return {field: given[option] for field, option in option_by_field.items() if option in given}
 
-    spec = {"runtime": given.get("runtime", "python"), "policyName": policy, "env": dict(given.get("env", {}))}
+    spec: Json = {"policyName": policy, "env": dict(given.get("env", {}))}
+    # The backend chooses the runtime for an image.
+    spec |= pick(runtime="runtime", image="image") or {"runtime": "python"}
     spec |= pick(command="command", args="args", packages="packages", outputs="outputs", notebook="notebook")
     spec |= pick(startDeadlineSeconds="start_deadline", ttlSecondsAfterFinished="ttl")
     spec["network"] = pick(mode="network", allow="allow")
@@ -58,6 +65,8 @@ def build(code: str | bytes | None, policy: str, options: Options, upload: Calla
     spec["limits"] |= pick(scratchSize="scratch_size", outputSize="output_size")
     if workspace := pick(name="workspace", readOnly="read_only"):
         spec["workspace"] = workspace
+    if tools := checked_tools(given.get("tools", {})):
+        spec["tools"] = [{"name": name, "parameters": tool.positional_names()} for name, tool in tools.items()]
 
     if code is not None:
         spec |= encode(to_bytes(code), "code", "codeBase64")
