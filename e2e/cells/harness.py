@@ -56,6 +56,7 @@ class Workspace:
         script = self.work / "main.py"
         script.write_text(code)
         (self.glue / "displays").write_bytes(b"")
+        (self.glue / "environment").write_text(str(self.work))
         before = self.index_version()
         ours, theirs = socket.socketpair()
         start = {"SANDBOXRUN_MODE": mode}

@@ -1,4 +1,4 @@
-# This decides who may create and approve a run, and how large a run may be. The controller starts no run unless it has
+# This decides who may create a run, approve it and reply to its calls, and how large a run may be. The controller starts no run unless it has
 # seen this policy refuse a forged one.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -35,6 +35,7 @@ spec:
       expression: >-
         ([variables.words + object.spec.runtime + object.spec.policyName + object.spec.?code.orValue('')
           + object.spec.?stdin.orValue('') + object.spec.?resultSchema.orValue('')]
+         + object.spec.?tools.orValue([]).map(tool, tool.name + tool.?parameters.orValue([]).join(''))
          + object.spec.?packages.orValue([]) + object.spec.?network.?allow.orValue([]) + variables.encoded
          + object.spec.?files.orValue([]).map(file,
              file.path + file.?text.orValue('') + file.?fromRun.?name.orValue('') + file.?fromRun.?path.orValue(''))
@@ -43,7 +44,11 @@ spec:
       expression: >-
         [object.metadata.?annotations.orValue({}), object.metadata.?labels.orValue({})]
         .map(notes, notes.map(key, key + notes[key]).join('')).join('')
-    {{- range $name, $maxBytes := dict "text" 524288 "notes" 393216 }}
+    - name: replying
+      expression: "has(object.spec.replies) ? variables.creating || object.spec.replies != oldObject.spec.?replies.orValue([]) : !variables.creating && has(oldObject.spec.replies)"
+    - name: replies
+      expression: object.spec.?replies.orValue([]).map(reply, reply.?valueJSON.orValue('') + reply.?error.orValue('')).join('')
+    {{- range $name, $maxBytes := dict "text" 524288 "notes" 393216 "replies" 262144 }}
     - name: {{ $name }}Fits
       # etcd holds JSON, in which some characters take two bytes and some six. Most text is too short to need counting.
       expression: >-
@@ -93,6 +98,27 @@ spec:
         : variables.stated == oldObject.metadata.?annotations[?'sandboxrun.dev/caller'].orValue('')
       message: only the HTTP service sets the annotation sandboxrun.dev/caller, and it cannot change
       reason: Forbidden
+    # Several callers of the HTTP service can act as one account, so the caller must be the same too.
+    - expression: >-
+        !variables.replying || (!variables.creating && object.spec.?requester.orValue('') == variables.caller
+        && request.userInfo.?extra[?'sandboxrun.dev/caller'].orValue([]).join('') == variables.stated)
+      message: only the run's creator may write spec.replies, and only once the run exists
+      reason: Forbidden
+    - expression: "!variables.replying || variables.repliesFits"
+      message: >-
+        the replies are too large: their text may take 256 KiB as stored; upload a larger value to the policy's storage,
+        and give its sha256
+    - expression: "!variables.replying || !variables.repliesFits || !variables.replies.matches('[\\x7f-\u009f\ufffe\uffff]')"
+      message: a reply holds DEL, a C1 control character, U+FFFE or U+FFFF; write it as a \u escape in valueJSON
+    {{- /* A JSON parser refuses a list of runs if one of them is too deep. CEL has no recursion, so the check is unrolled. */}}
+    {{- $shallow := "type(v10) != map && type(v10) != list" }}
+    {{- range $level := untilStep 9 -1 -1 }}
+    {{- $shallow = printf "(type(v%[1]d) == map ? v%[1]d.map(k, dyn(k)) + v%[1]d.map(k, v%[1]d[k]) : type(v%[1]d) == list ? v%[1]d : []).all(v%[2]d, (type(v%[2]d) != string || !v%[2]d.matches('[\\\\x7f-\u009f\ufffe\uffff]')) && %[3]s)" $level (add1 $level) $shallow }}
+    {{- end }}
+    - expression: {{ printf "!variables.replying || object.spec.?replies.orValue([]).all(reply, !has(reply.value) || (size(reply) == 2 && [reply.value].all(v0, %s)))" $shallow | toJson }}
+      message: >-
+        a reply's value may be ten levels deep, may hold no DEL or C1 control character, and goes with no other field but id;
+        send any other value in valueJSON
     - expression: "!variables.creating || variables.textFits"
       message: >-
         the spec is too large: its text may take 512 KiB as stored, where <, >, & and control characters take six bytes

@@ -53,6 +53,8 @@ rules:
   - {apiGroups: [""], resources: [pods/resize], verbs: [patch]}
   # Sends code and takes results. A WebSocket exec needs both verbs.
   - {apiGroups: [""], resources: [pods/exec], verbs: [get, create]}
+  # Compares a volume's real size with its claim's. Kubernetes makes and deletes the claim with the volume's agent.
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
   # Checks that the deny-all exists, and that no other NetworkPolicy opens the namespace.
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch]}
   # Finds why a pod cannot start.

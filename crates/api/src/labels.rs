@@ -38,3 +38,6 @@ pub const USED_AT: &str = "sandboxrun.dev/used-at";
 /// An annotation with this prefix lets the holder of a secret transfer a workspace's files through the HTTP service.
 /// The name ends in the first 32 hex digits of the secret's SHA-256, and the value is when that right ends.
 pub const TICKET_PREFIX: &str = "grant.sandboxrun.dev/";
+
+/// This annotation of a volume's agent names the workspace that it serves, as `NAMESPACE/NAME`.
+pub const VOLUME_FOR: &str = "sandboxrun.dev/workspace";

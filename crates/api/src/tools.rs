@@ -69,7 +69,7 @@ pub struct Reply {
     /// The call's id.
     #[schemars(range(min = 1, max = 100_000))]
     pub id: u32,
-    /// What the call returns. The API server sorts its keys and rounds integers beyond 64 bits.
+    /// What the call returns. It may be ten levels deep. The API server sorts its keys and rounds integers beyond 64 bits.
     #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "null_is_a_value")]
     #[schemars(schema_with = "any_json")]
     pub value: Option<Value>,

@@ -1,5 +1,5 @@
-//! The audit log: one JSON line on standard output at a run's dispatch, one at its end, and one for each write to a
-//! workspace and each deletion of one. It never holds code or output.
+//! The audit log: one JSON line on standard output at a run's dispatch, one at its end, one for each call to a tool
+//! and each reply, and one for each write to a workspace and each deletion of one. It never holds code or output.
 
 use std::io::Write;
 
@@ -22,6 +22,9 @@ pub struct Subject {
     caller: Option<String>,
     policy: String,
     runtime: String,
+    /// The image that the run brought, as it named it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    image: Option<String>,
     code_sha256: String,
     inputs_sha256: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -42,6 +45,7 @@ impl Subject {
             caller: meta.annotations.as_ref().and_then(|notes| notes.get(labels::CALLER)).cloned(),
             policy: spec.policy().to_owned(),
             runtime: spec.runtime.clone(),
+            image: spec.image.clone(),
             code_sha256: hex::encode(Sha256::digest(code)),
             inputs_sha256: hex::encode(Sha256::digest(inputs)),
             workspace: spec.workspace.as_ref().map(|workspace| workspace.name.clone()),

@@ -98,7 +98,8 @@ async fn start(
         config: config.clone(),
         client: clients.start.clone(),
         pods: pods.clone(),
-        warnings: Warnings::start(&clients.streams, &config.sandbox_namespace, tasks),
+        warnings: Warnings::start(&clients.streams, &config.sandbox_namespace, "type=Warning", tasks),
+        pulls: Warnings::start(&clients.streams, &config.sandbox_namespace, "reason=Pulling", tasks),
         prover: Prover::start(&clients.streams, &config, pods.clone(), transport.clone(), tasks),
         transport: transport.clone(),
         nodes: nodes.clone(),
@@ -111,7 +112,7 @@ async fn start(
     let pools = Arc::new(Pools::new(nodes.clone(), pods.clone()));
     let reconciler = Reconciler::new(pools.clone(), launcher.clone(), activity.clone(), tasks.clone());
     tasks.spawn_endless("pools", reconciler.clone().reconcile_pools());
-    let workspaces = workspace::start(&config, clients, tasks, &workspace_metrics, &state, &events, crashes.is_some());
+    let workspaces = workspace::start(clients, tasks, &workspace_metrics, &launcher, reconciler, &events, crashes.is_some());
 
     let queue = Arc::new(Queue::new(config.max_queued, config.max_queued_per_namespace, activity.clone()));
     tasks.spawn_endless("quota", queue.clone().retry_quota());
@@ -148,7 +149,6 @@ async fn start(
             state: state.clone(),
             ledgers,
             validator,
-            pools: reconciler,
             system_namespace: namespace.clone(),
         },
         decider,

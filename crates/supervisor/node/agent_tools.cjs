@@ -22,6 +22,11 @@ const isPlain = (value) =>
 function exactly(key) {
   const value = this[key];
   if (typeof value === "bigint" && JSON.rawJSON) return JSON.rawJSON(String(value));
+  // As digits, a large Number would be read as an integer that it is not equal to.
+  if (Number.isFinite(value) && Math.abs(value) > Number.MAX_SAFE_INTEGER && JSON.rawJSON) {
+    return JSON.rawJSON(value.toExponential());
+  }
+  if (Object.is(value, -0) && JSON.rawJSON) return JSON.rawJSON("-0.0");
   if (value === undefined && !Array.isArray(this)) return value;
 
   const isScalar = value === null || ["string", "boolean"].includes(typeof value) || Number.isFinite(value);

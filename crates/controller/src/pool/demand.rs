@@ -3,11 +3,11 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use sandboxrun_api::SandboxPolicy;
 use sandboxrun_api::plan::{PodTemplate, ResolvedLimits};
+use sandboxrun_api::{Runtime, SandboxPolicy};
 use tokio::time::Instant;
 
-/// Limit: The sizes of one runtime that get warm pods on demand. Those that were asked for last do.
+/// Limit: The images and sizes of one runtime that get warm pods on demand. Those that were asked for last do.
 const MAX_SIZES: usize = 8;
 /// Limit: The longest start of a pod that a pool makes up for.
 const LONGEST_LEAD: Duration = Duration::from_mins(1);
@@ -20,6 +20,8 @@ pub struct Demand(Vec<Asked>);
 
 struct Asked {
     template: PodTemplate,
+    /// Many images serve one run only, so an image gets a pool when a second run brings it.
+    gets_a_pool: bool,
     /// A moving average of the time that such a pod takes to start.
     start: Duration,
     /// The runs that came within the time that it takes to replace a pod.
@@ -32,7 +34,22 @@ struct Asked {
 fn is_same_pool(a: &PodTemplate, b: &PodTemplate) -> bool {
     let size =
         |template: &PodTemplate| (template.cpu_millis, template.memory_bytes, template.scratch_bytes, template.proxy);
-    is_same_runtime(a, b) && size(a) == size(b)
+    is_same_runtime(a, b) && size(a) == size(b) && own_image(a) == own_image(b) && a.kept_image == b.kept_image
+}
+
+fn own_image(template: &PodTemplate) -> Option<&str> {
+    template.is_own_image.then_some(&template.runtime.image)
+}
+
+/// Returns the template that `asked` has under the runtime as it is now, or `None` if that no longer allows it.
+fn as_of_now(asked: &PodTemplate, runtime: &Runtime, defaults: &PodTemplate) -> Option<PodTemplate> {
+    let PodTemplate { cpu_millis, memory_bytes, scratch_bytes, proxy, .. } = *asked;
+    let kept_image = asked.kept_image.clone();
+    let sized = PodTemplate { cpu_millis, memory_bytes, scratch_bytes, proxy, kept_image, ..defaults.clone() };
+    match own_image(asked) {
+        Some(image) => image.parse().ok().filter(|image| runtime.allows(image)).map(|image| sized.with_own_image(&image)),
+        None => (!runtime.image.is_empty()).then_some(sized),
+    }
 }
 
 fn is_same_runtime(a: &PodTemplate, b: &PodTemplate) -> bool {
@@ -41,10 +58,13 @@ fn is_same_runtime(a: &PodTemplate, b: &PodTemplate) -> bool {
 
 impl Demand {
     pub fn record_run(&mut self, template: &PodTemplate, now: Instant) {
-        let Some(most) = template.runtime.max_warm_pods else { return };
+        // Pods on a volume serve only that volume's runs, and are kept ready for those.
+        let Some(most) = template.runtime.max_warm_pods.filter(|_| template.volume.is_none()) else { return };
         let known = self.0.iter().position(|asked| is_same_pool(&asked.template, template)).map(|at| self.0.remove(at));
+        let known = known.map(|known| Asked { gets_a_pool: true, ..known });
         let mut asked = known.unwrap_or_else(|| Asked {
             template: template.clone(),
+            gets_a_pool: !template.is_own_image,
             start: Duration::from_secs(2),
             recent: VecDeque::new(),
             peaks: VecDeque::new(),
@@ -87,11 +107,13 @@ impl Demand {
             // Each entry is a pool's index, and how many pods that pool needs.
             let mut needs = Vec::new();
             for asked in self.0.iter().rev().filter(|asked| is_same_runtime(&asked.template, &defaults)) {
-                let known = pools.iter().position(|(template, _)| is_same_pool(template, &asked.template));
+                let Some(template) = as_of_now(&asked.template, runtime, &defaults).filter(|_| asked.gets_a_pool) else {
+                    continue;
+                };
+                let known = pools.iter().position(|(other, _)| is_same_pool(other, &template));
                 let index = known.unwrap_or(pools.len());
                 if known.is_none() {
-                    let PodTemplate { cpu_millis, memory_bytes, scratch_bytes, proxy, .. } = asked.template;
-                    pools.push((PodTemplate { cpu_millis, memory_bytes, scratch_bytes, proxy, ..defaults.clone() }, 0));
+                    pools.push((template, 0));
                 }
                 if let Some((_, peak)) = asked.peaks.front() {
                     // The pool is two standard deviations above the peak, for runs that arrive independently.

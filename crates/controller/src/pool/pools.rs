@@ -83,10 +83,12 @@ impl Pools {
         pool.idle.remove(index)
     }
 
-    /// Waits until a pool that follows demand has half of its pods or fewer.
+    /// Waits until a pool that follows demand has half of its pods or fewer, or a reserved pool has none.
     pub(super) async fn running_low(&self) {
         let is_low = |pool: &Pool| {
-            pool.template.runtime.max_warm_pods.is_some() && pool.wanted > 0 && pool.idle.len() * 2 <= pool.wanted
+            let follows_demand = pool.template.runtime.max_warm_pods.is_some() && pool.reserved.is_none();
+            let is_used_up = pool.reserved.is_some() && pool.size() == 0;
+            pool.wanted > 0 && (is_used_up || (follows_demand && pool.idle.len() * 2 <= pool.wanted))
         };
         while !self.state.lock().pools.iter().any(is_low) {
             self.changed.notified().await;

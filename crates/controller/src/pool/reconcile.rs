@@ -170,6 +170,8 @@ impl Reconciler {
 
     fn record_failure(&self, pool: &mut Pool, error: &StartError) {
         let is_isolation = matches!(error, StartError::Failed(outcome) if outcome.reason == Reason::IsolationFailed);
+        // A run's own image says nothing about its policy.
+        let is_isolation = is_isolation && !pool.template.is_own_image;
         if is_isolation {
             self.launcher.metrics.isolation_failures.inc();
         }

@@ -27,7 +27,7 @@ pub struct State {
 
 pub struct Pool {
     pub template: PodTemplate,
-    /// This is set for a pool of one pod that serves only runs with its key.
+    /// This is set for a pool that serves only runs with its key.
     pub reserved: Option<Reserved>,
     pub wanted: usize,
     /// The longest that a run of the policy can keep a pod.
@@ -86,7 +86,12 @@ impl Pool {
 
     pub fn is_still_reserved(&self, policy: &SandboxPolicy) -> bool {
         let is_recent = self.reserved.as_ref().is_some_and(|reserved| reserved.since.elapsed() < reserved.kept_for);
-        is_recent && self.template.policy == PolicyRevision::of(&policy.metadata) && self.size() > 0
+        is_recent && self.template.policy == PolicyRevision::of(&policy.metadata) && self.size() + self.wanted > 0
+    }
+
+    /// Whether this is a reserved pod that its caller prepares, and that is not replaced once it is taken.
+    pub fn is_single(&self) -> bool {
+        self.reserved.is_some() && self.wanted == 0
     }
 
     /// Sets the size that is wanted, and deletes the pods above it.
@@ -107,10 +112,10 @@ impl Pool {
 
     /// How many of its pods count against the limit on warm pods that start at once.
     ///
-    /// Those of a stuck pool do not, and nor does a reserved pod, which one caller can make load for minutes. Either
+    /// Those of a stuck pool do not, and nor does a single reserved pod, which one caller can make load for minutes. Either
     /// would keep the other pools empty.
     pub fn starts_that_count(&self) -> usize {
-        if self.is_stuck() || self.reserved.is_some() { 0 } else { self.busy.len() }
+        if self.is_stuck() || self.is_single() { 0 } else { self.busy.len() }
     }
 
     /// A stuck pool gets one attempt at a time, with a pause after each failure.

@@ -37,7 +37,7 @@ impl WarmStarter {
         let waits_for = Mutex::new(String::new());
         let progress = |progress: Progress<'_>| match progress {
             Progress::Created => self.set_unschedulable(id, None),
-            Progress::Waiting(why) => {
+            Progress::Waiting(why) | Progress::Pulling(why) => {
                 self.set_unschedulable(id, None);
                 *waits_for.lock() = why;
             }
@@ -52,6 +52,7 @@ impl WarmStarter {
             lifetime: self.max_age + Duration::from_mins(1) + longest_pod_deadline,
             scope: proof_scope(&template),
             purpose: Purpose::Pool,
+            new_volume: None,
             progress: &progress,
         };
         let launched = timeout(START_TIMEOUT, self.launcher.launch(&request)).await;
@@ -59,7 +60,8 @@ impl WarmStarter {
         sandbox.warm = true;
 
         // A run in mode Proxy has variables of its own, so it could never use a prepared interpreter.
-        if template.runtime.is_python() && !template.proxy {
+        // Nothing of a run's own image is started before the code, because it could forge the pod's later proofs.
+        if template.runtime.is_python() && !template.proxy && !template.is_own_image {
             prepare_interpreter(&mut sandbox, &template).await?;
         }
         self.pools.state.lock().demand.record_start(&template, began.elapsed());

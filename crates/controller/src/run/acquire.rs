@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use kube::{Api, Client};
 use parking_lot::Mutex;
 use sandboxrun_api::plan::PolicyRevision;
-use sandboxrun_api::{self as api, NetworkMode, Reason, SandboxPolicy};
+use sandboxrun_api::{self as api, CauseCode, NetworkMode, Reason, SandboxPolicy};
 use tokio::time::{Instant, sleep};
 
 use super::decide::StartStep;
@@ -119,6 +119,9 @@ impl Acquirer {
         let progress = |progress: Progress<'_>| match progress {
             Progress::Created => self.queue.quota_admitted(),
             Progress::Waiting(why) => note(handle, why),
+            Progress::Pulling(why) => {
+                handle.set_note(Some(Outcome::new(Reason::Starting, why).caused_by(CauseCode::ImagePullSlow)));
+            }
             Progress::Unschedulable { why, pod, shortage } => {
                 let mut made_room_at = made_room_at.lock();
                 // The scheduler takes a moment to use room that was made.
@@ -137,6 +140,7 @@ impl Acquirer {
             lifetime: left + need.time_left,
             scope: need.scope,
             purpose: Purpose::Run,
+            new_volume: None,
             progress: &progress,
         };
         let sandbox = Box::pin(self.launcher.launch(&request)).await?;

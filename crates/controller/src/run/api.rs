@@ -9,7 +9,7 @@ use kube::api::{Patch, PatchParams};
 use kube::runtime::events::EventType;
 use kube::{Api, Client, Resource};
 use sandboxrun_api::{Reason, RunStatus, text};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until};
 
 use super::handle::RunHandle;
@@ -84,14 +84,23 @@ impl RunApi {
         status: &RunStatus,
         priority: Priority,
     ) -> kube::Result<Option<Run>> {
-        let status = json!(status);
-        let bytes = run.stored_bytes + text::stored_json_len(&status);
+        self.set(handle, run, &[("/status", json!(status))], priority).await
+    }
+
+    /// Works like [`RunApi::write`], but replaces only the values at these paths.
+    pub async fn set(
+        &self,
+        handle: &RunHandle,
+        run: &Run,
+        values: &[(&str, Value)],
+        priority: Priority,
+    ) -> kube::Result<Option<Run>> {
+        let bytes = run.stored_bytes + values.iter().map(|(_, value)| text::stored_json_len(value)).sum::<usize>();
 
         // This is a JSON patch, because server-side apply refuses some text, and a merge patch would drop the nulls of status.result.
-        let operations = json!([
-            {"op": "replace", "path": "/metadata/resourceVersion", "value": run.meta.resource_version},
-            {"op": "add", "path": "/status", "value": status},
-        ]);
+        let unchanged = json!({"op": "replace", "path": "/metadata/resourceVersion", "value": run.meta.resource_version});
+        let additions = values.iter().map(|(path, value)| json!({"op": "add", "path": path, "value": value}));
+        let operations: Value = std::iter::once(unchanged).chain(additions).collect();
         let patch = Patch::<()>::Json(serde_json::from_value(operations).map_err(kube::Error::SerdeError)?);
 
         let began = Instant::now();

@@ -34,6 +34,7 @@ pub struct SpecFacts {
 /// A run whose code has ended, and whose result is not written yet.
 pub struct Ended {
     pub bound: Box<Bound>,
+    pub link: Option<Link>,
     pub collected: Collected,
     pub spec: SpecFacts,
     /// Why the controller ended the run, if it did.

@@ -113,7 +113,8 @@ fn pending(run: &Run, note: Option<&Outcome>, state: &ClusterState, now: Timesta
         let cause = note.map_or(&run.status.message, |note| &note.message);
         let cause = if cause.is_empty() { "no controller took it up in time" } else { cause };
         let message = format!("the run did not start within its startDeadlineSeconds of {seconds}: {cause}");
-        return Err(Outcome::new(Reason::StartFailed, message));
+        let code = note.and_then(|note| note.cause.clone());
+        return Err(Outcome { cause: code, ..Outcome::new(Reason::StartFailed, message) });
     }
 
     if state.admission == Admission::Unknown {

@@ -29,6 +29,7 @@ impl From<LoadError> for SendError {
     fn from(error: LoadError) -> Self {
         match error {
             LoadError::Link(broken) => Self::Link(broken),
+            LoadError::NotShared(why) => Self::NotIsolated(why),
             other => Self::unavailable(other),
         }
     }

@@ -1,12 +1,15 @@
 //! Ends a run: commits its workspace, settles its budget, writes its audit line, and writes its result, in that order.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use kube::runtime::events::EventType;
 use sandboxrun_api::plan::{Money, PolicyRevision};
 use sandboxrun_api::{Hint, Reason, RunStatus, SandboxPolicy, Usage, text};
+use sandboxrun_protocol::Request;
 use serde_json::json;
+use tokio::time::timeout;
 
 use super::api::{Priority, RunApi, SMALL_STATUS};
 use super::bound::Ended;
@@ -20,7 +23,6 @@ use crate::admission::Ledgers;
 use crate::audit;
 use crate::kube::{Urgency, pause_after};
 use crate::outcome::{Outcome, storable};
-use crate::pool::Reconciler;
 use crate::sandbox::Claim;
 use crate::state::StateWatch;
 use crate::workspace::CommitReport;
@@ -33,7 +35,6 @@ pub struct Finisher {
     pub state: StateWatch,
     pub ledgers: Arc<Ledgers>,
     pub validator: Validator,
-    pub pools: Reconciler,
     pub system_namespace: String,
 }
 
@@ -140,7 +141,7 @@ impl Finisher {
             && let Some(workspace) = &handle.workspace
             && let Some(commit) = &commit
         {
-            workspace.preload(&self.pools, run.view(), claim, commit);
+            workspace.preload(run.view(), claim, commit);
         }
     }
 
@@ -229,6 +230,17 @@ impl Finisher {
 
     fn cached_policy(&self, name: &str) -> Option<Arc<SandboxPolicy>> {
         self.state.current().policy(name).ok().cloned()
+    }
+}
+
+/// Lets go of a pod whose result is written. It is deleted in any case, since the code may have replaced its supervisor.
+pub async fn release_pod(handle: &RunHandle, mut ended: Ended) {
+    ended.bound.pod.urgent = ended.may_still_act();
+    if let Some(link) = &mut ended.link {
+        let _ = timeout(Duration::from_millis(100), link.request(Request::Done)).await;
+    }
+    if let Some(workspace) = &handle.workspace {
+        workspace.release(ended.bound.pod, &ended.bound.claim);
     }
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use sandboxrun_api::tools::Tool;
 use sandboxrun_api::{RunSpec, RunStatus};
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
@@ -131,7 +132,7 @@ impl Run {
         RunView { meta: &self.meta, spec: &self.spec, status: &self.status }
     }
 
-    /// Copies only what deciding needs. Of the files, those that are stored elsewhere stay, and a resultSchema stays as
+    /// Copies only what deciding and the calls to tools need. Of the files, those that are stored elsewhere stay, and a resultSchema stays as
     /// an empty one.
     fn without_payload(&self) -> Self {
         let Self { spec, status, .. } = self;
@@ -141,6 +142,9 @@ impl Run {
                 policy_name: spec.policy_name.clone(),
                 ttl_seconds_after_finished: spec.ttl_seconds_after_finished,
                 runtime: spec.runtime.clone(),
+                image: spec.image.clone(),
+                tools: spec.tools.iter().map(|tool| Tool { name: tool.name.clone(), parameters: Vec::new() }).collect(),
+                replies: spec.replies.clone(),
                 files: spec.files.iter().filter(|file| file.sha256.is_some()).cloned().collect(),
                 packages: spec.packages.clone(),
                 limits: spec.limits.clone(),
@@ -159,6 +163,8 @@ impl Run {
                 reason: status.reason.clone(),
                 message: status.message.clone(),
                 sandbox: status.sandbox.clone(),
+                calls: status.calls.clone(),
+                last_call: status.last_call,
                 usage: status.usage.clone(),
                 workspace: status.workspace.clone(),
                 limits: status.limits.clone(),

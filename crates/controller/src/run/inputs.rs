@@ -28,6 +28,9 @@ pub enum SendError {
     /// Something that the job needs cannot be had, so the job is never started.
     #[error("{0}")]
     Unavailable(String),
+    /// A control does not hold, so the job is never started.
+    #[error("{0}")]
+    NotIsolated(String),
 }
 
 impl SendError {

@@ -1,5 +1,6 @@
 //! Follows a bound run to its end. Whatever happens here, the run never gets another pod.
 
+mod calls;
 mod deadline;
 mod exchange;
 mod live;
@@ -105,8 +106,8 @@ impl Monitor {
             // The pod is deleted too, in case the code has stopped or replaced its supervisor.
             bound.pod.destroy().await;
         }
-        let (collected, spec) = exchange.close();
-        Some(Ended { bound, collected, spec, stop, wall_time })
+        let (collected, spec, link) = exchange.close();
+        Some(Ended { bound, link, collected, spec, stop, wall_time })
     }
 }
 

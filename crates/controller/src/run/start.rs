@@ -53,6 +53,8 @@ struct Prepared {
 struct Planned {
     plan: Plan,
     workspace: Option<ClaimedWorkspace>,
+    /// Under this key, a pod may be waiting with the workspace's files.
+    reserved_key: Option<String>,
 }
 
 impl Starter {
@@ -115,8 +117,7 @@ impl Starter {
                 Box::pin(self.admit_bind(handle)).await;
             }
             let claim = Box::pin(self.reserve(handle, start, &planned)).await?;
-            // A pod may be waiting with the workspace already loaded.
-            let reserved_key = planned.workspace.as_ref().map(|workspace| workspace.uid.as_str());
+            let reserved_key = planned.reserved_key.as_deref();
             match Box::pin(self.acquirer.acquire(handle, start, &claim, reserved_key)).await {
                 Ok(claimed) => return Ok(Box::new(Prepared { slot, claim, claimed })),
                 Err(AcquireError::Failed(outcome)) => return Err(outcome),
@@ -204,14 +205,15 @@ impl Starter {
     }
 }
 
-/// Waits for the workspace's lock, and plans the run again with the limits that the workspace's size needs.
+/// Waits for the workspace's lock, plans the run again with the workspace's image and size, and gets its volume.
 async fn lock_workspace(handle: &RunHandle, plan: &Plan) -> Result<Box<Planned>, Outcome> {
     let Some(workspace) = &handle.workspace else {
-        return Ok(Box::new(Planned { plan: plan.clone(), workspace: None }));
+        return Ok(Box::new(Planned { plan: plan.clone(), workspace: None, reserved_key: None }));
     };
     workspace.lock(|why| handle.set_note(Some(why))).await;
-    let attached = workspace.attach(handle.run().view()).await?;
-    Ok(Box::new(Planned { plan: attached.plan, workspace: Some(attached.claimed) }))
+    let mut attached = workspace.attach(handle.run().view()).await?;
+    let reserved_key = Box::pin(workspace.place(handle.subject(), &mut attached, |why| handle.set_note(Some(why)))).await?;
+    Ok(Box::new(Planned { plan: attached.plan, workspace: Some(attached.claimed), reserved_key: Some(reserved_key) }))
 }
 
 fn bound_status(handle: &RunHandle, run: &Run, record: &api::Sandbox) -> RunStatus {

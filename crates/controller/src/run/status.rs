@@ -26,6 +26,8 @@ pub fn status_with(run: &Run, outcome: &Outcome, now: Timestamp) -> RunStatus {
         cause: outcome.cause.clone(),
         finished_at: phase.is_finished().then_some(Time(now)),
         conditions: vec![finished],
+        // No tool may be run for code that has ended.
+        calls: if phase.is_finished() { Vec::new() } else { run.status.calls.clone() },
         ..run.status.clone()
     }
 }

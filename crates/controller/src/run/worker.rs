@@ -11,7 +11,7 @@ use tracing::Instrument;
 use super::api::RunApi;
 use super::bound::Ended;
 use super::decide::Step;
-use super::finish::Finisher;
+use super::finish::{Finisher, release_pod};
 use super::handle::RunHandle;
 use super::monitor::{Monitor, Resumed};
 use super::observe::Decider;
@@ -124,10 +124,10 @@ impl Stages {
 
     /// The pod holds the only other copy of the result, so it stays until that is written.
     async fn finish(&self, handle: &RunHandle, ended: Option<Ended>) {
-        if let Some(mut ended) = ended {
+        if let Some(ended) = ended {
             self.finisher.finish_bound(handle, &ended).await;
             self.activity.record_activity();
-            ended.bound.pod.urgent = ended.may_still_act();
+            release_pod(handle, ended).await;
         }
     }
 

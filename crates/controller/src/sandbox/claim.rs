@@ -71,7 +71,11 @@ impl Claim {
 
     /// The time for the inputs, and then again for the outputs.
     pub fn transfer_time(&self) -> Option<Duration> {
-        let workspace_bytes = if self.plan.workspace.is_some() { self.plan.limits.scratch_bytes } else { 0 };
+        let workspace_bytes = match &self.plan.workspace {
+            Some(workspace) if workspace.rules.volume.is_some() => workspace.rules.max_bytes(),
+            Some(_) => self.plan.limits.scratch_bytes,
+            None => 0,
+        };
         self.transfers.then(|| transfer_time(self.timeout(), self.plan.storage.as_ref(), workspace_bytes))
     }
 

@@ -26,10 +26,30 @@ pub enum ControlError {
     SecurityContext(&'static str),
     #[error("the seccomp allow-list does not hold; the pod's kernel needs seccomp filters")]
     Seccomp,
+    #[error("the image has a link in place of {}, or of a folder above; make that a folder", .0.join(", "))]
+    LinkedFolders(Vec<String>),
+    #[error(
+        "the image has a VOLUME at {}, where the code could write to the node's disk without a limit; build it without",
+        .0.join(", ")
+    )]
+    OtherMounts(Vec<String>),
+}
+
+impl ControlError {
+    pub fn is_in_image(&self) -> bool {
+        matches!(self, Self::CredentialsInImage(_) | Self::LinkedFolders(_) | Self::OtherMounts(_))
+    }
 }
 
 /// `node_boot_id` is needed only for a template with a RuntimeClass.
 pub fn check_controls(facts: &Facts, template: &PodTemplate, node_boot_id: &str) -> Result<Vec<Control>, ControlError> {
+    // Whoever writes a policy is trusted with its images, but a run's own image is hostile.
+    if template.is_own_image && !facts.linked_folders.is_empty() {
+        return Err(ControlError::LinkedFolders(facts.linked_folders.clone()));
+    }
+    if template.is_own_image && !facts.other_mounts.is_empty() {
+        return Err(ControlError::OtherMounts(facts.other_mounts.clone()));
+    }
     if !facts.credentials.is_empty() {
         return Err(if facts.mounted_credentials.is_empty() {
             ControlError::CredentialsInImage(facts.credentials.clone())

@@ -1,7 +1,7 @@
 //! Reads from a pod why it is not running and whether waiting can help.
 
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
-use sandboxrun_api::text;
+use sandboxrun_api::{CauseCode, text};
 
 /// Limit: The bytes of a kubelet's or a container runtime's words that a message quotes.
 const MAX_QUOTED: usize = 1024;
@@ -77,8 +77,8 @@ pub enum Obstacle {
     Pull(String),
     /// The kubelet cannot make the container. One that has just restarted says so too.
     ContainerConfig(String),
-    /// Waiting cannot help.
-    Permanent(String),
+    /// The image cannot be had, and waiting cannot help.
+    Image(String, CauseCode),
 }
 
 /// What the scheduler found too little of, on some node that could otherwise take the pod.
@@ -106,19 +106,30 @@ fn container_obstacle(container: &ContainerStatus) -> Option<Obstacle> {
     let waiting = container.state.as_ref()?.waiting.as_ref()?;
     let said = waiting.message.as_deref().unwrap_or_default();
     let detail = quote(said);
-    let cannot_pull = format!(
-        "the image {:?} cannot be pulled; check its name in the policy and the chart's imagePullSecrets ({detail})",
-        container.image
-    );
+    let cannot_pull = |why: &str| format!("the image {:?} cannot be pulled, {why} ({detail})", container.image);
+    let missing = || {
+        let why = cannot_pull("because it is not found; check its name, and its tag or digest");
+        Obstacle::Image(why, CauseCode::ImageNotFound)
+    };
 
-    // The kubelet passes a registry's answer on only as words.
-    let refusals = ["not found", "manifest unknown", "denied", "unauthorized", "forbidden"];
-    let is_refused = refusals.iter().any(|words| said.to_lowercase().contains(words));
+    // The kubelet passes a registry's answer on only as words. They quote the image, whose name could hold any word.
+    let said: Vec<_> = said.split_whitespace().filter(|word| !word.contains('/')).collect();
+    let said = said.join(" ").to_lowercase();
+    let says = |any: &[&str]| any.iter().any(|words| said.contains(words));
 
     match waiting.reason.as_deref()? {
-        "InvalidImageName" | "ErrImageNeverPull" => Some(Obstacle::Permanent(cannot_pull)),
-        "ErrImagePull" | "ImagePullBackOff" if is_refused => Some(Obstacle::Permanent(cannot_pull)),
-        "ErrImagePull" | "ImagePullBackOff" => Some(Obstacle::Pull(cannot_pull)),
+        "InvalidImageName" | "ErrImageNeverPull" => Some(missing()),
+        "ErrImagePull" | "ImagePullBackOff" => Some(if says(&["no match for platform", "for architecture"]) {
+            let why = cannot_pull("because it is for another architecture than the node's; build it for that");
+            Obstacle::Image(why, CauseCode::ImageArchitecture)
+        } else if says(&["denied", "unauthorized", "forbidden", "authorization failed"]) {
+            let why = cannot_pull("because it is private; add a Secret for it to the chart's imagePullSecrets");
+            Obstacle::Image(why, CauseCode::ImagePrivate)
+        } else if says(&["not found", "manifest unknown"]) {
+            missing()
+        } else {
+            Obstacle::Pull(cannot_pull("because its registry fails or does not answer; check its name and the registry"))
+        }),
         "CreateContainerConfigError" => Some(Obstacle::ContainerConfig(format!(
             "the container cannot be made; check the runtime's image ({detail})"
         ))),
@@ -130,6 +141,14 @@ fn container_obstacle(container: &ContainerStatus) -> Option<Obstacle> {
 pub fn image_id(pod: &Pod) -> Option<&str> {
     let container = containers(pod).find(|container| container.name == super::manifest::CONTAINER)?;
     Some(container.image_id.as_str()).filter(|id| !id.is_empty())
+}
+
+/// Whether the kubelet has seen the sandbox container exit, so that none of its processes is left.
+pub fn has_stopped(pod: &Pod) -> bool {
+    let sandbox = containers(pod).find(|container| container.name == super::manifest::CONTAINER);
+    let exit = sandbox.and_then(|container| container.state.as_ref()?.terminated.as_ref());
+    // The kubelet makes this one up for a container that it cannot find.
+    exit.is_some_and(|exit| exit.reason.as_deref() != Some("ContainerStatusUnknown"))
 }
 
 fn containers(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
@@ -189,7 +208,13 @@ mod tests {
     #[test]
     fn a_registry_that_says_no_is_permanent_and_one_that_is_down_is_not() {
         let pulling = |message| obstacle(&pod(&json!({"waiting": {"reason": "ErrImagePull", "message": message}})));
-        assert!(matches!(pulling("python:9: not found"), Some(Obstacle::Permanent(_))));
+        for (said, expected) in [
+            ("r.test/denied:9: not found", CauseCode::ImageNotFound),
+            ("pull access denied, repository does not exist or may require authorization", CauseCode::ImagePrivate),
+            ("no match for platform in manifest: not found", CauseCode::ImageArchitecture),
+        ] {
+            assert!(matches!(pulling(said), Some(Obstacle::Image(_, cause)) if cause == expected), "{said}");
+        }
         assert!(matches!(pulling("i/o timeout"), Some(Obstacle::Pull(_))));
     }
 

@@ -8,15 +8,16 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::Api;
-use sandboxrun_api::Control;
 use sandboxrun_api::plan::PodTemplate;
+use sandboxrun_api::{CauseCode, Control, Reason};
 use sandboxrun_protocol::Facts;
 use tokio::time::Instant;
 
 use self::connect::Connection;
 use super::controls::check_controls;
 use super::proof::{PodNode, Proof, ProofError};
-use super::{Launcher, PodGuard, PodRequest, Progress, ProofScope, Sandbox, StartError, ended};
+use super::{Launcher, PodGuard, PodRequest, Progress, ProofScope, Sandbox, StartError, ended, image_id};
+use crate::outcome::Outcome;
 
 const DEFAULT_PROOF_SECONDS: u32 = 30;
 
@@ -70,6 +71,7 @@ impl Launcher {
         }
 
         let node = pod.view().and_then(|pod| pod.spec.as_ref()?.node_name.clone()).ok_or_else(StartError::deleted)?;
+        check_kept_image(&pod, request.template)?;
         Ok(Sandbox {
             inside: self.inspect(&node, &hello.facts, request.template).await?,
             pod,
@@ -78,6 +80,7 @@ impl Launcher {
             warm: false,
             scheduled_at,
             proven_at: scheduled_at,
+            working_dir: hello.facts.working_dir,
             asked,
             network: Proof::default(),
         })
@@ -91,9 +94,14 @@ impl Launcher {
         }
 
         check_controls(facts, template, &node_boot_id).map_err(|cause| {
-            self.nodes.avoid(node);
             let problems: String = facts.problems.iter().flat_map(|problem| ["; ", problem]).collect();
-            StartError::isolation_failed(format!("on node {node}, {cause}{problems}"))
+            let outcome = Outcome::new(Reason::IsolationFailed, format!("on node {node}, {cause}{problems}"));
+            // A run's own image may be the cause, and must not be able to steer other runs away from a node.
+            if !template.is_own_image {
+                self.nodes.avoid(node);
+            }
+            let is_images_fault = template.is_own_image && cause.is_in_image();
+            StartError::Failed(if is_images_fault { outcome.caused_by(CauseCode::ImageUnsafe) } else { outcome })
         })
     }
 
@@ -122,6 +130,18 @@ impl Launcher {
         sandbox.proven_at = Instant::now();
         Ok(())
     }
+}
+
+/// An image that came from no registry has no digest to be started by, so its tag must still mean the same.
+fn check_kept_image(pod: &PodGuard, template: &PodTemplate) -> Result<(), StartError> {
+    let Some(kept) = template.kept_image.as_ref().filter(|kept| !kept.reference.contains('@')) else { return Ok(()) };
+    if pod.view().is_some_and(|pod| image_id(&pod).is_some_and(|id| id != kept.image_id)) {
+        return Err(StartError::start_failed(format!(
+            "the image {} is no longer {}, which the run's files were made with; put that image back on the node",
+            kept.reference, kept.image_id
+        )));
+    }
+    Ok(())
 }
 
 /// Waits until the pod's status has the address.

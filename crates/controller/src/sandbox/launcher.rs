@@ -16,6 +16,8 @@ pub struct Launcher {
     pub client: Client,
     pub pods: Arc<Pods>,
     pub warnings: Warnings,
+    /// The Events that say that an image is being pulled.
+    pub pulls: Warnings,
     pub prover: Prover,
     pub transport: Arc<dyn Transport>,
     pub nodes: Arc<Nodes>,

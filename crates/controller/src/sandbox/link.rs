@@ -44,7 +44,7 @@ impl Link {
         self.flush().await
     }
 
-    async fn flush(&mut self) -> Result<(), LinkError> {
+    pub async fn flush(&mut self) -> Result<(), LinkError> {
         let unsent = std::mem::take(&mut self.unsent);
         let write = async {
             self.stream.input.write_all(&unsent).await?;

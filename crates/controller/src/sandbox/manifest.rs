@@ -1,12 +1,13 @@
-//! The pod that the controller asks for, and the interpreter that starts in it. Nothing in either comes from a run.
+//! The pod that the controller asks for, and the interpreter that starts in it. Of a run, only its image
+//! and its limits reach either.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{
-    Affinity, Capabilities, Container, EmptyDirVolumeSource, ImageVolumeSource, LocalObjectReference, NodeAffinity,
-    NodeSelectorRequirement, NodeSelectorTerm, Pod, PodDNSConfig, PodSecurityContext, PodSpec, PreferredSchedulingTerm,
-    ResourceRequirements, SeccompProfile, SecurityContext, Toleration, Volume, VolumeMount,
+    Affinity, Capabilities, Container, LocalObjectReference, NodeAffinity, NodeSelector, NodeSelectorRequirement,
+    NodeSelectorTerm, Pod, PodDNSConfig, PodSecurityContext, PodSpec, PreferredSchedulingTerm, ResourceRequirements,
+    SeccompProfile, SecurityContext, Toleration,
 };
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity as KubeQuantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
@@ -15,6 +16,7 @@ use sandboxrun_api::{NetworkMode, Quantity, labels};
 use sandboxrun_protocol::{Launch, SUPERVISOR_PATH};
 
 use super::guest;
+use super::mounts::{self, NewVolume};
 use crate::config::Config;
 
 pub const CONTAINER: &str = "sandbox";
@@ -22,18 +24,24 @@ pub const CONTAINER: &str = "sandbox";
 pub const OWNER: &str = "sandbox-owner";
 /// The cluster autoscaler keeps a node for a pod whose owner it does not know, unless this is "true".
 pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
-const USER: i64 = 65532;
-/// The init container's user. It owns the termination log's folder, so the code's user cannot open that up.
-const INSTALLER: i64 = 65533;
-const LOG_FOLDER: &str = "/sandboxrun/closed";
-const SCRATCH: [(&str, &str); 4] = [("work", "/work"), ("tmp", "/tmp"), ("home", "/home/sandbox"), ("shm", "/dev/shm")];
+pub(super) const USER: i64 = 65532;
+/// The names of pods whose image a run brought begin with this.
+const OWN_IMAGE: &str = "sandbox-own";
 /// Without these variables, libraries size their thread pools by the node's cores.
 const THREAD_COUNTS: [&str; 5] =
     ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "POLARS_MAX_THREADS", "PYTHON_CPU_COUNT"];
 
 /// EKS keys its policy state on a pod's name less its last segment, so each network profile has its own prefix.
-pub fn name(template: &PodTemplate) -> String {
-    format!("{}-{:016x}", if template.proxy { "sandbox-proxied" } else { "sandbox" }, rand::random::<u64>())
+pub fn name(template: &PodTemplate, is_agent: bool) -> String {
+    let kind = if template.is_own_image { OWN_IMAGE } else { "sandbox" };
+    let kind = if is_agent { "volume" } else { kind };
+    format!("{kind}{}-{:016x}", if template.proxy { "-proxied" } else { "" }, rand::random::<u64>())
+}
+
+/// Where the pod has the supervisor. A link in a hostile image can lead a mount to one place and a command to another,
+/// and so put the image's own program in the supervisor's place. It cannot have a link with the pod's random name.
+pub fn supervisor_folder(pod: &str) -> String {
+    if pod.starts_with(OWN_IMAGE) { format!("/.{pod}") } else { SUPERVISOR_PATH.trim_end_matches("/supervisor").into() }
 }
 
 /// What the controller knows of the place where the pod will run.
@@ -41,6 +49,8 @@ pub struct Placement<'a> {
     pub is_virtual_machine: bool,
     /// The pod prefers any other node to these.
     pub avoided: &'a [String],
+    /// The pod is the agent of this volume.
+    pub new_volume: Option<&'a NewVolume>,
 }
 
 pub fn manifest(
@@ -64,7 +74,10 @@ pub fn manifest(
         termination_grace_period_seconds: Some(1),
         node_selector: Some(template.scheduling.node_selector.clone()),
         tolerations: Some(template.scheduling.tolerations.iter().cloned().map(toleration).collect()),
-        affinity: (!placement.avoided.is_empty()).then(|| away_from(placement.avoided)),
+        affinity: match &template.volume {
+            Some(volume) => Some(only_on(&volume.node)),
+            None => (!placement.avoided.is_empty()).then(|| away_from(placement.avoided)),
+        },
         image_pull_secrets: Some(
             config.image_pull_secret.iter().map(|name| LocalObjectReference { name: name.clone() }).collect(),
         ),
@@ -76,27 +89,33 @@ pub fn manifest(
         // gVisor rejects a user namespace, and a kernel of the pod's own makes it needless.
         host_users: class.is_none().then_some(false),
         runtime_class_name: class,
-        containers: vec![sandbox(template, config)],
-        volumes: Some(vec![in_memory("scratch", template.scratch_bytes.to_string())]),
+        containers: vec![sandbox(name, template, config)],
         ..Default::default()
     };
+    mounts::add_scratch(&mut spec, template, config);
 
+    let folder = supervisor_folder(name);
     if placement.is_virtual_machine {
         // The init container sizes the machine. Nor could an image volume serve, since the termination log would lie
         // directly inside it.
-        copy_supervisor(&mut spec, template, guest::memory_bytes(template), config);
+        mounts::copy_supervisor(&mut spec, &folder, template, guest::memory_bytes(template), config);
     } else if !template.runtime.has_supervisor {
         let has_image_volumes = match &spec.runtime_class_name {
             Some(class) => config.image_volume_class.contains(class),
             None => config.image_volumes,
         };
         if has_image_volumes {
-            mount_supervisor(&mut spec, config);
+            mounts::mount_supervisor(&mut spec, &folder, config);
         } else {
-            copy_supervisor(&mut spec, template, template.memory_bytes, config);
+            mounts::copy_supervisor(&mut spec, &folder, template, template.memory_bytes, config);
         }
     }
-    Pod { metadata: metadata(name, template, owner_uid), spec: Some(spec), status: None }
+
+    let mut pod = Pod { metadata: metadata(name, template, owner_uid), spec: Some(spec), status: None };
+    if let Some(volume) = placement.new_volume {
+        mounts::make_agent(&mut pod, volume);
+    }
+    pod
 }
 
 /// How a runtime's interpreter starts for a run that adds nothing. A warm pod is prepared with exactly this.
@@ -113,42 +132,6 @@ pub fn interpreter(template: &PodTemplate, mode: NetworkMode) -> Launch {
         exec_from_scratch: template.runtime.exec_from_scratch,
         working_dir: template.kept_image.as_ref().map(|image| image.working_dir.clone()),
     }
-}
-
-/// Mounts the operator's image, which has the supervisor and the termination log's folder at its root.
-fn mount_supervisor(spec: &mut PodSpec, config: &Config) {
-    let image = ImageVolumeSource {
-        reference: Some(config.supervisor_image.clone()),
-        pull_policy: Some(config.image_pull_policy.clone()),
-    };
-    spec.volumes.get_or_insert_default().push(Volume {
-        name: "supervisor".into(),
-        image: Some(image),
-        ..Default::default()
-    });
-    let folder = VolumeMount { read_only: Some(true), ..mount("supervisor", None, "/sandboxrun") };
-    spec.containers[0].volume_mounts.get_or_insert_default().push(folder);
-}
-
-/// Kata cannot mount a file directly inside a read-only mount, so the termination log's folder is a mount of its own.
-/// Kata also keeps a whole volume in the guest and a subPath on the node, so each volume is mounted in one way only.
-fn copy_supervisor(spec: &mut PodSpec, template: &PodTemplate, memory_bytes: u64, config: &Config) {
-    spec.init_containers = Some(vec![Container {
-        name: "supervisor".into(),
-        image: Some(config.supervisor_image.clone()),
-        args: Some(["install", "/mnt/supervisor", "/mnt/log"].map(String::from).into()),
-        volume_mounts: Some(vec![
-            mount("supervisor", None, "/mnt/supervisor"),
-            mount("scratch", Some("log"), "/mnt/log"),
-        ]),
-        resources: Some(resources(&PodTemplate { memory_bytes, ..template.clone() }, config)),
-        ..restricted(INSTALLER, config)
-    }]);
-    spec.volumes.get_or_insert_default().push(in_memory("supervisor", "16Mi".into()));
-    spec.containers[0].volume_mounts.get_or_insert_default().extend([
-        VolumeMount { read_only: Some(true), ..mount("supervisor", None, "/sandboxrun") },
-        mount("scratch", Some("log/closed"), LOG_FOLDER),
-    ]);
 }
 
 fn metadata(name: &str, template: &PodTemplate, owner_uid: &str) -> ObjectMeta {
@@ -170,7 +153,7 @@ fn metadata(name: &str, template: &PodTemplate, owner_uid: &str) -> ObjectMeta {
             ("linkerd.io/inject", "disabled"),
             ("vault.hashicorp.com/agent-inject", "false"),
             ("sidecar.opentelemetry.io/inject", "false"),
-            ("eks.amazonaws.com/skip-containers", "sandbox,supervisor"),
+            ("eks.amazonaws.com/skip-containers", "sandbox,supervisor,folders"),
         ]),
         owner_references: Some(vec![OwnerReference {
             api_version: "v1".into(),
@@ -185,15 +168,28 @@ fn metadata(name: &str, template: &PodTemplate, owner_uid: &str) -> ObjectMeta {
     }
 }
 
-fn sandbox(template: &PodTemplate, config: &Config) -> Container {
+fn sandbox(pod: &str, template: &PodTemplate, config: &Config) -> Container {
+    let mut args = vec!["serve".to_owned()];
+    if template.volume.is_some() {
+        args.push("--on-volume".into());
+    }
+    if template.runtime.image_environment {
+        args.push("--image-environment".into());
+    }
+    args.extend_from_slice(template.kept_folders());
+
+    // The supervisor learns the image's WORKDIR by starting in it. That of a kept image is known already, and the
+    // container runtime would create it as root if it lay in a kept folder.
+    let has_images_folder = template.runtime.image_environment && template.kept_image.is_none();
+    let folder = supervisor_folder(pod);
     Container {
         name: CONTAINER.into(),
         image: Some(template.runtime.image.clone()),
-        args: Some(vec!["serve".into()]),
-        working_dir: Some("/work".into()),
+        command: Some(vec![format!("{folder}/supervisor")]),
+        args: Some(args),
+        working_dir: (!has_images_folder).then(|| "/".into()),
         // The file is node disk that no quota counts, and its text shows in the pod's status. The user cannot enter this folder.
-        termination_message_path: Some(format!("{LOG_FOLDER}/log")),
-        volume_mounts: Some(SCRATCH.iter().map(|(part, path)| mount("scratch", Some(part), path)).collect()),
+        termination_message_path: Some(format!("{folder}/closed/log")),
         resources: Some(resources(template, config)),
         ..restricted(USER, config)
     }
@@ -215,8 +211,8 @@ pub fn resources(template: &PodTemplate, config: &Config) -> ResourceRequirement
     }
 }
 
-/// What both containers have in common.
-fn restricted(user: i64, config: &Config) -> Container {
+/// What all containers have in common.
+pub(super) fn restricted(user: i64, config: &Config) -> Container {
     Container {
         image_pull_policy: Some(config.image_pull_policy.clone()),
         command: Some(vec![SUPERVISOR_PATH.into()]),
@@ -233,22 +229,19 @@ fn restricted(user: i64, config: &Config) -> Container {
     }
 }
 
-fn in_memory(name: &str, size: String) -> Volume {
-    let source = EmptyDirVolumeSource { medium: Some("Memory".into()), size_limit: Some(KubeQuantity(size)) };
-    Volume { name: name.into(), empty_dir: Some(source), ..Default::default() }
-}
-
-fn mount(volume: &str, sub_path: Option<&str>, path: &str) -> VolumeMount {
-    VolumeMount {
-        name: volume.into(),
-        sub_path: sub_path.map(String::from),
-        mount_path: path.into(),
-        ..Default::default()
-    }
-}
-
 fn toleration(sandboxrun_api::Toleration { key, operator, value, effect }: sandboxrun_api::Toleration) -> Toleration {
     Toleration { key, operator, value, effect, toleration_seconds: None }
+}
+
+fn only_on(node: &str) -> Affinity {
+    let named =
+        NodeSelectorRequirement { key: "metadata.name".into(), operator: "In".into(), values: Some(vec![node.into()]) };
+    let term = NodeSelectorTerm { match_fields: Some(vec![named]), match_expressions: None };
+    let node_affinity = NodeAffinity {
+        required_during_scheduling_ignored_during_execution: Some(NodeSelector { node_selector_terms: vec![term] }),
+        preferred_during_scheduling_ignored_during_execution: None,
+    };
+    Affinity { node_affinity: Some(node_affinity), ..Default::default() }
 }
 
 fn away_from(nodes: &[String]) -> Affinity {
@@ -286,7 +279,7 @@ mod tests {
         let flags = [&["controller", "--identity=test", "--supervisor-image=operator"], flags].concat();
         let matches = Config::augment_args(clap::Command::new("controller")).get_matches_from(flags);
         let config = Config::from_arg_matches(&matches).unwrap();
-        let placement = Placement { is_virtual_machine: class == Some("kata"), avoided: &[] };
+        let placement = Placement { is_virtual_machine: class == Some("kata"), avoided: &[], new_volume: None };
         manifest("pod", &template, Duration::ZERO, "uid", &placement, &config).spec.unwrap()
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
@@ -12,6 +13,7 @@ use parking_lot::Mutex;
 use sandboxrun_api::labels;
 use tokio::sync::watch;
 
+use super::diagnose::has_stopped;
 use crate::kube::watch::{Cache, is_newer};
 use crate::kube::{Clients, Tasks};
 use crate::state::Activity;
@@ -32,6 +34,8 @@ pub struct Pods {
 
 struct Guarded {
     view: watch::Sender<View>,
+    /// This stays true once the pod's container was seen to exit, since the pod may be gone before anyone looks.
+    stopped: Arc<AtomicBool>,
     /// A new pod may be missing from a list that began before it was created. One that was seen is gone if missing.
     was_seen: bool,
 }
@@ -48,6 +52,9 @@ impl Pods {
             if let Event::Apply(pod) | Event::Delete(pod) = event {
                 let name = pod.name_any();
                 if let Some(guarded) = all.get_mut(&name) {
+                    if has_stopped(pod) {
+                        guarded.stopped.store(true, Ordering::SeqCst);
+                    }
                     show(&name, guarded);
                 }
             } else {
@@ -70,10 +77,11 @@ impl Pods {
     /// `uid` is `None` for a pod that is yet to be created.
     pub fn guard(self: &Arc<Self>, name: String, uid: Option<String>) -> PodGuard {
         let view = watch::Sender::new(None);
+        let stopped = Arc::new(AtomicBool::new(false));
         let mut guarded = self.guarded.lock();
         let was_seen = self.cache.get(Some(&self.namespace), &name).is_some();
-        guarded.insert(name.clone(), Guarded { view: view.clone(), was_seen });
-        PodGuard { pods: self.clone(), name, uid, urgent: false, view }
+        guarded.insert(name.clone(), Guarded { view: view.clone(), stopped: stopped.clone(), was_seen });
+        PodGuard { pods: self.clone(), name, uid, urgent: false, view, stopped }
     }
 
     pub fn all(&self) -> Vec<Arc<Pod>> {
@@ -140,9 +148,17 @@ pub struct PodGuard {
     /// The code may be running or have a way out, or a run needs the room, so the deletion does not wait.
     pub urgent: bool,
     view: watch::Sender<View>,
+    stopped: Arc<AtomicBool>,
 }
 
 impl PodGuard {
+    /// Waits for the kubelet to report that the pod's container has exited. Returns false if the pod goes without that.
+    pub async fn until_stopped(&self) -> bool {
+        let mut changes = self.changes();
+        let _ = changes.wait_for(|view| view.as_deref().is_none_or(has_stopped)).await;
+        self.stopped.load(Ordering::SeqCst) || self.view().is_some_and(|pod| has_stopped(&pod))
+    }
+
     pub fn view(&self) -> View {
         self.view.borrow().clone()
     }

@@ -17,6 +17,8 @@ pub struct Sandbox {
     /// No later than the kubelet's start of the pod, from which its deadline counts.
     pub scheduled_at: Instant,
     pub proven_at: Instant,
+    /// The folder that code would start in.
+    pub working_dir: String,
     /// The manifest that the pod was created from.
     pub(super) asked: Pod,
     /// The controls that the supervisor found to hold.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Pod;
 use sandboxrun_api::plan::PodTemplate;
 
-use super::{ProofScope, Shortage};
+use super::{NewVolume, ProofScope, Shortage};
 
 #[derive(Clone, Copy)]
 pub struct PodRequest<'a> {
@@ -14,6 +14,8 @@ pub struct PodRequest<'a> {
     pub lifetime: Duration,
     pub scope: ProofScope,
     pub purpose: Purpose,
+    /// The pod is to be the agent of this volume.
+    pub new_volume: Option<&'a NewVolume>,
     pub progress: &'a (dyn Fn(Progress<'_>) + Sync),
 }
 
@@ -34,6 +36,8 @@ pub enum Progress<'a> {
         pod: &'a Pod,
         shortage: Shortage,
     },
+    /// The node is pulling an image for the pod.
+    Pulling(String),
     Waiting(String),
 }
 

@@ -2,10 +2,9 @@
 
 use futures::future::BoxFuture;
 use kube::api::AttachParams;
-use sandboxrun_protocol::SUPERVISOR_PATH;
 
 use super::LinkError;
-use super::manifest::CONTAINER;
+use super::manifest::{CONTAINER, supervisor_folder};
 use crate::kube::{Exec, Stream};
 
 pub trait Transport: Send + Sync {
@@ -18,7 +17,8 @@ impl Transport for Exec {
         Box::pin(async move {
             // Kata ends a stream without stdin early.
             let params = AttachParams::default().container(CONTAINER).stdin(true).stderr(false);
-            Ok(self.start(pod, &[SUPERVISOR_PATH, "relay"], &params).await?)
+            let supervisor = format!("{}/supervisor", supervisor_folder(pod));
+            Ok(self.start(pod, &[&supervisor, "relay"], &params).await?)
         })
     }
 }

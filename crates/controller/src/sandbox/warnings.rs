@@ -1,4 +1,5 @@
-//! The latest warning about each pod that is starting. A pod whose sandbox cannot be made says so only in Events.
+//! The latest Event of one kind about each pod that is starting. Only Events show that a pod's sandbox cannot be made,
+//! or that its image is being pulled.
 //!
 //! One watch serves all: a list, even for one pod, makes the API server read every Event of the namespace from etcd.
 
@@ -22,7 +23,8 @@ pub struct Subscription<'a> {
 }
 
 impl Warnings {
-    pub fn start(client: &Client, namespace: &str, tasks: &Tasks) -> Self {
+    /// `selector` chooses the Events by their fields.
+    pub fn start(client: &Client, namespace: &str, selector: &str, tasks: &Tasks) -> Self {
         let warnings = Self::default();
         let events = Api::<Event>::namespaced(client.clone(), namespace);
 
@@ -35,7 +37,7 @@ impl Warnings {
                 *latest = message;
             }
         };
-        tasks.spawn_endless("warnings", watch::events(events, watcher::Config::default().fields("type=Warning"), keep));
+        tasks.spawn_endless("pod events", watch::events(events, watcher::Config::default().fields(selector), keep));
         warnings
     }
 

@@ -8,7 +8,7 @@ use std::fmt::Display;
 use futures::future::BoxFuture;
 use sandboxrun_api::SaveFailure;
 use sandboxrun_api::workspace::LargePath;
-use sandboxrun_protocol::{self as protocol, EntryChange};
+use sandboxrun_protocol::{self as protocol, EntryChange, Request};
 use sandboxrun_workspace::snapshot::{Scope, SnapshotError, SnapshotId, SnapshotLimits, Totals};
 
 use super::snapshots::{AccessError, Location};
@@ -23,6 +23,12 @@ pub trait Delivery: Send + Sync {
 
     /// Begins to save what the code changed. It is called when the pod reports that the code has ended.
     fn begin_save(&self, base: Base) -> Box<dyn Save + '_>;
+
+    /// A delivery that finds the changes without the pod returns what the pod must be told of them, once they are saved.
+    /// Such a pod sends no changes, and waits for this request.
+    fn request_after_save(&self) -> Option<Request> {
+        None
+    }
 }
 
 /// One attempt to store a run's changes as a snapshot. Dropping it abandons the attempt.
@@ -66,6 +72,9 @@ pub enum LoadError {
     Access(#[from] AccessError),
     #[error("the workspace cannot be loaded: {0}")]
     InPod(String),
+    /// The pod does not share its files with its volume's agent.
+    #[error("{0}")]
+    NotShared(String),
 }
 
 impl From<SnapshotError> for LoadError {

@@ -3,9 +3,11 @@
 //! A run calls its [`Handle`] in this order:
 //!
 //! 1. [`lock`](Handle::lock) waits for the earlier runs, and [`attach`](Handle::attach) chooses the snapshot.
+//!    If the policy has volumes, [`place`](Handle::place) then gets one that holds it.
 //! 2. [`load`](Handle::load) gets that snapshot into the run's pod.
 //! 3. A [`saver`](Handle::saver) stores the code's changes in the bucket as a new snapshot.
 //! 4. [`commit`](Handle::commit) makes that snapshot the workspace's, or [`abandon`](Handle::abandon) discards it.
+//! 5. [`release`](Handle::release) takes the used pod, which must have stopped before its volume is used again.
 //!
 //! Dropping the handle releases the lock.
 
@@ -13,6 +15,7 @@
 mod tests;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use kube::api::ObjectMeta;
 use parking_lot::Mutex;
@@ -20,7 +23,7 @@ use sandboxrun_api::plan::{self, Footprint, Plan};
 use sandboxrun_api::{CauseCode, Limits, Phase, Reason, RunSpec, RunStatus, SandboxPolicy, SaveFailure, labels};
 use sandboxrun_protocol::WorkspaceJob;
 use sandboxrun_workspace::snapshot::SnapshotId;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use super::commit::{Commit, Committer};
 use super::delivery::{Base, Delivery, LoadError, NotSaved, Saved};
@@ -28,18 +31,25 @@ use super::head::{self, Head};
 use super::lock::{LockState, WriteLock, WriteLocks};
 use super::metrics::WorkspaceMetrics;
 use super::objects::Objects;
-use super::preload::preload;
+use super::preload::{Moment, preload};
 use super::report::CommitReport;
 use super::saver::{SaveResult, Saver};
 use super::tracked::Tracked;
+use super::volume::{VolumeDelivery, Volumes};
+use crate::audit::Subject;
 use crate::kube::Tasks;
 use crate::outcome::Outcome;
 use crate::pool::Reconciler;
-use crate::sandbox::{Claim, ClaimedWorkspace, Link};
+use crate::sandbox::{Claim, ClaimedWorkspace, Link, PodGuard};
 use crate::state::ClusterState;
+
+/// A run that ends within this time is not slowed by the load of the next run's pod.
+const PRELOAD_DELAY: Duration = Duration::from_millis(250);
 
 /// What the handles of all runs share.
 pub struct Workspaces {
+    /// Unit tests have no pods.
+    pub(super) pods: Option<PodSources>,
     pub(super) objects: Objects,
     pub(super) delivery: Arc<dyn Delivery>,
     pub(super) locks: Arc<WriteLocks>,
@@ -47,6 +57,11 @@ pub struct Workspaces {
     pub(super) state: watch::Receiver<ClusterState>,
     pub(super) metrics: WorkspaceMetrics,
     pub(super) tasks: Tasks,
+}
+
+pub(super) struct PodSources {
+    pub pools: Reconciler,
+    pub volumes: Arc<Volumes>,
 }
 
 /// One version of a run. It need not have its payload.
@@ -67,6 +82,11 @@ pub struct Handle {
     /// The limits that the workspace's size has raised above the policy's defaults.
     raised_limits: Mutex<Option<Box<Limits>>>,
     saved: SaveResult,
+    /// This is used only if the run's plan has a volume.
+    on_volume: Option<VolumeDelivery>,
+    was_loaded: Notify,
+    /// The snapshot that the run has left, once that is known.
+    after: Mutex<Option<SnapshotId>>,
 }
 
 /// The snapshot that a run starts from, and the run's plan with the limits that this snapshot needs.
@@ -111,6 +131,9 @@ impl Workspaces {
             lock,
             raised_limits: Mutex::new(run.status.limits.clone()),
             saved: SaveResult::default(),
+            on_volume: self.pods.as_ref().map(|pods| VolumeDelivery::new(pods.volumes.clone(), asked.read_only)),
+            was_loaded: Notify::new(),
+            after: Mutex::default(),
         })
     }
 
@@ -145,6 +168,7 @@ impl Handle {
         }
         let head = self.head(run).await?;
         let policy = self.shared.policy(run.spec.policy()).await;
+        plan::plan_in_workspace(run.spec, &policy, head.image.as_ref())?;
         self.raise_limits(run, &policy, head.footprint)?;
         self.lock.pin(head.claimed.snapshot);
         Ok(())
@@ -162,7 +186,7 @@ impl Handle {
 
     /// Chooses the snapshot that the run starts from. Call [`Self::lock`] first.
     pub async fn attach(&self, run: RunView<'_>) -> Result<Attached, Outcome> {
-        let Head { mut claimed, footprint } = self.head(run).await?;
+        let Head { mut claimed, footprint, image } = self.head(run).await?;
         let policy = self.shared.policy(run.spec.policy()).await;
         match run.snapshot_before() {
             Some(approved) if approved != claimed.snapshot && !self.is_read_only => {
@@ -176,9 +200,28 @@ impl Handle {
         }
 
         let raised_limits = self.raised_limits.lock().as_deref().cloned().unwrap_or_default();
-        let plan = plan::plan(&plan::with_limits(run.spec, &raised_limits), &policy)?;
+        let plan = plan::plan_in_workspace(&plan::with_limits(run.spec, &raised_limits), &policy, image.as_ref())?;
         self.lock.pin(claimed.snapshot);
         Ok(Attached { claimed, plan })
+    }
+
+    /// Waits for a volume that holds the snapshot if the policy has volumes, and adds it to the plan. Returns the key under
+    /// which a pod may be waiting for this run.
+    pub async fn place(
+        &self,
+        run: &Subject,
+        attached: &mut Attached,
+        on_wait: impl Fn(Outcome) + Sync,
+    ) -> Result<String, Outcome> {
+        let has_volumes = attached.plan.workspace.as_ref().is_some_and(|planned| planned.rules.volume.is_some());
+        let Some(delivery) = self.on_volume.as_ref().filter(|_| has_volumes) else {
+            return Ok(attached.claimed.uid.clone());
+        };
+
+        let workspace = Some(attached.claimed.clone());
+        let expected = Claim { run: run.clone(), plan: attached.plan.clone(), transfers: true, workspace, pass: None };
+        let volume = delivery.lease(&expected, &on_wait).await?;
+        Ok(attached.plan.template.volume.insert(volume).agent.clone())
     }
 
     /// Adds to an unfinished run's status what a later leader needs: its position in the lock's queue and, once the run
@@ -212,9 +255,10 @@ impl Handle {
     /// Gets the claimed snapshot into the pod, and returns what the job must say about it.
     pub async fn load(&self, link: &mut Link, claim: &Claim) -> Result<Option<WorkspaceJob>, LoadError> {
         let Some(base) = Base::of(claim) else { return Ok(None) };
-        let delivery = &self.shared.delivery;
+        let delivery = self.delivery(claim);
         self.shared.metrics.count_load(delivery.left_to_load(link, &base));
         delivery.load(link, &base).await?;
+        self.was_loaded.notify_one();
 
         Ok(Some(WorkspaceJob {
             snapshot: base.snapshot.to_string(),
@@ -224,16 +268,45 @@ impl Handle {
         }))
     }
 
-    /// Returns `None` for a read-only run, whose pod must send no changes.
+    /// Returns `None` for a read-only run in memory, whose pod must send no changes.
     pub fn saver(&self, claim: &Claim) -> Option<Saver<'_>> {
-        if self.is_read_only {
+        if let Some(delivery) = self.volume_delivery(claim) {
+            delivery.follow(claim);
+        } else if self.is_read_only {
             return None;
         }
-        Some(Saver::new(&*self.shared.delivery, Base::of(claim)?, &self.saved))
+        Some(Saver::new(self.delivery(claim), Base::of(claim)?, &self.saved))
     }
 
-    /// Waits until the workspace is deleted, and returns the outcome with which that ends the run.
-    pub async fn until_deleted(&self, claim: &Claim) -> Outcome {
+    fn volume_delivery(&self, claim: &Claim) -> Option<&VolumeDelivery> {
+        self.on_volume.as_ref().filter(|_| claim.plan.template.volume.is_some())
+    }
+
+    fn delivery(&self, claim: &Claim) -> &dyn Delivery {
+        match self.volume_delivery(claim) {
+            Some(delivery) => delivery,
+            None => &*self.shared.delivery,
+        }
+    }
+
+    /// Starts to load the next run's pod, and waits until the workspace is deleted. Returns the outcome with which that
+    /// ends the run.
+    pub async fn during_run(&self, claim: &Claim) -> Outcome {
+        let preload_early = async {
+            self.was_loaded.notified().await;
+            tokio::time::sleep(PRELOAD_DELAY).await;
+            if let Some(claimed) = claim.workspace.as_ref().filter(|_| !self.is_read_only) {
+                self.preload_in_memory(claim, claimed.snapshot, Moment::DuringRun);
+            }
+            std::future::pending().await
+        };
+        tokio::select! {
+            outcome = self.until_deleted(claim) => outcome,
+            outcome = preload_early => outcome,
+        }
+    }
+
+    async fn until_deleted(&self, claim: &Claim) -> Outcome {
         let Some(claimed) = &claim.workspace else { return std::future::pending().await };
         self.shared.tracked.until_deleted(&self.shared.objects, &self.namespace, &self.name, &claimed.uid).await;
         Outcome::new(Reason::Cancelled, "the run's workspace was deleted").caused_by(CauseCode::NoWorkspace)
@@ -249,20 +322,39 @@ impl Handle {
             (Some(claimed), Some(saved)) => saved.map(|saved| (claimed, saved)),
             _ => Err(interrupted()),
         };
-        self.conclude(run, changes).await
+        self.conclude(run, changes).await.inspect(|report| self.note_after(report))
     }
 
     /// Commits nothing, for a run whose final frame is missing or cannot be believed. If an earlier leader has already
     /// committed for this run, the report says so.
     pub async fn abandon(&self, run: RunView<'_>) -> Option<CommitReport> {
-        self.conclude(run, Err(interrupted())).await
+        self.conclude(run, Err(interrupted())).await.inspect(|report| self.note_after(report))
+    }
+
+    fn note_after(&self, report: &CommitReport) {
+        *self.after.lock() = report.status.after.as_deref().and_then(SnapshotId::parse);
     }
 
     /// Has a pod wait with the workspace loaded, for a next run like this one.
-    pub fn preload(&self, pools: &Reconciler, run: RunView<'_>, claim: &Claim, report: &CommitReport) {
-        let Some(snapshot) = report.status.after.as_deref().and_then(SnapshotId::parse) else { return };
-        let Some(plan) = self.next_plan(run, claim, report) else { return };
-        preload(pools, self.shared.delivery.clone(), &Claim { plan, ..claim.clone() }, snapshot);
+    pub fn preload(&self, run: RunView<'_>, claim: &Claim, report: &CommitReport) {
+        let Some(snapshot) = *self.after.lock() else { return };
+        let Some(plan) = self.next_plan(run, claim, report).filter(|_| claim.plan.template.volume.is_none()) else {
+            return;
+        };
+        self.preload_in_memory(&Claim { plan, ..claim.clone() }, snapshot, Moment::AfterRun);
+    }
+
+    fn preload_in_memory(&self, next: &Claim, snapshot: SnapshotId, moment: Moment) {
+        if let Some(pods) = self.shared.pods.as_ref().filter(|_| next.plan.template.volume.is_none()) {
+            preload(&pods.pools, self.shared.delivery.clone(), next, snapshot, moment);
+        }
+    }
+
+    /// Takes the used pod. Once that has stopped, its volume is brought back to the snapshot that the run has left.
+    pub fn release(&self, pod: PodGuard, claim: &Claim) {
+        if let Some(delivery) = self.volume_delivery(claim) {
+            delivery.release(pod, claim, *self.after.lock());
+        }
     }
 
     async fn conclude(
@@ -322,7 +414,8 @@ impl Handle {
         let policy = self.shared.cached_policy(run.spec.policy())?;
         let footprint = Footprint { size: totals.bytes, files: totals.files };
         let limits = plan::raised_limits(run.spec, &policy.spec, footprint).ok()?;
-        plan::plan(&plan::with_limits(run.spec, &limits), &policy).ok()
+        let image = claim.plan.template.kept_image.as_ref();
+        plan::plan_in_workspace(&plan::with_limits(run.spec, &limits), &policy, image).ok()
     }
 
     /// A run that commits nothing still keeps its workspace from expiring.

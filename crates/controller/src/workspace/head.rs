@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use sandboxrun_api::plan::Footprint;
-use sandboxrun_api::{CauseCode, Reason};
+use sandboxrun_api::{CauseCode, Reason, WorkspaceImage};
 
 use super::objects::Objects;
 use crate::outcome::Outcome;
@@ -13,6 +13,7 @@ use crate::sandbox::ClaimedWorkspace;
 pub struct Head {
     pub claimed: ClaimedWorkspace,
     pub footprint: Footprint,
+    pub image: Option<WorkspaceImage>,
 }
 
 /// Why a run cannot use the workspace that it names.
@@ -61,6 +62,7 @@ pub async fn read(
             return Ok(Head {
                 claimed: ClaimedWorkspace { uid: workspace.uid().into(), caller, snapshot },
                 footprint: Footprint { size: workspace.status.size, files: workspace.status.files },
+                image: workspace.status.image,
             });
         }
         if !workspace.status.message.is_empty() {

@@ -16,8 +16,17 @@ impl Workers {
             return Ok(self.objects.name_own_record(workspace).await?);
         }
 
+        if self.images.has_failed_for(workspace.uid()) && !workspace.status.message.is_empty() {
+            return Ok(());
+        }
+
         let _pin = self.snapshots.pins.pin(&workspace.scope(), workspace.needs().collect()).await;
-        let (first, totals) = match self.first_snapshot(workspace).await {
+        let first = Box::pin(self.first_snapshot(workspace)).await;
+        // Copying from an image takes a while, and a client may have changed the object's annotations meanwhile.
+        let latest = self.tracked.latest(workspace.uid()).filter(|_| workspace.spec.image.is_some());
+        let workspace = latest.as_deref().filter(|latest| latest.snapshot().is_none()).unwrap_or(workspace);
+
+        let (first, totals) = match first {
             Ok(first) => first,
             Err(failure) => {
                 let message = failure.permanent_message()?;
@@ -28,6 +37,7 @@ impl Workers {
         let baseline = first.baseline().map(|id| id.to_string()).or_else(|| self.baseline_of_source(workspace));
         let fields = json!({
             "baseline": baseline.unwrap_or_else(|| first.id.to_string()),
+            "image": first.image(),
             "servicePath": self.service_path,
             "installation": self.snapshots.installation,
             "message": null,
@@ -40,6 +50,14 @@ impl Workers {
         let most = allowed.rules.max_idle();
         if workspace.spec.ttl_seconds_after_idle.is_some_and(|asked| asked > most) {
             return Err(Failure::refused(format!("ttlSecondsAfterIdle is above the policy's {most}; lower it")));
+        }
+        if let Some(image) = &workspace.spec.image {
+            return tokio::select! {
+                copied = self.images.first_snapshot(&self.snapshots, workspace, image, &allowed) => copied,
+                () = self.tracked.until_deleted(&self.objects, workspace.namespace(), workspace.name(), workspace.uid()) => {
+                    Err(Failure::refused("the workspace was deleted"))
+                }
+            };
         }
         let Some(id) = workspace.spec.from.as_deref().and_then(SnapshotId::parse) else {
             return Ok((Snapshot::empty().header(), Totals::default()));

@@ -8,7 +8,8 @@ pub const METRICS: &[Description] = &[
     ("workspaces", "Workspaces that exist"),
     ("workspace_changes", "Changes to workspaces, by source (run or write) and by whether they were saved"),
     ("workspace_loads", "Runs in workspaces, by what was left to load into their pod: nothing, changes or all"),
-    ("loaded_pods", "Never-used pods that wait with a workspace loaded"),
+    ("loaded_pods", "Never-used pods that wait with a workspace loaded, or with its volume mounted"),
+    ("volumes", "Volumes that hold a workspace, or are being made for one"),
 ];
 
 #[derive(Clone)]
@@ -17,6 +18,7 @@ pub struct WorkspaceMetrics {
     changes: IntCounterVec,
     loads: IntCounterVec,
     loaded_pods: IntGauge,
+    volumes: IntGauge,
 }
 
 impl WorkspaceMetrics {
@@ -28,11 +30,16 @@ impl WorkspaceMetrics {
             changes: registrar.counters("workspace_changes_total", &["source", "saved"]),
             loads: registrar.counters("workspace_loads_total", &["left"]),
             loaded_pods: registrar.gauge("loaded_pods"),
+            volumes: registrar.gauge("volumes"),
         }
     }
 
     pub(super) fn set_workspaces(&self, count: usize) {
         self.workspaces.set(count.try_into().unwrap_or(i64::MAX));
+    }
+
+    pub(super) fn set_volumes(&self, count: usize) {
+        self.volumes.set(count.try_into().unwrap_or(i64::MAX));
     }
 
     pub fn set_loaded_pods(&self, count: usize) {
@@ -62,6 +69,7 @@ mod tests {
         own.count_change("run", true);
         own.count_load("all");
         own.set_loaded_pods(2);
+        own.set_volumes(1);
 
         let text = metrics.encode(Gauges::default());
         let expected: [&str; METRICS.len()] = [
@@ -69,6 +77,7 @@ mod tests {
             r#"sandboxrun_workspace_changes_total{saved="true",source="run"} 1"#,
             r#"sandboxrun_workspace_loads_total{left="all"} 1"#,
             "sandboxrun_loaded_pods 2",
+            "sandboxrun_volumes 1",
         ];
         for line in expected {
             assert!(text.lines().any(|served| served == line), "{line} is not in {text}");

@@ -1,7 +1,6 @@
 //! Loads a workspace into a never-used pod ahead of its next run.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use sandboxrun_workspace::snapshot::SnapshotId;
 use tokio::time::timeout;
@@ -10,20 +9,26 @@ use super::delivery::{Base, Delivery};
 use crate::pool::{Reconciler, ReserveRequest, START_TIMEOUT};
 use crate::sandbox::{Claim, Sandbox, StartError};
 
-/// Limit: How long a pod waits with a workspace loaded.
-const KEPT_FOR: Duration = Duration::from_mins(5);
+/// When the pod is loaded.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Moment {
+    /// A run is still going, so no run may wait for the pod yet. It later needs only that run's changes.
+    DuringRun,
+    AfterRun,
+}
 
 /// Reserves a pod for the workspace, and loads `snapshot` into it. `next` is the claim that the next run is expected to make.
-pub fn preload(pools: &Reconciler, delivery: Arc<dyn Delivery>, next: &Claim, snapshot: SnapshotId) {
+pub fn preload(pools: &Reconciler, delivery: Arc<dyn Delivery>, next: &Claim, snapshot: SnapshotId, moment: Moment) {
     let Some(claimed) = &next.workspace else { return };
     let Some(planned) = &next.plan.workspace else { return };
     let Some(base) = Base::of(next) else { return };
     let base = Base { snapshot, ..base };
 
+    let early = format!("{}/early", claimed.uid);
     let request = ReserveRequest {
-        key: &claimed.uid,
+        key: if moment == Moment::DuringRun { &early } else { &claimed.uid },
+        takes_over: (moment == Moment::AfterRun).then_some(&early),
         claim: next,
-        kept_for: KEPT_FOR,
         most_per_policy: planned.rules.most_loaded(),
     };
     pools.reserve(&request, move |sandbox| load(delivery, sandbox, base));

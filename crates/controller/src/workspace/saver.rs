@@ -2,7 +2,7 @@
 
 use parking_lot::Mutex;
 use sandboxrun_api::SaveFailure;
-use sandboxrun_protocol::{self as protocol, Frame, Report};
+use sandboxrun_protocol::{self as protocol, Frame, Report, Request};
 use tokio::time::error::Elapsed;
 use tokio::time::{Instant, timeout_at};
 
@@ -49,21 +49,25 @@ impl<'a> Saver<'a> {
     }
 
     /// If the bucket has not taken the changes by `deadline`, the save fails and the run goes on to its final frame.
-    pub async fn take(&mut self, frame: Frame<Report>, deadline: Instant) -> Result<(), LinkError> {
+    /// Returns the request that the pod waits for, if there is one.
+    pub async fn take(&mut self, frame: Frame<Report>, deadline: Instant) -> Result<Option<Request>, LinkError> {
         let taken = match (frame, &mut self.state) {
             (Frame::Message(Report::Saving), State::Idle) => {
                 self.begin();
-                return Ok(());
+                if self.delivery.request_after_save().is_some() {
+                    self.finish(None, deadline).await;
+                }
+                return Ok(self.delivery.request_after_save());
             }
             (_, State::Idle) => return Err(LinkError::OutOfTurn),
             (Frame::Message(Report::Change(change)), State::Saving(save)) => {
                 timeout_at(deadline, save.change(change)).await
             }
             (Frame::Data(chunk), State::Saving(save)) => timeout_at(deadline, save.chunk(&chunk)).await,
-            (Frame::Message(Report::Change(_)) | Frame::Data(_), State::Failed(_) | State::Repeated) => return Ok(()),
+            (Frame::Message(Report::Change(_)) | Frame::Data(_), State::Failed(_) | State::Repeated) => return Ok(None),
             (Frame::Message(Report::Saved(refusal)), _) => {
                 self.finish(refusal, deadline).await;
-                return Ok(());
+                return Ok(None);
             }
             _ => return Err(LinkError::OutOfTurn),
         };
@@ -71,7 +75,7 @@ impl<'a> Saver<'a> {
         if let Err(failure) = unless_late(taken) {
             self.state = State::Failed(failure);
         }
-        Ok(())
+        Ok(None)
     }
 
     fn begin(&mut self) {

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::garbage::GarbageCollector;
-use super::handle::Workspaces;
+use super::handle::{PodSources, Workspaces};
+use super::image::ImageCopier;
 use super::lock::WriteLocks;
 use super::metrics::WorkspaceMetrics;
 use super::objects::Objects;
@@ -11,23 +12,25 @@ use super::snapshots::Snapshots;
 use super::stream::StreamDelivery;
 use super::suspects::Suspects;
 use super::tracked::Tracked;
+use super::volume::Volumes;
 use super::watch::watch_all;
 use super::worker::Workers;
 use crate::buckets::Buckets;
-use crate::config::Config;
 use crate::kube::{Clients, Events, Tasks};
-use crate::state::StateWatch;
+use crate::pool::Reconciler;
+use crate::sandbox::Launcher;
 
 /// `follows_crash` says that the last leader did not stop in order.
 pub fn start(
-    config: &Config,
     clients: &Clients,
     tasks: &Tasks,
     metrics: &WorkspaceMetrics,
-    state: &StateWatch,
+    launcher: &Arc<Launcher>,
+    pools: Reconciler,
     events: &Events,
     follows_crash: bool,
 ) -> Arc<Workspaces> {
+    let Launcher { config, state, .. } = &**launcher;
     let namespace = &config.system_namespace;
     let buckets = Buckets::new(clients.result.clone(), namespace);
     let snapshots = Arc::new(Snapshots::new(buckets, config.installation.clone(), config.memory_limit));
@@ -54,6 +57,7 @@ pub fn start(
         locks: locks.clone(),
         tracked: tracked.clone(),
         suspects: Suspects::default(),
+        images: ImageCopier::new(launcher.clone()),
         state: state.clone(),
         events: events.clone(),
         metrics: metrics.clone(),
@@ -61,7 +65,11 @@ pub fn start(
     };
     tasks.spawn_endless("workspaces", watch_all(workers, clients.streams.clone(), tasks.clone(), follows_crash));
 
+    let volumes = Volumes::new(launcher.clone(), pools.clone(), snapshots.clone(), tasks.clone());
+    tasks.spawn_endless("volumes", volumes.clone().sweep(tracked.clone(), metrics.clone()));
+
     Arc::new(Workspaces {
+        pods: Some(PodSources { pools, volumes }),
         objects: Objects { client: clients.result.clone() },
         delivery: Arc::new(StreamDelivery { snapshots }),
         locks,

@@ -6,6 +6,8 @@ mod save;
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
+pub use load::{load, restore};
+pub use save::StreamSave;
 
 use super::delivery::{Base, Delivery, LoadError, Save};
 use super::snapshots::Snapshots;
@@ -25,10 +27,10 @@ impl Delivery for StreamDelivery {
     }
 
     fn load<'a>(&'a self, link: &'a mut Link, base: &'a Base) -> BoxFuture<'a, Result<(), LoadError>> {
-        Box::pin(load::load(&self.snapshots, link, base))
+        Box::pin(load(&self.snapshots, link, base))
     }
 
     fn begin_save(&self, base: Base) -> Box<dyn Save + '_> {
-        Box::new(save::StreamSave::new(&self.snapshots, base))
+        Box::new(StreamSave::new(&self.snapshots, base))
     }
 }

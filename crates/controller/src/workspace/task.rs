@@ -21,6 +21,7 @@ impl Workers {
         let last = versions.borrow().clone();
         deletion.report(&self.events, &last);
         Box::pin(self.close_record(&last, recorded)).await;
+        self.images.forget(last.uid());
         self.tracked.remove(last.uid());
     }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use sandboxrun_api::{RunSpec, SandboxPolicy, WorkspaceRules, plan};
 
 use super::failure::Failure;
+use super::image::ImageCopier;
 use super::lock::WriteLocks;
 use super::metrics::WorkspaceMetrics;
 use super::object::Workspace;
@@ -21,6 +22,7 @@ pub struct Workers {
     pub locks: Arc<WriteLocks>,
     pub tracked: Arc<Tracked>,
     pub suspects: Suspects,
+    pub images: ImageCopier,
     pub state: StateWatch,
     pub events: Events,
     pub metrics: WorkspaceMetrics,

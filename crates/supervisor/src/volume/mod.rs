@@ -17,6 +17,7 @@ mod tests;
 mod tree;
 
 use std::io::{self, Read};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
@@ -56,6 +57,8 @@ fn become_agent(folders: &[PathBuf], landlock: Landlock) -> io::Result<(Agent, u
 
     // Paths are relative from here on, because the longest that a snapshot can hold leaves no room for a prefix.
     fs::create_dir(volume.join(ROOT))?;
+    // fsGroup has set the volume's setgid bit, which every folder made below would inherit.
+    fs::set_permissions(volume.join(ROOT), fs::Permissions::from_mode(0o755))?;
     env::set_current_dir(volume.join(ROOT))?;
     Ok((Agent::new(PathBuf::new(), folders, volume.join(check::CLOCK))?, bytes))
 }

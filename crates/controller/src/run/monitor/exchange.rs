@@ -9,6 +9,7 @@ use sandboxrun_api::Reason;
 use sandboxrun_protocol::{Frame, Report, Request};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
+use super::calls::{Calls, Due};
 use super::deadline::{Deadline, Period};
 use super::live::{self, LiveOutput};
 use crate::outcome::Outcome;
@@ -40,8 +41,9 @@ pub struct Exchange<'a> {
     handle: &'a RunHandle,
     bound: &'a Bound,
     collector: Collector<'a>,
-    /// This is set for a run that writes a workspace.
+    /// This is set for a run whose workspace's changes are looked for.
     saver: Option<Saver<'a>>,
+    calls: Box<Calls<'a>>,
     /// This is set only while the stream is fit to carry a request, so a cancelled dispatch leaves none.
     link: Option<Link>,
     /// The run with its payload, which is dropped once it is sent.
@@ -76,6 +78,7 @@ impl<'a> Exchange<'a> {
             bound,
             collector: Collector::new(peers.stored, &claim.plan, run),
             saver: handle.workspace.as_ref().and_then(|workspace| workspace.saver(claim)),
+            calls: Box::new(Calls::new(peers.api, peers.stored, handle, &claim.plan)),
             link,
             with_payload,
             spec: SpecFacts::default(),
@@ -96,7 +99,7 @@ impl<'a> Exchange<'a> {
         let claim = &self.bound.claim;
         let workspace_deleted = async {
             match &handle.workspace {
-                Some(workspace) => Box::pin(workspace.until_deleted(claim)).await,
+                Some(workspace) => Box::pin(workspace.during_run(claim)).await,
                 None => std::future::pending().await,
             }
         };
@@ -114,10 +117,11 @@ impl<'a> Exchange<'a> {
                 Ok(()) => return None,
                 Err(SendError::Link(error)) => self.on_disconnect(&error),
                 // Code can forge the hello that made the controller send the job again.
-                Err(SendError::Unavailable(why)) if self.code_was_sent() => {
+                Err(SendError::Unavailable(why) | SendError::NotIsolated(why)) if self.code_was_sent() => {
                     return Some(pod_lost(&format!("asked for its job again, and that failed ({why})"), true));
                 }
                 Err(SendError::Unavailable(why)) => return Some(Outcome::new(Reason::StartFailed, why)),
+                Err(SendError::NotIsolated(why)) => return Some(Outcome::new(Reason::IsolationFailed, why)),
             }
             if let Some(outcome) = self.reason_to_give_up().await {
                 return Some(outcome);
@@ -184,6 +188,7 @@ impl<'a> Exchange<'a> {
     /// Asks for the rest of a job that the pod already has. Its files come again from the first.
     async fn resume(&mut self, link: &mut Link, run: Run) -> Result<(), LinkError> {
         self.collector.restart_files();
+        self.calls.restart();
         if let Some(saver) = &mut self.saver {
             saver.restart();
         }
@@ -204,7 +209,19 @@ impl<'a> Exchange<'a> {
                     publish_at = Instant::now() + live::INTERVAL;
                     continue;
                 }
+                () = sleep_until(self.calls.publish_at.unwrap_or(publish_at)), if self.calls.publish_at.is_some() => {
+                    unless_silent(self.deadline.at, Box::pin(self.calls.publish()).map(Ok::<_, LinkError>)).await?;
+                    continue;
+                }
                 frame = link.receive() => frame?,
+                // Replies go piece by piece and after the pod's frames, because a relay that cannot write stops reading.
+                due = self.calls.next_due() => {
+                    match due {
+                        Due::Frame(frame) => link.queue(&frame).await?,
+                        Due::Flush => link.flush().await?,
+                    }
+                    continue;
+                }
             };
 
             if matches!(frame, Frame::Message(Report::File(_) | Report::Saving))
@@ -222,9 +239,15 @@ impl<'a> Exchange<'a> {
             && saver.wants(&frame)
             && !self.collector.is_within_a_file()
         {
-            return Box::pin(saver.take(frame, self.uploads_end)).await;
+            let Some(request) = Box::pin(saver.take(frame, self.uploads_end)).await? else { return Ok(()) };
+            return self.link.as_mut().ok_or(LinkError::Closed)?.request(request).await;
         }
-        self.collector.take(frame, self.uploads_end).await
+        match frame {
+            Frame::Message(Report::Call(call)) => self.calls.take(call),
+            Frame::Message(Report::Unanswered(ids)) => self.calls.keep_only(&ids),
+            other => self.collector.take(other, self.uploads_end).await?,
+        }
+        Ok(())
     }
 
     fn on_disconnect(&mut self, error: &LinkError) {
@@ -301,8 +324,10 @@ impl<'a> Exchange<'a> {
         }
     }
 
-    pub fn close(self) -> (Collected, SpecFacts) {
-        (self.collector.collected, self.spec)
+    /// Returns the stream too, if it is still open.
+    pub fn close(self) -> (Collected, SpecFacts, Option<Link>) {
+        let collected = Collected { unanswered: self.calls.first_unanswered(), ..self.collector.collected };
+        (collected, self.spec, self.link)
     }
 }
 

@@ -18,6 +18,8 @@ pub struct Collected {
     /// The bytes of /work/result.json.
     pub result: Option<Result<Vec<u8>, Skip>>,
     pub cell: Cell,
+    /// The id and the tool of the oldest call that has no reply.
+    pub unanswered: Option<(u32, String)>,
     /// The final frame.
     pub exit: Option<Exit>,
 }
@@ -41,6 +43,7 @@ impl Collected {
             start_token: None,
             result: None,
             cell: Cell::default(),
+            unanswered: None,
             exit: None,
         }
     }

@@ -1,7 +1,7 @@
 //! How a bound run ended. The message is ours; the code's own words go only to `status.error`.
 
 use sandboxrun_api::plan::Plan;
-use sandboxrun_api::{CodeError, Reason, text};
+use sandboxrun_api::{CauseCode, CodeError, Reason, text};
 use sandboxrun_protocol::{End, Skip};
 use serde_json::Value;
 
@@ -29,6 +29,14 @@ pub fn timed_out(seconds: u64) -> Outcome {
     )
 }
 
+fn unanswered(id: u32, tool: &str, seconds: u64) -> Outcome {
+    let message = format!(
+        "the code ran past its {seconds} s while it waited for a reply to call {id}, of the tool {tool}; check that the \
+         agent is still running, or raise limits.timeoutSeconds"
+    );
+    Outcome::new(Reason::TimedOut, message).caused_by(CauseCode::CallUnanswered)
+}
+
 pub fn out_of_memory() -> Outcome {
     Outcome::new(
         Reason::OutOfMemory,
@@ -44,6 +52,10 @@ impl Verdict {
         let outcome = stop
             .or_else(|| exit.map(|exit| outcome(&exit.end, collected, plan)))
             .expect("a run ends by a stop or by its final frame");
+        let outcome = match &collected.unanswered {
+            Some((id, tool)) if outcome.reason == Reason::TimedOut => unanswered(*id, tool, plan.limits.timeout_seconds),
+            _ => outcome,
+        };
         let ran = !matches!(outcome.reason, Reason::StartFailed | Reason::IsolationFailed);
         let mut verdict = Self { outcome, result: None, error: None, error_is_cut: false, hints: Vec::new(), ran };
         match exit.map(|exit| (&exit.end, &exit.exception)) {

@@ -3,9 +3,11 @@
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
+use sandboxrun_api::{CauseCode, Reason};
 use sandboxrun_protocol::{BUILD, Hello};
 use tokio::time::{Instant, timeout};
 
+use crate::outcome::Outcome;
 use crate::sandbox::diagnose::{self, Obstacle, PodEnd, image_id};
 use crate::sandbox::{Launcher, Link, LinkError, PodGuard, PodRequest, Progress, Purpose, StartError};
 
@@ -31,6 +33,7 @@ impl Launcher {
     ) -> Result<Option<Connection>, StartError> {
         let is_from_image = request.template.runtime.has_supervisor;
         let warnings = self.warnings.about(&pod.name);
+        let pulls = self.pulls.about(&pod.name);
         let mut changes = pod.changes();
         let mut changed_at = Instant::now();
         let mut scheduled_at = None;
@@ -66,6 +69,11 @@ impl Launcher {
                     }
                 } else if let Some(warning) = warnings.take() {
                     self.report_warning(node, &warning, request)?;
+                } else if let Some(pull) = pulls.take() {
+                    (request.progress)(Progress::Pulling(format!(
+                        "node {node} is still pulling an image; allow more time, or pull it onto the nodes beforehand ({})",
+                        diagnose::quote(&pull)
+                    )));
                 }
             }
 
@@ -111,17 +119,21 @@ fn report_obstacle(
     request: &PodRequest<'_>,
 ) -> Result<(), StartError> {
     match obstacle {
-        Obstacle::Permanent(why) => return Err(StartError::start_failed(why)),
+        Obstacle::Image(why, cause) => return Err(image_failure(why, cause)),
         Obstacle::ContainerConfig(why) => return Err(StartError::Broken(why)),
         Obstacle::Pull(why) => {
             if pull_failing_since.get_or_insert_with(Instant::now).elapsed() > PULL_TIMEOUT {
-                return Err(StartError::start_failed(why));
+                return Err(image_failure(why, CauseCode::ImagePullSlow));
             }
-            request.waits_for(why);
+            (request.progress)(Progress::Pulling(why));
         }
         Obstacle::Unschedulable(why, shortage) => (request.progress)(Progress::Unschedulable { why, pod, shortage }),
     }
     Ok(())
+}
+
+fn image_failure(why: String, cause: CauseCode) -> StartError {
+    StartError::Failed(Outcome::new(Reason::StartFailed, why).caused_by(cause))
 }
 
 fn early_end(end: PodEnd, request: &PodRequest<'_>) -> StartError {

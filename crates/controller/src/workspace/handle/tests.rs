@@ -75,6 +75,7 @@ impl Cluster {
         let workspaces = Arc::new(Workspaces {
             objects: Objects { client },
             delivery: Arc::new(StreamDelivery { snapshots: snapshots.clone() }),
+            pods: None,
             locks: Arc::default(),
             tracked: Arc::default(),
             state: watch::channel(state).1,

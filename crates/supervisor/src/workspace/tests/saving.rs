@@ -105,7 +105,7 @@ fn a_file_of_the_images_home_is_saved_only_once_the_code_has_written_it() {
     let pod = Scratch::new();
     pod.write("usr/share/sandboxrun/home/same", "the image's");
     pod.write("usr/share/sandboxrun/home/edited", "the image's");
-    pod.layout.seed_home(&scratch.layout.home).unwrap();
+    pod.layout.seed_home(&pod.layout.home).unwrap();
     let loaded = pod.load(&[]);
 
     pod.write("home/sandbox/edited", "the code's own");
