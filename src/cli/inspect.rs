@@ -1,14 +1,14 @@
-//! The commands that show runs: `get`, `list` and `logs`.
+//! The commands that show one run: `get` and `logs`.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use kube::ResourceExt;
-use sandboxrun_api::{OutputFile, RunStatus, SandboxRun};
+use sandboxrun_api::{OutputFile, RunStatus};
 use sandboxrun_client::{Folder, Target};
 
-use super::format::{Format, print_json, print_json_line};
+use super::format::{Format, print_json};
+use super::list::{COLUMNS, row};
 use super::outcome;
 use super::progress::Progress;
 use crate::terminal::{one_line, print, table};
@@ -64,6 +64,10 @@ fn messages(status: &RunStatus) -> Vec<String> {
         messages.push(format!("{}: {}", error.kind, error.message));
     }
     messages.extend_from_slice(&status.hints);
+    if let Some(first) = status.calls.first() {
+        let count = status.calls.len();
+        messages.push(format!("calls in status.calls: {count}; the first is {}, to {}", first.id, first.tool));
+    }
 
     messages.retain(|message| !message.is_empty());
     messages
@@ -76,59 +80,6 @@ fn file_row(file: OutputFile) -> [String; 3] {
         (None, None) => file.media_type.unwrap_or_default(),
     };
     [file.path, file.size.to_string(), kind]
-}
-
-#[derive(clap::Args)]
-pub struct List {
-    /// json prints each SandboxRun on a line of its own.
-    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
-    output: Format,
-    #[command(flatten)]
-    target: Target,
-}
-
-pub async fn list(args: List) -> Result<()> {
-    let client = args.target.client().await?;
-    if args.output == Format::Json {
-        return client.each_run(|run| print_json_line(&run)).await;
-    }
-
-    let mut rows = Vec::new();
-    let gather = |run: SandboxRun| {
-        rows.push((run.creation_timestamp(), row(&run)));
-        Ok(())
-    };
-    client.each_run(gather).await?;
-    rows.sort();
-    Ok(print(&table(COLUMNS, rows.into_iter().map(|(_, row)| row)))?)
-}
-
-const COLUMNS: [&str; 7] = ["NAME", "RUNTIME", "PHASE", "REASON", "EXIT", "AGE", "REQUESTER"];
-
-fn row(run: &SandboxRun) -> [String; 7] {
-    let status = run.status.as_ref();
-    [
-        run.name_any(),
-        run.spec.runtime.clone(),
-        format!("{:?}", status.map(|status| status.phase).unwrap_or_default()),
-        status.map(|status| status.reason.clone()).unwrap_or_default(),
-        status.and_then(|status| status.exit_code).map(|code| code.to_string()).unwrap_or_default(),
-        age(run),
-        run.spec.requester.clone().unwrap_or_default(),
-    ]
-}
-
-/// The age is in the largest unit of which two have passed.
-fn age(run: &SandboxRun) -> String {
-    let now = jiff::Timestamp::now().as_second();
-    let seconds = run.creation_timestamp().map_or(0, |created| now - created.0.as_second());
-
-    for (unit, suffix) in [(86400, 'd'), (3600, 'h'), (60, 'm')] {
-        if seconds >= 2 * unit {
-            return format!("{}{suffix}", seconds / unit);
-        }
-    }
-    format!("{}s", seconds.max(0))
 }
 
 #[derive(clap::Args)]

@@ -3,9 +3,11 @@
 mod approve;
 mod batch;
 mod cancel;
+mod default_runtime;
 mod format;
 mod inspect;
 mod key;
+mod list;
 mod options;
 mod outcome;
 mod progress;
@@ -36,8 +38,8 @@ enum Command {
     Batch(batch::Args),
     /// Shows one run, and can save its files.
     Get(inspect::Get),
-    /// Lists the namespace's runs, oldest first.
-    List(inspect::List),
+    /// Lists the namespace's runs, oldest first, with their total time and cost.
+    List(list::Args),
     /// Prints a run's output.
     Logs(inspect::Logs),
     /// Ends runs, or rejects ones that wait for approval.
@@ -96,7 +98,7 @@ async fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Run(args) => return run::run(args).await,
         Command::Batch(args) => return batch::run(args).await,
         Command::Get(args) => inspect::get(args).await?,
-        Command::List(args) => inspect::list(args).await?,
+        Command::List(args) => list::run(args).await?,
         Command::Logs(args) => return inspect::logs(args).await,
         Command::Cancel(args) => cancel::run(args).await?,
         Command::Approve(args) => approve::run(args).await?,

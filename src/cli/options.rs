@@ -3,15 +3,20 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use sandboxrun_api::{Limits, Network, NetworkMode, Quantity, RunSpec, WorkspaceRef, text};
-use sandboxrun_client::{Client, RunDraft, host_inputs, read_bounded};
+use sandboxrun_api::image::{BadReference, ImageRef};
+use sandboxrun_api::{Limits, Network, NetworkMode, Quantity, RunSpec, SandboxWorkspace, WorkspaceRef, text};
+use sandboxrun_client::{Client, LabelOption, RunDraft, Target, host_inputs, read_bounded};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "The run")]
 pub struct RunOptions {
-    /// One of the policy's runtimes. Default: the one for the script's extension, or else python.
+    /// One of the policy's runtimes. Default: the one for the script's extension, or else python. With an image, the first
+    /// that allows it.
     #[arg(short, long)]
-    pub runtime: Option<String>,
+    runtime: Option<String>,
+    /// Runs in this image, which the runtime's allowedImages must allow. Default: the workspace's, or else the runtime's.
+    #[arg(long, value_parser = parse_image)]
+    image: Option<String>,
     /// The SandboxPolicy to run under. Default: the workspace's, or else default.
     #[arg(short, long)]
     policy: Option<String>,
@@ -58,6 +63,8 @@ pub struct RunOptions {
     #[arg(long, value_name = "SECONDS", allow_negative_numbers = true)]
     ttl: Option<i32>,
     #[command(flatten)]
+    labels: LabelOption,
+    #[command(flatten)]
     limits: LimitOptions,
 }
 
@@ -85,11 +92,18 @@ struct LimitOptions {
 }
 
 impl RunOptions {
-    /// Returns the part of the run that can be built without asking the cluster.
+    /// Returns a client that labels its runs.
+    pub async fn client(&self, target: &Target) -> Result<Client> {
+        let labels = self.labels.parse()?;
+        Ok(target.client().await?.with_labels(labels))
+    }
+
+    /// Returns the part of the run that can be built without asking the cluster. Its runtime is empty if none was named.
     pub fn draft(&self) -> Result<RunDraft> {
         let LimitOptions { timeout, cpu, memory, processes, scratch_size, output_size } = &self.limits;
         let spec = RunSpec {
-            runtime: self.runtime.clone().unwrap_or_else(|| "python".to_owned()),
+            runtime: self.runtime.clone().unwrap_or_default(),
+            image: self.image.clone(),
             policy_name: Some(self.policy.clone().unwrap_or_else(|| "default".into())),
             workspace: self.workspace.clone().map(|name| WorkspaceRef { name, read_only: self.read_only }),
             notebook: self.notebook,
@@ -120,10 +134,13 @@ impl RunOptions {
         Ok(RunDraft { spec, inputs, ..RunDraft::default() })
     }
 
-    /// Adds what only the cluster knows: the workspace's policy, and earlier runs' outputs.
-    pub async fn complete(&self, client: &Client, draft: &mut RunDraft) -> Result<()> {
-        if let Some(workspace) = self.workspace.as_ref().filter(|_| self.policy.is_none()) {
-            draft.spec.policy_name = client.workspace(workspace).await?.spec.policy_name;
+    /// Adds what only the cluster knows: the workspace's policy, and earlier runs' outputs. It returns the workspace if it
+    /// had to read that.
+    pub async fn complete(&self, client: &Client, draft: &mut RunDraft) -> Result<Option<SandboxWorkspace>> {
+        let mut workspace = None;
+        if let Some(name) = self.workspace.as_ref().filter(|_| self.policy.is_none()) {
+            let found = workspace.insert(client.workspace(name).await?);
+            draft.spec.policy_name.clone_from(&found.spec.policy_name);
         }
         for source in &self.from_run {
             let (name, path) = match source.split_once('/') {
@@ -132,8 +149,13 @@ impl RunOptions {
             };
             draft.spec.files.extend(client.outputs_of(name, path).await?);
         }
-        Ok(())
+        Ok(workspace)
     }
+}
+
+/// The user's own spelling is kept, so that the run shows what was asked for.
+pub fn parse_image(text: &str) -> Result<String, BadReference> {
+    text.parse::<ImageRef>().map(|_| text.to_owned())
 }
 
 fn read_schema(path: &Path) -> Result<String> {

@@ -4,14 +4,14 @@ use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use sandboxrun_api::MAX_SPEC_BYTES;
-use sandboxrun_client::{Client, Folder, RunDraft, Target, new_name, read_bounded};
+use sandboxrun_client::{Folder, RunDraft, Target, new_name, read_bounded};
 
 use super::format::{Format, print_json};
 use super::options::RunOptions;
-use super::outcome;
 use super::progress::Progress;
+use super::{default_runtime, outcome};
 use crate::interrupt;
 
 #[derive(clap::Args)]
@@ -54,12 +54,12 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let mut draft = args.draft()?;
     let folder = args.out.as_deref().map(Folder::create).transpose()?;
 
-    let client = args.target.client().await?;
-    args.options.complete(&client, &mut draft).await?;
-    if args.options.runtime.is_none()
-        && let Some(extension) = args.script.as_deref().and_then(Path::extension)
-    {
-        draft.spec.runtime = runtime_for(&extension.to_string_lossy(), &client, draft.spec.policy()).await?;
+    let client = args.options.client(&args.target).await?;
+    let workspace = args.options.complete(&client, &mut draft).await?;
+    if draft.spec.runtime.is_empty() {
+        let extension = args.script.as_deref().and_then(Path::extension).map(|extension| extension.to_string_lossy());
+        draft.spec.runtime =
+            default_runtime::choose(&client, &draft.spec, workspace.as_ref(), extension.as_deref()).await?;
     }
     let spec = client.pack(draft).await?;
     client.user().await?;
@@ -124,43 +124,5 @@ impl Args {
         let code = read_bounded(script, MAX_SPEC_BYTES, "pass data with --file")?;
         ensure!(self.script.is_some() || !code.is_empty(), NO_CODE);
         Ok(code)
-    }
-}
-
-/// Chooses the runtime for a script. If several have its extension, the one with the usual name is preferred. That name
-/// is also used if the policy cannot be read.
-async fn runtime_for(extension: &str, client: &Client, policy: &str) -> Result<String> {
-    let extension = extension.to_ascii_lowercase();
-    // Node tells a module from a script by its content, so a runtime for .js can run both.
-    let base_extension = if matches!(&*extension, "mjs" | "cjs") { "js" } else { &extension };
-    let usual_name = usual_runtime(base_extension);
-
-    let runtimes = match (client.policy_summary(policy).await, usual_name) {
-        (Ok(summary), _) => summary.runtimes,
-        (Err(_), Some(name)) => return Ok(name.to_owned()),
-        (Err(error), None) => {
-            return Err(error.context(format!("no runtime is known for .{extension}; give --runtime")));
-        }
-    };
-
-    let by_extension = |wanted| runtimes.iter().find(|runtime| runtime.extension.eq_ignore_ascii_case(wanted));
-    let for_this_variant = by_extension(&extension).filter(|_| base_extension != extension);
-    let by_name = runtimes.iter().find(|runtime| Some(&*runtime.name) == usual_name);
-    if let Some(runtime) = for_this_variant.or(by_name).or(by_extension(base_extension)) {
-        return Ok(runtime.name.clone());
-    }
-
-    let names: Vec<_> = runtimes.iter().map(|runtime| runtime.name.as_str()).collect();
-    bail!("policy {policy:?} has no runtime for .{extension}; give --runtime with one of {}", names.join(", "))
-}
-
-fn usual_runtime(extension: &str) -> Option<&'static str> {
-    match extension {
-        "py" => Some("python"),
-        "sh" | "bash" => Some("bash"),
-        "js" => Some("node"),
-        "ts" => Some("typescript"),
-        "c" => Some("c"),
-        _ => None,
     }
 }

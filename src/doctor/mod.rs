@@ -7,6 +7,7 @@ mod policies;
 mod rights;
 mod runtime_class;
 mod trial;
+mod volumes;
 
 use std::process::ExitCode;
 
@@ -21,7 +22,7 @@ const OLDEST_MINOR: u32 = 33;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "It submits one empty run for each runtime, in your namespace. Where a policy can use several nodes, it \
+    after_help = "It submits one empty run for each runtime, in your namespace, and one in a new workspace if the policy has volumes. Where a policy can use several nodes, it \
                         also submits one on each, under a copy of the policy that it deletes afterwards. Exit status: 0 if the cluster is \
                         ready, 1 if a check failed, 125 if the cluster cannot be reached."
 )]

@@ -26,7 +26,7 @@ pub async fn checks(
     let mut nodes = Api::<Node>::all(trials.client.kube_client()).list(&ListParams::default()).await?.items;
     nodes.retain(|node| can_take(node, policy, class));
     // If there is only one node, the runs that tried the policy's images have already tried it.
-    if nodes.len() < 2 {
+    if nodes.len() < 2 || trial::runtimes_with_image(policy).next().is_none() {
         return Ok(Vec::new());
     }
 
@@ -72,7 +72,7 @@ fn copy_for(policy: &SandboxPolicy, node: &Node) -> SandboxPolicy {
 
     let copy = PolicySpec {
         isolation: spec.isolation.clone(),
-        runtimes: spec.runtimes.iter().take(1).map(Runtime::without_pools).collect(),
+        runtimes: trial::runtimes_with_image(policy).take(1).map(Runtime::without_pools).collect(),
         limits: spec.limits.clone(),
         network_modes: trial::mode_with_sockets(policy).map(|_| NetworkMode::Loopback).into_iter().collect(),
         scheduling,

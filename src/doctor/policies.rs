@@ -1,4 +1,4 @@
-//! Each policy's RuntimeClass and readiness, and the runs that try it.
+//! Each policy's classes and readiness, and the runs that try it.
 
 use k8s_openapi::api::node::v1::RuntimeClass;
 use kube::api::ListParams;
@@ -8,7 +8,7 @@ use sandboxrun_api::plan::workspace_note;
 
 use super::cluster::Cluster;
 use super::trial::Trials;
-use super::{nodes, runtime_class};
+use super::{nodes, runtime_class, volumes};
 use crate::checklist::{Check, Verdict};
 
 impl Cluster<'_> {
@@ -31,22 +31,27 @@ impl Cluster<'_> {
         policies.retain(|policy| only.is_empty() || only.contains(&policy.name_any()));
         let classes = Api::<RuntimeClass>::all(self.kube_client.clone()).list(&ListParams::default()).await?.items;
         for policy in &policies {
-            checks.extend(Box::pin(check_policy(policy, &classes, trials)).await?);
+            checks.extend(Box::pin(check_policy(&self.kube_client, policy, &classes, trials)).await?);
         }
         Ok(checks)
     }
 }
 
 async fn check_policy(
+    kube_client: &kube::Client,
     policy: &SandboxPolicy,
     classes: &[RuntimeClass],
     trials: Option<&Trials<'_>>,
 ) -> kube::Result<Vec<Check>> {
     let mut checks = runtime_class::checks(policy, classes);
-    let class_has_failed = checks.iter().any(|check| check.verdict == Verdict::Fail);
+    let class_has_failed = has_failure(&checks);
     checks.push(readiness(policy));
     checks.extend(stuck_pools(policy));
     checks.extend(workspace_room(policy));
+
+    let storage_class = volumes::class(kube_client.clone(), policy).await;
+    let storage_class_has_failed = has_failure(storage_class.as_slice());
+    checks.extend(storage_class);
 
     let not_tried =
         |why: &str| Check::note(&format!("{}: images, enforcement", policy.name_any()), format!("not tried: {why}"));
@@ -55,12 +60,22 @@ async fn check_policy(
     } else if let Some(trials) = trials
         && !class_has_failed
     {
-        checks.extend(Box::pin(trials.of_policy(policy)).await);
+        let tried = Box::pin(trials.of_policy(policy)).await;
+        // A fault of the images or of the network would be blamed on the volume.
+        let can_try_volume = !storage_class_has_failed && !has_failure(&tried);
+        checks.extend(tried);
+        if can_try_volume {
+            checks.extend(Box::pin(volumes::probe(trials, policy)).await);
+        }
         checks.extend(Box::pin(nodes::checks(trials, policy, runtime_class::of(policy, classes))).await?);
     } else {
         checks.push(not_tried("mend the failures above first"));
     }
     Ok(checks)
+}
+
+fn has_failure(checks: &[Check]) -> bool {
+    checks.iter().any(|check| check.verdict == Verdict::Fail)
 }
 
 fn readiness(policy: &SandboxPolicy) -> Check {

@@ -1,7 +1,7 @@
 //! Empty runs. Only a pod can show that an image starts and that a NetworkPolicy is enforced.
 
 use kube::ResourceExt;
-use sandboxrun_api::{Control, Network, NetworkMode, Reason, RunSpec, RunStatus, Sandbox, SandboxPolicy};
+use sandboxrun_api::{Control, Network, NetworkMode, Reason, RunSpec, RunStatus, Runtime, Sandbox, SandboxPolicy};
 use sandboxrun_client::{Client, new_name};
 use tokio_util::sync::CancellationToken;
 
@@ -33,6 +33,10 @@ impl Trials<'_> {
         let mut started = None;
         for runtime in &policy.spec.runtimes {
             let image = format!("{name}: image of {}", runtime.name);
+            if runtime.image.is_empty() {
+                checks.push(Check::note(&image, "not tried: it has none, and each run brings its own"));
+                continue;
+            }
             match self.run(&name, &runtime.name, NetworkMode::None).await {
                 Ok(sandbox) => {
                     started = Some((runtime, sandbox));
@@ -75,18 +79,14 @@ impl Trials<'_> {
 
     /// Runs an empty program, and returns the sandbox in which it ran.
     pub async fn run(&self, policy: &str, runtime: &str, mode: NetworkMode) -> Result<Sandbox, TrialError> {
+        self.run_spec(RunSpec { network: Network { mode, allow: Vec::new() }, ..empty_run(policy, runtime) }).await
+    }
+
+    pub async fn run_spec(&self, spec: RunSpec) -> Result<Sandbox, TrialError> {
         if self.stop.is_cancelled() {
             return Err(anyhow::anyhow!("interrupted").into());
         }
 
-        let spec = RunSpec {
-            runtime: runtime.to_owned(),
-            policy_name: Some(policy.to_owned()),
-            code: Some("\n".to_owned()),
-            network: Network { mode, allow: Vec::new() },
-            start_deadline_seconds: Some(120),
-            ..RunSpec::default()
-        };
         let run = self.client.submit(&new_name("doctor"), spec).await?;
         let mut status = self.client.finish(run, self.stop.cancelled(), |_| {}).await?.status.unwrap_or_default();
 
@@ -97,6 +97,21 @@ impl Trials<'_> {
             _ => Err(TrialError::Ended(Box::new(status))),
         }
     }
+}
+
+pub fn empty_run(policy: &str, runtime: &str) -> RunSpec {
+    RunSpec {
+        runtime: runtime.to_owned(),
+        policy_name: Some(policy.to_owned()),
+        code: Some("\n".to_owned()),
+        start_deadline_seconds: Some(120),
+        ..RunSpec::default()
+    }
+}
+
+/// Only these runtimes can be tried, since `doctor` has no image to bring.
+pub fn runtimes_with_image(policy: &SandboxPolicy) -> impl Iterator<Item = &Runtime> {
+    policy.spec.runtimes.iter().filter(|runtime| !runtime.image.is_empty())
 }
 
 /// Loopback and Proxy need the same proof, so it is enough to try one of them.

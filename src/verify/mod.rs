@@ -29,11 +29,13 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
-    let ProbeOptions { policy: name, runtime, .. } = &args.options;
+    let ProbeOptions { policy: name, runtime, image, .. } = &args.options;
     let client = args.target.connect().await?;
     let policy = client.policy(name).await?.spec;
     let is_python = policy.runtime(runtime).is_some_and(Runtime::is_python);
     ensure!(is_python, "policy {name:?} has no Python runtime named {runtime:?}; choose one with --runtime");
+    let has_image = image.is_some() || policy.runtime(runtime).is_some_and(|runtime| !runtime.image.is_empty());
+    ensure!(has_image, "runtime {runtime:?} has no image of its own; give --image, or choose another with --runtime");
     ensure!(
         !policy.approval.required,
         "every probe would wait for approval; verify a copy of policy {name:?} without it"

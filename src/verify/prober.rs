@@ -16,6 +16,9 @@ pub struct ProbeOptions {
     /// A Python runtime of that policy.
     #[arg(short, long, default_value = "python")]
     pub runtime: String,
+    /// Probes in this image, which must have Python and which that runtime must allow. Default: the runtime's.
+    #[arg(long)]
+    pub image: Option<String>,
     /// A TCP service of yours that is up and that code must not reach, such as the cloud's metadata service.
     #[arg(long = "address", value_name = "HOST:PORT", value_parser = parse_address)]
     pub addresses: Vec<String>,
@@ -58,6 +61,7 @@ impl Prober<'_> {
     pub async fn probe(&self, spec: RunSpec) -> Result<RunStatus> {
         let spec = RunSpec {
             runtime: self.options.runtime.clone(),
+            image: self.options.image.clone(),
             policy_name: Some(self.options.policy.clone()),
             outputs: Some(Vec::new()),
             ..spec

@@ -7,6 +7,7 @@ use sandboxrun_api::{OutputFile, RunSpec, SandboxRun};
 use sandboxrun_workspace::files::Content;
 
 use crate::draft::Source;
+use crate::labels::Labels;
 use crate::policy_summary::PolicySummary;
 use crate::workspace::Workspaces;
 
@@ -20,11 +21,11 @@ pub trait Backend: Workspaces + Send + Sync {
 
     async fn get(&self, name: &str) -> Result<SandboxRun>;
 
-    /// `after` is the previous page's `next`.
-    async fn list(&self, after: Option<String>) -> Result<ListPage<SandboxRun>>;
+    /// `selector` is a label selector of Kubernetes, and `after` is the previous page's `next`.
+    async fn list(&self, selector: Option<&str>, after: Option<String>) -> Result<ListPage<SandboxRun>>;
 
-    /// Creates the run. If a run of that name has the same spec, it returns that run instead.
-    async fn submit(&self, name: &str, spec: RunSpec) -> Result<SandboxRun>;
+    /// Creates the run. If a run of that name has the same spec, it returns that run instead, whatever its labels.
+    async fn submit(&self, name: &str, spec: RunSpec, labels: &Labels) -> Result<SandboxRun>;
 
     async fn cancel(&self, run: &SandboxRun) -> Result<()>;
 

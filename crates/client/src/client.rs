@@ -12,6 +12,7 @@ use tokio::time::timeout;
 use crate::backend::Backend;
 use crate::cluster::backend::ClusterBackend;
 use crate::cluster::writes;
+use crate::labels::Labels;
 use crate::policy_summary::PolicySummary;
 
 /// A cancelled run gets this long to report that it has ended.
@@ -21,16 +22,23 @@ pub struct Client {
     pub(crate) backend: Arc<dyn Backend>,
     /// This is `backend` again, if that is the API server. Only there can a run be approved or a policy be read whole.
     cluster: Option<Arc<ClusterBackend>>,
+    pub(crate) labels: Labels,
 }
 
 impl Client {
-    pub fn new(kube_client: kube::Client, namespace: &str) -> Self {
-        let backend = Arc::new(ClusterBackend::new(kube_client, namespace));
-        Self { backend: backend.clone(), cluster: Some(backend) }
+    pub fn new(config: kube::Config, namespace: &str) -> kube::Result<Self> {
+        let backend = Arc::new(ClusterBackend::new(config, namespace)?);
+        Ok(Self { backend: backend.clone(), cluster: Some(backend), labels: Labels::default() })
     }
 
     pub fn with_backend(backend: Arc<dyn Backend>) -> Self {
-        Self { backend, cluster: None }
+        Self { backend, cluster: None, labels: Labels::default() }
+    }
+
+    /// Every run and workspace that the client makes gets these labels.
+    #[must_use]
+    pub fn with_labels(self, labels: Labels) -> Self {
+        Self { labels, ..self }
     }
 
     /// # Panics
@@ -62,11 +70,15 @@ impl Client {
         self.backend.get(name).await
     }
 
-    /// Gives each run to `visit`. It reads in small pages, since a run can take a megabyte.
-    pub async fn each_run(&self, mut visit: impl FnMut(SandboxRun) -> Result<()>) -> Result<()> {
+    /// Gives each run that the label selector finds to `visit`. It reads in small pages, since a run can take a megabyte.
+    pub async fn each_run(
+        &self,
+        selector: Option<&str>,
+        mut visit: impl FnMut(SandboxRun) -> Result<()>,
+    ) -> Result<()> {
         let mut after = None;
         loop {
-            let page = self.backend.list(after).await?;
+            let page = self.backend.list(selector, after).await?;
             for run in page.items {
                 visit(run)?;
             }
@@ -84,7 +96,7 @@ impl Client {
 
         spec.requester = Some(self.user().await?.to_owned());
         spec.policy_name = Some(spec.policy().to_owned());
-        self.backend.submit(name, spec).await
+        self.backend.submit(name, spec, &self.labels).await
     }
 
     pub async fn cancel(&self, run: &SandboxRun) -> Result<()> {

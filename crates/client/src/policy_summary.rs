@@ -1,5 +1,6 @@
 //! What a policy offers, as an agent needs to know it before it writes code.
 
+use sandboxrun_api::image::ImageRef;
 use sandboxrun_api::plan::ResolvedLimits;
 use sandboxrun_api::{NetworkMode, PolicySpec, Runtime, WorkspaceRules};
 use schemars::JsonSchema;
@@ -33,9 +34,24 @@ pub struct PolicySummary {
     /// The longest that a workspace is kept unused.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_idle_seconds: Option<u32>,
+    /// Missing unless code may call its agent's tools.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tool_calls: Option<ToolCallsSummary>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(rename = "OfferedToolCalls")]
+pub struct ToolCallsSummary {
+    /// How many calls one run may make.
+    pub max_calls: u32,
+    /// The only tools that a run may name. Missing if it may name any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub names: Option<Vec<String>>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 #[schemars(rename = "OfferedRuntime")]
 pub struct RuntimeSummary {
     pub name: String,
@@ -47,6 +63,12 @@ pub struct RuntimeSummary {
     pub installed: Vec<String>,
     /// Packages that a run gets by naming them.
     pub packages: Vec<PackageSummary>,
+    /// The images that a run or a workspace may bring. An entry is a repository, or ends in / and allows all below it.
+    #[serde(default)]
+    pub allowed_images: Vec<String>,
+    /// Whether it has no image of its own, and so runs only in the image of a run or a workspace.
+    #[serde(default)]
+    pub needs_image: bool,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -90,11 +112,35 @@ impl PolicySummary {
             workspaces: workspace_rules.is_some() && policy.storage.is_some(),
             workspace_timeout_seconds: workspace_rules.map(|_| ResolvedLimits::workspace_timeout(&policy.limits)),
             max_idle_seconds: workspace_rules.map(WorkspaceRules::max_idle),
+            tool_calls: policy
+                .tool_calls
+                .as_ref()
+                .map(|rules| ToolCallsSummary { max_calls: rules.most_calls(), names: rules.names.clone() }),
         }
+    }
+
+    /// Chooses the runtime of a run that has an image and names no runtime. It is the first that allows the image, and
+    /// one that `is_preferred` if any such does.
+    ///
+    /// If none allows the image, it still gives one, so that the controller denies the run and records the attempt.
+    pub fn runtime_for(
+        &self,
+        image: &ImageRef,
+        is_preferred: impl Fn(&RuntimeSummary) -> bool,
+    ) -> Option<&RuntimeSummary> {
+        let allowing = || self.runtimes.iter().filter(|runtime| runtime.allows(image));
+        let allowing_others = self.runtimes.iter().find(|runtime| !runtime.allowed_images.is_empty());
+
+        let best = allowing().find(|runtime| is_preferred(runtime)).or(allowing().next());
+        best.or(allowing_others).or(self.runtimes.first())
     }
 }
 
 impl RuntimeSummary {
+    pub fn allows(&self, image: &ImageRef) -> bool {
+        self.allowed_images.iter().any(|entry| image.is_allowed_by(entry))
+    }
+
     fn of(runtime: &Runtime, policy: &PolicySpec) -> Self {
         let catalogue = policy.packages.iter().flat_map(|packages| &packages.catalogue);
         let packages = catalogue
@@ -107,6 +153,8 @@ impl RuntimeSummary {
             python: runtime.is_python(),
             installed: runtime.installed.clone(),
             packages: packages.collect(),
+            allowed_images: runtime.allowed_images.clone(),
+            needs_image: runtime.image.is_empty(),
         }
     }
 }
@@ -154,4 +202,43 @@ fn quantity(bytes: u64) -> String {
         }
     }
     bytes.to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn summary() -> PolicySummary {
+        let runtimes = json!([
+            {"name": "python", "image": "python", "command": ["python"], "extension": "py"},
+            {"name": "task", "allowedImages": ["example.com/evals/"], "command": ["bash"], "extension": "sh"},
+            {"name": "cell", "allowedImages": ["example.com/evals/a"], "command": ["python"], "extension": "py"},
+        ]);
+        PolicySummary::of(&serde_json::from_value(json!({"runtimes": runtimes, "toolCalls": {}})).unwrap())
+    }
+
+    #[test]
+    fn an_image_gets_a_runtime_that_allows_it_and_one_that_none_allows_is_left_to_the_controller() {
+        for (image, wants_python, expected) in [
+            ("example.com/evals/a:1", false, "task"),
+            ("example.com/evals/a:1", true, "cell"),
+            ("example.com/evals/b:1", true, "task"),
+            ("example.com/other:1", true, "task"),
+        ] {
+            let summary = summary();
+            let chosen = summary.runtime_for(&image.parse().unwrap(), |runtime| wants_python && runtime.python);
+            assert_eq!(chosen.unwrap().name, expected, "{image}");
+        }
+    }
+
+    #[test]
+    fn the_summary_says_which_runtimes_need_an_image_and_how_many_calls_are_allowed() {
+        let summary = json!(summary());
+        assert_eq!(summary["toolCalls"], json!({"maxCalls": 1000}));
+        assert_eq!(summary["runtimes"][0]["needsImage"], false);
+        assert_eq!(summary["runtimes"][1]["needsImage"], true);
+        assert_eq!(summary["runtimes"][1]["allowedImages"], json!(["example.com/evals/"]));
+    }
 }

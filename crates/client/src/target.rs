@@ -63,11 +63,10 @@ impl Target {
         let namespace = self.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
         ensure!(is_name(&namespace), "{namespace:?} is not the name of a namespace");
 
-        let client = kube::Client::try_from(config).map_err(|error| match error {
+        Client::new(config, &namespace).map_err(|error| match error {
             kube::Error::Auth(cause) => explain_login(&cause),
             other => anyhow!(other).context("the kubeconfig cannot be used"),
-        })?;
-        Ok(Client::new(client, &namespace))
+        })
     }
 
     /// A kubeconfig that exists and is faulty is an error. `Config::infer` would go on as the pod's service account.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use rmcp::ServiceExt;
-use sandboxrun_client::{Folder, Target};
+use sandboxrun_client::{Folder, LabelOption, Target};
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
@@ -33,16 +33,20 @@ pub struct Args {
     #[arg(long, value_name = "SECONDS", default_value_t = ANSWER_WITHIN)]
     answer_within: u32,
     #[command(flatten)]
+    labels: LabelOption,
+    #[command(flatten)]
     target: Target,
 }
 
 /// `interrupted` is called once the cluster is reached, and gives the token that ends the server.
 pub async fn run(args: Args, interrupted: impl FnOnce() -> std::io::Result<CancellationToken>) -> Result<()> {
+    let labels = args.labels.parse()?;
     let root = args.root.as_deref().map(Folder::open).transpose()?;
     let out = args.out.as_deref().map(create_out_folder).transpose()?;
     let tools = Arc::new(Tools {
-        client: args.target.client().await?,
+        client: args.target.client().await?.with_labels(labels),
         policy: args.policy,
+        workspace_image: if args.workspace.is_some() { OnceCell::new() } else { OnceCell::from(None) },
         conversation: Conversation::Lasting(OnceCell::new_with(args.workspace)),
         root,
         out,

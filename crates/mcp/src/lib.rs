@@ -9,6 +9,7 @@ mod command;
 mod edit;
 mod files;
 mod listing;
+mod offer;
 mod pictures;
 mod reply;
 mod runs;

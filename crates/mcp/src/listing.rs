@@ -13,6 +13,7 @@ use crate::files::find::{ListFiles, SearchFiles};
 use crate::files::history::{DiffFiles, Undo};
 use crate::files::read::ReadFile;
 use crate::files::write::{EditFile, WriteFile};
+use crate::offer::Offer;
 use crate::reply::summary::Summary;
 use crate::runs::code::RunCode;
 use crate::runs::in_workspace::{RunCell, RunCommand};
@@ -41,14 +42,14 @@ const DIFF_FILES: &str = "Shows what has changed in the workspace's files, as a 
 const UNDO: &str = "Puts all of the workspace's files and variables back as they were before the last call that changed \
     any, and lists what that reverted. Each further call goes back one more change.";
 
-/// `policy` is `None` if it cannot be read. Only a server that `is_local` can read the user's files.
-pub fn run_tools(policy: Option<&PolicySummary>, is_local: bool) -> Vec<Tool> {
+/// `offer` is `None` if the policy cannot be read. Only a server that `is_local` can read the user's files.
+pub fn run_tools(offer: Option<&Offer>, is_local: bool) -> Vec<Tool> {
     let titled = |title: &str| ToolAnnotations::with_title(title).destructive(false).open_world(false);
-    let reaches_hosts = policy.is_none_or(|policy| !policy.allowed_hosts.is_empty());
+    let reaches_hosts = offer.is_none_or(|offer| !offer.policy.allowed_hosts.is_empty());
     let no_arguments =
         JsonObject::from_iter([("type".into(), "object".into()), ("properties".into(), JsonObject::new().into())]);
 
-    let mut run_code = Tool::new("run_code", describe_run_code(policy), input_schema::<RunCode>());
+    let mut run_code = Tool::new("run_code", describe_run_code(offer), input_schema::<RunCode>());
     if !is_local {
         remove_host_path(&mut run_code);
     }
@@ -77,8 +78,9 @@ enum Effect {
     RunsCode { reaches_hosts: bool },
 }
 
-pub fn workspace_tools(policy: &PolicySummary, conversation: &Conversation, is_local: bool) -> Vec<Tool> {
+pub fn workspace_tools(offer: &Offer, conversation: &Conversation, is_local: bool) -> Vec<Tool> {
     use Effect::{Reads, Writes};
+    let policy = &offer.policy;
     if !policy.workspaces {
         return Vec::new();
     }
@@ -90,12 +92,12 @@ pub fn workspace_tools(policy: &PolicySummary, conversation: &Conversation, is_l
         tool::<ListFiles>("list_files", "List files", "Lists a folder of the workspace.", Reads),
         tool::<ReadFile>("read_file", "Read a file", "Reads a text file or shows a picture of the workspace.", Reads),
         tool::<RunCell>("run_cell", "Run a notebook cell", RUN_CELL, runs_code),
-        tool::<RunCommand>("run_command", "Run a command in the workspace", RUN_COMMAND, runs_code),
+        tool::<RunCommand>("run_command", "Run a command in the workspace", &describe_run_command(offer), runs_code),
         tool::<SearchFiles>("search_files", "Search files", SEARCH_FILES, Reads),
         tool::<Undo>("undo", "Undo the last change", UNDO, Writes),
         tool::<WriteFile>("write_file", "Write a file", "Creates or replaces a text file in the workspace.", Writes),
     ];
-    if !policy.runtimes.iter().any(|runtime| runtime.python) {
+    if offer.cell_runtime().is_none() {
         tools.retain(|tool| tool.name != "run_cell");
     }
 
@@ -110,13 +112,13 @@ pub fn workspace_tools(policy: &PolicySummary, conversation: &Conversation, is_l
     tools
 }
 
-fn tool<T: JsonSchema>(name: &'static str, title: &str, description: &'static str, effect: Effect) -> Tool {
+fn tool<T: JsonSchema>(name: &'static str, title: &str, description: &str, effect: Effect) -> Tool {
     let annotations = ToolAnnotations::with_title(title)
         .read_only(effect == Effect::Reads)
         .destructive(effect != Effect::Reads)
         .open_world(effect == Effect::RunsCode { reaches_hosts: true });
 
-    let tool = Tool::new(name, description, input_schema::<T>()).with_annotations(annotations);
+    let tool = Tool::new(name, description.to_owned(), input_schema::<T>()).with_annotations(annotations);
     match effect {
         Effect::RunsCode { .. } => tool.with_raw_output_schema(output_schema::<Summary>()),
         Effect::Reads | Effect::Writes => tool,
@@ -135,9 +137,20 @@ fn remove_argument(tool: &mut Tool, pointer: &str, name: &str) {
     }
 }
 
-fn describe_run_code(policy: Option<&PolicySummary>) -> String {
-    let about_policy = match policy {
-        Some(policy) => describe_policy(policy),
+fn describe_run_command(offer: &Offer) -> String {
+    let Some(image) = &offer.image else { return RUN_COMMAND.to_owned() };
+
+    // The image's author chose this text.
+    let mut sentences = vec![format!("{RUN_COMMAND} Each call starts in {:?}.", excerpt(&image.working_dir, 100))];
+    if !image.folders.is_empty() {
+        sentences.push(format!("The files in {} last too.", excerpt(&image.folders.join(", "), LIST_BYTES)));
+    }
+    sentences.join(" ")
+}
+
+fn describe_run_code(offer: Option<&Offer>) -> String {
+    let about_policy = match offer {
+        Some(offer) => describe_policy(offer),
         None => "list_runtimes says which runtimes there are and which hosts a script may reach.".to_owned(),
     };
     format!(
@@ -149,8 +162,9 @@ fn describe_run_code(policy: Option<&PolicySummary>) -> String {
     )
 }
 
-fn describe_policy(policy: &PolicySummary) -> String {
-    let runtimes: Vec<_> = policy.runtimes.iter().map(|runtime| runtime.name.as_str()).collect();
+fn describe_policy(offer: &Offer) -> String {
+    let policy = &offer.policy;
+    let runtimes: Vec<_> = offer.script_runtimes().map(|runtime| runtime.name.as_str()).collect();
     let runtimes = excerpt(&runtimes.join(", "), LIST_BYTES);
     let mut sentences = vec![format!("The runtimes are {runtimes}; list_runtimes says what each has installed.")];
 
@@ -165,7 +179,8 @@ fn describe_policy(policy: &PolicySummary) -> String {
         sentences.push("A server on localhost needs network \"Loopback\".".into());
     }
     if policy.workspaces {
-        sentences.push("For work in several steps, use run_cell or run_command.".into());
+        let tools = if offer.cell_runtime().is_some() { "run_cell or run_command" } else { "run_command" };
+        sentences.push(format!("For work in several steps, use {tools}."));
     }
     if policy.needs_approval {
         sentences.push("Each run waits for a person's approval.".into());

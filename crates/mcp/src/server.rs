@@ -56,6 +56,7 @@ impl Server {
             client,
             policy: options.policy,
             conversation,
+            workspace_image: OnceCell::new(),
             root: None,
             out: None,
             answer_within: Duration::from_secs(ANSWER_WITHIN.into()),
@@ -78,12 +79,12 @@ impl ServerHandler for Server {
         _: Option<PaginatedRequestParams>,
         context: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        let policy = timeout(POLICY_TIMEOUT, self.0.policy_summary()).await.ok().and_then(Result::ok);
+        let offer = timeout(POLICY_TIMEOUT, self.0.offer()).await.ok().and_then(Result::ok);
         let is_local = self.0.calls.is_some();
 
-        let mut list = ListToolsResult::with_all_items(listing::run_tools(policy.as_ref(), is_local));
-        if let Some(policy) = &policy {
-            list.tools.extend(listing::workspace_tools(policy, &self.0.conversation, is_local));
+        let mut list = ListToolsResult::with_all_items(listing::run_tools(offer.as_ref(), is_local));
+        if let Some(offer) = &offer {
+            list.tools.extend(listing::workspace_tools(offer, &self.0.conversation, is_local));
         }
         if context.protocol_version().is_some_and(|version| version >= ProtocolVersion::V_2026_07_28) {
             list.ttl_ms = Some(0);

@@ -7,13 +7,14 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use kube::ResourceExt;
 use rmcp::model::CallToolResult;
-use sandboxrun_api::WorkspaceSpec;
+use sandboxrun_api::{WorkspaceImage, WorkspaceSpec};
 use sandboxrun_budget::MemoryBudget;
 use sandboxrun_client::{Client, Folder, PolicySummary, new_name};
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
 use crate::calls::Calls;
+use crate::offer::Offer;
 
 /// Limit: How long a workspace that MCP made is kept unused, unless the policy allows less.
 const IDLE_SECONDS: u32 = 86400;
@@ -22,6 +23,8 @@ pub struct Tools {
     pub client: Client,
     pub policy: String,
     pub conversation: Conversation,
+    /// This is set once it is known whether the conversation's workspace has an image.
+    pub workspace_image: OnceCell<Option<WorkspaceImage>>,
     /// The model may send files from this folder.
     pub root: Option<Folder>,
     /// Each run's files are saved under this folder.
@@ -49,7 +52,22 @@ impl Tools {
     }
 
     pub async fn list_runtimes(&self) -> Result<CallToolResult> {
-        Ok(CallToolResult::structured(serde_json::json!(self.policy_summary().await?)))
+        Ok(CallToolResult::structured(serde_json::json!(self.offer().await?.into_summary())))
+    }
+
+    pub async fn offer(&self) -> Result<Offer> {
+        let policy = self.policy_summary().await?;
+        // A workspace that cannot be read is reported by the first tool that uses it.
+        let image = self.workspace_image.get_or_try_init(|| self.read_workspace_image()).await;
+        Ok(Offer { policy, image: image.ok().cloned().flatten() })
+    }
+
+    async fn read_workspace_image(&self) -> Result<Option<WorkspaceImage>> {
+        let Conversation::Lasting(own) = &self.conversation else { return Ok(None) };
+        let Some(name) = own.get() else { return Ok(None) };
+
+        let status = self.client.workspace(name).await?.status.filter(|status| status.snapshot.is_some());
+        Ok(status.context("the workspace is still being made")?.image)
     }
 
     /// Gives the name of the conversation's workspace. `named` is the name that the model gave, if any.

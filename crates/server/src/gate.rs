@@ -14,6 +14,7 @@ use crate::answer::hold::holding;
 use crate::caller::naming::Caller;
 use crate::connections::{Connection, Serving};
 use crate::problem::{self, Problem};
+use crate::routes::replies;
 use crate::state::Replica;
 
 /// Refuses pages of other origins, and gives every answer the headers that keep a browser from acting on it.
@@ -99,7 +100,11 @@ pub async fn authenticated(
         .ok_or_else(|| Problem::unauthorized("send your key as `Authorization: Bearer KEY`"))?;
     let identity = Box::pin(replica.authenticator.authenticate(&token)).await?;
 
-    let permit = replica.limits.admit(&identity.id)?;
+    let permit = if replies::is_route(request.method(), request.uri().path()) {
+        replica.limits.admit_reply(&identity.id)?
+    } else {
+        replica.limits.admit(&identity.id)?
+    };
     let serving = begin_serving(&request, replica.limits.open_requests(&identity.id))?;
     let caller = Arc::new(Caller::new(replica.clone(), identity));
     let memory = caller.memory.clone();

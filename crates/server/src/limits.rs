@@ -18,7 +18,7 @@ const API_REQUESTS: usize = 24;
 
 #[derive(clap::Args, Clone, Copy)]
 pub struct LimitArgs {
-    /// The requests a second of each caller. It may use five seconds' worth at once.
+    /// The requests a second of each caller. It may use five seconds' worth at once. Replies to calls are counted apart.
     #[arg(long, default_value = "100")]
     requests_per_second: NonZeroU32,
     /// The requests and streams that each caller may have open.
@@ -34,6 +34,7 @@ pub struct CallerLimits {
 
 struct CallerUsage {
     rate: RateLimiter,
+    reply_rate: RateLimiter,
     last_request: Instant,
     open_requests: Arc<Semaphore>,
     api_requests: Arc<Semaphore>,
@@ -60,10 +61,23 @@ impl CallerLimits {
 
     /// The permit must be kept until the answer has been sent.
     pub fn admit(&self, caller: &str) -> Result<OwnedSemaphorePermit, Problem> {
+        self.admit_within(caller, |usage| &usage.rate)
+    }
+
+    /// A run's time passes while its call waits, so replies have an allowance that other requests cannot use up.
+    pub fn admit_reply(&self, caller: &str) -> Result<OwnedSemaphorePermit, Problem> {
+        self.admit_within(caller, |usage| &usage.reply_rate)
+    }
+
+    fn admit_within(
+        &self,
+        caller: &str,
+        rate: fn(&CallerUsage) -> &RateLimiter,
+    ) -> Result<OwnedSemaphorePermit, Problem> {
         let LimitArgs { requests_per_second, open_requests } = self.args;
         self.with_usage(caller, |usage| {
             usage.last_request = Instant::now();
-            if usage.rate.check().is_err() {
+            if rate(usage).check().is_err() {
                 let detail = format!("a caller may make {requests_per_second} requests a second; slow down");
                 return Err(Problem::too_many(detail));
             }
@@ -104,6 +118,7 @@ impl CallerLimits {
 
         let usage = callers.entry(caller.to_owned()).or_insert_with(|| CallerUsage {
             rate: rate::limiter(self.args.requests_per_second),
+            reply_rate: rate::limiter(self.args.requests_per_second),
             last_request: Instant::now(),
             open_requests: Arc::new(Semaphore::new(self.args.open_requests as usize)),
             api_requests: Arc::new(Semaphore::new(API_REQUESTS_OF_CALLER)),
@@ -128,6 +143,14 @@ mod tests {
             let admitted = (0..100).filter(|_| limits.admit(caller).is_ok()).count() as u64;
             assert!((5..=5 + began.elapsed().as_secs()).contains(&admitted), "{admitted}");
         }
+    }
+
+    #[test]
+    fn a_caller_past_its_rate_can_still_reply_but_not_without_bound() {
+        let limits = limits();
+        assert!((0..100).any(|_| limits.admit("a").is_err()));
+        assert!(limits.admit_reply("a").is_ok());
+        assert!((0..100).any(|_| limits.admit_reply("a").is_err()));
     }
 
     #[test]

@@ -100,6 +100,18 @@ impl Schemas {
     pub fn json<T: JsonSchema>(&mut self) -> Value {
         json!({"application/json": {"schema": self.0.subschema_for::<T>()}})
     }
+
+    /// Marks a field of `T` as one that a request may leave out, and adds `about` to its description.
+    pub fn make_optional<T: JsonSchema>(&mut self, field: &str, about: &str) {
+        self.0.subschema_for::<T>();
+        let schema = &mut self.0.definitions_mut()[&*T::schema_name()];
+        if let Some(required) = schema["required"].as_array_mut() {
+            required.retain(|name| name != field);
+        }
+
+        let description = &mut schema["properties"][field]["description"];
+        *description = format!("{} {about}", description.as_str().unwrap_or_default()).into();
+    }
 }
 
 /// Describes content that is any bytes.

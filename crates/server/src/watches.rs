@@ -8,6 +8,7 @@ use futures::TryStreamExt;
 use kube::api::{ListParams, WatchEvent, WatchParams};
 use kube::{Api, ResourceExt};
 use parking_lot::Mutex;
+use sandboxrun_api::tools::Reply;
 use sandboxrun_api::{RunSpec, SandboxRun};
 use sandboxrun_budget::{JsonSize, MemoryBudget, Reservation};
 use tokio::sync::watch;
@@ -28,7 +29,7 @@ pub enum RunUpdate {
 
 /// One state of a run, which all who wait for it share.
 pub struct SharedRun {
-    /// The run lacks its code and inputs, unless it is finished.
+    /// The run lacks its code, its inputs and its replies' content, unless it is finished.
     pub run: SandboxRun,
     /// Each answer that is made of the run takes this much memory.
     pub answer_memory: u64,
@@ -194,7 +195,9 @@ impl NamespaceWatch {
 
         run.metadata.managed_fields = None;
         if !run.is_finished() {
-            run.spec = RunSpec { limits: run.spec.limits, requester: run.spec.requester, ..RunSpec::default() };
+            let replies = run.spec.replies.iter().map(|reply| Reply { id: reply.id, ..Reply::default() }).collect();
+            run.spec =
+                RunSpec { limits: run.spec.limits, requester: run.spec.requester, replies, ..RunSpec::default() };
         }
         sender.send_replace(RunUpdate::of(run, &self.budget));
     }

@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use self::file::{BatchFile, BatchLine};
+use super::default_runtime;
 use super::options::RunOptions;
 use super::outcome::{FAILED, exit_status, unsaved};
 use crate::interrupt::{self, CANCELLED};
@@ -44,7 +45,7 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<ExitCode> {
     let mut file = BatchFile::open(&args.input)?;
     let mut shared = args.options.draft()?;
-    let client = args.target.client().await?;
+    let client = args.options.client(&args.target).await?;
     args.options.complete(&client, &mut shared).await?;
     let count = file.check(&shared.spec)?;
     client.user().await?;
@@ -163,8 +164,14 @@ async fn run_line(client: &Client, line: BatchLine, shared_inputs: &[Input], sto
     }
 }
 
-async fn submit(client: &Client, name: &str, draft: RunDraft, stop: &CancellationToken) -> Result<SandboxRun> {
-    let packed = stop.run_until_cancelled(client.pack(draft)).await.context("cancelled before it was submitted")?;
+async fn submit(client: &Client, name: &str, mut draft: RunDraft, stop: &CancellationToken) -> Result<SandboxRun> {
+    let pack = async {
+        if draft.spec.runtime.is_empty() {
+            draft.spec.runtime = default_runtime::choose(client, &draft.spec, None, None).await?;
+        }
+        client.pack(draft).await
+    };
+    let packed = stop.run_until_cancelled(Box::pin(pack)).await.context("cancelled before it was submitted")?;
     client.submit(name, packed?).await
 }
 

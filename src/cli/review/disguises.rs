@@ -29,6 +29,10 @@ impl Finding {
     }
 }
 
+pub fn in_own_image() -> Finding {
+    Finding::Warning("is the requester's choice, and its programs and variables are not shown".into())
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum PartKind<'a> {
     Script,

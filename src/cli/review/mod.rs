@@ -125,6 +125,13 @@ fn findings_in_spec(spec: &RunSpec, parts: &[Part], unshown: &[&InputFile]) -> V
             findings.push((title(&file.path), finding));
         }
     }
+    if spec.image.is_some() {
+        findings.push(("the image".into(), disguises::in_own_image()));
+    }
+    if !spec.tools.is_empty() {
+        let why = "run outside the sandbox, with any arguments that the code gives them";
+        findings.push(("the tools".into(), Finding::Warning(why.into())));
+    }
     for name in spec.env.keys() {
         if let Some(finding) = disguises::in_variable(name) {
             findings.push((format!("env {name}"), finding));
@@ -160,7 +167,11 @@ fn other_fields(spec: &RunSpec) -> Result<Vec<String>> {
         file.base64 = None;
     }
 
-    let Value::Object(fields) = serde_json::to_value(rest)? else { return Ok(Vec::new()) };
+    let Value::Object(mut fields) = serde_json::to_value(rest)? else { return Ok(Vec::new()) };
+    // A tool's parameters only name its arguments, and many of them could push the code out of sight.
+    if let Some(tools) = fields.get_mut("tools") {
+        *tools = spec.tools.iter().map(|tool| tool.name.as_str()).collect();
+    }
     Ok(fields
         .iter()
         .flat_map(|(field, value)| with_ascii(&format!("{field}: "), value.to_string().as_bytes()))
@@ -216,6 +227,20 @@ mod tests {
         }
         let plain = review(code("# -*- coding: UTF-8 -*-\nopen('a', encoding='utf-16')\n# coding: utf-7")).text;
         assert!(!plain.contains("WARNING") && !plain.contains("UNREADABLE"), "{plain}");
+    }
+
+    #[test]
+    fn the_image_and_the_names_of_the_tools_are_shown_with_a_warning_each() {
+        let tools = json!([{"name": "orders", "parameters": ["customer"]}, {"name": "refund"}]);
+        let review = review(json!({"runtime": "task", "code": "", "image": "example.com/a@sha256:1", "tools": tools}));
+        for expected in [
+            r#"image: "example.com/a@sha256:1""#,
+            r#"tools: ["orders","refund"]"#,
+            "WARNING: the image",
+            "WARNING: the tools",
+        ] {
+            assert!(review.text.contains(expected) && !review.is_unreadable, "{expected}: {}", review.text);
+        }
     }
 
     #[test]

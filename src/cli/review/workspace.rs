@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::io::Write;
 
 use anyhow::{Context, Result};
-use sandboxrun_api::SandboxRun;
+use sandboxrun_api::{SandboxRun, WorkspaceImage};
 use sandboxrun_client::Client;
 use sandboxrun_client::workspace::Query;
 use sandboxrun_client::workspace::differences::{DifferenceLine, Differences, DifferencesParams, State};
 use sandboxrun_workspace::snapshot::{SnapshotId, path};
 
 use super::disguises::{self, Finding, PartKind};
-use super::layout::{numbered, numbered_with_changes, wrapped};
+use super::layout::{numbered, numbered_with_changes, with_ascii, wrapped};
 
 const HOME: &[u8] = b"/home/sandbox";
 /// A cell loads its variables from here, as pickles.
@@ -33,7 +33,8 @@ pub async fn show(client: &Client, run: &SandboxRun, name: &str, out: &mut impl 
     let before = before.context("the controller has not pinned the run's snapshot yet; try again")?;
 
     let unreadable = || format!("the files of workspace {name:?} cannot be read, so what would run is not known");
-    let approved = client.workspace(name).await.with_context(unreadable)?.status.and_then(|status| status.approved);
+    let status = client.workspace(name).await.with_context(unreadable)?.status.unwrap_or_default();
+    let approved = status.approved;
     let since = if approved.is_some() { "its last approved run" } else { "it was made; no run in it was approved" };
 
     let from = approved.unwrap_or_else(|| SnapshotId::empty().to_string());
@@ -53,7 +54,22 @@ pub async fn show(client: &Client, run: &SandboxRun, name: &str, out: &mut impl 
     let amount = if summary.lines.is_empty() { "nothing has changed" } else { "these have changed" };
     let heading = [format!("snapshot: {}", &before), format!("in the workspace, {amount} since {since}")];
     summary.lines.splice(..0, heading);
+
+    if let Some(image) = &status.image {
+        summary.lines.splice(..0, image_lines(image));
+        summary.findings.push(("the workspace's image".into(), disguises::in_own_image()));
+    }
     Ok(summary)
+}
+
+/// A reference has no digest if its image never was in a registry. The node's id for the image then pins it.
+fn image_lines(image: &WorkspaceImage) -> Vec<String> {
+    let mut lines = with_ascii("workspace's image: ", image.reference.as_bytes());
+    if !image.reference.contains('@') {
+        lines.extend(with_ascii("its id on the node: ", image.image_id.as_bytes()));
+    }
+    lines.extend(wrapped("the code starts in: ", &quoted(image.working_dir.as_bytes())));
+    lines
 }
 
 /// A path that differs, with its old and new content if the service sent them.

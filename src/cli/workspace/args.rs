@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
-use sandboxrun_client::Target;
+use sandboxrun_client::{LabelOption, Target};
 
 use crate::cli::format::Format;
+use crate::cli::options::parse_image;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -42,6 +43,28 @@ pub struct TrustOption {
     /// Also brings what tools run unasked, such as .envrc and .vscode, and links that leave the folder. Never .git.
     #[arg(long, help_heading = None)]
     pub trust: bool,
+}
+
+#[derive(clap::Args)]
+pub struct CreateArgs {
+    /// Its name. Default: a random one.
+    pub name: Option<String>,
+    /// The SandboxPolicy of its runs.
+    #[arg(short, long, default_value = "default")]
+    pub policy: String,
+    /// The image of all its runs, which one of the policy's runtimes must allow. The workspace keeps its present digest.
+    #[arg(long, value_parser = parse_image)]
+    pub image: Option<String>,
+    /// A folder of that image, such as /testbed, that starts as a copy and then lasts as /work does. May be repeated.
+    #[arg(long = "folder", value_name = "PATH", requires = "image")]
+    pub folders: Vec<String>,
+    /// It is deleted once it has been unused for this long. Default: the policy's maximum.
+    #[arg(long, value_name = "SECONDS")]
+    pub ttl: Option<u32>,
+    #[command(flatten)]
+    pub labels: LabelOption,
+    #[command(flatten)]
+    pub target: Target,
 }
 
 #[derive(clap::Args)]
@@ -148,21 +171,13 @@ pub struct DiffArgs {
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Makes an empty workspace, and prints its name.
-    Create {
-        /// Its name. Default: a random one.
-        name: Option<String>,
-        /// The SandboxPolicy of its runs.
-        #[arg(short, long, default_value = "default")]
-        policy: String,
-        /// It is deleted once it has been unused for this long. Default: the policy's maximum.
-        #[arg(long, value_name = "SECONDS")]
-        ttl: Option<u32>,
-        #[command(flatten)]
-        target: Target,
-    },
+    /// Makes a workspace, which is empty or starts as folders of an image, and prints its name.
+    Create(CreateArgs),
     /// Lists the workspaces.
     List {
+        /// Lists only those whose labels match, such as 'suite=swe,attempt in (1,2)'.
+        #[arg(short = 'l', long)]
+        selector: Option<String>,
         /// How to print them.
         #[arg(short, long, value_name = "FORMAT", default_value = "text")]
         output: Format,
@@ -175,6 +190,8 @@ pub enum Command {
     Fork {
         #[command(flatten)]
         at: SnapshotOption,
+        #[command(flatten)]
+        labels: LabelOption,
         #[command(flatten)]
         source: WorkspaceName,
         /// The new workspace's name. Default: a random one.

@@ -14,9 +14,11 @@ use sandboxrun_client::workspace::ReadParams;
 
 pub async fn run(args: Args) -> Result<()> {
     match args.command {
-        Command::Create { name, policy, ttl, target } => manage::create(&target, name, policy, ttl).await,
-        Command::Fork { source, new_name, at } => manage::fork(&source, new_name, at.snapshot).await,
-        Command::List { output, target } => manage::list(&target, output).await,
+        Command::Create(args) => manage::create(args).await,
+        Command::Fork { source, new_name, at, labels } => {
+            manage::fork(&source, new_name, at.snapshot, labels.parse()?).await
+        }
+        Command::List { selector, output, target } => manage::list(&target, selector.as_deref(), output).await,
         Command::Delete(workspace) => workspace.target.client().await?.delete_workspace(&workspace.name).await,
         Command::Restore { workspace, snapshot } => manage::restore(&workspace, snapshot).await,
         Command::Push(args) => transfer::push(args).await,

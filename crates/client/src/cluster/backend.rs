@@ -14,18 +14,20 @@ use super::requests::Cluster;
 
 pub struct ClusterBackend {
     pub cluster: Cluster,
+    pub(super) config: kube::Config,
     user: OnceCell<String>,
     /// All of this client's tickets have this secret.
     pub(super) ticket_secret: String,
 }
 
 impl ClusterBackend {
-    pub fn new(kube_client: kube::Client, namespace: &str) -> Self {
-        Self {
-            cluster: Cluster::new(kube_client, namespace),
+    pub fn new(config: kube::Config, namespace: &str) -> kube::Result<Self> {
+        Ok(Self {
+            cluster: Cluster::new(config.clone().try_into()?, namespace),
+            config,
             user: OnceCell::new(),
             ticket_secret: hex::encode(rand::random::<[u8; 32]>()),
-        }
+        })
     }
 
     pub async fn policy(&self, name: &str) -> Result<SandboxPolicy> {

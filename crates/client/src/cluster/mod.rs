@@ -5,6 +5,7 @@ pub mod errors;
 pub mod requests;
 mod runs;
 mod service_proxy;
+mod streaming;
 mod watch;
 mod workspaces;
 pub mod writes;

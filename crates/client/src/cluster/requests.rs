@@ -8,6 +8,7 @@ use std::time::Duration;
 use backon::{ConstantBuilder, Retryable};
 use kube::api::{ListParams, ObjectList, Patch, PatchParams, PostParams};
 use kube::{Api, ResourceExt};
+use sandboxrun_api::tools::Reply;
 use sandboxrun_api::{SandboxPolicy, SandboxRun, SandboxWorkspace, is_name};
 use serde_json::{Value, json};
 use tokio::time::timeout;
@@ -110,6 +111,16 @@ impl Cluster {
     pub async fn patch_run(&self, run: &SandboxRun, mut patch: Value) -> kube::Result<SandboxRun> {
         patch["metadata"]["uid"] = json!(run.uid());
         self.run_api().patch(&run.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await
+    }
+
+    /// Replaces the run's replies in one write, if each JSON pointer of `expected` leads to its text.
+    pub async fn replace_replies(&self, name: &str, expected: &[(&str, &str)], replies: &[Reply]) -> kube::Result<()> {
+        let mut steps: Vec<_> =
+            expected.iter().map(|(pointer, text)| json!({"op": "test", "path": pointer, "value": text})).collect();
+        steps.push(json!({"op": "add", "path": "/spec/replies", "value": replies}));
+
+        let patch = Patch::<()>::Json(serde_json::from_value(steps.into()).map_err(kube::Error::SerdeError)?);
+        self.run_api().patch_metadata(name, &PatchParams::default(), &patch).await.map(drop)
     }
 
     pub async fn workspace(&self, name: &str) -> kube::Result<Option<SandboxWorkspace>> {

@@ -11,10 +11,11 @@ use sandboxrun_workspace::files::Content;
 use sha2::{Digest, Sha256};
 
 use super::backend::{ClusterBackend, open_bucket};
-use super::errors::explain;
+use super::errors::{explain, retried};
 use super::{watch, writes};
 use crate::backend::{Backend, ListPage};
 use crate::draft::Source;
+use crate::labels::Labels;
 use crate::policy_summary::PolicySummary;
 
 impl ClusterBackend {
@@ -40,13 +41,23 @@ impl Backend for ClusterBackend {
         run.with_context(|| format!("there is no run {name:?} in namespace {namespace:?}; its TTL may have passed"))
     }
 
-    async fn list(&self, after: Option<String>) -> Result<ListPage<SandboxRun>> {
-        let params = ListParams { continue_token: after, ..ListParams::default().limit(100) };
-        self.cluster.runs(&params).await.map_err(explain)
+    async fn list(&self, selector: Option<&str>, after: Option<String>) -> Result<ListPage<SandboxRun>> {
+        let params = ListParams {
+            label_selector: selector.map(String::from),
+            continue_token: after,
+            ..ListParams::default().limit(100)
+        };
+        let list = || self.cluster.runs(&params);
+
+        // Only a cluster that has answered once is waited for, so that a wrong context fails at once.
+        let page = if params.continue_token.is_some() { retried(list).await } else { list().await };
+        page.map_err(explain)
     }
 
-    async fn submit(&self, name: &str, spec: RunSpec) -> Result<SandboxRun> {
-        writes::submit(&self.cluster, &SandboxRun::new(name, spec)).await
+    async fn submit(&self, name: &str, spec: RunSpec, labels: &Labels) -> Result<SandboxRun> {
+        let mut wanted = SandboxRun::new(name, spec);
+        labels.put_on(&mut wanted);
+        writes::submit(&self.cluster, &wanted).await
     }
 
     async fn cancel(&self, run: &SandboxRun) -> Result<()> {

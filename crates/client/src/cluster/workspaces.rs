@@ -7,18 +7,17 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
-use bytes::Bytes;
-use futures::TryStreamExt;
-use http::Method;
+use kube::ResourceExt;
 use kube::api::ListParams;
 use sandboxrun_api::workspace::Write;
-use sandboxrun_api::{SandboxWorkspace, WorkspaceSpec, plan};
+use sandboxrun_api::{SandboxWorkspace, WorkspaceSpec, labels, plan};
 use sandboxrun_workspace::files::Content;
 
 use super::backend::{ClusterBackend, open_bucket};
 use super::errors::{explain, retried};
 use super::service_proxy::ServiceProxy;
-use crate::workspace::{Body, Change, Files, Query, Workspaces, Written, fork_spec};
+use crate::labels::Labels;
+use crate::workspace::{Body, Change, Files, Query, Workspaces, Written, fork_spec, read_json};
 
 impl ClusterBackend {
     async fn files_in_bucket(&self, workspace: &SandboxWorkspace) -> Result<Files> {
@@ -48,39 +47,52 @@ impl ClusterBackend {
     }
 
     /// Stores the change in the bucket, and gives the hash that names it.
-    async fn stage(&self, workspace: &SandboxWorkspace, change: Change, body: Content) -> Result<String> {
+    async fn stage(&self, workspace: &SandboxWorkspace, change: Change, body: Body<'_>) -> Result<String> {
         let Some(proxy) = ServiceProxy::of(self, workspace) else {
             let files = self.files_in_bucket(workspace).await?;
-            return Ok(files.stage(change, body).await?.to_string());
+            return Ok(files.stage(change, body()).await?.to_string());
         };
 
-        // kube's client takes a request's body only in one piece.
-        let body = read_whole(body).await?;
         let (method, route) = change.route();
-        let answer = proxy.send(method, &route, body.into()).await?;
-
-        let written: Written = serde_json::from_slice(&read_whole(answer).await?)?;
+        let written: Written = read_json(proxy.upload(method, &route, body).await?).await?;
         Ok(written.staged)
     }
-}
 
-async fn read_whole(content: Content) -> Result<Vec<u8>> {
-    content.map_ok(Vec::from).try_concat().await.map_err(anyhow::Error::msg)
+    async fn create(&self, wanted: &SandboxWorkspace) -> Result<SandboxWorkspace> {
+        let objects = self.cluster.workspace_objects();
+        let outcome = retried(|| objects.create(wanted)).await.map_err(explain)?;
+        outcome.map_err(anyhow::Error::msg)
+    }
 }
 
 #[async_trait]
 impl Workspaces for ClusterBackend {
-    async fn create_workspace(&self, name: &str, spec: WorkspaceSpec) -> Result<SandboxWorkspace> {
-        let objects = self.cluster.workspace_objects();
-        let wanted = SandboxWorkspace::new(name, spec);
-        let outcome = retried(|| objects.create(&wanted)).await.map_err(explain)?;
-        outcome.map_err(anyhow::Error::msg)
+    async fn create_workspace(
+        &self,
+        name: &str,
+        spec: WorkspaceSpec,
+        labels: &Labels,
+        key: &str,
+    ) -> Result<SandboxWorkspace> {
+        let mut wanted = SandboxWorkspace::new(name, spec);
+        labels.put_on(&mut wanted);
+        wanted.annotations_mut().insert(labels::CREATION_KEY.into(), key.into());
+        self.create(&wanted).await
     }
 
-    async fn fork_workspace(&self, source: &str, name: &str, snapshot: Option<String>) -> Result<SandboxWorkspace> {
+    async fn fork_workspace(
+        &self,
+        source: &str,
+        name: &str,
+        snapshot: Option<String>,
+        labels: &Labels,
+    ) -> Result<SandboxWorkspace> {
         let source = self.use_workspace(source).await?;
         let spec = fork_spec(source, snapshot).context("the workspace has no snapshot to fork yet; try again")?;
-        self.create_workspace(name, spec).await
+
+        let mut wanted = SandboxWorkspace::new(name, spec);
+        labels.put_on(&mut wanted);
+        self.create(&wanted).await
     }
 
     async fn workspace(&self, name: &str) -> Result<SandboxWorkspace> {
@@ -91,8 +103,8 @@ impl Workspaces for ClusterBackend {
         })
     }
 
-    async fn workspaces(&self) -> Result<Vec<SandboxWorkspace>> {
-        let mut params = ListParams::default().limit(200);
+    async fn workspaces(&self, selector: Option<&str>) -> Result<Vec<SandboxWorkspace>> {
+        let mut params = ListParams { label_selector: selector.map(String::from), ..ListParams::default().limit(200) };
         let mut all = Vec::new();
         loop {
             let page = self.cluster.workspaces(&params).await.map_err(explain)?;
@@ -113,7 +125,7 @@ impl Workspaces for ClusterBackend {
     async fn query(&self, name: &str, query: Query) -> Result<Content> {
         let workspace = self.use_workspace(name).await?;
         match ServiceProxy::of(self, &workspace) {
-            Some(proxy) => proxy.send(Method::GET, &query.route(), Bytes::new()).await,
+            Some(proxy) => proxy.get(&query.route()).await,
             None => Ok(self.files_in_bucket(&workspace).await?.query(query).await?),
         }
     }
@@ -121,7 +133,7 @@ impl Workspaces for ClusterBackend {
     async fn change(&self, name: &str, change: Change, body: Body<'_>) -> Result<Written> {
         let workspace = self.ready_workspace(name).await?;
         let requester = self.user_name().await?.to_owned();
-        let staged = self.stage(&workspace, change, body()).await?;
+        let staged = self.stage(&workspace, change, body).await?;
 
         let objects = self.cluster.workspace_objects();
         let write = Write { staged, requester };

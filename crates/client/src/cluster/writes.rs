@@ -89,7 +89,7 @@ async fn resolve_doubt(cluster: &Cluster, wanted: &SandboxRun, sent_at: Instant)
 
 /// Leaves out the fields that may change after a run is created.
 fn immutable_part(spec: &RunSpec) -> RunSpec {
-    RunSpec { cancel: false, approved_by: None, ttl_seconds_after_finished: None, ..spec.clone() }
+    RunSpec { cancel: false, approved_by: None, replies: Vec::new(), ttl_seconds_after_finished: None, ..spec.clone() }
 }
 
 pub async fn cancel(cluster: &Cluster, run: &SandboxRun) -> Result<()> {

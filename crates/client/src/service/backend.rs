@@ -14,6 +14,7 @@ use tokio::sync::OnceCell;
 
 use super::errors::{explain, is_transient};
 use crate::end_mark::{self, END_MARK_HEADER};
+use crate::labels::Labels;
 use crate::retry::{BACKOFF, OUTAGE_TIMEOUT, within};
 
 pub struct ServiceBackend {
@@ -58,6 +59,14 @@ impl ServiceBackend {
         url.path_segments_mut().expect("it is an HTTP URL").pop_if_empty().push("v1").extend(path);
         url.query_pairs_mut().extend_pairs(query);
         self.http.request(method, url)
+    }
+
+    /// Begins a request that makes a run or a workspace.
+    pub(super) fn creation(&self, path: &[&str], query: &[(&str, &str)], labels: &Labels) -> RequestBuilder {
+        let text = labels.to_string();
+        let mut query = query.to_vec();
+        query.extend((!labels.is_empty()).then_some(("labels", text.as_str())));
+        self.request(Method::POST, path, &query)
     }
 
     /// `route` is the part of the URL after the workspace's name, and is encoded already.

@@ -15,6 +15,7 @@ use super::backend::{ServiceBackend, new_idempotency_key};
 use super::events;
 use crate::backend::{Backend, ListPage};
 use crate::draft::Source;
+use crate::labels::Labels;
 use crate::policy_summary::PolicySummary;
 use crate::retry::RETRY_WINDOW;
 
@@ -36,20 +37,22 @@ impl Backend for ServiceBackend {
         self.json(|| self.request(Method::GET, &["runs", name], &[])).await
     }
 
-    async fn list(&self, after: Option<String>) -> Result<ListPage<SandboxRun>> {
-        let query: Vec<_> = after.iter().map(|token| ("continue", token.as_str())).collect();
+    async fn list(&self, selector: Option<&str>, after: Option<String>) -> Result<ListPage<SandboxRun>> {
+        let mut query = vec![("limit", "50")];
+        query.extend(selector.map(|selector| ("labelSelector", selector)));
+        query.extend(after.as_deref().map(|token| ("continue", token)));
         let mut page: Value = self.json(|| self.request(Method::GET, &["runs"], &query)).await?;
 
         let items = serde_json::from_value(page["items"].take())?;
         Ok(ListPage { items, next: page["continue"].as_str().map(String::from) })
     }
 
-    async fn submit(&self, name: &str, spec: RunSpec) -> Result<SandboxRun> {
+    async fn submit(&self, name: &str, spec: RunSpec, labels: &Labels) -> Result<SandboxRun> {
         let body = serde_json::to_vec(&spec)?;
         // The name alone would not stop a retry from running the code again once a short TTL has passed.
         let key = new_idempotency_key();
         self.json(|| {
-            self.request(Method::POST, &["runs"], &[("name", name), ("wait", "0")])
+            self.creation(&["runs"], &[("name", name), ("wait", "0")], labels)
                 .header(CONTENT_TYPE, "application/json")
                 .header("idempotency-key", &key)
                 .header("idempotency-window", RETRY_WINDOW.as_secs())

@@ -13,21 +13,35 @@ use serde_json::Value;
 
 use super::backend::{ServiceBackend, new_idempotency_key};
 use crate::end_mark::BROKE_OFF;
+use crate::labels::Labels;
 use crate::workspace::{Body, Change, Query, Workspaces, WriteError, Written};
 
 #[async_trait]
 impl Workspaces for ServiceBackend {
-    async fn create_workspace(&self, name: &str, spec: WorkspaceSpec) -> Result<SandboxWorkspace> {
+    async fn create_workspace(
+        &self,
+        name: &str,
+        spec: WorkspaceSpec,
+        labels: &Labels,
+        key: &str,
+    ) -> Result<SandboxWorkspace> {
         let body = serde_json::to_vec(&spec)?;
         self.json(|| {
-            self.request(Method::POST, &["workspaces"], &[("name", name)])
+            self.creation(&["workspaces"], &[("name", name)], labels)
+                .header("idempotency-key", key)
                 .header(CONTENT_TYPE, "application/json")
                 .body(body.clone())
         })
         .await
     }
 
-    async fn fork_workspace(&self, source: &str, name: &str, mut snapshot: Option<String>) -> Result<SandboxWorkspace> {
+    async fn fork_workspace(
+        &self,
+        source: &str,
+        name: &str,
+        mut snapshot: Option<String>,
+        labels: &Labels,
+    ) -> Result<SandboxWorkspace> {
         // The client chooses the snapshot, so that a retry asks for the same fork even if the source has changed.
         if snapshot.is_none() {
             snapshot = self.workspace(source).await?.status.and_then(|status| status.snapshot);
@@ -35,15 +49,16 @@ impl Workspaces for ServiceBackend {
         let snapshot = snapshot.context("the workspace has no snapshot to fork yet; try again")?;
 
         let query = [("name", name), ("snapshot", &snapshot)];
-        self.json(|| self.request(Method::POST, &["workspaces", source, "fork"], &query)).await
+        self.json(|| self.creation(&["workspaces", source, "fork"], &query, labels)).await
     }
 
     async fn workspace(&self, name: &str) -> Result<SandboxWorkspace> {
         self.json(|| self.request(Method::GET, &["workspaces", name], &[])).await
     }
 
-    async fn workspaces(&self) -> Result<Vec<SandboxWorkspace>> {
-        let mut list: Value = self.json(|| self.request(Method::GET, &["workspaces"], &[])).await?;
+    async fn workspaces(&self, selector: Option<&str>) -> Result<Vec<SandboxWorkspace>> {
+        let query = selector.map(|selector| ("labelSelector", selector));
+        let mut list: Value = self.json(|| self.request(Method::GET, &["workspaces"], query.as_slice())).await?;
         Ok(serde_json::from_value(list["items"].take())?)
     }
 

@@ -5,7 +5,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use futures::{StreamExt, stream};
-use sandboxrun_api::{SandboxWorkspace, WorkspaceSpec, is_name};
+use sandboxrun_api::image::ImageRef;
+use sandboxrun_api::{SandboxWorkspace, WorkspaceSpec, folders, is_name};
 use sandboxrun_workspace::files::{
     Change, ChangesParams, Content, EntriesParams, FileError, Found, Listing, Query, RestoreParams, SearchParams,
 };
@@ -13,7 +14,7 @@ use tokio::time::{Instant, sleep};
 
 use super::backend::Body;
 use super::json::{read_changes, read_json};
-use super::objects::{MAKING, pauses};
+use super::objects::{making_time, pauses};
 use super::written::{Applied, Restored, Undone, Written};
 use crate::client::Client;
 
@@ -26,23 +27,36 @@ fn checked(name: &str) -> Result<&str> {
 }
 
 impl Client {
+    /// Returns once the workspace has its first snapshot, which for one with an image can take minutes.
     pub async fn create_workspace(&self, name: &str, mut spec: WorkspaceSpec) -> Result<SandboxWorkspace> {
         spec.policy_name = Some(spec.policy().to_owned());
-        self.backend.create_workspace(checked(name)?, spec).await
+        spec.image.as_deref().map(str::parse::<ImageRef>).transpose()?;
+        folders::check(&spec.folders)?;
+
+        let key = hex::encode(rand::random::<[u8; 16]>());
+        let began = Instant::now();
+        while began.elapsed() < making_time(&spec) {
+            let workspace = self.backend.create_workspace(checked(name)?, spec.clone(), &self.labels, &key).await?;
+            if workspace.status.as_ref().is_some_and(|status| status.snapshot.is_some()) {
+                return Ok(workspace);
+            }
+        }
+        bail!("workspace {name:?} is still being made from its image; ask for it again to wait longer, or delete it")
     }
 
     /// Makes a workspace that starts as `snapshot`, or as `source` is now. Nothing is copied.
     pub async fn fork_workspace(&self, source: &str, name: &str, snapshot: Option<String>) -> Result<SandboxWorkspace> {
         self.current_snapshot(source).await?;
-        self.backend.fork_workspace(checked(source)?, checked(name)?, snapshot).await
+        self.backend.fork_workspace(checked(source)?, checked(name)?, snapshot, &self.labels).await
     }
 
     pub async fn workspace(&self, name: &str) -> Result<SandboxWorkspace> {
         self.backend.workspace(checked(name)?).await
     }
 
-    pub async fn workspaces(&self) -> Result<Vec<SandboxWorkspace>> {
-        self.backend.workspaces().await
+    /// `selector` is a label selector of Kubernetes.
+    pub async fn workspaces(&self, selector: Option<&str>) -> Result<Vec<SandboxWorkspace>> {
+        self.backend.workspaces(selector).await
     }
 
     pub async fn delete_workspace(&self, name: &str) -> Result<()> {
@@ -111,12 +125,15 @@ impl Client {
         let began = Instant::now();
         let mut pauses = pauses();
         loop {
-            let status = self.workspace(name).await?.status.unwrap_or_default();
+            let SandboxWorkspace { spec, status, .. } = self.workspace(name).await?;
+            let status = status.unwrap_or_default();
             if let Some(snapshot) = status.snapshot {
                 return Ok(snapshot);
             }
             match FileError::no_snapshot(&status) {
-                FileError::NotReady if began.elapsed() < MAKING => sleep(pauses.next().unwrap_or_default()).await,
+                FileError::NotReady if began.elapsed() < making_time(&spec) => {
+                    sleep(pauses.next().unwrap_or_default()).await
+                }
                 error => return Err(error.into()),
             }
         }

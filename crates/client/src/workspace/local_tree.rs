@@ -147,6 +147,7 @@ impl<P: Fn(u64)> ArchiveWriter<P> {
                 self.copy(source, size).map_err(|error| format!("cannot read {}: {error}", source.display()))?;
                 self.buffer.extend(padding(size));
             }
+            self.send_if_full().map_err(|error| error.to_string())?;
         }
 
         (self.progress)(self.bytes_read);
@@ -162,12 +163,16 @@ impl<P: Fn(u64)> ArchiveWriter<P> {
                 return Err(io::Error::other("it shrank while it was read"));
             }
             self.bytes_read += length;
+            self.send_if_full()?;
+        }
+        Ok(())
+    }
 
-            if self.buffer.len() >= 256 << 10 {
-                let piece = Bytes::from(std::mem::take(&mut self.buffer));
-                self.sender.blocking_send(Ok(piece)).map_err(io::Error::other)?;
-                (self.progress)(self.bytes_read);
-            }
+    fn send_if_full(&mut self) -> io::Result<()> {
+        if self.buffer.len() >= 256 << 10 {
+            let piece = Bytes::from(std::mem::take(&mut self.buffer));
+            self.sender.blocking_send(Ok(piece)).map_err(io::Error::other)?;
+            (self.progress)(self.bytes_read);
         }
         Ok(())
     }

@@ -23,9 +23,10 @@ mod written;
 
 pub use backend::{Body, Workspaces};
 pub use json::read_changes;
+pub(crate) use json::read_json;
 pub use local_tree::LocalTree;
 pub use names::some_names;
-pub use objects::{Objects, fork_spec};
+pub use objects::{Objects, fork_spec, image_of};
 pub use pull::{Pull, Pulled};
 pub use push::{Push, Pushed};
 pub use records::LocalRecords;

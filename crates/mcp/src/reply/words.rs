@@ -45,9 +45,16 @@ impl RunTool {
     fn message(self, status: &RunStatus) -> Option<String> {
         let tool = self.name();
         if let Some(cause) = &status.cause {
-            let is_limit = CauseCode::parse(&cause.code) == Some(CauseCode::LimitAboveMaximum);
-            let (field, max) = cause.field.as_ref().zip(cause.max.as_ref()).filter(|_| is_limit)?;
-            return Some(format!("nothing ran, since {field} may be at most {max}; call {tool} again with less"));
+            return match CauseCode::parse(&cause.code)? {
+                CauseCode::LimitAboveMaximum => {
+                    let (field, max) = cause.field.as_ref().zip(cause.max.as_ref())?;
+                    Some(format!("nothing ran, since {field} may be at most {max}; call {tool} again with less"))
+                }
+                CauseCode::ImageNotAllowed => Some(format!(
+                    "nothing ran, since that runtime may not use this workspace's image; call {tool} without runtime"
+                )),
+                _ => None,
+            };
         }
         Some(match status.known_reason()? {
             Reason::NonZeroExit => format!("the code exited with status {}; see untrusted.stderr", status.exit_code?),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use rmcp::model::CallToolResult;
 use sandboxrun_api::{NetworkMode, RunSpec, WorkspaceRef};
-use sandboxrun_client::{PolicySummary, RunDraft};
+use sandboxrun_client::RunDraft;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
@@ -18,7 +18,7 @@ use crate::tools::Tools;
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct RunCommand {
-    /// A line or a script of bash. It starts in /work.
+    /// A line or a script of bash. It starts in /work, unless the tool's description names another folder.
     command: String,
     /// The name that an earlier result gave. Leave it out only in the first call, which makes the workspace.
     workspace: Option<String>,
@@ -79,10 +79,11 @@ impl Tools {
     }
 
     async fn command_draft(&self, request: RunCommand) -> Result<RunDraft> {
-        let policy = self.policy_summary().await?;
+        let offer = self.offer().await?;
         let limits = limits(request.timeout_seconds, request.memory.as_deref(), request.scratch_size.as_deref())?;
-        let runtime = request.runtime.or(command_runtime(&policy)).context("the policy has no runtime")?;
-        let is_shell = policy.runtimes.iter().any(|offered| offered.name == runtime && offered.extension == "sh");
+        let runtime =
+            request.runtime.or(offer.command_runtime()).context("the policy has no runtime for this workspace")?;
+        let is_shell = offer.policy.runtimes.iter().any(|offered| offered.name == runtime && offered.extension == "sh");
 
         let spec = self.spec_in(request.workspace).await?;
         let mut spec = RunSpec { runtime, limits, network: network(request.network), ..spec };
@@ -96,9 +97,10 @@ impl Tools {
     }
 
     async fn cell_draft(&self, request: RunCell) -> Result<RunDraft> {
-        let policy = self.policy_summary().await?;
+        let offer = self.offer().await?;
         let limits = limits(request.timeout_seconds, request.memory.as_deref(), request.scratch_size.as_deref())?;
-        let runtime = request.runtime.or(cell_runtime(&policy)).context("the policy has no Python runtime")?;
+        let runtime =
+            request.runtime.or(offer.cell_runtime()).context("the policy has no Python runtime for this workspace")?;
 
         let spec = self.spec_in(request.workspace).await?;
         let network = network(request.network);
@@ -112,17 +114,4 @@ impl Tools {
         let workspace = WorkspaceRef { name: self.workspace_or_new(workspace).await?, read_only: false };
         Ok(RunSpec { policy_name: Some(self.policy.clone()), workspace: Some(workspace), ..RunSpec::default() })
     }
-}
-
-fn command_runtime(policy: &PolicySummary) -> Option<String> {
-    let named = |name: &str| policy.runtimes.iter().find(|runtime| runtime.name == name);
-    let runtime = named("dev").or(named("bash")).or(policy.runtimes.first())?;
-    Some(runtime.name.clone())
-}
-
-/// Chooses the first of the Python runtimes that have the most libraries.
-fn cell_runtime(policy: &PolicySummary) -> Option<String> {
-    let python_runtimes = policy.runtimes.iter().filter(|runtime| runtime.python);
-    let runtime = python_runtimes.rev().max_by_key(|runtime| runtime.installed.len())?;
-    Some(runtime.name.clone())
 }

@@ -7,7 +7,7 @@ use futures::{StreamExt, TryStreamExt};
 use kube::ResourceExt;
 use sandboxrun_api::{OutputFile, RunSpec, SandboxRun, SandboxWorkspace, WorkspaceSpec};
 use sandboxrun_client::workspace::{Body, Change, Query, Workspaces, WriteError, WriteFailure, Written};
-use sandboxrun_client::{Backend, Content, ListPage, PolicySummary, RETRY_WINDOW, Source};
+use sandboxrun_client::{Backend, Content, Labels, ListPage, PolicySummary, RETRY_WINDOW, Source};
 
 use super::create::IdempotencyKey;
 use super::following::Following;
@@ -79,14 +79,14 @@ impl Backend for Caller {
         Ok(retried(|| self.find_run(name)).await?)
     }
 
-    async fn list(&self, after: Option<String>) -> Result<ListPage<SandboxRun>> {
-        Ok(self.list_runs(20, after).await?)
+    async fn list(&self, selector: Option<&str>, after: Option<String>) -> Result<ListPage<SandboxRun>> {
+        Ok(self.list_runs(selector, 20, after).await?)
     }
 
-    async fn submit(&self, name: &str, spec: RunSpec) -> Result<SandboxRun> {
+    async fn submit(&self, name: &str, spec: RunSpec, labels: &Labels) -> Result<SandboxRun> {
         let key = rand::random::<[u8; 16]>();
         let key = IdempotencyKey { key: &key, window: RETRY_WINDOW };
-        let (run, _) = retried(|| self.create_run(Some(name), Some(key), spec.clone())).await?;
+        let (run, _) = retried(|| self.create_run(Some(name), Some(key), spec.clone(), labels)).await?;
         Ok(run)
     }
 
@@ -116,20 +116,32 @@ impl Backend for Caller {
 
 #[async_trait]
 impl Workspaces for Caller {
-    async fn create_workspace(&self, name: &str, spec: WorkspaceSpec) -> Result<SandboxWorkspace> {
-        Ok(retried(|| self.make_workspace(name, spec.clone(), None)).await?)
+    async fn create_workspace(
+        &self,
+        name: &str,
+        spec: WorkspaceSpec,
+        labels: &Labels,
+        key: &str,
+    ) -> Result<SandboxWorkspace> {
+        Ok(retried(|| self.make_workspace(name, spec.clone(), labels, Some(key.to_owned()))).await?)
     }
 
-    async fn fork_workspace(&self, source: &str, name: &str, snapshot: Option<String>) -> Result<SandboxWorkspace> {
-        Ok(self.fork(source, name, snapshot, None).await?)
+    async fn fork_workspace(
+        &self,
+        source: &str,
+        name: &str,
+        snapshot: Option<String>,
+        labels: &Labels,
+    ) -> Result<SandboxWorkspace> {
+        Ok(self.fork(source, name, snapshot, labels, None).await?)
     }
 
     async fn workspace(&self, name: &str) -> Result<SandboxWorkspace> {
         Ok(retried(|| self.find_workspace(name)).await?)
     }
 
-    async fn workspaces(&self) -> Result<Vec<SandboxWorkspace>> {
-        Ok(self.list_workspaces().await?)
+    async fn workspaces(&self, selector: Option<&str>) -> Result<Vec<SandboxWorkspace>> {
+        Ok(self.list_workspaces(selector).await?)
     }
 
     async fn delete_workspace(&self, name: &str) -> Result<()> {

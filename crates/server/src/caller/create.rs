@@ -5,8 +5,10 @@ use std::time::Duration;
 use axum::http::StatusCode;
 use jiff::Timestamp;
 use kube::ResourceExt;
+use sandboxrun_api::image::ImageRef;
 use sandboxrun_api::{RunSpec, SandboxRun, plan};
-use sandboxrun_client::{Creation, NotCreated, new_name};
+use sandboxrun_client::workspace::image_of;
+use sandboxrun_client::{Creation, Labels, NotCreated, PolicySummary, new_name};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
@@ -35,6 +37,7 @@ impl Caller {
         chosen_name: Option<&str>,
         key: Option<IdempotencyKey<'_>>,
         spec: RunSpec,
+        labels: &Labels,
     ) -> Result<(SandboxRun, Following), Problem> {
         let is_chosen = chosen_name.is_some();
         let name = match (chosen_name, key) {
@@ -42,7 +45,8 @@ impl Caller {
             (None, Some(given)) => self.full_name(&format!("run-{}", hex::encode(&Sha256::digest(given.key)[..12]))),
             (None, None) => self.full_name(&new_name("run")),
         };
-        let wanted = self.manifest(&name, spec, is_chosen);
+        let mut wanted = self.manifest(&name, spec, is_chosen);
+        labels.put_on(&mut wanted);
         let subscription = self.replica.watches.subscribe(self.namespace(), &name);
 
         let run = match key {
@@ -56,6 +60,22 @@ impl Caller {
         }
         let following = Following::after(&run, subscription);
         Ok((run, following))
+    }
+
+    /// Chooses the runtime of a run that names none, by its image or its workspace's.
+    pub async fn runtime_for(&self, spec: &RunSpec) -> Result<String, Problem> {
+        let image = match (&spec.image, &spec.workspace) {
+            (None, Some(workspace)) => image_of(&self.find_workspace(&workspace.name).await?).map(String::from),
+            (image, _) => image.clone(),
+        };
+        let no_runtime =
+            || Problem::invalid("runtime", "the field \"runtime\" is missing; GET /v1/runtimes lists them");
+        let image = image.ok_or_else(no_runtime)?.parse::<ImageRef>();
+        let image = image.map_err(|error| Problem::invalid("image", error.to_string()))?;
+
+        let policy = PolicySummary::of(&self.replica.buckets.policy(spec.policy()).await?);
+        let runtime = policy.runtime_for(&image, |runtime| spec.notebook && runtime.python);
+        Ok(runtime.ok_or_else(no_runtime)?.name.clone())
     }
 
     fn manifest(&self, name: &str, mut spec: RunSpec, is_chosen: bool) -> SandboxRun {

@@ -84,8 +84,14 @@ impl Caller {
     }
 
     /// Selects the objects with the caller's tag. Anyone in the namespace can set a label, so each must still be checked.
-    pub(super) fn select_tagged(&self) -> ListParams {
-        ListParams::default().labels(&format!("{}={}", labels::OWNER, self.tag()))
+    ///
+    /// The caller's own `selector` can only narrow the choice, because an object must meet every term.
+    pub(super) fn select_tagged(&self, selector: Option<&str>) -> ListParams {
+        let tagged = format!("{}={}", labels::OWNER, self.tag());
+        match selector.filter(|selector| !selector.trim().is_empty()) {
+            Some(selector) => ListParams::default().labels(&format!("{tagged},{selector}")),
+            None => ListParams::default().labels(&tagged),
+        }
     }
 
     /// Admission vouches for the annotation and the requester, and for neither the name nor the label.

@@ -5,13 +5,16 @@ use std::time::Duration;
 
 use axum::http::StatusCode;
 use kube::ResourceExt;
+use sandboxrun_api::image::ImageRef;
 use sandboxrun_api::workspace::Write;
-use sandboxrun_api::{SandboxWorkspace, WorkspaceSpec, labels};
+use sandboxrun_api::{SandboxWorkspace, WorkspaceSpec, folders, labels};
 use sandboxrun_budget::JsonSize;
+use sandboxrun_client::Labels;
 use sandboxrun_client::workspace::{Change, FileError, Staging, Written, fork_spec};
 
 use super::metered::page_that_fits;
 use super::naming::Caller;
+use super::runs::list_problem;
 use crate::memory::{Purpose, RequestMemory};
 use crate::problem::Problem;
 use crate::workspace::{OpenWorkspace, WriteBody};
@@ -23,13 +26,20 @@ const PAGE_SIZE: u32 = 100;
 const LIST_COPIES: u64 = 3;
 
 impl Caller {
+    /// A workspace whose image is still on its way comes back without a snapshot.
     pub async fn make_workspace(
         &self,
         name: &str,
         spec: WorkspaceSpec,
+        labels: &Labels,
         creation_key: Option<String>,
     ) -> Result<SandboxWorkspace, Problem> {
+        let image = spec.image.as_deref().map(str::parse::<ImageRef>).transpose();
+        image.map_err(|error| Problem::invalid("image", error.to_string()))?;
+        folders::check(&spec.folders).map_err(|error| Problem::invalid("folders", error.to_string()))?;
+
         let mut wanted = SandboxWorkspace::new(&self.new_full_name(name)?, spec);
+        labels.put_on(&mut wanted);
         self.mark_as_own(&mut wanted);
         if let Some(key) = creation_key {
             wanted.annotations_mut().insert(labels::CREATION_KEY.into(), key);
@@ -65,23 +75,24 @@ impl Caller {
         source: &str,
         name: &str,
         snapshot: Option<String>,
+        labels: &Labels,
         creation_key: Option<String>,
     ) -> Result<SandboxWorkspace, Problem> {
         let source = self.use_workspace(source).await?;
         let no_snapshot = FileError::no_snapshot(&source.status.clone().unwrap_or_default());
         let spec = fork_spec(source, snapshot).ok_or(no_snapshot)?;
-        self.make_workspace(name, spec, creation_key).await
+        self.make_workspace(name, spec, labels, creation_key).await
     }
 
-    pub async fn list_workspaces(&self) -> Result<Vec<SandboxWorkspace>, Problem> {
-        let mut params = self.select_tagged();
+    pub async fn list_workspaces(&self, selector: Option<&str>) -> Result<Vec<SandboxWorkspace>, Problem> {
+        let mut params = self.select_tagged(selector);
         let mut reservation = self.memory.reserve(Purpose::Tree, 0).await?;
         let mut size = JsonSize::default();
         let mut all = Vec::new();
         loop {
             let this_page = &params;
             let list = |limit| async move { self.cluster().workspaces(&this_page.clone().limit(limit)).await };
-            let page = Box::pin(page_that_fits(PAGE_SIZE, list)).await?;
+            let page = Box::pin(page_that_fits(PAGE_SIZE, list)).await.map_err(list_problem)?;
 
             for mut workspace in page.items.into_iter().filter(|workspace| self.owns_workspace(workspace)) {
                 workspace.metadata.managed_fields = None;

@@ -1,5 +1,6 @@
 //! Reads a request's parameters and body, within limits, and names the field that is wrong.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,7 +13,9 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use sandboxrun_api::text;
 use sandboxrun_budget::JsonSize;
+use sandboxrun_client::Labels;
 use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
 use tokio::time::{Instant, timeout_at};
 
 use crate::caller::naming::Caller;
@@ -49,6 +52,11 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Params<T> {
             Problem::invalid(field, format!("a parameter is wrong ({cause}); /openapi.json describes each"))
         })
     }
+}
+
+/// Parses the parameter `labels`.
+pub fn labels(text: Option<&str>) -> Result<Labels, Problem> {
+    text.unwrap_or_default().parse::<Labels>().map_err(|error| Problem::invalid("labels", error.to_string()))
 }
 
 /// Gives the body's chunks. The stream ends in an error if the client stalls or trickles.
@@ -97,57 +105,49 @@ pub async fn whole(body: Body, memory: &RequestMemory) -> Result<Vec<u8>, Proble
     Ok(bytes)
 }
 
-/// Parses a body, and refuses unknown fields. serde_json refuses what is nested more than 128 deep.
+/// Parses a body, and refuses unknown fields.
 pub fn json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Problem> {
-    let malformed = |cause: String| {
-        Problem::new(StatusCode::BAD_REQUEST, format!("the body is not JSON ({cause}); send one object"))
-    };
-    let text = text::decode(bytes).ok_or_else(|| malformed("it is not UTF-8".into()))?;
-    let value: serde_json::Value = serde_json::from_str(&text).map_err(|error| malformed(error.to_string()))?;
-    if !value.is_object() {
-        return Err(Problem::invalid("", "the body must be an object; /openapi.json describes its fields"));
-    }
+    typed(object(bytes)?)
+}
 
+/// serde_json refuses what is nested more than 128 deep.
+pub fn object(bytes: &[u8]) -> Result<Map<String, Value>, Problem> {
+    match serde_json::from_str(&decoded(bytes)?).map_err(malformed)? {
+        Value::Object(fields) => Ok(fields),
+        _ => Err(Problem::invalid("", "the body must be an object; /openapi.json describes its fields")),
+    }
+}
+
+pub fn typed<T: DeserializeOwned>(fields: Map<String, Value>) -> Result<T, Problem> {
     let mut unknown = None;
     let mut note = |path: serde_ignored::Path| unknown = Some(path.to_string());
-    let parsed = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(value, &mut note));
+    let parsed = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(Value::Object(fields), &mut note));
     if let Some(field) = unknown {
         return Err(Problem::invalid(&field, format!("there is no field {field:?}; /openapi.json lists the fields")));
     }
-    parsed.map_err(|error| {
-        let path = error.path().to_string();
-        Problem::invalid(path.trim_matches('.'), sandboxrun_client::wrong_field(&path, error.inner()))
-    })
+    parsed.map_err(|error| wrong_field(&error))
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// Parses a body straight from its text, so that a `RawValue` in `T` keeps every digit and the order of its keys.
+pub fn exact_json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Problem> {
+    let text = decoded(bytes)?;
+    let mut reader = serde_json::Deserializer::from_str(&text);
+    let parsed = serde_path_to_error::deserialize(&mut reader)
+        .map_err(|error| if error.inner().is_data() { wrong_field(&error) } else { malformed(error.inner()) })?;
 
-    fn memory() -> Arc<RequestMemory> {
-        RequestMemory::new(&memory::budget(512 << 20), "caller")
-    }
+    reader.end().map_err(malformed)?;
+    Ok(parsed)
+}
 
-    #[tokio::test]
-    async fn a_body_is_refused_by_what_it_would_take_once_parsed_and_not_by_its_characters() {
-        let objects = format!("[{}0]", r#"{"":0},"#.repeat(200_000));
-        let quoted = serde_json::json!({"text": objects}).to_string();
-        assert_eq!(whole(objects.into(), &memory()).await.unwrap_err().status, 413);
-        assert!(whole(quoted.into(), &memory()).await.is_ok());
-    }
+fn decoded(bytes: &[u8]) -> Result<Cow<'_, str>, Problem> {
+    text::decode(bytes).ok_or_else(|| malformed("it is not UTF-8"))
+}
 
-    #[tokio::test(start_paused = true)]
-    async fn a_body_that_stalls_or_trickles_is_given_up_and_a_slow_steady_one_is_not() {
-        let status = async |bytes: usize, pause: u64| {
-            let sent = stream::iter(0..60).then(move |_| async move {
-                tokio::time::sleep(Duration::from_secs(pause)).await;
-                Ok::<_, Problem>(vec![0; bytes])
-            });
-            whole(Body::from_stream(sent), &memory()).await.map_or_else(|problem| problem.status, |_| 200)
-        };
-        assert_eq!(
-            [status(50_000, 2).await, status(1, 2).await, status(50_000, 31).await, status(80_000, 0).await],
-            [200, 408, 408, 413]
-        );
-    }
+fn malformed(cause: impl std::fmt::Display) -> Problem {
+    Problem::new(StatusCode::BAD_REQUEST, format!("the body is not JSON ({cause}); send one object"))
+}
+
+fn wrong_field(error: &serde_path_to_error::Error<serde_json::Error>) -> Problem {
+    let path = error.path().to_string();
+    Problem::invalid(path.trim_matches('.'), sandboxrun_client::wrong_field(&path, error.inner()))
 }

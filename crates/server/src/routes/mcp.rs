@@ -30,6 +30,8 @@ pub struct McpParams {
     policy: Option<String>,
     /// The workspace tools use this workspace and no other.
     workspace: Option<String>,
+    /// Every run and workspace that the tools make gets these. Only the query can hold them.
+    labels: Option<String>,
 }
 
 impl McpParams {
@@ -41,6 +43,7 @@ impl McpParams {
         Ok(Self {
             policy: once("policy", self.policy, query.policy)?,
             workspace: once("workspace", self.workspace, query.workspace)?,
+            labels: query.labels,
         })
     }
 }
@@ -52,6 +55,7 @@ pub async fn serve(
     request: Request,
 ) -> Result<Response, Problem> {
     let params = path.merge(query)?;
+    let labels = input::labels(params.labels.as_deref())?;
     let (head, body) = request.into_parts();
     let body = input::whole(body, &caller.memory).await?;
     let message: Message = serde_json::from_slice(&body).unwrap_or_default();
@@ -77,7 +81,8 @@ pub async fn serve(
         cancels_abandoned_run: stops_by_closing,
     };
     let backend = caller.clone();
-    let server = move || Ok(Server::remote(Client::with_backend(backend.clone()), options.clone()));
+    let client = move || Client::with_backend(backend.clone()).with_labels(labels.clone());
+    let server = move || Ok(Server::remote(client(), options.clone()));
     let service = StreamableHttpService::new(server, Arc::new(NeverSessionManager::default()), config);
     let mut response = Box::pin(service.handle(request)).await.map(Body::new);
 

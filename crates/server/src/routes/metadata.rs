@@ -1,6 +1,9 @@
 //! The part of an object's metadata that the service gives out.
 
+use std::collections::BTreeMap;
+
 use kube::ResourceExt;
+use sandboxrun_client::Labels;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -12,15 +15,22 @@ pub struct Metadata {
     namespace: String,
     uid: String,
     creation_timestamp: String,
+    /// Missing if there is none.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    labels: BTreeMap<String, String>,
 }
 
 impl Metadata {
     pub fn of(object: &impl ResourceExt) -> Self {
+        let mut labels = object.labels().clone();
+        labels.retain(|key, _| !Labels::is_reserved(key));
+
         Self {
             name: object.name_any(),
             namespace: object.namespace().unwrap_or_default(),
             uid: object.uid().unwrap_or_default(),
             creation_timestamp: object.creation_timestamp().map(|time| time.0).unwrap_or_default().to_string(),
+            labels,
         }
     }
 }

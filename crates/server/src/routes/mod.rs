@@ -6,6 +6,7 @@ mod info;
 mod input;
 mod mcp;
 mod metadata;
+pub mod replies;
 pub mod router;
 mod runs;
 mod workspace_files;

@@ -10,7 +10,7 @@ use axum::routing::{any, get};
 use axum::{Json, Router};
 use serde_json::Value;
 
-use super::{events, files, info, mcp, runs, workspace_files, workspaces};
+use super::{events, files, info, mcp, replies, runs, workspace_files, workspaces};
 use crate::answer::delimit::delimited;
 use crate::auth::login::METADATA_PATH;
 use crate::openapi::{self, Operation, Schemas};
@@ -30,6 +30,7 @@ impl Operations {
         let mut schemas = Schemas::new();
         let mut by_token = runs::operations(&mut schemas);
         by_token.push(events::operation());
+        by_token.push(replies::operation(&mut schemas));
         by_token.extend(files::operations(&mut schemas));
         by_token.extend(info::operations(&mut schemas));
         by_token.extend(workspaces::operations(&mut schemas));

@@ -28,10 +28,14 @@ const MAX_PAGE: u32 = 50;
 
 pub fn operations(schemas: &mut Schemas) -> Vec<Operation> {
     let run = schemas.json::<Run>();
+    schemas.make_optional::<RunSpec>(
+        "runtime",
+        "With an image or a workspace's image, the default is the first that allows it.",
+    );
     let answering_with_run = |operation: Operation| {
         operation.answer(200, "The finished run, whatever its outcome.", &run).answer(
             202,
-            "The run, which goes on.",
+            "The run, which goes on. A wait also ends when a call in status.calls has no reply.",
             &run,
         )
     };
@@ -104,6 +108,8 @@ struct CreateParams {
     wait: Option<u32>,
     /// Names the run. While it exists, the same spec gives the same run and runs nothing.
     name: Option<String>,
+    /// Labels for the new run, as KEY=VALUE,KEY=VALUE. No key may have the prefix sandboxrun.dev.
+    labels: Option<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -123,6 +129,9 @@ struct ListParams {
     /// From the last page.
     #[serde(rename = "continue")]
     after: Option<String>,
+    /// A label selector of Kubernetes, such as suite=a,task in (b,c).
+    #[serde(rename = "labelSelector")]
+    selector: Option<String>,
 }
 
 type Answer = Result<(StatusCode, Json<Run>), Problem>;
@@ -135,13 +144,26 @@ async fn create(
 ) -> Answer {
     let wait = wait_time(params.wait.unwrap_or(50))?;
     let key = idempotency_key(&headers)?;
+    let labels = input::labels(params.labels.as_deref())?;
 
     // The boxes keep the run and the body out of this future, which every waiting request holds.
     let created = Box::pin(async {
-        let spec = input::json(&input::whole(body, &caller.memory).await?)?;
-        caller.create_run(params.name.as_deref(), key, spec).await.map(Box::new)
+        let spec = read_spec(&caller, body).await?;
+        caller.create_run(params.name.as_deref(), key, spec, &labels).await.map(Box::new)
     });
     answer(&caller, created.await?, wait).await
+}
+
+async fn read_spec(caller: &Caller, body: Body) -> Result<RunSpec, Problem> {
+    let mut fields = input::object(&input::whole(body, &caller.memory).await?)?;
+    let names_runtime = fields.contains_key("runtime");
+    fields.entry("runtime").or_insert_with(|| "".into());
+
+    let mut spec: RunSpec = input::typed(fields)?;
+    if !names_runtime {
+        spec.runtime = caller.runtime_for(&spec).await?;
+    }
+    Ok(spec)
 }
 
 fn idempotency_key(headers: &HeaderMap) -> Result<Option<IdempotencyKey<'_>>, Problem> {
@@ -177,7 +199,8 @@ async fn list(Extension(caller): Authenticated, Params(params): Params<ListParam
         return Err(Problem::invalid("limit", format!("limit must be between 1 and {MAX_PAGE}")));
     }
 
-    let page = caller.list_runs(limit, params.after.filter(|token| !token.is_empty())).await?;
+    let after = params.after.filter(|token| !token.is_empty());
+    let page = caller.list_runs(params.selector.as_deref(), limit, after).await?;
     Ok(Json(RunList { items: page.items.into_iter().map(Run::from).collect(), next: page.next }))
 }
 
@@ -209,10 +232,15 @@ fn without_content(mut run: SandboxRun) -> SandboxRun {
     run
 }
 
-/// Answers when the run has finished, or else after `wait`.
+fn awaits_reply(run: &SandboxRun) -> bool {
+    let mut calls = run.status.iter().flat_map(|status| &status.calls);
+    calls.any(|call| run.spec.replies.iter().all(|reply| reply.id != call.id))
+}
+
+/// Answers when the run has finished or needs a reply, or else after `wait`.
 async fn answer(caller: &Caller, found: Box<(SandboxRun, Following)>, wait: Duration) -> Answer {
     let (run, mut following) = *found;
-    if run.is_finished() || wait.is_zero() {
+    if run.is_finished() || awaits_reply(&run) || wait.is_zero() {
         return Ok(as_it_stands(run));
     }
 
@@ -225,12 +253,17 @@ async fn answer(caller: &Caller, found: Box<(SandboxRun, Following)>, wait: Dura
             caller.memory.release(Purpose::Objects);
             let run = following.next(caller).await?;
             if run.is_finished() {
-                return Ok::<_, Problem>(run);
+                return Ok::<_, Problem>(Some(run));
+            }
+            // This state lacks most of the spec, so the run is read again below.
+            if awaits_reply(&run) {
+                return Ok(None);
             }
         }
     };
     match caller.replica.closing.run_until_cancelled(tokio::time::timeout(wait, finished)).await {
-        Some(Ok(finished)) => Ok(as_it_stands(finished?)),
+        Some(Ok(Ok(Some(finished)))) => Ok(as_it_stands(finished)),
+        Some(Ok(Err(problem))) => Err(problem),
         _ => match Box::pin(caller.find_run(following.name())).await {
             // A client would repeat its request after such an error, and without a key the code would run again.
             Err(problem) if problem.is_transient => Ok(as_it_stands(*last_known)),

@@ -21,6 +21,7 @@ pub fn operations(schemas: &mut Schemas) -> Vec<Operation> {
     let workspace = schemas.json::<Workspace>();
     let about_name = "The workspace's name.";
     let about_key = "Has the answer say, in `created`, whether a request with this key made the workspace.";
+    let unfinished = "The workspace, whose image is still on its way. Send the same request again, with its name.";
     let text = json!({"type": "string"});
     vec![
         Operation::new(Method::POST, "/v1/workspaces", create)
@@ -28,9 +29,11 @@ pub fn operations(schemas: &mut Schemas) -> Vec<Operation> {
             .query::<NameParams>()
             .header("Idempotency-Key", about_key, &text)
             .body(&schemas.json::<WorkspaceSpec>())
-            .answer(200, "The workspace.", &workspace),
+            .answer(200, "The workspace.", &workspace)
+            .answer(202, unfinished, &workspace),
         Operation::new(Method::GET, "/v1/workspaces", list)
             .named("listWorkspaces", "Lists the caller's workspaces.")
+            .query::<ListParams>()
             .answer(200, "All of them.", &schemas.json::<WorkspaceList>()),
         Operation::new(Method::GET, "/v1/workspaces/{name}", read)
             .named("getWorkspace", "Reads a workspace.")
@@ -98,6 +101,16 @@ struct WorkspaceList {
 struct NameParams {
     /// Names the workspace. While it exists, the same request gives the same one. Default: a random name.
     name: Option<String>,
+    /// Labels for the new workspace, as KEY=VALUE,KEY=VALUE. No key may have the prefix sandboxrun.dev.
+    labels: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct ListParams {
+    /// A label selector of Kubernetes, such as suite=a,task in (b,c).
+    #[serde(rename = "labelSelector")]
+    selector: Option<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -107,6 +120,8 @@ struct ForkParams {
     name: Option<String>,
     /// An earlier snapshot that is still kept, such as a run's status.workspace.before. Default: the current one.
     snapshot: Option<String>,
+    /// Labels for the new workspace, as KEY=VALUE,KEY=VALUE. No key may have the prefix sandboxrun.dev.
+    labels: Option<String>,
 }
 
 type Answer = Result<Json<Workspace>, Problem>;
@@ -116,13 +131,17 @@ async fn create(
     Params(params): Params<NameParams>,
     headers: HeaderMap,
     body: Body,
-) -> Answer {
+) -> Result<(StatusCode, Json<Workspace>), Problem> {
+    let labels = input::labels(params.labels.as_deref())?;
     let body = input::whole(body, &caller.memory).await?;
     let spec = if body.is_empty() { WorkspaceSpec::default() } else { input::json(&body)? };
     let name = params.name.unwrap_or_else(|| new_name("workspace"));
     let key = creation_key(&headers);
-    let workspace = caller.make_workspace(&name, spec, key.clone()).await?;
-    Ok(Json(Workspace::made_with(workspace, key.as_ref())))
+    let workspace = caller.make_workspace(&name, spec, &labels, key.clone()).await?;
+
+    let workspace = Workspace::made_with(workspace, key.as_ref());
+    let status = if workspace.status.snapshot.is_some() { StatusCode::OK } else { StatusCode::ACCEPTED };
+    Ok((status, Json(workspace)))
 }
 
 async fn fork(
@@ -131,9 +150,10 @@ async fn fork(
     Params(params): Params<ForkParams>,
     headers: HeaderMap,
 ) -> Answer {
+    let labels = input::labels(params.labels.as_deref())?;
     let new_name = params.name.unwrap_or_else(|| new_name("workspace"));
     let key = creation_key(&headers);
-    let workspace = caller.fork(&name, &new_name, params.snapshot, key.clone()).await?;
+    let workspace = caller.fork(&name, &new_name, params.snapshot, &labels, key.clone()).await?;
     Ok(Json(Workspace::made_with(workspace, key.as_ref())))
 }
 
@@ -141,8 +161,11 @@ async fn read(Extension(caller): Authenticated, Path(name): Path<String>) -> Ans
     Ok(Json(caller.find_workspace(&name).await?.into()))
 }
 
-async fn list(Extension(caller): Authenticated) -> Result<Json<WorkspaceList>, Problem> {
-    let workspaces = caller.list_workspaces().await?;
+async fn list(
+    Extension(caller): Authenticated,
+    Params(params): Params<ListParams>,
+) -> Result<Json<WorkspaceList>, Problem> {
+    let workspaces = caller.list_workspaces(params.selector.as_deref()).await?;
     Ok(Json(WorkspaceList { items: workspaces.into_iter().map(Into::into).collect() }))
 }
 
