@@ -9,12 +9,14 @@ from typing import Any, BinaryIO
 
 import httpx2
 
-from ..backend import Json
+from ..backend import REPLY_TIMEOUT, Json
 from ..errors import SandboxError
+from ..labels import Labels
 from ..retry import CANCEL_RETRY_SECONDS, RequestFailed, retried
 from . import kubeconfig
-from .api_server import API_VERSION, MERGE_PATCH, ApiServer, collection_path, object_path
+from .api_server import API_VERSION, JSON_PATCH, MERGE_PATCH, ApiServer, collection_path, object_path
 from .bucket import Bucket
+from .runtimes import runtime_for
 from .service_proxy import ServiceProxy
 from .watch import ClusterWatch
 from .workspaces import Workspaces
@@ -33,12 +35,16 @@ class Cluster:
         self._workspaces = Workspaces(self._api, self._namespace)
         self._service = ServiceProxy(self._api, self._workspaces)
 
-    def submit(self, spec: Json) -> Json:
+    def submit(self, spec: Json, labels: Labels) -> Json:
+        if "runtime" not in spec:
+            runtimes = self._policy_spec(spec["policyName"])["runtimes"]
+            spec = spec | {"runtime": runtime_for(spec["image"], runtimes, spec.get("notebook", False))}
+
         run = {
             "apiVersion": API_VERSION,
             "kind": "SandboxRun",
             # With generateName, a create that is retried would run the code twice.
-            "metadata": {"name": f"sdk-{secrets.token_hex(6)}"},
+            "metadata": {"name": f"sdk-{secrets.token_hex(6)}", "labels": labels},
             "spec": spec | {"requester": self._api.user()},
         }
 
@@ -58,6 +64,14 @@ class Cluster:
         patch = {"metadata": {"uid": run["metadata"]["uid"]}, "spec": {"cancel": True}}
         self._api.call("PATCH", path, patch, content_type=MERGE_PATCH, retry_seconds=CANCEL_RETRY_SECONDS)
 
+    def reply(self, run: Json, replies: list[Json]) -> None:
+        path = object_path(self._runs, run["metadata"]["name"])
+        patch = [
+            {"op": "test", "path": "/metadata/uid", "value": run["metadata"]["uid"]},
+            {"op": "add", "path": "/spec/replies", "value": replies},
+        ]
+        self._api.call("PATCH", path, patch, content_type=JSON_PATCH, retry_seconds=0, timeout=REPLY_TIMEOUT)
+
     def upload(self, policy: str, file: BinaryIO) -> str:
         with contextlib.closing(self._open_bucket(policy)) as bucket:
             return bucket.upload(file)
@@ -72,11 +86,11 @@ class Cluster:
     def client_options(self) -> dict[str, Any]:
         return self._api.client_options
 
-    def create_workspace(self, name: str, spec: Json) -> Json:
-        return self._workspaces.create(name, spec)
+    def create_workspace(self, name: str, spec: Json, labels: Labels) -> Json:
+        return self._workspaces.create(name, spec, labels)
 
-    def fork_workspace(self, source: Json, name: str, snapshot: str) -> Json:
-        return self._workspaces.fork(source, name, snapshot)
+    def fork_workspace(self, source: Json, name: str, snapshot: str, labels: Labels) -> Json:
+        return self._workspaces.fork(source, name, snapshot, labels)
 
     def workspace(self, name: str) -> Json:
         return self._workspaces.get(name)
