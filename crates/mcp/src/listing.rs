@@ -209,7 +209,7 @@ mod tests {
         let run_code = |modes: &[&str]| {
             let egress = json!({"allow": [{"host": "api.test"}, {"host": "*.a.test", "ports": [8443]}]});
             let policy: SandboxPolicy = policy(&json!({"networkModes": modes, "egress": egress}));
-            json!(run_tools(Some(&PolicySummary::of(&policy.spec)), true)[2])
+            json!(run_tools(Some(&Offer { policy: PolicySummary::of(&policy.spec), image: None }), true)[2])
         };
         for (tool, is_open) in [(run_code(&["Proxy"]), true), (run_code(&["None"]), false)] {
             let says = |text| tool["description"].as_str().unwrap().contains(text);

@@ -2,13 +2,16 @@
 
 use std::time::Duration;
 
+use futures::FutureExt;
 use http::{Request, Response};
 use http_body_util::BodyExt;
+use hyper::body::Incoming;
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use kube::Config;
 use kube::client::{Body, ConfigExt};
+use tower::util::BoxService;
 use tower::{BoxError, ServiceBuilder, ServiceExt};
 
 /// This connection cannot go through a kubeconfig's proxy.
@@ -18,6 +21,13 @@ pub fn is_possible(config: &Config) -> bool {
 
 /// The request has the address, the certificates, the login and the impersonation of any other.
 pub async fn send(config: &Config, request: Request<reqwest::Body>) -> kube::Result<Response<Body>> {
+    let answer = service(config)?.oneshot(request).boxed();
+    let (head, body) = answer.await.map_err(kube::Error::Service)?.into_parts();
+    let body = body.collect().await.map_err(kube::Error::HyperError)?.to_bytes();
+    Ok(Response::from_parts(head, body.into()))
+}
+
+fn service(config: &Config) -> kube::Result<BoxService<Request<reqwest::Body>, Response<Incoming>, BoxError>> {
     let mut connector = HttpConnector::new();
     connector.enforce_http(false);
     connector.set_connect_timeout(config.connect_timeout);
@@ -30,8 +40,5 @@ pub async fn send(config: &Config, request: Request<reqwest::Body>) -> kube::Res
         .layer(config.extra_headers_layer()?)
         .map_err(BoxError::from)
         .service(Client::builder(TokioExecutor::new()).build(connector));
-
-    let (head, body) = service.oneshot(request).await.map_err(kube::Error::Service)?.into_parts();
-    let body = body.collect().await.map_err(kube::Error::HyperError)?.to_bytes();
-    Ok(Response::from_parts(head, body.into()))
+    Ok(BoxService::new(service))
 }

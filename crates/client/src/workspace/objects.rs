@@ -202,7 +202,7 @@ mod tests {
     }
 
     /// Asks for `wanted` at a stand-in for an API server that has `existing`, and says whether that was deleted.
-    async fn create(existing: SandboxWorkspace, wanted: &SandboxWorkspace) -> (Result<SandboxWorkspace, String>, bool) {
+    async fn create(existing: SandboxWorkspace, wanted: &SandboxWorkspace) -> (Result<Value, String>, bool) {
         let methods = Arc::new(Mutex::new(Vec::new()));
         let seen = methods.clone();
         let service = tower::service_fn(move |request: Request<Body>| {
@@ -215,14 +215,14 @@ mod tests {
         });
 
         let objects = Objects(Api::default_namespaced(kube::Client::new(service, "agents")));
-        let outcome = objects.create(wanted).await.unwrap();
+        let outcome = objects.create(wanted).await.unwrap().map(|workspace| json!(workspace));
         (outcome, methods.lock().unwrap().contains(&Method::DELETE))
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_workspace_whose_image_is_slow_is_given_unfinished_and_kept() {
         let pulling = workspace("mine", &json!({}));
-        assert_eq!(create(pulling.clone(), &pulling).await, (Ok(pulling), false));
+        assert_eq!(create(pulling.clone(), &pulling).await, (Ok(json!(pulling)), false));
     }
 
     #[tokio::test(start_paused = true)]
