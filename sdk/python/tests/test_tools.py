@@ -12,6 +12,7 @@ import queue
 import random
 import sys
 import threading
+import types
 from pathlib import Path
 
 import mcp
@@ -146,8 +147,10 @@ BOUND = functools.partial(query, "bound-secret", tenant="bound-secret")
         logged(BOUND),
         functools.update_wrapper(functools.partial(query, "bound-secret", tenant="bound-secret"), query),
         functools.partial(logged(functools.partial(logged(query), tenant="bound-secret")), "bound-secret"),
+        types.MethodType(functools.partial(query, tenant="bound-secret"), "bound-secret"),
+        type("Callable", (str,), {"__call__": functools.partialmethod(query, tenant="bound-secret")})("bound-secret"),
     ],
-    ids=["plain", "decorated", "named", "nested"],
+    ids=["plain", "decorated", "named", "nested", "method", "object"],
 )
 def test_a_call_cannot_set_what_a_partial_has_bound(serve, tool):
     run = serve(tool)

@@ -76,6 +76,11 @@ def _open_signature(function: Callable[..., Any]) -> tuple[Signature, set[str]]:
     To Python, a partial's keyword is only a default, which a caller may replace.
     """
     function = inspect.unwrap(function, stop=_ends_unwrapping)
+    if inspect.ismethod(function):
+        function = functools.partial(function.__func__, function.__self__)
+    elif isinstance(call := getattr(function, "__call__", None), functools.partial):  # noqa: B004
+        function = call
+
     if not isinstance(function, functools.partial):
         return inspect.signature(function), set()
 
