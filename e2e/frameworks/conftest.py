@@ -1,7 +1,13 @@
 """Each suite runs under runc by a kubeconfig, and under gVisor by the service's URL."""
 
+from pathlib import Path
+
 import pytest
 from sandboxrun import Sandbox
+
+
+def pytest_addoption(parser):
+    parser.addoption("--tasks", type=Path, default=Path(__file__).with_name("tasks"), help="see tasks_suite.py")
 
 
 @pytest.fixture(scope="session", params=["default", "gvisor"], ids=["runc", "gvisor"])

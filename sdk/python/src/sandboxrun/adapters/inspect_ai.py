@@ -4,11 +4,15 @@ import asyncio
 import errno
 import os
 import posixpath
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Any, Literal, overload
 
+import anyio.to_thread
 from inspect_ai.tool import ToolError
 from inspect_ai.util import (
+    ComposeConfig,
     ExecResult,
     OutputLimitExceededError,
     SandboxEnvironment,
@@ -16,35 +20,46 @@ from inspect_ai.util import (
     SandboxEnvironmentLimits,
     SandboxTimeoutError,
     SandboxUserUnsupportedError,
+    is_dockerfile,
     sandboxenv,
 )
 from pydantic import BaseModel
 
 from ..ending import timeout_note
-from ..sandbox import Sandbox
-from ..spec import Options
 from ..workspace import Workspace
+from . import _compose, _task
 from ._faults import MAX_OUTPUT, aexecute, file_errors, platform_errors, with_timeout_note
 
-WORKSPACE_FOLDERS = ("/work/", "/workspace/", "/tmp/", "/var/tmp/", "/home/sandbox/")
+# In the image `dev`, these are links into the workspace.
+LINKED_FOLDERS = ("/workspace", "/var/tmp")
 
 
-class Config(BaseModel, frozen=True):
-    """Give it as `SandboxEnvironmentSpec("sandboxrun", Config(policy="gvisor"))`. Limits default to the policy's."""
+class Config(_task.Settings, frozen=True):
+    """Give it as `SandboxEnvironmentSpec("sandboxrun", Config(policy="gvisor"))`."""
 
-    policy: str = "default"
-    runtime: str = "dev"
-    timeout: int | None = None
-    memory: str | None = None
-    scratch_size: str | None = None
-    network: Literal["None", "Loopback", "Proxy"] = "None"
+    # Commands start here, and what they change here lasts. The default is the image's WORKDIR, or /work.
+    working_dir: str | None = None
 
 
 @sandboxenv(name="sandboxrun")
 class SandboxrunEnvironment(SandboxEnvironment):
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(
+        self,
+        workspace: Workspace,
+        working_dir: str = "/work",
+        folders: Sequence[str] = LINKED_FOLDERS,
+        env: Mapping[str, str] | None = None,
+    ) -> None:
+        """The workspace holds the paths in `folders` too, so no pod is needed to read them."""
         super().__init__()
         self.workspace = workspace
+        self._working_dir = working_dir
+        self._folders = (*_task.SCRATCH_FOLDERS, *folders)
+        self._env = dict(env or {})
+
+    @classmethod
+    def config_files(cls) -> list[str]:
+        return ["compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml"]
 
     @classmethod
     def config_deserialize(cls, config: dict[str, Any]) -> BaseModel:
@@ -54,15 +69,15 @@ class SandboxrunEnvironment(SandboxEnvironment):
     async def sample_init(
         cls, task_name: str, config: SandboxEnvironmentConfigType | None, metadata: dict[str, str]
     ) -> dict[str, SandboxEnvironment]:
-        config = config or Config()
-        if not isinstance(config, Config):
-            raise TypeError("the sandbox sandboxrun takes a sandboxrun.adapters.inspect_ai.Config, and no file")
+        settings = read_config(config, metadata)
+        labels = {"task": task_name, "sample": metadata.get("__sample_id__", "")}
 
-        defaults: Options = config.model_dump(exclude={"policy"}, exclude_none=True)  # type: ignore[assignment]
+        # A pull can take minutes, so it must not hold one of the few threads that asyncio has for other samples.
         with _platform_errors():
-            sandbox = Sandbox(policy=config.policy)
-            workspace = await asyncio.to_thread(sandbox.create_workspace, **defaults)
-        return {"default": cls(workspace)}
+            task = await anyio.to_thread.run_sync(_task.create, settings, settings.working_dir, labels)
+
+        folders = task.folders if settings.image else LINKED_FOLDERS
+        return {"default": cls(task.workspace, task.working_dir, folders, settings.env)}
 
     @classmethod
     async def sample_cleanup(
@@ -90,7 +105,13 @@ class SandboxrunEnvironment(SandboxEnvironment):
         limit = SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE
         with _platform_errors():
             completed = await aexecute(
-                self.workspace, cmd, stdin=input, cwd=cwd, env=env, timeout=timeout, max_output=max(limit, MAX_OUTPUT)
+                self.workspace,
+                cmd,
+                stdin=input,
+                cwd=self._absolute(cwd or ""),
+                env=self._env | (env or {}),
+                timeout=timeout,
+                max_output=max(limit, MAX_OUTPUT),
             )
 
         if completed.timed_out:
@@ -109,7 +130,7 @@ class SandboxrunEnvironment(SandboxEnvironment):
         _check_user(user)
         try:
             with _platform_errors(), file_errors():
-                await asyncio.to_thread(self.workspace.files.write, file, contents)
+                await asyncio.to_thread(self.workspace.files.write, self._absolute(file), contents)
         except (PermissionError, IsADirectoryError, FileNotFoundError) as error:
             raise _os_error(error.errno, file) from error
         except OSError as error:
@@ -124,7 +145,7 @@ class SandboxrunEnvironment(SandboxEnvironment):
 
     async def read_file(self, file: str, text: bool = True, *, user: str | None = None) -> str | bytes:
         _check_user(user)
-        is_in_workspace = posixpath.normpath(posixpath.join("/work", file)).startswith(WORKSPACE_FOLDERS)
+        is_in_workspace = _task.is_within(posixpath.normpath(self._absolute(file)), self._folders)
         with _platform_errors():
             if is_in_workspace:
                 content = await asyncio.to_thread(self._read_from_workspace, file)
@@ -132,18 +153,21 @@ class SandboxrunEnvironment(SandboxEnvironment):
                 content = await self._read_from_image(file)
         return content.decode() if text else content
 
+    def _absolute(self, path: str) -> str:
+        return posixpath.join(self._working_dir, path)
+
     def _read_from_workspace(self, file: str) -> bytes:
         try:
             with file_errors():
-                _check_size(self.workspace.files.stat(file).size)
-                return self.workspace.files.read(file)
+                _check_size(self.workspace.files.stat(self._absolute(file)).size)
+                return self.workspace.files.read(self._absolute(file))
         except OSError as error:
             raise _os_error(error.errno, file) from error
 
     async def _read_from_image(self, file: str) -> bytes:
         """A file outside the workspace is the image's, so only a pod can read it."""
         limit = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE
-        completed = await self.workspace.aexec(["head", "-c", str(limit + 1), "--", file])
+        completed = await self.workspace.aexec(["head", "-c", str(limit + 1), "--", self._absolute(file)])
         if completed.exit_code != 0:
             raise _os_error(_errno_in(completed.stderr), file)
         if completed.truncated:
@@ -151,6 +175,23 @@ class SandboxrunEnvironment(SandboxEnvironment):
 
         _check_size(len(completed.stdout))
         return completed.stdout
+
+
+def read_config(config: SandboxEnvironmentConfigType | None, metadata: Mapping[str, object]) -> Config:
+    if config is None or isinstance(config, Config):
+        return config or Config()
+    if not isinstance(config, (str, ComposeConfig)):
+        raise TypeError("the sandbox sandboxrun takes a compose file, or a sandboxrun.adapters.inspect_ai.Config")
+
+    source = repr(config) if isinstance(config, str) else "this ComposeConfig"
+    try:
+        if isinstance(config, ComposeConfig):
+            return Config(**_compose.read(config.model_dump(by_alias=True, exclude_none=True), os.environ))
+        if is_dockerfile(config):
+            raise ValueError(f"it is a Dockerfile, and {_compose.BUILD_IT} of a compose file")
+        return Config(**_compose.read_file(Path(config), metadata))
+    except ValueError as error:
+        raise ValueError(f"sandboxrun cannot use {source}: {error}") from None
 
 
 def _platform_errors() -> AbstractContextManager[None]:
