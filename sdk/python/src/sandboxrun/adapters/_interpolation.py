@@ -23,7 +23,7 @@ def _expand(tokens: Iterator[re.Match[str]], variables: Mapping[str, str], depth
     if depth > MAX_DEPTH:
         raise ValueError(f"its variables nest more than {MAX_DEPTH} deep")
 
-    parts = []
+    parts: list[str] = []
     for token in tokens:
         if token[0] == "}" and depth:
             return "".join(parts)
