@@ -112,7 +112,8 @@ async fn start(
     let pools = Arc::new(Pools::new(nodes.clone(), pods.clone()));
     let reconciler = Reconciler::new(pools.clone(), launcher.clone(), activity.clone(), tasks.clone());
     tasks.spawn_endless("pools", reconciler.clone().reconcile_pools());
-    let workspaces = workspace::start(clients, tasks, &workspace_metrics, &launcher, reconciler, &events, crashes.is_some());
+    let workspaces =
+        workspace::start(clients, tasks, &workspace_metrics, &launcher, reconciler, &events, crashes.is_some());
 
     let queue = Arc::new(Queue::new(config.max_queued, config.max_queued_per_namespace, activity.clone()));
     tasks.spawn_endless("quota", queue.clone().retry_quota());

@@ -47,7 +47,9 @@ fn as_of_now(asked: &PodTemplate, runtime: &Runtime, defaults: &PodTemplate) -> 
     let kept_image = asked.kept_image.clone();
     let sized = PodTemplate { cpu_millis, memory_bytes, scratch_bytes, proxy, kept_image, ..defaults.clone() };
     match own_image(asked) {
-        Some(image) => image.parse().ok().filter(|image| runtime.allows(image)).map(|image| sized.with_own_image(&image)),
+        Some(image) => {
+            image.parse().ok().filter(|image| runtime.allows(image)).map(|image| sized.with_own_image(&image))
+        }
         None => (!runtime.image.is_empty()).then_some(sized),
     }
 }
@@ -107,7 +109,8 @@ impl Demand {
             // Each entry is a pool's index, and how many pods that pool needs.
             let mut needs = Vec::new();
             for asked in self.0.iter().rev().filter(|asked| is_same_runtime(&asked.template, &defaults)) {
-                let Some(template) = as_of_now(&asked.template, runtime, &defaults).filter(|_| asked.gets_a_pool) else {
+                let Some(template) = as_of_now(&asked.template, runtime, &defaults).filter(|_| asked.gets_a_pool)
+                else {
                     continue;
                 };
                 let known = pools.iter().position(|(other, _)| is_same_pool(other, &template));

@@ -98,7 +98,8 @@ impl RunApi {
         let bytes = run.stored_bytes + values.iter().map(|(_, value)| text::stored_json_len(value)).sum::<usize>();
 
         // This is a JSON patch, because server-side apply refuses some text, and a merge patch would drop the nulls of status.result.
-        let unchanged = json!({"op": "replace", "path": "/metadata/resourceVersion", "value": run.meta.resource_version});
+        let unchanged =
+            json!({"op": "replace", "path": "/metadata/resourceVersion", "value": run.meta.resource_version});
         let additions = values.iter().map(|(path, value)| json!({"op": "add", "path": path, "value": value}));
         let operations: Value = std::iter::once(unchanged).chain(additions).collect();
         let patch = Patch::<()>::Json(serde_json::from_value(operations).map_err(kube::Error::SerdeError)?);

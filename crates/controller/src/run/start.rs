@@ -212,7 +212,8 @@ async fn lock_workspace(handle: &RunHandle, plan: &Plan) -> Result<Box<Planned>,
     };
     workspace.lock(|why| handle.set_note(Some(why))).await;
     let mut attached = workspace.attach(handle.run().view()).await?;
-    let reserved_key = Box::pin(workspace.place(handle.subject(), &mut attached, |why| handle.set_note(Some(why)))).await?;
+    let reserved_key =
+        Box::pin(workspace.place(handle.subject(), &mut attached, |why| handle.set_note(Some(why)))).await?;
     Ok(Box::new(Planned { plan: attached.plan, workspace: Some(attached.claimed), reserved_key: Some(reserved_key) }))
 }
 

@@ -128,7 +128,9 @@ fn container_obstacle(container: &ContainerStatus) -> Option<Obstacle> {
         } else if says(&["not found", "manifest unknown"]) {
             missing()
         } else {
-            Obstacle::Pull(cannot_pull("because its registry fails or does not answer; check its name and the registry"))
+            Obstacle::Pull(cannot_pull(
+                "because its registry fails or does not answer; check its name and the registry",
+            ))
         }),
         "CreateContainerConfigError" => Some(Obstacle::ContainerConfig(format!(
             "the container cannot be made; check the runtime's image ({detail})"

@@ -123,7 +123,13 @@ pub(super) fn mount_supervisor(spec: &mut PodSpec, folder: &str, config: &Config
 }
 
 /// Kata cannot mount a file directly inside a read-only mount, so the termination log's folder is a mount of its own.
-pub(super) fn copy_supervisor(spec: &mut PodSpec, folder: &str, template: &PodTemplate, memory_bytes: u64, config: &Config) {
+pub(super) fn copy_supervisor(
+    spec: &mut PodSpec,
+    folder: &str,
+    template: &PodTemplate,
+    memory_bytes: u64,
+    config: &Config,
+) {
     spec.init_containers.get_or_insert_default().push(Container {
         name: "supervisor".into(),
         image: Some(config.supervisor_image.clone()),

@@ -82,7 +82,11 @@ impl ImageCopier {
             template: PodTemplate::new(policy, runtime, &limits, false).with_own_image(&image),
             image,
             folders: &workspace.spec.folders,
-            base: Base { location: allowed.location.clone(), snapshot: SnapshotId::empty(), limits: (&allowed.rules).into() },
+            base: Base {
+                location: allowed.location.clone(),
+                snapshot: SnapshotId::empty(),
+                limits: (&allowed.rules).into(),
+            },
             waits_for: Mutex::default(),
         };
 
@@ -137,7 +141,8 @@ impl Copy<'_> {
 
         let mut save = StreamSave::first(self.snapshots, self.base.clone(), self.as_pulled(&sandbox)?);
         let limits = self.base.limits;
-        let limits = WorkspaceJob { snapshot: String::new(), save: true, max_bytes: limits.bytes, max_entries: limits.entries };
+        let limits =
+            WorkspaceJob { snapshot: String::new(), save: true, max_bytes: limits.bytes, max_entries: limits.entries };
         let received = async {
             sandbox.link.request(Request::Export { folders: self.folders.to_vec(), limits }).await?;
             receive_changes(&mut sandbox.link, &mut save).await
@@ -148,11 +153,14 @@ impl Copy<'_> {
 
     fn as_pulled(&self, sandbox: &Sandbox) -> Result<WorkspaceImage, StartError> {
         if sandbox.working_dir.len() > 1024 || sandbox.working_dir.contains(char::is_control) {
-            return Err(StartError::start_failed("the image's WORKDIR is too long or has a control character; rename it"));
+            return Err(StartError::start_failed(
+                "the image's WORKDIR is too long or has a control character; rename it",
+            ));
         }
         let pod = sandbox.pod.view();
         let id = pod.as_deref().and_then(image_id).unwrap_or_default();
-        let pinned = id.parse().ok().filter(|_| !self.image.has_digest()).and_then(|pulled| self.image.pinned_to(&pulled));
+        let pinned =
+            id.parse().ok().filter(|_| !self.image.has_digest()).and_then(|pulled| self.image.pinned_to(&pulled));
 
         Ok(WorkspaceImage {
             reference: pinned.as_ref().unwrap_or(&self.image).to_string(),

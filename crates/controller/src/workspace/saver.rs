@@ -64,7 +64,9 @@ impl<'a> Saver<'a> {
                 timeout_at(deadline, save.change(change)).await
             }
             (Frame::Data(chunk), State::Saving(save)) => timeout_at(deadline, save.chunk(&chunk)).await,
-            (Frame::Message(Report::Change(_)) | Frame::Data(_), State::Failed(_) | State::Repeated) => return Ok(None),
+            (Frame::Message(Report::Change(_)) | Frame::Data(_), State::Failed(_) | State::Repeated) => {
+                return Ok(None);
+            }
             (Frame::Message(Report::Saved(refusal)), _) => {
                 self.finish(refusal, deadline).await;
                 return Ok(None);

@@ -139,7 +139,8 @@ impl Volumes {
         let policy = &run.plan.template.policy.name;
         let mut all = self.all.lock();
         while all.iter().filter(|volume| volume.policy == *policy).count() >= most {
-            let idle = all.iter().enumerate().filter(|(_, volume)| volume.policy == *policy && volume.idle_since.is_some());
+            let idle =
+                all.iter().enumerate().filter(|(_, volume)| volume.policy == *policy && volume.idle_since.is_some());
             let (longest_idle, _) = idle.min_by_key(|(_, volume)| volume.idle_since)?;
             all.remove(longest_idle).task.end();
         }
@@ -169,7 +170,9 @@ impl Volumes {
     fn end_unneeded(&self, tracked: &Tracked) -> usize {
         let state = self.launcher.state.current().clone();
         let is_needed = |volume: &Volume, idle: Duration| {
-            let Some(policy) = state.policy(&volume.policy).ok().filter(|policy| !policy.spec.suspend) else { return false };
+            let Some(policy) = state.policy(&volume.policy).ok().filter(|policy| !policy.spec.suspend) else {
+                return false;
+            };
             let rules = policy.spec.workspaces.as_ref().and_then(|rules| rules.volume.as_ref());
             rules.is_some_and(|rules| idle < rules.idle())
                 && Settings::of_policy(policy).as_ref() == Some(&volume.made_with)

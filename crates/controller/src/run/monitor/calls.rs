@@ -75,7 +75,8 @@ impl CallList {
     fn add(&mut self, call: Call, run: &Run, max_calls: u32) -> Option<&api::Call> {
         let waiting_bytes: usize = self.waiting.values().map(|waiting| waiting.call.arguments_json.len()).sum();
         let is_next = call.id == self.last_id + 1 && call.id <= max_calls;
-        let has_room = self.waiting.len() < MAX_WAITING_CALLS && waiting_bytes + call.arguments.len() <= MAX_ARGUMENT_BYTES;
+        let has_room =
+            self.waiting.len() < MAX_WAITING_CALLS && waiting_bytes + call.arguments.len() <= MAX_ARGUMENT_BYTES;
         if !is_next || !has_room || !run.spec.tools.iter().any(|tool| tool.name == call.tool) {
             return None;
         }
@@ -247,7 +248,9 @@ fn shown(arguments_json: &str) -> Option<Value> {
             Value::Number(number) => number.is_i64() || number.as_f64().is_some_and(|float| float.fract() != 0.0),
             Value::String(string) => string.chars().all(text::is_safe),
             Value::Array(items) => items.iter().all(is_exact),
-            Value::Object(fields) => fields.iter().all(|(key, value)| key.chars().all(text::is_safe) && is_exact(value)),
+            Value::Object(fields) => {
+                fields.iter().all(|(key, value)| key.chars().all(text::is_safe) && is_exact(value))
+            }
             Value::Null | Value::Bool(_) => true,
         }
     }

@@ -53,7 +53,9 @@ impl Verdict {
             .or_else(|| exit.map(|exit| outcome(&exit.end, collected, plan)))
             .expect("a run ends by a stop or by its final frame");
         let outcome = match &collected.unanswered {
-            Some((id, tool)) if outcome.reason == Reason::TimedOut => unanswered(*id, tool, plan.limits.timeout_seconds),
+            Some((id, tool)) if outcome.reason == Reason::TimedOut => {
+                unanswered(*id, tool, plan.limits.timeout_seconds)
+            }
             _ => outcome,
         };
         let ran = !matches!(outcome.reason, Reason::StartFailed | Reason::IsolationFailed);

@@ -23,7 +23,11 @@ impl Launcher {
 
         // A run goes where the scheduler says, so that a faulty node is reported and not only passed over.
         let avoided = if request.purpose == Purpose::Run { Vec::new() } else { self.nodes.avoided() };
-        let placement = Placement { is_virtual_machine: self.is_virtual_machine(request.template), avoided: &avoided, new_volume: request.new_volume };
+        let placement = Placement {
+            is_virtual_machine: self.is_virtual_machine(request.template),
+            avoided: &avoided,
+            new_volume: request.new_volume,
+        };
         let asked = manifest::manifest(&pod.name, request.template, request.lifetime, &owner, &placement, &self.config);
 
         let created = Api::namespaced(self.client.clone(), namespace).create(&PostParams::default(), &asked).await;

@@ -115,7 +115,8 @@ impl Agent {
         let snapshots = self.volumes.snapshots.clone();
         let mut is_whole = false;
         while !is_whole {
-            is_whole = self.ask_again_if_cut(|link| revert(link, snapshots.clone(), committed.clone()).boxed()).await??;
+            is_whole =
+                self.ask_again_if_cut(|link| revert(link, snapshots.clone(), committed.clone()).boxed()).await??;
         }
         self.loaded = Some(committed.snapshot);
         Ok(())
@@ -155,4 +156,3 @@ impl Agent {
         }
     }
 }
-

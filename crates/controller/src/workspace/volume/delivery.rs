@@ -45,7 +45,8 @@ impl VolumeDelivery {
     /// meanwhile is replaced. If this call is cancelled, a load that has begun goes on for the next run.
     pub async fn lease(&self, expected: &Claim, on_wait: &(impl Fn(Outcome) + Sync)) -> Result<SharedVolume, Outcome> {
         *self.state.lock() = State::default();
-        let rules = expected.plan.workspace.as_ref().and_then(|planned| planned.rules.volume.clone()).unwrap_or_default();
+        let rules =
+            expected.plan.workspace.as_ref().and_then(|planned| planned.rules.volume.clone()).unwrap_or_default();
         loop {
             let lease = self.volumes.lease(expected, &rules, on_wait).await;
             match lease.task.prepare(expected.clone(), |why| on_wait(Outcome::new(Reason::Starting, why))).await {
@@ -87,7 +88,12 @@ impl VolumeDelivery {
 
         if lease.task.settle(pod, Base { snapshot, ..base }) {
             lease.is_dirty = false;
-            self.volumes.pools.keep_ready(&ready.volume.agent, &claim.plan.template, claim.pod_deadline(), WAITING_PODS);
+            self.volumes.pools.keep_ready(
+                &ready.volume.agent,
+                &claim.plan.template,
+                claim.pod_deadline(),
+                WAITING_PODS,
+            );
         }
     }
 

@@ -167,13 +167,17 @@ impl Task {
 
         let agent = self.agent.as_mut().ok_or("it has no agent")?;
         match command {
-            Command::ReadNonce(answer) => drop(answer.send(agent.read_nonce().await.map_err(|error| error.to_string())?)),
+            Command::ReadNonce(answer) => {
+                drop(answer.send(agent.read_nonce().await.map_err(|error| error.to_string())?))
+            }
             Command::Scan { base, saves, is_cell, mut answer } => tokio::select! {
                 received = agent.scan(&base, saves, is_cell) => drop(answer.send(received.map_err(|error| error.to_string())?)),
                 () = answer.closed() => {}
             },
             Command::Settle(pod, committed) => {
-                self.note.send_replace("the run waits until the last run's pod has stopped, and its volume is checked".into());
+                self.note.send_replace(
+                    "the run waits until the last run's pod has stopped, and its volume is checked".into(),
+                );
                 pod.destroy().await;
                 if timeout(STOP_TIMEOUT, pod.until_stopped()).await != Ok(true) {
                     return Err("the kubelet has not reported its last pod as stopped".into());

@@ -67,5 +67,8 @@ fn arguments_are_shown_as_an_object_only_if_that_is_exact() {
 async fn a_value_that_breaks_off_ends_in_an_error() {
     let value = stream::iter([Ok(b"[1".to_vec()), Err("gone".to_owned()), Ok(b"]".to_vec())]).boxed();
     let frames: Vec<_> = reply_frames(7, value).collect().await;
-    assert_eq!(frames, [Frame::Data(b"[1".into()), Frame::Message(Request::Reply { id: 7, error: Some("gone".into()) })]);
+    assert_eq!(
+        frames,
+        [Frame::Data(b"[1".into()), Frame::Message(Request::Reply { id: 7, error: Some("gone".into()) })]
+    );
 }

@@ -45,11 +45,17 @@ pub async fn scan(
 }
 
 /// Removes what differs from `committed`, and loads one round of what is then missing. Returns whether that was all.
-pub async fn revert(link: &mut Link, snapshots: Arc<Snapshots>, committed: Base) -> Result<Result<bool, LoadError>, LinkError> {
+pub async fn revert(
+    link: &mut Link,
+    snapshots: Arc<Snapshots>,
+    committed: Base,
+) -> Result<Result<bool, LoadError>, LinkError> {
     match compare(link, committed.snapshot).await? {
         Err(why) => Ok(Err(LoadError::InPod(why))),
         Ok((missing, _)) if missing.is_empty() => Ok(Ok(true)),
-        Ok((missing, is_whole)) => unless_cut(stream::restore(&snapshots, link, &committed, missing).await.map(|()| is_whole)),
+        Ok((missing, is_whole)) => {
+            unless_cut(stream::restore(&snapshots, link, &committed, missing).await.map(|()| is_whole))
+        }
     }
 }
 

@@ -23,8 +23,13 @@ const AGENT_BYTES: u64 = 128 << 20;
 const AGENT_BYTES_PER_FILE: u64 = 2560;
 
 impl Agent {
-    pub async fn start(volumes: &Arc<Volumes>, run: &Claim, on_wait: impl Fn(String) + Sync) -> Result<Self, StartError> {
-        let planned = run.plan.workspace.as_ref().ok_or_else(|| StartError::start_failed("the run has no workspace"))?;
+    pub async fn start(
+        volumes: &Arc<Volumes>,
+        run: &Claim,
+        on_wait: impl Fn(String) + Sync,
+    ) -> Result<Self, StartError> {
+        let planned =
+            run.plan.workspace.as_ref().ok_or_else(|| StartError::start_failed("the run has no workspace"))?;
         let new_volume = NewVolume {
             class: planned.rules.volume.clone().unwrap_or_default().storage_class_name,
             bytes: planned.rules.volume_bytes(),
@@ -47,7 +52,8 @@ impl Agent {
         };
         let mut sandbox = volumes.launcher.launch(&request).await.map_err(|error| match error {
             StartError::Failed(outcome) => {
-                let message = format!("the volume's agent, which runs on the node's kernel, failed: {}", outcome.message);
+                let message =
+                    format!("the volume's agent, which runs on the node's kernel, failed: {}", outcome.message);
                 StartError::Failed(Outcome::new(outcome.reason, message))
             }
             other => other,
@@ -65,13 +71,24 @@ impl Agent {
         }
 
         let volume = SharedVolume { agent: sandbox.pod.name.clone(), node: sandbox.node };
-        Ok(Self { volumes: volumes.clone(), volume, pod: sandbox.pod, link: Some(sandbox.link), loaded: None, scanned: None })
+        Ok(Self {
+            volumes: volumes.clone(),
+            volume,
+            pod: sandbox.pod,
+            link: Some(sandbox.link),
+            loaded: None,
+            scanned: None,
+        })
     }
 }
 
 /// The agent runs on the node's own kernel, where a walk is fast and inodes keep their numbers. It must go to a node that
 /// can run the policy's RuntimeClass, because every pod of the workspace follows it there.
-async fn agent_template(launcher: &Launcher, of_run: &PodTemplate, planned: &WorkspacePlan) -> Result<PodTemplate, StartError> {
+async fn agent_template(
+    launcher: &Launcher,
+    of_run: &PodTemplate,
+    planned: &WorkspacePlan,
+) -> Result<PodTemplate, StartError> {
     let mut scheduling = of_run.scheduling.clone();
     if let Some(name) = &of_run.isolation.runtime_class_name {
         let class = Api::<RuntimeClass>::all(launcher.client.clone()).get(name).await?;
@@ -95,7 +112,8 @@ async fn agent_template(launcher: &Launcher, of_run: &PodTemplate, planned: &Wor
         isolation: Isolation { runtime_class_name: None, shared_kernel: true, ..of_run.isolation.clone() },
         scheduling,
         cpu_millis: 2000,
-        memory_bytes: (AGENT_BYTES + planned.rules.max_entries() * AGENT_BYTES_PER_FILE + for_content).next_multiple_of(1 << 20),
+        memory_bytes: (AGENT_BYTES + planned.rules.max_entries() * AGENT_BYTES_PER_FILE + for_content)
+            .next_multiple_of(1 << 20),
         scratch_bytes: 1 << 20,
         proxy: false,
         is_own_image: false,
