@@ -418,7 +418,9 @@ spec:
                         nullable: true
                         type: integer
                       scratchSize:
-                        description: The room in /work, /tmp, $HOME and /dev/shm together. At least 1Mi.
+                        description: >-
+                          The room in /work, /tmp, $HOME and /dev/shm together, or in /dev/shm if the
+                          workspace is on a volume. At least 1Mi.
                         maxLength: 24
                         maximum: 2147483647.0
                         minimum: 0.0
@@ -484,7 +486,9 @@ spec:
                         nullable: true
                         type: integer
                       scratchSize:
-                        description: The room in /work, /tmp, $HOME and /dev/shm together. At least 1Mi.
+                        description: >-
+                          The room in /work, /tmp, $HOME and /dev/shm together, or in /dev/shm if the
+                          workspace is on a volume. At least 1Mi.
                         maxLength: 24
                         maximum: 2147483647.0
                         minimum: 0.0
@@ -677,6 +681,16 @@ spec:
                 description: What a run may name as its runtime.
                 items:
                   properties:
+                    allowedImages:
+                      description: >-
+                        The images that a run or a workspace may bring. An entry is a repository, or
+                        ends in / and allows all below it.
+                      items:
+                        maxLength: 255
+                        pattern: ^(([-a-zA-Z0-9.]+|\[[0-9a-f:]+\])(:[0-9]+)?/)?([a-z0-9][-a-z0-9._]*/?)*$
+                        type: string
+                      maxItems: 64
+                      type: array
                     command:
                       description: The interpreter. The script's path and the run's args are added to it.
                       items:
@@ -689,7 +703,7 @@ spec:
                       additionalProperties:
                         maxLength: 1024
                         type: string
-                      description: Environment variables for every run. The image's own are not passed on.
+                      description: Environment variables for every run. They replace the image's of the same names.
                       maxProperties: 32
                       type: object
                       x-kubernetes-validations:
@@ -713,12 +727,17 @@ spec:
                         init container copies it in.
                       type: boolean
                     image:
-                      description: >-
-                        The container image. Pin it by digest, or warm pods keep what the tag meant
-                        when they started.
+                      description: |-
+                        The container image. Pin it by digest, or warm pods keep what the tag meant when they started. A runtime with
+                        allowedImages needs none.
                       maxLength: 512
                       pattern: ^[!-~]+$
                       type: string
+                    imageEnvironment:
+                      description: >-
+                        Gives the code the ENV and the WORKDIR of the runtime's image, as a run that
+                        brings its own always gets them.
+                      type: boolean
                     installed:
                       description: >-
                         The libraries in the image, as agents are to be told of them. Nothing is
@@ -730,8 +749,8 @@ spec:
                       type: array
                     maxWarmPods:
                       description: |-
-                        Lets the runtime's warm pods follow demand, for each size and network mode that runs ask for, up to this many in
-                        all. warmPods and warmProxyPods are then the minimum.
+                        Lets the runtime's warm pods follow demand, for each image, size and network mode that runs ask for, up to this
+                        many in all. warmPods and warmProxyPods are then the minimum.
                       format: uint32
                       maximum: 5000.0
                       minimum: 1.0
@@ -774,12 +793,19 @@ spec:
                   required:
                   - command
                   - extension
-                  - image
                   - name
                   type: object
                   x-kubernetes-validations:
                   - message: maxWarmPods must be at least warmPods and warmProxyPods together
                     rule: "!has(self.maxWarmPods) || self.maxWarmPods >= self.?warmPods.orValue(0) + self.?warmProxyPods.orValue(0)"
+                  - message: give image, allowedImages or both
+                    rule: has(self.image) || size(self.?allowedImages.orValue([])) > 0
+                  - message: >-
+                      warmPods and warmProxyPods need an image; maxWarmPods makes pools for the
+                      images that runs bring
+                    rule: >-
+                      has(self.image) || self.?warmPods.orValue(0) + self.?warmProxyPods.orValue(0)
+                      == 0
                   - message: preload needs a command that is a Python interpreter
                     rule: >-
                       size(self.?preload.orValue([])) == 0 ||
@@ -916,6 +942,29 @@ spec:
               suspend:
                 description: Ends the policy's runs as Revoked, denies new ones, and empties its pools.
                 type: boolean
+              toolCalls:
+                description: >-
+                  Allows runs whose code calls tools of its agent. A tool is a way out of the
+                  sandbox.
+                nullable: true
+                properties:
+                  maxCalls:
+                    description: "How many calls one run may make. A further call fails in the code. Default: 1000."
+                    format: uint32
+                    maximum: 100000.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  names:
+                    description: "The only tools that a run may name. Default: any."
+                    items:
+                      maxLength: 64
+                      pattern: ^[A-Za-z][A-Za-z0-9_]*$
+                      type: string
+                    maxItems: 1024
+                    nullable: true
+                    type: array
+                type: object
               ttl:
                 description: How long finished runs are kept.
                 properties:
@@ -953,7 +1002,7 @@ spec:
                     nullable: true
                     type: integer
                   loadedPods:
-                    description: "How many never-used pods may wait with a workspace loaded, for the workspaces that ran last. Default: 4."
+                    description: "How many never-used pods may wait with a workspace in memory, for the workspaces that ran last. Default: 4."
                     format: uint32
                     maximum: 1000.0
                     minimum: 0.0
@@ -962,7 +1011,7 @@ spec:
                   maxFiles:
                     description: "A workspace's files, links and folders together. Default: 50000."
                     format: uint32
-                    maximum: 100000.0
+                    maximum: 1000000.0
                     minimum: 1.0
                     nullable: true
                     type: integer
@@ -974,13 +1023,45 @@ spec:
                     nullable: true
                     type: integer
                   maxSize:
-                    description: "The bytes of a workspace's files. A run's default scratchSize and memory grow to hold them. Default: 1Gi."
+                    description: |-
+                      The bytes of a workspace's files. Without a volume, a run's default scratchSize and memory grow to hold them.
+                      Default: 1Gi.
                     maxLength: 24
                     maximum: 2147483647.0
                     minimum: 0.0
                     nullable: true
                     pattern: ^[0-9]{1,12}(\.[0-9]{1,9})?(m|k|M|G|Ki|Mi|Gi)?$
                     x-kubernetes-int-or-string: true
+                  volume:
+                    description: |-
+                      Keeps each workspace that is in use on a volume, so that a step moves only what it changes. Without it, each run
+                      gets the files in its memory.
+                    nullable: true
+                    properties:
+                      idleSeconds:
+                        description: "A volume is deleted once no run has used it for this long. Default: 900."
+                        format: uint32
+                        maximum: 604800.0
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
+                      maxVolumes:
+                        description: "How many volumes the policy has at once. The longest idle one gives way, or else a run waits. Default: 20."
+                        format: uint32
+                        maximum: 10000.0
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
+                      storageClassName:
+                        description: |-
+                          A StorageClass whose volumes have a file system of their own, are made for their first pod, and are deleted
+                          with their claim.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                    required:
+                    - storageClassName
+                    type: object
                 type: object
             required:
             - isolation
@@ -1053,6 +1134,11 @@ spec:
                 description: One entry for each pool of warm pods.
                 items:
                   properties:
+                    image:
+                      description: The image, if these pods are for runs that bring their own.
+                      maxLength: 512
+                      nullable: true
+                      type: string
                     message:
                       description: Why the last pod could not be made ready.
                       maxLength: 2048

@@ -425,7 +425,9 @@ spec:
                         nullable: true
                         type: integer
                       scratchSize:
-                        description: The room in /work, /tmp, $HOME and /dev/shm together. At least 1Mi.
+                        description: >-
+                          The room in /work, /tmp, $HOME and /dev/shm together, or in /dev/shm if the
+                          workspace is on a volume. At least 1Mi.
                         maxLength: 24
                         maximum: 2147483647.0
                         minimum: 0.0
@@ -491,7 +493,9 @@ spec:
                         nullable: true
                         type: integer
                       scratchSize:
-                        description: The room in /work, /tmp, $HOME and /dev/shm together. At least 1Mi.
+                        description: >-
+                          The room in /work, /tmp, $HOME and /dev/shm together, or in /dev/shm if the
+                          workspace is on a volume. At least 1Mi.
                         maxLength: 24
                         maximum: 2147483647.0
                         minimum: 0.0
@@ -684,6 +688,16 @@ spec:
                 description: What a run may name as its runtime.
                 items:
                   properties:
+                    allowedImages:
+                      description: >-
+                        The images that a run or a workspace may bring. An entry is a repository, or
+                        ends in / and allows all below it.
+                      items:
+                        maxLength: 255
+                        pattern: ^(([-a-zA-Z0-9.]+|\[[0-9a-f:]+\])(:[0-9]+)?/)?([a-z0-9][-a-z0-9._]*/?)*$
+                        type: string
+                      maxItems: 64
+                      type: array
                     command:
                       description: The interpreter. The script's path and the run's args are added to it.
                       items:
@@ -696,7 +710,7 @@ spec:
                       additionalProperties:
                         maxLength: 1024
                         type: string
-                      description: Environment variables for every run. The image's own are not passed on.
+                      description: Environment variables for every run. They replace the image's of the same names.
                       maxProperties: 32
                       type: object
                       x-kubernetes-validations:
@@ -720,12 +734,17 @@ spec:
                         init container copies it in.
                       type: boolean
                     image:
-                      description: >-
-                        The container image. Pin it by digest, or warm pods keep what the tag meant
-                        when they started.
+                      description: |-
+                        The container image. Pin it by digest, or warm pods keep what the tag meant when they started. A runtime with
+                        allowedImages needs none.
                       maxLength: 512
                       pattern: ^[!-~]+$
                       type: string
+                    imageEnvironment:
+                      description: >-
+                        Gives the code the ENV and the WORKDIR of the runtime's image, as a run that
+                        brings its own always gets them.
+                      type: boolean
                     installed:
                       description: >-
                         The libraries in the image, as agents are to be told of them. Nothing is
@@ -737,8 +756,8 @@ spec:
                       type: array
                     maxWarmPods:
                       description: |-
-                        Lets the runtime's warm pods follow demand, for each size and network mode that runs ask for, up to this many in
-                        all. warmPods and warmProxyPods are then the minimum.
+                        Lets the runtime's warm pods follow demand, for each image, size and network mode that runs ask for, up to this
+                        many in all. warmPods and warmProxyPods are then the minimum.
                       format: uint32
                       maximum: 5000.0
                       minimum: 1.0
@@ -781,12 +800,19 @@ spec:
                   required:
                   - command
                   - extension
-                  - image
                   - name
                   type: object
                   x-kubernetes-validations:
                   - message: maxWarmPods must be at least warmPods and warmProxyPods together
                     rule: "!has(self.maxWarmPods) || self.maxWarmPods >= self.?warmPods.orValue(0) + self.?warmProxyPods.orValue(0)"
+                  - message: give image, allowedImages or both
+                    rule: has(self.image) || size(self.?allowedImages.orValue([])) > 0
+                  - message: >-
+                      warmPods and warmProxyPods need an image; maxWarmPods makes pools for the
+                      images that runs bring
+                    rule: >-
+                      has(self.image) || self.?warmPods.orValue(0) + self.?warmProxyPods.orValue(0)
+                      == 0
                   - message: preload needs a command that is a Python interpreter
                     rule: >-
                       size(self.?preload.orValue([])) == 0 ||
@@ -923,6 +949,29 @@ spec:
               suspend:
                 description: Ends the policy's runs as Revoked, denies new ones, and empties its pools.
                 type: boolean
+              toolCalls:
+                description: >-
+                  Allows runs whose code calls tools of its agent. A tool is a way out of the
+                  sandbox.
+                nullable: true
+                properties:
+                  maxCalls:
+                    description: "How many calls one run may make. A further call fails in the code. Default: 1000."
+                    format: uint32
+                    maximum: 100000.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  names:
+                    description: "The only tools that a run may name. Default: any."
+                    items:
+                      maxLength: 64
+                      pattern: ^[A-Za-z][A-Za-z0-9_]*$
+                      type: string
+                    maxItems: 1024
+                    nullable: true
+                    type: array
+                type: object
               ttl:
                 description: How long finished runs are kept.
                 properties:
@@ -960,7 +1009,7 @@ spec:
                     nullable: true
                     type: integer
                   loadedPods:
-                    description: "How many never-used pods may wait with a workspace loaded, for the workspaces that ran last. Default: 4."
+                    description: "How many never-used pods may wait with a workspace in memory, for the workspaces that ran last. Default: 4."
                     format: uint32
                     maximum: 1000.0
                     minimum: 0.0
@@ -969,7 +1018,7 @@ spec:
                   maxFiles:
                     description: "A workspace's files, links and folders together. Default: 50000."
                     format: uint32
-                    maximum: 100000.0
+                    maximum: 1000000.0
                     minimum: 1.0
                     nullable: true
                     type: integer
@@ -981,13 +1030,45 @@ spec:
                     nullable: true
                     type: integer
                   maxSize:
-                    description: "The bytes of a workspace's files. A run's default scratchSize and memory grow to hold them. Default: 1Gi."
+                    description: |-
+                      The bytes of a workspace's files. Without a volume, a run's default scratchSize and memory grow to hold them.
+                      Default: 1Gi.
                     maxLength: 24
                     maximum: 2147483647.0
                     minimum: 0.0
                     nullable: true
                     pattern: ^[0-9]{1,12}(\.[0-9]{1,9})?(m|k|M|G|Ki|Mi|Gi)?$
                     x-kubernetes-int-or-string: true
+                  volume:
+                    description: |-
+                      Keeps each workspace that is in use on a volume, so that a step moves only what it changes. Without it, each run
+                      gets the files in its memory.
+                    nullable: true
+                    properties:
+                      idleSeconds:
+                        description: "A volume is deleted once no run has used it for this long. Default: 900."
+                        format: uint32
+                        maximum: 604800.0
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
+                      maxVolumes:
+                        description: "How many volumes the policy has at once. The longest idle one gives way, or else a run waits. Default: 20."
+                        format: uint32
+                        maximum: 10000.0
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
+                      storageClassName:
+                        description: |-
+                          A StorageClass whose volumes have a file system of their own, are made for their first pod, and are deleted
+                          with their claim.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                    required:
+                    - storageClassName
+                    type: object
                 type: object
             required:
             - isolation
@@ -1060,6 +1141,11 @@ spec:
                 description: One entry for each pool of warm pods.
                 items:
                   properties:
+                    image:
+                      description: The image, if these pods are for runs that bring their own.
+                      maxLength: 512
+                      nullable: true
+                      type: string
                     message:
                       description: Why the last pod could not be made ready.
                       maxLength: 2048
@@ -1156,8 +1242,8 @@ spec:
         properties:
           spec:
             description: |-
-              The code, its inputs and its limits. Only cancel, approvedBy and ttlSecondsAfterFinished can change. All text together
-              may take 512 KiB as stored, where <, >, & and control characters take six bytes each.
+              The code, its inputs and its limits. Only cancel, approvedBy, replies and ttlSecondsAfterFinished can change. All text
+              together may take 512 KiB as stored, where <, >, & and control characters take six bytes each.
             properties:
               approvedBy:
                 description: |-
@@ -1285,6 +1371,14 @@ spec:
                   rule: >-
                     self.all(a, self.exists_one(b, b.path == a.path || b.path.startsWith(a.path +
                     '/')))
+              image:
+                description: |-
+                  An image to run in, in place of the runtime's. The runtime's allowedImages must allow it. A run in a workspace
+                  that has an image gets that one.
+                maxLength: 400
+                nullable: true
+                pattern: ^[!-~]+$
+                type: string
               limits:
                 description: |-
                   The run's limits. One that is left out is the policy's default, or more memory and scratch for a large
@@ -1331,7 +1425,9 @@ spec:
                     nullable: true
                     type: integer
                   scratchSize:
-                    description: The room in /work, /tmp, $HOME and /dev/shm together. At least 1Mi.
+                    description: >-
+                      The room in /work, /tmp, $HOME and /dev/shm together, or in /dev/shm if the
+                      workspace is on a volume. At least 1Mi.
                     maxLength: 24
                     maximum: 2147483647.0
                     minimum: 0.0
@@ -1408,10 +1504,55 @@ spec:
                 minLength: 1
                 nullable: true
                 type: string
+              replies:
+                description: >-
+                  The answers to status.calls, which only the run's creator may write. Keep each
+                  until its call has left that list.
+                items:
+                  description: The answer to one call. Give exactly one of value, valueJSON, sha256 and error.
+                  properties:
+                    error:
+                      description: The message of the exception that the call raises in the code.
+                      maxLength: 4096
+                      nullable: true
+                      type: string
+                    id:
+                      description: The call's id.
+                      format: uint32
+                      maximum: 100000.0
+                      minimum: 1.0
+                      type: integer
+                    sha256:
+                      description: >-
+                        The SHA-256 of such text that was uploaded to the policy's bucket, as an input
+                        file is.
+                      maxLength: 64
+                      nullable: true
+                      pattern: ^[0-9a-f]{64}$
+                      type: string
+                    value:
+                      description: >-
+                        What the call returns. It may be ten levels deep. The API server sorts its keys
+                        and rounds integers beyond 64 bits.
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                    valueJSON:
+                      description: What the call returns, as JSON text, which reaches the code exactly.
+                      maxLength: 262144
+                      nullable: true
+                      type: string
+                  required:
+                  - id
+                  type: object
+                  x-kubernetes-validations:
+                  - message: give exactly one of value, valueJSON, sha256 and error
+                    rule: "[has(self.valueJSON), has(self.sha256), has(self.error)].filter(given, given).size() <= 1"
+                maxItems: 128
+                type: array
               requester:
                 description: |-
-                  The creator's Kubernetes user name; any other is refused. Needed under a policy with approval, a budget for
-                  each requester, or a revoked list.
+                  The creator's Kubernetes user name; any other is refused. Needed with tools, and under a policy with approval, a
+                  budget for each requester, or a revoked list.
                 maxLength: 512
                 minLength: 1
                 nullable: true
@@ -1445,6 +1586,36 @@ spec:
                 maxLength: 524288
                 nullable: true
                 type: string
+              tools:
+                description: >-
+                  The agent's tools that the code may call. The policy needs toolCalls, and the
+                  run a requester.
+                items:
+                  description: A tool of the agent's that the code may call.
+                  properties:
+                    name:
+                      description: The name of the function in the module `agent_tools`.
+                      maxLength: 64
+                      pattern: ^[A-Za-z][A-Za-z0-9_]*$
+                      type: string
+                    parameters:
+                      description: >-
+                        The names that the function's positional arguments get, in order. Without them,
+                        it takes only named arguments.
+                      items:
+                        maxLength: 64
+                        pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                        type: string
+                      maxItems: 32
+                      type: array
+                  required:
+                  - name
+                  type: object
+                maxItems: 256
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
               ttlSecondsAfterFinished:
                 description: |-
                   How long the finished run is kept. -1 keeps it, as a run that Git manages needs, unless the policy sets a
@@ -1488,6 +1659,8 @@ spec:
               rule: "!has(oldSelf.approvedBy) || (has(self.approvedBy) && self.approvedBy == oldSelf.approvedBy)"
             - message: a notebook cell has code, not a command
               rule: "!has(self.notebook) || !self.notebook || !has(self.command)"
+            - message: replies need tools
+              rule: "!has(self.replies) || has(self.tools)"
             - message: args cannot change; create a new run
               rule: "has(self.args) ? has(oldSelf.args) && self.args == oldSelf.args : !has(oldSelf.args)"
             - message: code cannot change; create a new run
@@ -1500,6 +1673,8 @@ spec:
               rule: "has(self.env) ? has(oldSelf.env) && self.env == oldSelf.env : !has(oldSelf.env)"
             - message: files cannot change; create a new run
               rule: "has(self.files) ? has(oldSelf.files) && self.files == oldSelf.files : !has(oldSelf.files)"
+            - message: image cannot change; create a new run
+              rule: "has(self.image) ? has(oldSelf.image) && self.image == oldSelf.image : !has(oldSelf.image)"
             - message: limits cannot change; create a new run
               rule: "has(self.limits) ? has(oldSelf.limits) && self.limits == oldSelf.limits : !has(oldSelf.limits)"
             - message: network cannot change; create a new run
@@ -1524,6 +1699,8 @@ spec:
               rule: "has(self.stdin) ? has(oldSelf.stdin) && self.stdin == oldSelf.stdin : !has(oldSelf.stdin)"
             - message: stdinBase64 cannot change; create a new run
               rule: "has(self.stdinBase64) ? has(oldSelf.stdinBase64) && self.stdinBase64 == oldSelf.stdinBase64 : !has(oldSelf.stdinBase64)"
+            - message: tools cannot change; create a new run
+              rule: "has(self.tools) ? has(oldSelf.tools) && self.tools == oldSelf.tools : !has(oldSelf.tools)"
             - message: workspace cannot change; create a new run
               rule: "has(self.workspace) ? has(oldSelf.workspace) && self.workspace == oldSelf.workspace : !has(oldSelf.workspace)"
           status:
@@ -1537,6 +1714,40 @@ spec:
                 format: date-time
                 nullable: true
                 type: string
+              calls:
+                description: >-
+                  The code's calls to spec.tools that wait for an entry in spec.replies, or have
+                  just got one.
+                items:
+                  description: >-
+                    A call that waits for its reply. The code chose the arguments, so they are
+                    untrusted data.
+                  properties:
+                    arguments:
+                      description: >-
+                        The arguments by name. They are left out if they are large, or if the API
+                        server would alter a value.
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                    argumentsJSON:
+                      description: The same object exactly, as JSON text in ASCII. A program should read this.
+                      type: string
+                    id:
+                      description: The calls of a run have rising ids, and no id is listed again once it has gone.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    tool:
+                      description: One of spec.tools.
+                      maxLength: 64
+                      type: string
+                  required:
+                  - argumentsJSON
+                  - id
+                  - tool
+                  type: object
+                maxItems: 128
+                type: array
               cause:
                 description: What led to the reason, for a program to branch on. Most reasons need none.
                 nullable: true
@@ -1846,6 +2057,12 @@ spec:
                   type: string
                 maxItems: 8
                 type: array
+              lastCall:
+                description: The id of the latest call, which is the number of calls so far.
+                format: uint32
+                minimum: 0.0
+                nullable: true
+                type: integer
               limits:
                 description: |-
                   The memory and scratchSize that the run gets in place of the policy's defaults, because its workspace is large.
@@ -1884,7 +2101,9 @@ spec:
                     nullable: true
                     type: integer
                   scratchSize:
-                    description: The room in /work, /tmp, $HOME and /dev/shm together. At least 1Mi.
+                    description: >-
+                      The room in /work, /tmp, $HOME and /dev/shm together, or in /dev/shm if the
+                      workspace is on a volume. At least 1Mi.
                     maxLength: 24
                     maximum: 2147483647.0
                     minimum: 0.0
@@ -1936,7 +2155,7 @@ spec:
                     maxItems: 32
                     type: array
                   image:
-                    description: The image, as the policy names it.
+                    description: The image, as the policy or the run names it.
                     maxLength: 512
                     type: string
                   imageID:
@@ -2250,13 +2469,37 @@ spec:
           a pod of its own.
         properties:
           spec:
-            description: The policy and the first snapshot, which cannot change.
+            description: The policy, the image and the first snapshot, which cannot change.
             properties:
+              folders:
+                description: >-
+                  Folders of that image, such as /testbed, that start as a copy of the image's
+                  and then last as /work does.
+                items:
+                  maxLength: 255
+                  pattern: ^(/\.*[-A-Za-z0-9_+@][-A-Za-z0-9._+@]*)+$
+                  type: string
+                  x-kubernetes-validations:
+                  - message: "a kept folder cannot be, hold or lie in a place that the sandbox depends on: /dev, /etc, /home/sandbox, /proc, /run, /sandboxrun, /sys, /tmp, /usr/share/sandboxrun, /var/run, /work"
+                    rule: "![\"/dev\", \"/etc\", \"/home/sandbox\", \"/proc\", \"/run\", \"/sandboxrun\", \"/sys\", \"/tmp\", \"/usr/share/sandboxrun\", \"/var/run\", \"/work\"].exists(place, (self + '/').startsWith(place + '/') || place.startsWith(self + '/'))"
+                maxItems: 8
+                type: array
+                x-kubernetes-validations:
+                - message: two folders are the same, or one lies in another; name only the outer one
+                  rule: self.all(a, self.exists_one(b, b == a || b.startsWith(a + '/')))
               from:
                 description: "The snapshot to start as. It must be of this namespace and policy, and still be kept. Default: no files."
                 maxLength: 71
                 nullable: true
                 pattern: ^sha256:[0-9a-f]{64}$
+                type: string
+              image:
+                description: |-
+                  The image of all its runs, which one of the policy's runtimes must allow. The workspace keeps the digest that this
+                  means when it is made. A workspace that starts from a snapshot has that snapshot's image and folders.
+                maxLength: 400
+                nullable: true
+                pattern: ^[!-~]+$
                 type: string
               policyName:
                 default: default
@@ -2305,6 +2548,14 @@ spec:
               rule: self.policyName == oldSelf.policyName
             - message: from cannot change; create a new workspace
               rule: "has(self.from) ? has(oldSelf.from) && self.from == oldSelf.from : !has(oldSelf.from)"
+            - message: image and folders cannot change; create a new workspace
+              rule: self.?image == oldSelf.?image && self.?folders == oldSelf.?folders
+            - message: folders need an image
+              rule: "!has(self.folders) || size(self.folders) == 0 || has(self.image)"
+            - message: >-
+                a workspace that starts from a snapshot has that snapshot's image; leave image
+                and folders out
+              rule: "!has(self.from) || !has(self.image)"
           status:
             description: What the workspace holds now.
             nullable: true
@@ -2353,6 +2604,38 @@ spec:
                 maxLength: 64
                 nullable: true
                 type: string
+              image:
+                description: The image of its runs, if it has one.
+                nullable: true
+                properties:
+                  folders:
+                    description: The image's folders that the workspace keeps.
+                    items:
+                      maxLength: 255
+                      type: string
+                    maxItems: 8
+                    type: array
+                  imageID:
+                    description: >-
+                      The image as the node reported it. If the reference has no digest, a pod that
+                      reports another gets no run.
+                    maxLength: 1024
+                    type: string
+                  reference:
+                    description: >-
+                      The image with its digest. An image that was put on the nodes without a
+                      registry has only its tag.
+                    maxLength: 512
+                    type: string
+                  workingDir:
+                    description: "Where the code starts: the image's WORKDIR, or /work."
+                    maxLength: 1024
+                    type: string
+                required:
+                - imageID
+                - reference
+                - workingDir
+                type: object
               installation:
                 description: "The installation that may delete what is stored for the workspace: the UID of this cluster's CRD of workspaces."
                 maxLength: 64
@@ -2842,6 +3125,8 @@ rules:
   - {apiGroups: [""], resources: [pods/resize], verbs: [patch]}
   # Sends code and takes results. A WebSocket exec needs both verbs.
   - {apiGroups: [""], resources: [pods/exec], verbs: [get, create]}
+  # Compares a volume's real size with its claim's. Kubernetes makes and deletes the claim with the volume's agent.
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
   # Checks that the deny-all exists, and that no other NetworkPolicy opens the namespace.
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch]}
   # Finds why a pod cannot start.
@@ -3283,7 +3568,7 @@ spec:
       reason: Forbidden
 ---
 # Source: sandboxrun/templates/admission.yaml
-# This decides who may create and approve a run, and how large a run may be. The controller starts no run unless it has
+# This decides who may create a run, approve it and reply to its calls, and how large a run may be. The controller starts no run unless it has
 # seen this policy refuse a forged one.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -3324,6 +3609,7 @@ spec:
       expression: >-
         ([variables.words + object.spec.runtime + object.spec.policyName + object.spec.?code.orValue('')
           + object.spec.?stdin.orValue('') + object.spec.?resultSchema.orValue('')]
+         + object.spec.?tools.orValue([]).map(tool, tool.name + tool.?parameters.orValue([]).join(''))
          + object.spec.?packages.orValue([]) + object.spec.?network.?allow.orValue([]) + variables.encoded
          + object.spec.?files.orValue([]).map(file,
              file.path + file.?text.orValue('') + file.?fromRun.?name.orValue('') + file.?fromRun.?path.orValue(''))
@@ -3332,6 +3618,10 @@ spec:
       expression: >-
         [object.metadata.?annotations.orValue({}), object.metadata.?labels.orValue({})]
         .map(notes, notes.map(key, key + notes[key]).join('')).join('')
+    - name: replying
+      expression: "has(object.spec.replies) ? variables.creating || object.spec.replies != oldObject.spec.?replies.orValue([]) : !variables.creating && has(oldObject.spec.replies)"
+    - name: replies
+      expression: object.spec.?replies.orValue([]).map(reply, reply.?valueJSON.orValue('') + reply.?error.orValue('')).join('')
     - name: notesFits
       # etcd holds JSON, in which some characters take two bytes and some six. Most text is too short to need counting.
       expression: >-
@@ -3339,6 +3629,13 @@ spec:
         && size(bytes(variables.notes)) + size(variables.notes.findAll('["\\\\\\n\\r\\t]'))
         + 5 * size(variables.notes.findAll('[<>&\\x00-\\x08\\x0b\\x0c\\x0e-\\x1f]'))
         + 3 * size(variables.notes.findAll('[\u2028\u2029]')) <= 393216)
+    - name: repliesFits
+      # etcd holds JSON, in which some characters take two bytes and some six. Most text is too short to need counting.
+      expression: >-
+        size(variables.replies) * 6 <= 262144 || (size(variables.replies) <= 262144
+        && size(bytes(variables.replies)) + size(variables.replies.findAll('["\\\\\\n\\r\\t]'))
+        + 5 * size(variables.replies.findAll('[<>&\\x00-\\x08\\x0b\\x0c\\x0e-\\x1f]'))
+        + 3 * size(variables.replies.findAll('[\u2028\u2029]')) <= 262144)
     - name: textFits
       # etcd holds JSON, in which some characters take two bytes and some six. Most text is too short to need counting.
       expression: >-
@@ -3387,6 +3684,22 @@ spec:
         : variables.stated == oldObject.metadata.?annotations[?'sandboxrun.dev/caller'].orValue('')
       message: only the HTTP service sets the annotation sandboxrun.dev/caller, and it cannot change
       reason: Forbidden
+    # Several callers of the HTTP service can act as one account, so the caller must be the same too.
+    - expression: >-
+        !variables.replying || (!variables.creating && object.spec.?requester.orValue('') == variables.caller
+        && request.userInfo.?extra[?'sandboxrun.dev/caller'].orValue([]).join('') == variables.stated)
+      message: only the run's creator may write spec.replies, and only once the run exists
+      reason: Forbidden
+    - expression: "!variables.replying || variables.repliesFits"
+      message: >-
+        the replies are too large: their text may take 256 KiB as stored; upload a larger value to the policy's storage,
+        and give its sha256
+    - expression: "!variables.replying || !variables.repliesFits || !variables.replies.matches('[\\\\x7f-\\u009f\\ufffe\\uffff]')"
+      message: a reply holds DEL, a C1 control character, U+FFFE or U+FFFF; write it as a \u escape in valueJSON
+    - expression: "!variables.replying || object.spec.?replies.orValue([]).all(reply, !has(reply.value) || (size(reply) == 2 \u0026\u0026 [reply.value].all(v0, (type(v0) == map ? v0.map(k, dyn(k)) + v0.map(k, v0[k]) : type(v0) == list ? v0 : []).all(v1, (type(v1) != string || !v1.matches('[\\\\x7f-\\u009f\\ufffe\\uffff]')) \u0026\u0026 (type(v1) == map ? v1.map(k, dyn(k)) + v1.map(k, v1[k]) : type(v1) == list ? v1 : []).all(v2, (type(v2) != string || !v2.matches('[\\\\x7f-\\u009f\\ufffe\\uffff]')) \u0026\u0026 (type(v2) == map ? v2.map(k, dyn(k)) + v2.map(k, v2[k]) : type(v2) == list ? v2 : []).all(v3, (type(v3) != string || !v3.matches('[\\\\x7f-\\u009f\\ufffe\\uffff]')) \u0026\u0026 (type(v3) == map ? v3.map(k, dyn(k)) + v3.map(k, v3[k]) : type(v3) == list ? v3 : []).all(v4, (type(v4) != string || !v4.matches('[\\\\x7f-\\u009f\\ufffe\\uffff]')) \u0026\u0026 (type(v4) == map ? v4.map(k, dyn(k)) + v4.map(k, v4[k]) : type(v4) == list ? v4 : []).all(v5, (type(v5) != string || !v5.matches('[\\\\x7f-\\u009f\\ufffe\\uffff]')) \u0026\u0026 (type(v5) == map ? v5.map(k, dyn(k)) + v5.map(k, v5[k]) : type(v5) == list ? v5 : []).all(v6, (type(v6) != string || !v6.matches('[\\\\x7f-\\u009f\\ufffe\\uffff]')) \u0026\u0026 (type(v6) == map ? v6.map(k, dyn(k)) + v6.map(k, v6[k]) : type(v6) == list ? v6 : []).all(v7, (type(v7) != string || !v7.matches('[\\\\x7f-\\u009f\\ufffe\\uffff]')) \u0026\u0026 (type(v7) == map ? v7.map(k, dyn(k)) + v7.map(k, v7[k]) : type(v7) == list ? v7 : []).all(v8, (type(v8) != string || !v8.matches('[\\\\x7f-\\u009f\\ufffe\\uffff]')) \u0026\u0026 (type(v8) == map ? v8.map(k, dyn(k)) + v8.map(k, v8[k]) : type(v8) == list ? v8 : []).all(v9, (type(v9) != string || !v9.matches('[\\\\x7f-\\u009f\\ufffe\\uffff]')) \u0026\u0026 (type(v9) == map ? v9.map(k, dyn(k)) + v9.map(k, v9[k]) : type(v9) == list ? v9 : []).all(v10, (type(v10) != string || !v10.matches('[\\\\x7f-\\u009f\\ufffe\\uffff]')) \u0026\u0026 type(v10) != map \u0026\u0026 type(v10) != list)))))))))))))"
+      message: >-
+        a reply's value may be ten levels deep, may hold no DEL or C1 control character, and goes with no other field but id;
+        send any other value in valueJSON
     - expression: "!variables.creating || variables.textFits"
       message: >-
         the spec is too large: its text may take 512 KiB as stored, where <, >, & and control characters take six bytes

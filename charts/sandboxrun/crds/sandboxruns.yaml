@@ -50,8 +50,8 @@ spec:
         properties:
           spec:
             description: |-
-              The code, its inputs and its limits. Only cancel, approvedBy and ttlSecondsAfterFinished can change. All text together
-              may take 512 KiB as stored, where <, >, & and control characters take six bytes each.
+              The code, its inputs and its limits. Only cancel, approvedBy, replies and ttlSecondsAfterFinished can change. All text
+              together may take 512 KiB as stored, where <, >, & and control characters take six bytes each.
             properties:
               approvedBy:
                 description: |-
@@ -179,6 +179,14 @@ spec:
                   rule: >-
                     self.all(a, self.exists_one(b, b.path == a.path || b.path.startsWith(a.path +
                     '/')))
+              image:
+                description: |-
+                  An image to run in, in place of the runtime's. The runtime's allowedImages must allow it. A run in a workspace
+                  that has an image gets that one.
+                maxLength: 400
+                nullable: true
+                pattern: ^[!-~]+$
+                type: string
               limits:
                 description: |-
                   The run's limits. One that is left out is the policy's default, or more memory and scratch for a large
@@ -225,7 +233,9 @@ spec:
                     nullable: true
                     type: integer
                   scratchSize:
-                    description: The room in /work, /tmp, $HOME and /dev/shm together. At least 1Mi.
+                    description: >-
+                      The room in /work, /tmp, $HOME and /dev/shm together, or in /dev/shm if the
+                      workspace is on a volume. At least 1Mi.
                     maxLength: 24
                     maximum: 2147483647.0
                     minimum: 0.0
@@ -302,10 +312,55 @@ spec:
                 minLength: 1
                 nullable: true
                 type: string
+              replies:
+                description: >-
+                  The answers to status.calls, which only the run's creator may write. Keep each
+                  until its call has left that list.
+                items:
+                  description: The answer to one call. Give exactly one of value, valueJSON, sha256 and error.
+                  properties:
+                    error:
+                      description: The message of the exception that the call raises in the code.
+                      maxLength: 4096
+                      nullable: true
+                      type: string
+                    id:
+                      description: The call's id.
+                      format: uint32
+                      maximum: 100000.0
+                      minimum: 1.0
+                      type: integer
+                    sha256:
+                      description: >-
+                        The SHA-256 of such text that was uploaded to the policy's bucket, as an input
+                        file is.
+                      maxLength: 64
+                      nullable: true
+                      pattern: ^[0-9a-f]{64}$
+                      type: string
+                    value:
+                      description: >-
+                        What the call returns. It may be ten levels deep. The API server sorts its keys
+                        and rounds integers beyond 64 bits.
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                    valueJSON:
+                      description: What the call returns, as JSON text, which reaches the code exactly.
+                      maxLength: 262144
+                      nullable: true
+                      type: string
+                  required:
+                  - id
+                  type: object
+                  x-kubernetes-validations:
+                  - message: give exactly one of value, valueJSON, sha256 and error
+                    rule: "[has(self.valueJSON), has(self.sha256), has(self.error)].filter(given, given).size() <= 1"
+                maxItems: 128
+                type: array
               requester:
                 description: |-
-                  The creator's Kubernetes user name; any other is refused. Needed under a policy with approval, a budget for
-                  each requester, or a revoked list.
+                  The creator's Kubernetes user name; any other is refused. Needed with tools, and under a policy with approval, a
+                  budget for each requester, or a revoked list.
                 maxLength: 512
                 minLength: 1
                 nullable: true
@@ -339,6 +394,36 @@ spec:
                 maxLength: 524288
                 nullable: true
                 type: string
+              tools:
+                description: >-
+                  The agent's tools that the code may call. The policy needs toolCalls, and the
+                  run a requester.
+                items:
+                  description: A tool of the agent's that the code may call.
+                  properties:
+                    name:
+                      description: The name of the function in the module `agent_tools`.
+                      maxLength: 64
+                      pattern: ^[A-Za-z][A-Za-z0-9_]*$
+                      type: string
+                    parameters:
+                      description: >-
+                        The names that the function's positional arguments get, in order. Without them,
+                        it takes only named arguments.
+                      items:
+                        maxLength: 64
+                        pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                        type: string
+                      maxItems: 32
+                      type: array
+                  required:
+                  - name
+                  type: object
+                maxItems: 256
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
               ttlSecondsAfterFinished:
                 description: |-
                   How long the finished run is kept. -1 keeps it, as a run that Git manages needs, unless the policy sets a
@@ -382,6 +467,8 @@ spec:
               rule: "!has(oldSelf.approvedBy) || (has(self.approvedBy) && self.approvedBy == oldSelf.approvedBy)"
             - message: a notebook cell has code, not a command
               rule: "!has(self.notebook) || !self.notebook || !has(self.command)"
+            - message: replies need tools
+              rule: "!has(self.replies) || has(self.tools)"
             - message: args cannot change; create a new run
               rule: "has(self.args) ? has(oldSelf.args) && self.args == oldSelf.args : !has(oldSelf.args)"
             - message: code cannot change; create a new run
@@ -394,6 +481,8 @@ spec:
               rule: "has(self.env) ? has(oldSelf.env) && self.env == oldSelf.env : !has(oldSelf.env)"
             - message: files cannot change; create a new run
               rule: "has(self.files) ? has(oldSelf.files) && self.files == oldSelf.files : !has(oldSelf.files)"
+            - message: image cannot change; create a new run
+              rule: "has(self.image) ? has(oldSelf.image) && self.image == oldSelf.image : !has(oldSelf.image)"
             - message: limits cannot change; create a new run
               rule: "has(self.limits) ? has(oldSelf.limits) && self.limits == oldSelf.limits : !has(oldSelf.limits)"
             - message: network cannot change; create a new run
@@ -418,6 +507,8 @@ spec:
               rule: "has(self.stdin) ? has(oldSelf.stdin) && self.stdin == oldSelf.stdin : !has(oldSelf.stdin)"
             - message: stdinBase64 cannot change; create a new run
               rule: "has(self.stdinBase64) ? has(oldSelf.stdinBase64) && self.stdinBase64 == oldSelf.stdinBase64 : !has(oldSelf.stdinBase64)"
+            - message: tools cannot change; create a new run
+              rule: "has(self.tools) ? has(oldSelf.tools) && self.tools == oldSelf.tools : !has(oldSelf.tools)"
             - message: workspace cannot change; create a new run
               rule: "has(self.workspace) ? has(oldSelf.workspace) && self.workspace == oldSelf.workspace : !has(oldSelf.workspace)"
           status:
@@ -431,6 +522,40 @@ spec:
                 format: date-time
                 nullable: true
                 type: string
+              calls:
+                description: >-
+                  The code's calls to spec.tools that wait for an entry in spec.replies, or have
+                  just got one.
+                items:
+                  description: >-
+                    A call that waits for its reply. The code chose the arguments, so they are
+                    untrusted data.
+                  properties:
+                    arguments:
+                      description: >-
+                        The arguments by name. They are left out if they are large, or if the API
+                        server would alter a value.
+                      nullable: true
+                      x-kubernetes-preserve-unknown-fields: true
+                    argumentsJSON:
+                      description: The same object exactly, as JSON text in ASCII. A program should read this.
+                      type: string
+                    id:
+                      description: The calls of a run have rising ids, and no id is listed again once it has gone.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    tool:
+                      description: One of spec.tools.
+                      maxLength: 64
+                      type: string
+                  required:
+                  - argumentsJSON
+                  - id
+                  - tool
+                  type: object
+                maxItems: 128
+                type: array
               cause:
                 description: What led to the reason, for a program to branch on. Most reasons need none.
                 nullable: true
@@ -740,6 +865,12 @@ spec:
                   type: string
                 maxItems: 8
                 type: array
+              lastCall:
+                description: The id of the latest call, which is the number of calls so far.
+                format: uint32
+                minimum: 0.0
+                nullable: true
+                type: integer
               limits:
                 description: |-
                   The memory and scratchSize that the run gets in place of the policy's defaults, because its workspace is large.
@@ -778,7 +909,9 @@ spec:
                     nullable: true
                     type: integer
                   scratchSize:
-                    description: The room in /work, /tmp, $HOME and /dev/shm together. At least 1Mi.
+                    description: >-
+                      The room in /work, /tmp, $HOME and /dev/shm together, or in /dev/shm if the
+                      workspace is on a volume. At least 1Mi.
                     maxLength: 24
                     maximum: 2147483647.0
                     minimum: 0.0
@@ -830,7 +963,7 @@ spec:
                     maxItems: 32
                     type: array
                   image:
-                    description: The image, as the policy names it.
+                    description: The image, as the policy or the run names it.
                     maxLength: 512
                     type: string
                   imageID:

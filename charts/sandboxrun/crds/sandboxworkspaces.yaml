@@ -41,13 +41,37 @@ spec:
           a pod of its own.
         properties:
           spec:
-            description: The policy and the first snapshot, which cannot change.
+            description: The policy, the image and the first snapshot, which cannot change.
             properties:
+              folders:
+                description: >-
+                  Folders of that image, such as /testbed, that start as a copy of the image's
+                  and then last as /work does.
+                items:
+                  maxLength: 255
+                  pattern: ^(/\.*[-A-Za-z0-9_+@][-A-Za-z0-9._+@]*)+$
+                  type: string
+                  x-kubernetes-validations:
+                  - message: "a kept folder cannot be, hold or lie in a place that the sandbox depends on: /dev, /etc, /home/sandbox, /proc, /run, /sandboxrun, /sys, /tmp, /usr/share/sandboxrun, /var/run, /work"
+                    rule: "![\"/dev\", \"/etc\", \"/home/sandbox\", \"/proc\", \"/run\", \"/sandboxrun\", \"/sys\", \"/tmp\", \"/usr/share/sandboxrun\", \"/var/run\", \"/work\"].exists(place, (self + '/').startsWith(place + '/') || place.startsWith(self + '/'))"
+                maxItems: 8
+                type: array
+                x-kubernetes-validations:
+                - message: two folders are the same, or one lies in another; name only the outer one
+                  rule: self.all(a, self.exists_one(b, b == a || b.startsWith(a + '/')))
               from:
                 description: "The snapshot to start as. It must be of this namespace and policy, and still be kept. Default: no files."
                 maxLength: 71
                 nullable: true
                 pattern: ^sha256:[0-9a-f]{64}$
+                type: string
+              image:
+                description: |-
+                  The image of all its runs, which one of the policy's runtimes must allow. The workspace keeps the digest that this
+                  means when it is made. A workspace that starts from a snapshot has that snapshot's image and folders.
+                maxLength: 400
+                nullable: true
+                pattern: ^[!-~]+$
                 type: string
               policyName:
                 default: default
@@ -96,6 +120,14 @@ spec:
               rule: self.policyName == oldSelf.policyName
             - message: from cannot change; create a new workspace
               rule: "has(self.from) ? has(oldSelf.from) && self.from == oldSelf.from : !has(oldSelf.from)"
+            - message: image and folders cannot change; create a new workspace
+              rule: "(has(self.image) ? has(oldSelf.image) && self.image == oldSelf.image : !has(oldSelf.image)) && (has(self.folders) ? has(oldSelf.folders) && self.folders == oldSelf.folders : !has(oldSelf.folders))"
+            - message: folders need an image
+              rule: "!has(self.folders) || size(self.folders) == 0 || has(self.image)"
+            - message: >-
+                a workspace that starts from a snapshot has that snapshot's image; leave image
+                and folders out
+              rule: "!has(self.from) || !has(self.image)"
           status:
             description: What the workspace holds now.
             nullable: true
@@ -144,6 +176,38 @@ spec:
                 maxLength: 64
                 nullable: true
                 type: string
+              image:
+                description: The image of its runs, if it has one.
+                nullable: true
+                properties:
+                  folders:
+                    description: The image's folders that the workspace keeps.
+                    items:
+                      maxLength: 255
+                      type: string
+                    maxItems: 8
+                    type: array
+                  imageID:
+                    description: >-
+                      The image as the node reported it. If the reference has no digest, a pod that
+                      reports another gets no run.
+                    maxLength: 1024
+                    type: string
+                  reference:
+                    description: >-
+                      The image with its digest. An image that was put on the nodes without a
+                      registry has only its tag.
+                    maxLength: 512
+                    type: string
+                  workingDir:
+                    description: "Where the code starts: the image's WORKDIR, or /work."
+                    maxLength: 1024
+                    type: string
+                required:
+                - imageID
+                - reference
+                - workingDir
+                type: object
               installation:
                 description: "The installation that may delete what is stored for the workspace: the UID of this cluster's CRD of workspaces."
                 maxLength: 64

@@ -108,12 +108,12 @@ spec:
       message: >-
         the replies are too large: their text may take 256 KiB as stored; upload a larger value to the policy's storage,
         and give its sha256
-    - expression: "!variables.replying || !variables.repliesFits || !variables.replies.matches('[\\x7f-\u009f\ufffe\uffff]')"
+    - expression: "!variables.replying || !variables.repliesFits || !variables.replies.matches('[\\\\x7f-\\u009f\\ufffe\\uffff]')"
       message: a reply holds DEL, a C1 control character, U+FFFE or U+FFFF; write it as a \u escape in valueJSON
     {{- /* A JSON parser refuses a list of runs if one of them is too deep. CEL has no recursion, so the check is unrolled. */}}
     {{- $shallow := "type(v10) != map && type(v10) != list" }}
     {{- range $level := untilStep 9 -1 -1 }}
-    {{- $shallow = printf "(type(v%[1]d) == map ? v%[1]d.map(k, dyn(k)) + v%[1]d.map(k, v%[1]d[k]) : type(v%[1]d) == list ? v%[1]d : []).all(v%[2]d, (type(v%[2]d) != string || !v%[2]d.matches('[\\\\x7f-\u009f\ufffe\uffff]')) && %[3]s)" $level (add1 $level) $shallow }}
+    {{- $shallow = printf "(type(v%[1]d) == map ? v%[1]d.map(k, dyn(k)) + v%[1]d.map(k, v%[1]d[k]) : type(v%[1]d) == list ? v%[1]d : []).all(v%[2]d, (type(v%[2]d) != string || !v%[2]d.matches('[\\\\x7f-\\u009f\\ufffe\\uffff]')) && %[3]s)" $level (add1 $level) $shallow }}
     {{- end }}
     - expression: {{ printf "!variables.replying || object.spec.?replies.orValue([]).all(reply, !has(reply.value) || (size(reply) == 2 && [reply.value].all(v0, %s)))" $shallow | toJson }}
       message: >-

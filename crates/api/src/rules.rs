@@ -86,8 +86,13 @@ pub const WORKSPACE: &[CelRule] = &[
     ),
     (
         "spec",
-        "self.?image == oldSelf.?image && self.?folders == oldSelf.?folders",
-        "image and folders cannot change; create a new workspace",
+        "has(self.image) ? has(oldSelf.image) && self.image == oldSelf.image : !has(oldSelf.image)",
+        "image cannot change; create a new workspace",
+    ),
+    (
+        "spec",
+        "has(self.folders) ? has(oldSelf.folders) && self.folders == oldSelf.folders : !has(oldSelf.folders)",
+        "folders cannot change; create a new workspace",
     ),
     ("spec", "!has(self.folders) || size(self.folders) == 0 || has(self.image)", "folders need an image"),
     (

@@ -124,6 +124,23 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/runs/{name}/replies": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        /** Replaces a run's replies. Send every reply whose call is still in status.calls. A value is stored as valueJSON, so it reaches the code exactly. The answer is 409 if the run has finished. */
+        put: operations["replyToCalls"];
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/runtimes": {
         parameters: {
             query?: never;
@@ -355,6 +372,17 @@ export type webhooks = Record<string, never>;
 export interface components {
     schemas: {
         Amount: string | number;
+        /** @description A call that waits for its reply. The code chose the arguments, so they are untrusted data. */
+        Call: {
+            /** @description The arguments by name. They are left out if they are large, or if the API server would alter a value. */
+            arguments?: unknown;
+            /** @description The same object exactly, as JSON text in ASCII. A program should read this. */
+            argumentsJSON: string;
+            /** @description The calls of a run have rising ids, and no id is listed again once it has gone. */
+            id: number;
+            /** @description One of spec.tools. */
+            tool: string;
+        };
         /** @description Who the token stands for. */
         CallerInfo: {
             /** @description The key, the OIDC subject or the service account, as the audit log names it. */
@@ -599,7 +627,7 @@ export interface components {
             outputSize?: components["schemas"]["Amount"];
             /** @description Processes and threads at once. */
             processes?: number;
-            /** @description The room in /work, /tmp, $HOME and /dev/shm together. At least 1Mi. */
+            /** @description The room in /work, /tmp, $HOME and /dev/shm together, or in /dev/shm if the workspace is on a volume. At least 1Mi. */
             scratchSize?: components["schemas"]["Amount"];
             /** @description How long the code may run. Unless the policy has a default, that is 30, or in a workspace 120, up to its maximum. */
             timeoutSeconds?: number;
@@ -624,6 +652,10 @@ export interface components {
         };
         Metadata: {
             creationTimestamp: string;
+            /** @description Missing if there is none. */
+            labels?: {
+                [key: string]: string;
+            };
             /** @description It ends in a tag of the caller's. Routes take it with or without that. */
             name: string;
             namespace: string;
@@ -667,6 +699,8 @@ export interface components {
             needsApproval: boolean;
             networkModes: components["schemas"]["NetworkMode"][];
             runtimes: components["schemas"]["OfferedRuntime"][];
+            /** @description Missing unless code may call its agent's tools. */
+            toolCalls?: components["schemas"]["OfferedToolCalls"];
             /** @description How long a run in a workspace may take if it names no timeout. */
             workspaceTimeoutSeconds?: number;
             /**
@@ -688,10 +722,20 @@ export interface components {
             version: string;
         };
         OfferedRuntime: {
+            /**
+             * @description The images that a run or a workspace may bring. An entry is a repository, or ends in / and allows all below it.
+             * @default []
+             */
+            allowedImages?: string[];
             extension: string;
             /** @description Libraries that are always there. */
             installed: string[];
             name: string;
+            /**
+             * @description Whether it has no image of its own, and so runs only in the image of a run or a workspace.
+             * @default false
+             */
+            needsImage?: boolean;
             /** @description Packages that a run gets by naming them. */
             packages: components["schemas"]["OfferedPackage"][];
             /**
@@ -699,6 +743,12 @@ export interface components {
              * @default false
              */
             python?: boolean;
+        };
+        OfferedToolCalls: {
+            /** @description How many calls one run may make. */
+            maxCalls: number;
+            /** @description The only tools that a run may name. Missing if it may name any. */
+            names?: string[];
         };
         /** @description One output file. Its content is in text, in base64 or under key, unless it was skipped. */
         OutputFile: {
@@ -740,6 +790,23 @@ export interface components {
             /** @description What became of a write to a workspace, if that is the cause. */
             write?: components["schemas"]["WriteFailure"];
         };
+        Replies: {
+            /** @description The answers to the calls that the run's status lists. */
+            replies: components["schemas"]["Reply"][];
+        };
+        /** @description The answer to one call. Give exactly one of value, valueJSON, sha256 and error. */
+        Reply: {
+            /** @description The message of the exception that the call raises in the code. */
+            error?: string;
+            /** @description The call's id. */
+            id: number;
+            /** @description The SHA-256 of such text that was uploaded to the policy's bucket, as an input file is. */
+            sha256?: string;
+            /** @description What the call returns. It may be ten levels deep. The API server sorts its keys and rounds integers beyond 64 bits. */
+            value?: unknown;
+            /** @description What the call returns, as JSON text, which reaches the code exactly. */
+            valueJSON?: string;
+        };
         /** @description A SandboxRun, as Kubernetes holds it. */
         Run: {
             apiVersion: string;
@@ -755,8 +822,8 @@ export interface components {
             items: components["schemas"]["Run"][];
         };
         /**
-         * @description The code, its inputs and its limits. Only cancel, approvedBy and ttlSecondsAfterFinished can change. All text together
-         *     may take 512 KiB as stored, where <, >, & and control characters take six bytes each.
+         * @description The code, its inputs and its limits. Only cancel, approvedBy, replies and ttlSecondsAfterFinished can change. All text
+         *     together may take 512 KiB as stored, where <, >, & and control characters take six bytes each.
          */
         RunSpec: {
             /**
@@ -784,6 +851,11 @@ export interface components {
             /** @description Files to place in /work, the working directory. */
             files?: components["schemas"]["InputFile"][];
             /**
+             * @description An image to run in, in place of the runtime's. The runtime's allowedImages must allow it. A run in a workspace
+             *     that has an image gets that one.
+             */
+            image?: string;
+            /**
              * @description The run's limits. One that is left out is the policy's default, or more memory and scratch for a large
              *     workspace. One above the policy's maximum is denied.
              */
@@ -804,9 +876,11 @@ export interface components {
              * @default default
              */
             policyName?: string;
+            /** @description The answers to status.calls, which only the run's creator may write. Keep each until its call has left that list. */
+            replies?: components["schemas"]["Reply"][];
             /**
-             * @description The creator's Kubernetes user name; any other is refused. Needed under a policy with approval, a budget for
-             *     each requester, or a revoked list.
+             * @description The creator's Kubernetes user name; any other is refused. Needed with tools, and under a policy with approval, a
+             *     budget for each requester, or a revoked list.
              */
             requester?: string;
             /**
@@ -814,14 +888,16 @@ export interface components {
              *     refer only to itself.
              */
             resultSchema?: string;
-            /** @description The name of one of the policy's runtimes, such as python. */
-            runtime: string;
+            /** @description The name of one of the policy's runtimes, such as python. With an image or a workspace's image, the default is the first that allows it. */
+            runtime?: string;
             /** @description How long the run may wait for its pod, counted from its creation or its approval. Default: 300. */
             startDeadlineSeconds?: number;
             /** @description Standard input. Without it the code reads end of file. */
             stdin?: string;
             /** @description Standard input in base64. */
             stdinBase64?: string;
+            /** @description The agent's tools that the code may call. The policy needs toolCalls, and the run a requester. */
+            tools?: components["schemas"]["Tool"][];
             /**
              * @description How long the finished run is kept. -1 keeps it, as a run that Git manages needs, unless the policy sets a
              *     maximum. Default: the policy's.
@@ -834,6 +910,8 @@ export interface components {
         RunStatus: {
             /** @description When the controller saw the approval. */
             approvedAt?: components["schemas"]["io.k8s.apimachinery.pkg.apis.meta.v1.Time"];
+            /** @description The code's calls to spec.tools that wait for an entry in spec.replies, or have just got one. */
+            calls?: components["schemas"]["Call"][];
             /** @description What led to the reason, for a program to branch on. Most reasons need none. */
             cause?: components["schemas"]["Cause"];
             /**
@@ -858,6 +936,8 @@ export interface components {
             hintCodes?: components["schemas"]["HintCode"][];
             /** @description Fixed sentences about the sandbox's restrictions that the code seems to have met. */
             hints?: string[];
+            /** @description The id of the latest call, which is the number of calls so far. */
+            lastCall?: number;
             /**
              * @description The memory and scratchSize that the run gets in place of the policy's defaults, because its workspace is large.
              *     For a run that awaits approval, they are fixed with its snapshot.
@@ -935,7 +1015,7 @@ export interface components {
         Sandbox: {
             /** @description The controls that were seen to hold before the code was sent. */
             controls: string[];
-            /** @description The image, as the policy names it. */
+            /** @description The image, as the policy or the run names it. */
             image: string;
             /** @description The image's digest, as the node reports it. */
             imageID: string;
@@ -971,6 +1051,13 @@ export interface components {
             /** @description In bytes. */
             size: number;
         };
+        /** @description A tool of the agent's that the code may call. */
+        Tool: {
+            /** @description The name of the function in the module `agent_tools`. */
+            name: string;
+            /** @description The names that the function's positional arguments get, in order. Without them, it takes only named arguments. */
+            parameters?: string[];
+        };
         Usage: {
             /** @description The charge by the policy's prices, as a decimal. */
             cost?: string;
@@ -1002,6 +1089,17 @@ export interface components {
             spec: components["schemas"]["WorkspaceSpec"];
             status: components["schemas"]["WorkspaceStatus"];
         };
+        /** @description A workspace's image, as it was when the workspace was made. The workspace's snapshots hold a copy of this. */
+        WorkspaceImage: {
+            /** @description The image's folders that the workspace keeps. */
+            folders?: string[];
+            /** @description The image as the node reported it. If the reference has no digest, a pod that reports another gets no run. */
+            imageID: string;
+            /** @description The image with its digest. An image that was put on the nodes without a registry has only its tag. */
+            reference: string;
+            /** @description Where the code starts: the image's WORKDIR, or /work. */
+            workingDir: string;
+        };
         WorkspaceList: {
             items: components["schemas"]["Workspace"][];
         };
@@ -1012,10 +1110,17 @@ export interface components {
             /** @description Drops the run's changes. Such runs wait for no other; the rest go one at a time, in order of creation. */
             readOnly?: boolean;
         };
-        /** @description The policy and the first snapshot, which cannot change. */
+        /** @description The policy, the image and the first snapshot, which cannot change. */
         WorkspaceSpec: {
+            /** @description Folders of that image, such as /testbed, that start as a copy of the image's and then last as /work does. */
+            folders?: string[];
             /** @description The snapshot to start as. It must be of this namespace and policy, and still be kept. Default: no files. */
             from?: string;
+            /**
+             * @description The image of all its runs, which one of the policy's runtimes must allow. The workspace keeps the digest that this
+             *     means when it is made. A workspace that starts from a snapshot has that snapshot's image and folders.
+             */
+            image?: string;
             /**
              * @description The SandboxPolicy of its runs, which must have workspaces and storage. The creator needs the verb `use` on it.
              * @default default
@@ -1048,6 +1153,8 @@ export interface components {
             files?: number;
             /** @description For a restored workspace, the UID that it had when it was first made. */
             firstUID?: string;
+            /** @description The image of its runs, if it has one. */
+            image?: components["schemas"]["WorkspaceImage"];
             /** @description The installation that may delete what is stored for the workspace: the UID of this cluster's CRD of workspaces. */
             installation?: string;
             /** @description What that run changed. */
@@ -1208,6 +1315,8 @@ export interface operations {
             query?: {
                 /** @description From the last page. */
                 continue?: string;
+                /** @description A label selector of Kubernetes, such as suite=a,task in (b,c). */
+                labelSelector?: string;
                 /** @description The most runs to give. Default: 20. */
                 limit?: number;
             };
@@ -1235,6 +1344,8 @@ export interface operations {
     createRun: {
         parameters: {
             query?: {
+                /** @description Labels for the new run, as KEY=VALUE,KEY=VALUE. No key may have the prefix sandboxrun.dev. */
+                labels?: string;
                 /** @description Names the run. While it exists, the same spec gives the same run and runs nothing. */
                 name?: string;
                 /** @description The seconds to wait for the run's end. Default: 50. */
@@ -1264,7 +1375,7 @@ export interface operations {
                     "application/json": components["schemas"]["Run"];
                 };
             };
-            /** @description The run, which goes on. */
+            /** @description The run, which goes on. A wait also ends when a call in status.calls has no reply. */
             202: {
                 headers: {
                     [name: string]: unknown;
@@ -1303,7 +1414,7 @@ export interface operations {
                     "application/json": components["schemas"]["Run"];
                 };
             };
-            /** @description The run, which goes on. */
+            /** @description The run, which goes on. A wait also ends when a call in status.calls has no reply. */
             202: {
                 headers: {
                     [name: string]: unknown;
@@ -1339,7 +1450,7 @@ export interface operations {
                     "application/json": components["schemas"]["Run"];
                 };
             };
-            /** @description The run, which goes on. */
+            /** @description The run, which goes on. A wait also ends when a call in status.calls has no reply. */
             202: {
                 headers: {
                     [name: string]: unknown;
@@ -1413,6 +1524,35 @@ export interface operations {
             "4XX": components["responses"]["Failure"];
         };
     };
+    replyToCalls: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                /** @description The run's name. */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["Replies"];
+            };
+        };
+        responses: {
+            /** @description The replies are stored. */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            502: components["responses"]["Failure"];
+            503: components["responses"]["Failure"];
+            507: components["responses"]["Failure"];
+            "4XX": components["responses"]["Failure"];
+        };
+    };
     getRuntimes: {
         parameters: {
             query?: {
@@ -1442,7 +1582,10 @@ export interface operations {
     };
     listWorkspaces: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description A label selector of Kubernetes, such as suite=a,task in (b,c). */
+                labelSelector?: string;
+            };
             header?: never;
             path?: never;
             cookie?: never;
@@ -1467,6 +1610,8 @@ export interface operations {
     createWorkspace: {
         parameters: {
             query?: {
+                /** @description Labels for the new workspace, as KEY=VALUE,KEY=VALUE. No key may have the prefix sandboxrun.dev. */
+                labels?: string;
                 /** @description Names the workspace. While it exists, the same request gives the same one. Default: a random name. */
                 name?: string;
             };
@@ -1485,6 +1630,15 @@ export interface operations {
         responses: {
             /** @description The workspace. */
             200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Workspace"];
+                };
+            };
+            /** @description The workspace, whose image is still on its way. Send the same request again, with its name. */
+            202: {
                 headers: {
                     [name: string]: unknown;
                 };
@@ -1799,7 +1953,7 @@ export interface operations {
     readFile: {
         parameters: {
             query?: {
-                /** @description Relative to /work, or absolute and under /work, /tmp or /home/sandbox. */
+                /** @description Relative to /work, or absolute and under /work, /tmp, /home/sandbox or a folder that the workspace keeps. */
                 path?: string;
                 /** @description An earlier snapshot that is still kept. Default: the current one. */
                 snapshot?: string;
@@ -1881,7 +2035,7 @@ export interface operations {
     removeFile: {
         parameters: {
             query?: {
-                /** @description Relative to /work, or absolute and under /work, /tmp or /home/sandbox. */
+                /** @description Relative to /work, or absolute and under /work, /tmp, /home/sandbox or a folder that the workspace keeps. */
                 path?: string;
             };
             header?: {
@@ -1923,7 +2077,7 @@ export interface operations {
     makeFolder: {
         parameters: {
             query?: {
-                /** @description Relative to /work, or absolute and under /work, /tmp or /home/sandbox. */
+                /** @description Relative to /work, or absolute and under /work, /tmp, /home/sandbox or a folder that the workspace keeps. */
                 path?: string;
             };
             header?: {
@@ -1965,6 +2119,8 @@ export interface operations {
     forkWorkspace: {
         parameters: {
             query?: {
+                /** @description Labels for the new workspace, as KEY=VALUE,KEY=VALUE. No key may have the prefix sandboxrun.dev. */
+                labels?: string;
                 /** @description Names the new workspace. Default: a random name. */
                 name?: string;
                 /** @description An earlier snapshot that is still kept, such as a run's status.workspace.before. Default: the current one. */
