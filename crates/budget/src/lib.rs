@@ -66,6 +66,11 @@ impl MemoryBudget {
         Ok(Reservation { budget: self.clone(), owners, bytes, permits, overdraft: None })
     }
 
+    /// Returns the most that one piece of work may have.
+    pub fn most(&self) -> u64 {
+        self.large.size
+    }
+
     /// Returns the bytes that are reserved now.
     pub fn used(&self) -> u64 {
         self.small.used() + self.large.used()

@@ -11,6 +11,8 @@ use axum::http::StatusCode;
 use futures::FutureExt;
 use parking_lot::Mutex;
 use sandboxrun_budget::{JsonSize, MemoryBudget, Reservation, TooLarge};
+use sandboxrun_workspace::files::FileError;
+use sandboxrun_workspace::snapshot::{Meter, SnapshotError};
 use tokio::time::timeout;
 
 use crate::problem::Problem;
@@ -64,7 +66,10 @@ impl Purpose {
         match self {
             Self::Body | Self::Tree => "send fewer JSON values, and large data as a file",
             Self::Tool => "name a smaller file or folder, or use run_command",
-            Self::Objects | Self::Roots | Self::Snapshots | Self::Transfer => {
+            Self::Snapshots => {
+                "name a smaller folder, keep fewer files, or have the chart's server.resources.limits.memory raised"
+            }
+            Self::Objects | Self::Roots | Self::Transfer => {
                 "keep fewer files, or have the chart's server.resources.limits.memory raised"
             }
         }
@@ -121,6 +126,12 @@ impl RequestMemory {
         timeout(GROW_TIMEOUT, reservation.grow_to(bytes)).await.map_err(|_| busy(purpose))
     }
 
+    /// Waits for the estimate of some work on a workspace. The meter then reserves whatever more that work takes.
+    pub async fn meter(&self, estimate: u64) -> Result<Arc<Meter>, Problem> {
+        let most = self.budget.most();
+        Ok(Meter::new(self.reserve(Purpose::Snapshots, estimate.min(most)).await?, most, GROW_TIMEOUT))
+    }
+
     /// Holds at least that much for the purpose. What was held for it before must no longer be in use.
     pub async fn hold(&self, purpose: Purpose, bytes: u64) -> Result<(), Problem> {
         if !self.has(purpose, bytes) {
@@ -159,11 +170,22 @@ impl RequestMemory {
     }
 }
 
+/// Explains the failure of work that had a meter.
+pub fn metered_problem(error: FileError) -> Problem {
+    match error {
+        FileError::Snapshot(SnapshotError::Memory(error)) => too_large(error, Purpose::Snapshots),
+        FileError::Snapshot(SnapshotError::Busy) => busy(Purpose::Snapshots),
+        other => other.into(),
+    }
+}
+
 /// `outcome` is `None` if the memory did not become free in time.
 fn or_refusal(outcome: Option<Result<Reservation, TooLarge>>, purpose: Purpose) -> Result<Reservation, Problem> {
-    outcome.ok_or_else(|| busy(purpose))?.map_err(|error| {
-        Problem::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the request is too large: {error}; {}", purpose.remedy()))
-    })
+    outcome.ok_or_else(|| busy(purpose))?.map_err(|error| too_large(error, purpose))
+}
+
+fn too_large(error: TooLarge, purpose: Purpose) -> Problem {
+    Problem::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the request is too large: {error}; {}", purpose.remedy()))
 }
 
 fn busy(purpose: Purpose) -> Problem {

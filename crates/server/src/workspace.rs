@@ -2,15 +2,13 @@
 
 use std::sync::{Arc, OnceLock};
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::StreamExt;
 use sandboxrun_api::{SandboxWorkspace, WorkspaceRules, plan};
-use sandboxrun_budget::Reservation;
 use sandboxrun_client::Content;
 use sandboxrun_client::workspace::{Change, FileError, Files, Query, Staging};
 use sandboxrun_workspace::snapshot::SnapshotError;
-use tokio::sync::Mutex;
 
-use crate::memory::{Purpose, RequestMemory};
+use crate::memory::{Purpose, RequestMemory, metered_problem};
 use crate::problem::Problem;
 use crate::state::Replica;
 
@@ -49,20 +47,21 @@ impl OpenWorkspace {
     pub async fn query(&self, query: Query) -> Result<(Content, Option<u64>), Problem> {
         let (files, _) = self.files().await?;
         let roots = self.memory.reserve(Purpose::Roots, ROOT_MEMORY).await?;
-        let needs = files.memory_to_answer(&query).await?;
+        let estimate = files.memory_to_answer(&query).await?;
         drop(roots);
 
-        let mut reservation = self.memory.reserve(Purpose::Snapshots, needs.preparing).await?;
+        let meter = self.memory.meter(estimate).await?;
+        let files = files.metered_by(meter.clone());
         let is_file = matches!(query, Query::File(_));
-        let (content, size) = Box::pin(files.query_with_length(query)).await?;
-        reservation.shrink_to(needs.sending);
+        let (content, size) = Box::pin(files.query_with_length(query)).await.map_err(metered_problem)?;
+        meter.shrink().await;
 
         let transfer = match size {
             Some(size) if is_file => Some(self.memory.reserve(Purpose::Transfer, Files::memory_to_send(size)).await?),
             _ => None,
         };
         // The closure owns the reservations, so they last as long as the stream.
-        Ok((content.inspect(move |_| _ = (&reservation, &transfer)).boxed(), size))
+        Ok((content.inspect(move |_| _ = (&meter, &transfer)).boxed(), size))
     }
 
     /// `key` is the request's `Idempotency-Key`.
@@ -71,24 +70,16 @@ impl OpenWorkspace {
         let size_limit = SizeLimit::of(&change, &rules);
         size_limit.check(body.declared_length)?;
 
-        let base_memory = self.memory_to_stage(&files, &change).await?;
-        let reservation = self.memory.reserve(Purpose::Snapshots, base_memory).await?;
-
-        let files = Arc::new(files);
-        let meter = Arc::new(BodyMeter {
-            files: files.clone(),
-            size_limit,
-            base_memory,
-            reservation: Mutex::new(reservation),
-            refusal: OnceLock::new(),
-        });
-        let content = meter.clone().metered(body.content);
+        let estimate = self.memory_to_stage(&files, &change).await?;
+        let files = files.metered_by(self.memory.meter(estimate).await?);
+        let refusal = Arc::new(OnceLock::new());
+        let content = size_limit.bound(body.content, refusal.clone());
 
         let staged = match key {
             Some(key) => Box::pin(files.stage_once(key, change, content)).await,
             None => Box::pin(files.stage(change, content)).await.map(Staging::New),
         };
-        staged.map_err(|error| meter.refusal.get().cloned().unwrap_or_else(|| error.into()))
+        staged.map_err(|error| refusal.get().cloned().unwrap_or_else(|| metered_problem(error)))
     }
 
     async fn memory_to_stage(&self, files: &Files, change: &Change) -> Result<u64, Problem> {
@@ -119,34 +110,16 @@ impl SizeLimit {
         }
         Ok(())
     }
-}
 
-/// Lets a write's body in no faster than its memory is reserved.
-struct BodyMeter {
-    files: Arc<Files>,
-    size_limit: SizeLimit,
-    base_memory: u64,
-    reservation: Mutex<Reservation>,
-    /// This says why the body was cut off, which its reader reports only as a broken body.
-    refusal: OnceLock<Problem>,
-}
-
-impl BodyMeter {
-    fn metered(self: Arc<Self>, content: Content) -> Content {
-        let next = async |(meter, mut content, length): (Arc<Self>, Content, u64)| {
-            let Some(chunk) = content.try_next().await? else { return Ok(None) };
-            let length = length + chunk.len() as u64;
-            match meter.admit(length).await {
-                Ok(()) => Ok(Some((chunk, (meter, content, length)))),
-                Err(problem) => Err(meter.refusal.get_or_init(|| problem).to_string()),
-            }
-        };
-        stream::try_unfold((self, content, 0), next).boxed()
-    }
-
-    async fn admit(&self, length: u64) -> Result<(), Problem> {
-        self.size_limit.check(length)?;
-        let needed = self.base_memory + self.files.staged_memory();
-        RequestMemory::grow(Purpose::Snapshots, &mut *self.reservation.lock().await, needed).await
+    /// `refusal` then says why the body was cut off, which its reader reports only as a broken body.
+    fn bound(self, content: Content, refusal: Arc<OnceLock<Problem>>) -> Content {
+        let mut length = 0;
+        let checked = content.map(move |chunk| {
+            let chunk = chunk?;
+            length += chunk.len() as u64;
+            self.check(length).map_err(|problem| refusal.get_or_init(|| problem).to_string())?;
+            Ok(chunk)
+        });
+        checked.boxed()
     }
 }

@@ -3,9 +3,9 @@
 //! The bucket is a stand-in in memory, and a temporary folder stands in for the sandbox.
 #![allow(clippy::unwrap_used, reason = "only tests use this module")]
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::process::Command;
-use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use sandboxrun_api::{SandboxWorkspace, WorkspaceRules, WorkspaceSpec, WorkspaceStatus};
@@ -14,7 +14,7 @@ use sandboxrun_storage::Bucket;
 use crate::files::{
     ArchiveParams, Change, Changes, ChangesParams, Content, FileError, Files, Found, Query, SearchParams, archive,
 };
-use crate::snapshot::{Draft, Snapshot, SnapshotId, path};
+use crate::snapshot::{Draft, Edit, Entry, Manifest, Snapshot, SnapshotId, Store, path};
 
 /// Runs a script of the test's own, and returns its output.
 pub fn sh(folder: &Path, script: &str) -> String {
@@ -35,17 +35,23 @@ pub fn content(bytes: Vec<u8>) -> Content {
     stream::iter([Ok(bytes.into())]).boxed()
 }
 
+pub async fn entries_of(store: &Store, snapshot: &Snapshot) -> BTreeMap<Vec<u8>, Entry> {
+    let manifest = Manifest::open(store, snapshot.clone()).await.unwrap();
+    manifest.load_all().await.unwrap();
+    manifest.all().map(|(path, entry)| (path.to_vec(), entry.decode())).collect()
+}
+
 /// A workspace named `w`, which starts empty.
 #[derive(Clone)]
 pub struct TestWorkspace {
     bucket: Bucket,
     pub object: SandboxWorkspace,
-    pub snapshot: Arc<Snapshot>,
+    pub snapshot: Snapshot,
 }
 
 impl Default for TestWorkspace {
     fn default() -> Self {
-        let snapshot = Arc::new(Snapshot::empty());
+        let snapshot = Snapshot::empty();
         let id = Some(snapshot.id.to_string());
 
         let mut object = SandboxWorkspace::new("w", WorkspaceSpec::default());
@@ -78,7 +84,7 @@ impl TestWorkspace {
         store.load_staged_from(&header).await.unwrap().note().map(String::from)
     }
 
-    fn commit(&mut self, snapshot: Arc<Snapshot>) {
+    pub fn commit(&mut self, snapshot: Snapshot) {
         self.object.status.get_or_insert_default().snapshot = Some(snapshot.id.to_string());
         self.snapshot = snapshot;
     }
@@ -112,11 +118,16 @@ impl TestWorkspace {
         sh(sandbox.path(), "tar -cf tar -C work .");
         let after = tokio::fs::File::open(sandbox.path().join("tar")).await.unwrap();
         let files = self.files();
-        let mut draft = Draft::new(files.store, self.snapshot.clone(), files.limits);
-        draft.remove(path::WORK);
-        archive::unpack(&mut draft, path::WORK, after, files.limits).await.unwrap();
-        self.commit(draft.finish().await.unwrap());
+        let current = Manifest::open(&files.store, self.snapshot.clone()).await.unwrap();
+        let mut draft = Draft::empty(files.store, &self.snapshot, files.limits).await.unwrap();
+        archive::unpack(&mut draft, &current, path::WORK, after, files.limits).await.unwrap();
+        let staged = draft.stage(Edit { remove: Some(path::WORK.into()), ..Edit::default() }).await.unwrap();
+        self.apply(staged).await.unwrap();
         output
+    }
+
+    pub async fn entries(&self) -> BTreeMap<Vec<u8>, Entry> {
+        entries_of(&self.files().store, &self.snapshot).await
     }
 
     pub async fn read(&self, query: Query) -> Vec<u8> {

@@ -47,8 +47,7 @@ impl Workers {
 
         let access = self.snapshots.open(&allowed.location).await?;
         let header = access.stored_header(id).await?;
-        let _memory = access.reserve(header.memory()).await?;
-        let totals = access.load(header.clone()).await?.totals;
+        let totals = access.checked_totals(&header).await?;
         Ok((header, totals))
     }
 

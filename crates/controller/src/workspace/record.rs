@@ -92,6 +92,10 @@ impl Workers {
         };
         let sequence = access.store.sequence(snapshot).await?;
         if let Some(later) = stored.as_ref().filter(|stored| is_later(stored, &workspace.status, sequence)) {
+            // Whoever has keys to the bucket can write a record, and a root for it to name.
+            if let Some(id) = later.status.snapshot.as_deref().and_then(SnapshotId::parse) {
+                access.checked_totals(&access.store.header(id).await?).await?;
+            }
             return Ok(self.objects.put_status(workspace, &self.in_use_here(later.status.clone())).await?);
         }
         let record = self.record_of(workspace, sequence);
@@ -156,10 +160,8 @@ impl Workers {
         }
         let snapshot = status.snapshot.as_deref().and_then(SnapshotId::parse).ok_or_else(missing)?;
         let sequence = store.sequence(snapshot).await?.ok_or_else(missing)?;
-        // Pods are sent a snapshot in parts, so it is checked as a whole before it becomes a workspace's.
-        let header = store.header(snapshot).await?;
-        let _memory = access.reserve(header.memory()).await?;
-        access.load(header).await?;
+        // Later work reads only some pages of a snapshot, so it is checked as a whole before it becomes a workspace's.
+        access.checked_totals(&store.header(snapshot).await?).await?;
 
         status.first_uid.get_or_insert_with(|| uid.to_owned());
         status.restored_from.insert(0, HistoryPoint { uid: uid.to_owned(), sequence });

@@ -1,12 +1,13 @@
-//! The controller's access to stored snapshots, within a budget of memory and with a cache of the latest manifests.
+//! The controller's access to stored snapshots, within a budget of memory and with a cache of the latest roots and pages.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
-use parking_lot::Mutex;
 use sandboxrun_api::storage::Storage;
 use sandboxrun_budget::{MemoryBudget, Reservation, TooLarge};
-use sandboxrun_workspace::snapshot::{Header, Scope, Snapshot, SnapshotError, SnapshotId, Store};
+use sandboxrun_workspace::snapshot::{
+    BASE_MEMORY, Cache, Header, Meter, NARROW_READ_MEMORY, Scope, SnapshotError, SnapshotId, Store, Totals,
+};
 
 use super::pins::Pins;
 use crate::buckets::{BucketError, BucketPrefix, Buckets};
@@ -16,8 +17,6 @@ use crate::kube::{Class, Keyed, Limiter, Permit};
 const BUDGET_PERCENT: u64 = 56;
 /// Limit: The percentage of that budget that one bucket, one namespace, and one caller in it may hold.
 const SHARES: [u64; 3] = [90, 60, 25];
-/// This is added to each reservation, to pay for a few connections to the bucket.
-const LEAST_RESERVATION: u64 = 512 << 10;
 /// Limit: The roots that are read from one bucket at once, in all and of one namespace.
 const ROOTS: Class = Class::sharing(16, 8);
 /// Limit: The workspaces' records that go to or from one bucket at once, in all and of one namespace.
@@ -25,7 +24,7 @@ const RECORDS: Class = Class { most: 4, most_per_flow: 2, most_in_all: 16 };
 /// The positions of those two classes in a bucket's limiter.
 const FOR_ROOTS: usize = 0;
 const FOR_RECORDS: usize = 1;
-/// Limit: The memory for the manifests of recent snapshots.
+/// Limit: The memory for the roots and pages of recent snapshots.
 const CACHE_BYTES: u64 = 32 << 20;
 
 /// Where a workspace's snapshots are.
@@ -40,9 +39,18 @@ pub enum AccessError {
     #[error(transparent)]
     Bucket(#[from] BucketError),
     #[error(transparent)]
-    Snapshot(#[from] SnapshotError),
+    Snapshot(SnapshotError),
     #[error("the controller cannot take so many files: {0}; raise the chart's controller.resources.limits.memory")]
     Memory(#[from] TooLarge),
+}
+
+impl From<SnapshotError> for AccessError {
+    fn from(error: SnapshotError) -> Self {
+        match error {
+            SnapshotError::Memory(too_large) => Self::Memory(too_large),
+            other => Self::Snapshot(other),
+        }
+    }
 }
 
 impl AccessError {
@@ -63,14 +71,7 @@ pub struct Snapshots {
     pub pins: Pins,
     budget: Arc<MemoryBudget>,
     limiters: Keyed<BucketPrefix, Limiter>,
-    /// The most recently used manifest comes first.
-    cache: Mutex<VecDeque<Cached>>,
-}
-
-struct Cached {
-    key: (BucketPrefix, Scope),
-    snapshot: Arc<Snapshot>,
-    memory: u64,
+    cache: Arc<Cache>,
 }
 
 /// Access to the snapshots of one scope.
@@ -89,13 +90,15 @@ impl Snapshots {
             pins: Pins::default(),
             budget: MemoryBudget::new(memory_limit / 100 * BUDGET_PERCENT, &SHARES),
             limiters: Keyed::default(),
-            cache: Mutex::default(),
+            cache: Cache::new(CACHE_BYTES),
         }
     }
 
     pub async fn open(&self, Location { storage, scope }: &Location) -> Result<Access<'_>, AccessError> {
         let store = Store::new(self.buckets.open(storage).await?, scope).writing_as(Some(self.installation.clone()));
-        Ok(Access { store, snapshots: self, key: (BucketPrefix::of(storage), scope.clone()) })
+        let prefix = BucketPrefix::of(storage);
+        let store = store.cached_in(self.cache.clone(), &format!("{prefix:?}"));
+        Ok(Access { store, snapshots: self, key: (prefix, scope.clone()) })
     }
 
     /// Opens the scope for its records and receipts. The caller must keep the permit while it reads or writes them.
@@ -113,9 +116,8 @@ impl Snapshots {
 impl Access<'_> {
     /// Use this only for a snapshot that is known to be kept, because the cache outlasts a deletion from the bucket.
     pub async fn header(&self, id: SnapshotId) -> Result<Header, SnapshotError> {
-        let cached = self.cached(id);
-        match cached {
-            Some(snapshot) => Ok(snapshot.header()),
+        match self.store.cached_header(id) {
+            Some(header) => Ok(header),
             None => self.stored_header(id).await,
         }
     }
@@ -127,43 +129,28 @@ impl Access<'_> {
         self.store.header(id).await
     }
 
-    /// Waits until the work may take that much memory. It must come before a manifest is loaded.
+    /// Waits until the work may take that much memory.
     pub async fn reserve(&self, bytes: u64) -> Result<Reservation, AccessError> {
         let (prefix, scope) = &self.key;
         let owners = [&format!("{prefix:?}"), &scope.namespace, scope.owner()];
-        Ok(self.snapshots.budget.reserve(&owners, bytes + LEAST_RESERVATION).await?)
+        Ok(self.snapshots.budget.reserve(&owners, bytes + BASE_MEMORY).await?)
     }
 
-    /// Adds the manifest to the header, if the cache has it.
-    pub fn with_cached(&self, header: Header) -> Header {
-        self.cached(header.id).map_or(header, Header::from)
+    /// Waits for the estimate of some work, and returns a store that reserves whatever more that work takes.
+    pub async fn metered(&self, estimate: u64) -> Result<Store, AccessError> {
+        let most = self.snapshots.budget.most();
+        let reservation = self.reserve(estimate.min(most.saturating_sub(BASE_MEMORY))).await?;
+        Ok(self.store.clone().metered_by(Meter::new(reservation, most, Duration::MAX)))
     }
 
-    pub async fn load(&self, header: Header) -> Result<Arc<Snapshot>, SnapshotError> {
-        let snapshot = self.store.load_from(self.with_cached(header)).await?;
-        self.remember(&snapshot);
-        Ok(snapshot)
+    /// Checks a snapshot that a client has named, and so may have forged, before it becomes a workspace's.
+    pub async fn checked_totals(&self, header: &Header) -> Result<Totals, AccessError> {
+        let store = self.metered(memory_to_read(header)).await?;
+        Ok(store.load_checked(header.clone()).await?.totals)
     }
+}
 
-    fn cached(&self, id: SnapshotId) -> Option<Arc<Snapshot>> {
-        let cache = self.snapshots.cache.lock();
-        let found = cache.iter().find(|cached| cached.snapshot.id == id && cached.key == self.key);
-        found.map(|cached| cached.snapshot.clone())
-    }
-
-    pub fn remember(&self, snapshot: &Arc<Snapshot>) {
-        let memory = snapshot.header().memory();
-        if memory > CACHE_BYTES / 3 * 2 {
-            return;
-        }
-        let mut cache = self.snapshots.cache.lock();
-        cache.retain(|cached| cached.snapshot.id != snapshot.id || cached.key != self.key);
-        cache.push_front(Cached { key: self.key.clone(), snapshot: snapshot.clone(), memory });
-
-        let mut total = 0;
-        cache.retain(|cached| {
-            total += cached.memory + 1024;
-            total <= CACHE_BYTES
-        });
-    }
+/// Estimates the memory that it takes to stream a snapshot's pages.
+pub fn memory_to_read(header: &Header) -> u64 {
+    header.root_memory() + (4 * header.page_bytes()).min(NARROW_READ_MEMORY)
 }

@@ -92,13 +92,12 @@ impl Workers {
 
         let in_status = workspace.status.baseline.as_deref().and_then(SnapshotId::parse);
         let baseline = old.baseline().or(in_status).unwrap_or(before);
-        let old_baseline = if change.is_push() { Some(access.header(baseline).await?) } else { None };
-        let _memory = access.reserve(Staged::memory(&change, old_baseline.iter().chain([&old]))).await?;
+        let store = access.metered(Staged::memory(&change, &old)).await?;
         let _one_at_a_time = self.count_attempt(workspace, write, before).await?;
 
-        let staged = access.store.load_staged_from(&change).await?;
+        let staged = store.load_staged_from(&change).await?;
         let content = Some(staged.content().to_string());
-        if let Some(earlier) = access.store.earlier_outcome(workspace.uid(), &workspace.status, staged.key()).await? {
+        if let Some(earlier) = store.earlier_outcome(workspace.uid(), &workspace.status, staged.key()).await? {
             if earlier.content != content {
                 return Err(SnapshotError::KeyReused.into());
             }
@@ -106,8 +105,8 @@ impl Workers {
             return Ok(Effect::Repeated);
         }
 
-        let new = access.store.apply(&staged, access.with_cached(old), baseline, (&allowed.rules).into()).await?;
-        access.remember(&new);
+        let old = store.load_from(old).await?;
+        let new = Box::pin(store.apply(&staged, old, baseline, (&allowed.rules).into())).await?;
 
         // The key is recorded only now, so that a write that was refused can be sent again.
         outcome.key = Some(staged.key().to_string());

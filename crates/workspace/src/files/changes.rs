@@ -2,26 +2,33 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::io::{self, Read, Write};
+use std::sync::Arc;
 
-use crate::snapshot::{CHUNK, Difference, Digest, Entry, Kind, Manifest, Snapshot, path};
+use crate::snapshot::{CHUNK, Charge, Digest, Entry, Kind, Manifest, Page, Pair, SnapshotId, path};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 use sandboxrun_api::workspace::HistoryPoint;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 use sha2::{Digest as _, Sha256};
 
 use super::error::FileError;
+use super::excerpt::excerpt;
 use super::held::{self, HoldReason};
 use super::offload::Pace;
 use super::view::View;
 use super::{ignored, origin};
 
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
+/// A difference takes this much memory while it is selected.
+const DIFFERENCE_MEMORY: u64 = 72;
+/// A path that is ignored or held back takes this much in an answer, beside its text.
+const NAME_MEMORY: u64 = 64;
 
 /// How a folder differs between two snapshots. Paths are relative to it, and percent-encoded.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Changes {
+#[schemars(rename = "Changes")]
+pub struct Changes<List = Vec<ChangedPath>> {
     /// The workspace's UID.
     pub workspace: String,
     /// The workspace as it is now, and then the points that it was restored from. What was pulled from one of these
@@ -34,7 +41,7 @@ pub struct Changes {
     /// The folder's absolute path.
     pub folder: String,
     /// A folder comes before what is in it.
-    pub changes: Vec<ChangedPath>,
+    pub changes: List,
     /// What is new, and ignored by git. A folder stands for all that is in it.
     pub ignored: Vec<String>,
     /// What a tool would run unasked. A folder stands for all that is in it.
@@ -119,7 +126,7 @@ impl PathState {
     }
 
     pub(crate) fn at(manifest: &Manifest, path: &[u8]) -> Option<Self> {
-        manifest.0.get(path).map(Self::of)
+        manifest.get(path).map(|entry| Self::of(&entry.decode()))
     }
 
     /// Tells whether this is the state of a file with that content, whatever its mode.
@@ -155,7 +162,7 @@ pub fn decode(path: &str) -> Vec<u8> {
 
 /// The paths under a view's folder that differ from an older manifest.
 pub(crate) struct Selection<'a> {
-    pub differences: Vec<Difference<'a>>,
+    pub differences: Vec<Pair<'a>>,
     pub ignored: Vec<&'a [u8]>,
     pub held: BTreeMap<&'a [u8], HoldReason>,
 }
@@ -173,11 +180,15 @@ impl View {
         }
         let held = held::find(self, old, trust).await?;
         let origin_file = format!("/{}", origin::IN_SUBFOLDER);
-        let mut differences: Vec<_> = old.differences(&self.snapshot.manifest).collect();
-        differences.retain(|difference| {
-            path::under(difference.path, &self.folder).is_some()
-                && !difference.path.windows(origin_file.len()).any(|part| part == origin_file.as_bytes())
-        });
+        let mut pace = Pace::default();
+        let mut differences = Vec::new();
+        for pair in Pair::all(old.under(&self.folder), self.current.under(&self.folder)) {
+            pace.tick().await;
+            if pair.differs() && !pair.path.windows(origin_file.len()).any(|part| part == origin_file.as_bytes()) {
+                self.memory.add(DIFFERENCE_MEMORY).await?;
+                differences.push(pair);
+            }
+        }
         let ignored = if gitignore {
             let is_git = |path: &[u8]| held.get(path).is_some_and(|(_, reason)| *reason == HoldReason::Git);
             let added = differences.iter().filter(|difference| difference.old.is_none() && !is_git(difference.path));
@@ -186,11 +197,12 @@ impl View {
             HashSet::new()
         };
 
-        let mut selection = Selection { differences: Vec::new(), ignored: Vec::new(), held: BTreeMap::new() };
-        let is_in_ignored = |path: &[u8]| path::ancestors(path).next().is_some_and(|above| ignored.contains(above));
-        let mut pace = Pace::default();
-        for difference in differences {
+        let mut selection = Selection { differences, ignored: Vec::new(), held: BTreeMap::new() };
+        let is_in_ignored = |path: &[u8]| ignored.contains(path::parent(path));
+        let mut selected = 0;
+        for at in 0..selection.differences.len() {
             pace.tick().await;
+            let difference = selection.differences[at];
             if ignored.contains(difference.path) {
                 if !is_in_ignored(difference.path) {
                     selection.ignored.push(difference.path);
@@ -200,40 +212,71 @@ impl View {
                     selection.held.insert(named, *reason);
                 }
             } else {
-                selection.differences.push(difference);
+                selection.differences[selected] = difference;
+                selected += 1;
             }
         }
+        selection.differences.truncate(selected);
         Ok(selection)
     }
 
-    pub fn describe(
+    /// `memory` pays for the answer.
+    pub async fn describe(
         &self,
-        selection: Selection,
+        selection: Selection<'_>,
         workspace: &str,
         lineage: Vec<HistoryPoint>,
-        since: &Snapshot,
-    ) -> Changes {
+        since: SnapshotId,
+        memory: &Charge,
+    ) -> Result<Changes<ChangeList>, FileError> {
+        let Selection { differences, ignored, held } = selection;
+        let changes = ChangeList {
+            old: excerpt(differences.iter().filter_map(|pair| Some((pair.path, pair.old?))), memory).await?,
+            new: excerpt(differences.iter().filter_map(|pair| Some((pair.path, pair.new?))), memory).await?,
+            name_start: self.folder.len() + 1,
+        };
+
         let name = |path: &[u8]| encode(self.relative(path));
-        let changes = selection.differences.into_iter().filter(is_change).map(|difference| ChangedPath {
-            path: name(difference.path),
-            old: difference.old.map(PathState::of),
-            new: difference.new.map(PathState::of),
-        });
-        Changes {
+        memory.add(ignored.iter().chain(held.keys()).map(|path| NAME_MEMORY + 3 * path.len() as u64).sum()).await?;
+        Ok(Changes {
             workspace: workspace.to_owned(),
             lineage,
-            snapshot: self.snapshot.id.to_string(),
-            since: since.id.to_string(),
+            snapshot: self.current.snapshot.id.to_string(),
+            since: since.to_string(),
             folder: encode(&self.folder),
-            changes: changes.collect(),
-            ignored: selection.ignored.into_iter().map(name).collect(),
-            held_back: selection.held.into_iter().map(|(path, reason)| HeldBack { path: name(path), reason }).collect(),
-        }
+            changes,
+            ignored: ignored.into_iter().map(name).collect(),
+            held_back: held.into_iter().map(|(path, reason)| HeldBack { path: name(path), reason }).collect(),
+        })
+    }
+}
+
+/// This is encoded as a list of [`ChangedPath`], which would take twice the memory.
+pub(crate) struct ChangeList {
+    old: Vec<Arc<Page>>,
+    new: Vec<Arc<Page>>,
+    /// The paths are given from this byte on.
+    name_start: usize,
+}
+
+impl Serialize for ChangeList {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        let old = self.old.iter().flat_map(|page| page.items());
+        let new = self.new.iter().flat_map(|page| page.items());
+        to.collect_seq(Pair::all(old, new).filter(is_change).map(|pair| {
+            let (old, new) = pair.decode();
+            ChangedPath {
+                path: encode(&pair.path[self.name_start..]),
+                old: old.as_ref().map(PathState::of),
+                new: new.as_ref().map(PathState::of),
+            }
+        }))
     }
 }
 
 /// As for git, a new time is no change, and of a mode only the owner's right to execute counts.
-fn is_change(difference: &Difference) -> bool {
+fn is_change(difference: &Pair) -> bool {
     let (Some(old), Some(new)) = (difference.old, difference.new) else { return true };
-    !old.has_content_of(new) || (new.is_file() && (old.mode ^ new.mode) & 0o100 != 0)
+    let (old, new) = (old.decode(), new.decode());
+    !old.has_content_of(&new) || (new.is_file() && (old.mode ^ new.mode) & 0o100 != 0)
 }

@@ -22,19 +22,14 @@ pub async fn next_file(chunks: &mut ChunkStream, entry: &Entry) -> Result<Vec<u8
 }
 
 /// Refuses files that have more than `max_bytes` in all. `what` names them in that error.
-pub async fn read_files(
-    store: &Store,
-    files: &[&Entry],
-    max_bytes: u64,
-    what: &str,
-) -> Result<Vec<Vec<u8>>, FileError> {
-    let total: u64 = files.iter().map(|entry| entry.size()).sum();
+pub async fn read_files(store: &Store, files: &[Entry], max_bytes: u64, what: &str) -> Result<Vec<Vec<u8>>, FileError> {
+    let total: u64 = files.iter().map(Entry::size).sum();
     if total > max_bytes {
         let message = format!("the workspace has over {} MiB of {what}; remove some", max_bytes >> 20);
         return Err(FileError::Invalid(message));
     }
 
-    let mut chunks = store.read(files.iter().flat_map(|entry| entry.chunks()).copied().collect());
+    let mut chunks = store.read(files.iter().flat_map(Entry::chunks).copied().collect());
     let mut contents = Vec::new();
     for entry in files {
         contents.push(next_file(&mut chunks, entry).await?);

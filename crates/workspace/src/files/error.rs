@@ -55,7 +55,9 @@ fn remedy(code: Code) -> &'static str {
         Code::IsAFolder => "is a folder; name a file",
         Code::NotAFolder => "is not a folder; name a folder, such as the one that holds it",
         Code::Exists => "is a file; remove it first",
-        Code::Denied => "may not be used so: its mode forbids it, or it lies outside /work, /tmp and /home/sandbox",
+        Code::Denied => {
+            "may not be used so: its mode forbids it, or it lies outside /work, /tmp, /home/sandbox and the kept folders"
+        }
         Code::Loop => "leads through too many symbolic links; mend them",
     }
 }

@@ -10,7 +10,7 @@ use sandboxrun_api::{SandboxWorkspace, WorkspaceRules, WorkspaceStatus, labels};
 use sandboxrun_storage::{Bucket, Quotas, Scope};
 
 use super::error::FileError;
-use crate::snapshot::{Snapshot, SnapshotId, SnapshotLimits, Store};
+use crate::snapshot::{Manifest, Meter, Snapshot, SnapshotId, SnapshotLimits, Store};
 
 /// The files of one workspace, as its status named them when this was made.
 #[derive(Clone)]
@@ -40,6 +40,12 @@ impl Files {
         Self { store: self.store.within(quotas), ..self }
     }
 
+    /// Makes all work through the handle reserve its memory there.
+    #[must_use]
+    pub fn metered_by(self, meter: Arc<Meter>) -> Self {
+        Self { store: self.store.metered_by(meter), ..self }
+    }
+
     /// Returns the snapshot that holds the files as they were pushed, up to `snapshot`.
     pub(crate) fn baseline_of(&self, snapshot: &Snapshot) -> SnapshotId {
         snapshot.baseline().or_else(|| self.baseline_in_status()).unwrap_or(snapshot.id)
@@ -58,9 +64,13 @@ impl Files {
     }
 
     /// Loads the snapshot that was asked for, or else the current one.
-    pub(super) async fn load(&self, asked: Option<&str>) -> Result<Arc<Snapshot>, FileError> {
-        let snapshot = self.store.load(self.snapshot_id(asked)?).await?;
-        Ok(Arc::new(snapshot))
+    pub(super) async fn load(&self, asked: Option<&str>) -> Result<Snapshot, FileError> {
+        Ok(self.store.load(self.snapshot_id(asked)?).await?)
+    }
+
+    /// Opens the manifest of that snapshot.
+    pub(super) async fn open(&self, asked: Option<&str>) -> Result<Manifest, FileError> {
+        Ok(Manifest::open(&self.store, self.load(asked).await?).await?)
     }
 
     /// Returns the id of the snapshot that was asked for, or else of the current one.

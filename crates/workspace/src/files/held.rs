@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::error::FileError;
 use super::offload::Pace;
 use super::view::View;
-use crate::snapshot::{Entry, Manifest, path};
+use crate::snapshot::{EntryRef, Manifest, Pair, path};
 
 /// Shells, editors, agents and managers of hooks take commands from these files and folders. The names are in lower case.
 const TOOLS: &[&str] = &[
@@ -64,6 +64,8 @@ const TOOLS: &[&str] = &[
 const GIT_DIR_FILES: [&str; 7] = ["commondir", "config", "config.worktree", "head", "hooks", "objects", "refs"];
 /// Only this many files named HEAD are read. Any further ones are assumed to name a ref.
 const MAX_HEADS: usize = 256;
+/// A path that is held back takes this much memory.
+const HELD_MEMORY: u64 = 130;
 
 /// Why a path is held back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -121,22 +123,20 @@ pub(super) async fn find<'a>(
     old: &'a Manifest,
     trust: bool,
 ) -> Result<HashMap<&'a [u8], (&'a [u8], HoldReason)>, FileError> {
-    let new = &view.snapshot.manifest;
+    let new = &*view.current;
     let mut rules = HoldRules { view, trust, repositories: HashSet::new(), hooks: folded_hooks(view) };
     for manifest in [new, old] {
         rules.add_bare_repositories(manifest).await?;
     }
 
-    let removed = old.under(&view.folder).filter(|(path, _)| !new.0.contains_key(*path));
     let mut held = HashMap::new();
     let mut pace = Pace::default();
-    for (path, _) in new.under(&view.folder).chain(removed) {
+    for Pair { path, .. } in Pair::all(old.under(&view.folder), new.under(&view.folder)) {
         pace.tick().await;
-        let path = &path[..];
-        if let Some(&held_above) = held.get(path::parent(path)) {
-            held.insert(path, held_above);
-        } else if let Some(reason) = rules.reason_for(path) {
-            held.insert(path, (path, reason));
+        let held_above = held.get(path::parent(path)).copied();
+        if let Some(topmost) = held_above.or_else(|| Some((path, rules.reason_for(path)?))) {
+            view.memory.add(HELD_MEMORY).await?;
+            held.insert(path, topmost);
         }
     }
     Ok(held)
@@ -144,7 +144,7 @@ pub(super) async fn find<'a>(
 
 fn folded_hooks(view: &View) -> Vec<String> {
     let mut hooks = Vec::new();
-    for (folder, origin) in view.origins.iter() {
+    for (folder, origin) in &view.origins {
         for hook in &origin.hooks {
             let folded = fold(&path::join(folder, hook.as_bytes()));
             hooks.push(folded.trim_end_matches('/').to_owned());
@@ -173,7 +173,7 @@ impl HoldRules<'_> {
             return None;
         }
 
-        let target = self.view.snapshot.manifest.0.get(path).and_then(Entry::symlink_target);
+        let target = self.view.current.get(path).and_then(EntryRef::symlink_target);
         let folded_name = folded.rsplit('/').next().unwrap_or_default();
         if is_tool_name(folded_name) || self.hooks.iter().any(|hook| is_hook(&folded, target.is_some(), hook)) {
             return Some(HoldReason::Tool);
@@ -190,8 +190,9 @@ impl HoldRules<'_> {
         let mut heads = Vec::new();
         for (path, entry) in manifest.under(&self.view.folder) {
             pace.tick().await;
-            if !entry.is_folder() && fold(path::file_name(path)) == "head" && !is_in_git_dir(path) {
-                heads.push((path, entry));
+            if fold(path::file_name(path)) == "head" && !entry.is_folder() && !is_in_git_dir(path) {
+                self.view.memory.add(HELD_MEMORY + 2 * path.len() as u64 + entry.memory()).await?;
+                heads.push((path, entry.decode()));
             }
         }
 
@@ -220,7 +221,7 @@ impl HoldRules<'_> {
         self.repositories.insert(fold(head));
 
         let folder = path::parent(head);
-        let has = |name: &str| self.view.snapshot.manifest.0.contains_key(&path::join(folder, name.as_bytes()));
+        let has = |name: &str| self.view.current.contains(&path::join(folder, name.as_bytes()));
         let has_objects = has("objects") || has("commondir");
         if folder != self.view.folder && (has_objects || has("config")) {
             self.repositories.insert(fold(folder));

@@ -6,7 +6,10 @@ use serde::{Deserialize, Serialize};
 use super::error::FileError;
 use super::offload::Pace;
 use super::resolve::{Resolver, resolve};
-use crate::snapshot::{Entry, Kind, Snapshot, SnapshotId, path};
+use crate::snapshot::{Charge, Entry, EntryRef, Kind, Manifest, SnapshotId, path};
+
+/// An entry of a listing takes this much memory beside its path and its target.
+const INFO_MEMORY: u64 = 300;
 
 /// A file or a folder of a workspace. Code may have chosen every name in it.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -52,37 +55,48 @@ pub enum FileType {
     Symlink,
 }
 
+/// `memory` pays for the listing. Unless it is recursive, the pages that hold only deeper paths are not read.
 pub async fn list(
-    snapshot: &Snapshot,
+    manifest: &Manifest,
     baseline: SnapshotId,
     asked: &str,
     recursive: bool,
+    memory: &Charge,
 ) -> Result<Listing, FileError> {
-    let manifest = &snapshot.manifest;
-    let found = resolve(manifest, asked.as_bytes(), true)?.existing()?;
-    let is_listed = |path: &[u8]| recursive || path::under(path, &found.path).is_some_and(|name| !name.contains(&b'/'));
+    let found = resolve(manifest, asked.as_bytes(), true).await?.existing()?;
+    if recursive {
+        manifest.load_under(&found.path).await?;
+    }
 
     let mut links = Resolver::new(manifest);
     let mut pace = Pace::default();
     let mut entries = Vec::new();
-    for (path, entry) in manifest.under(&found.path) {
-        if is_listed(path) {
-            entries.push(describe(&mut links, path, entry));
-            pace.tick().await;
+    let mut left = path::subtree(&found.path);
+    while let Some((path, entry)) = manifest.find_next(&left.start, &left.end).await? {
+        let name = path::split(&path[found.path.len() + 1..]).next().unwrap_or_default();
+        let child = &path[..=found.path.len() + name.len()];
+        if recursive || child == path {
+            let info = describe(&mut links, path, &entry.decode()).await?;
+            memory.add(INFO_MEMORY + (info.path.len() + info.target.as_ref().map_or(0, String::len)) as u64).await?;
+            entries.push(info);
+            left.start = [path, b"\0"].concat();
+        } else {
+            left.start = path::subtree(child).end;
         }
+        pace.tick().await;
     }
 
-    // The top folders, such as /work, have no entries of their own.
-    let root = Entry { mode: 0o777, modified: (0, 0), kind: Kind::Folder };
+    // The root folders, such as /work, have no entries of their own.
+    let entry = found.entry.map_or(Entry { mode: 0o777, modified: (0, 0), kind: Kind::Folder }, EntryRef::decode);
     Ok(Listing {
-        snapshot: snapshot.id.to_string(),
+        snapshot: manifest.snapshot.id.to_string(),
         baseline: baseline.to_string(),
-        entry: describe(&mut links, &found.path, found.entry.unwrap_or(&root)),
+        entry: describe(&mut links, &found.path, &entry).await?,
         entries,
     })
 }
 
-fn describe(links: &mut Resolver, path: &[u8], entry: &Entry) -> FileInfo {
+async fn describe(links: &mut Resolver<'_>, path: &[u8], entry: &Entry) -> Result<FileInfo, FileError> {
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
     let kind = match entry.kind {
         Kind::Folder => FileType::Folder,
@@ -92,15 +106,19 @@ fn describe(links: &mut Resolver, path: &[u8], entry: &Entry) -> FileInfo {
     let (seconds, nanoseconds) = entry.modified;
     let modified = jiff::Timestamp::new(seconds, nanoseconds.cast_signed()).unwrap_or_default();
     let target = entry.symlink_target();
+    let is_folder = match target {
+        Some(target) => links.leads_to_folder(path, target).await?,
+        None => entry.is_folder(),
+    };
 
-    FileInfo {
+    Ok(FileInfo {
         path: text(path),
         kind,
         size: entry.size(),
         mode: entry.mode,
         modified: modified.to_string(),
         target: target.map(text),
-        is_folder: entry.is_folder() || target.is_some_and(|target| links.leads_to_folder(path, target)),
+        is_folder,
         version: entry.is_file().then(|| entry.version().to_string()),
-    }
+    })
 }

@@ -1,68 +1,59 @@
 //! Estimates the memory that work on a workspace's files takes, from the snapshots' roots alone.
+//!
+//! Work waits its turn for the estimate. It then counts what it really takes, and asks for more if that is needed.
 
 use super::error::FileError;
 use super::handle::Files;
 use super::request::{Change, Query, RestoreParams};
-use crate::snapshot::{Header, NARROW_READ_MEMORY, SnapshotId};
+use crate::snapshot::{BASE_MEMORY, Header, NARROW_READ_MEMORY, SnapshotId, path};
 
 /// A read holds the three packs that it is ahead by, and the one that its reader has.
-const READ_MEMORY: u64 = 16 << 20;
+pub(super) const READ_MEMORY: u64 = 16 << 20;
 /// Finding what git ignores takes the ignore rules and the git index.
-const IGNORE_MEMORY: u64 = 40 << 20;
+pub(super) const IGNORE_MEMORY: u64 = 40 << 20;
 /// A diff holds both sides of its largest file, their lines, and that file's patch.
-const PATCH_MEMORY: u64 = 80 << 20;
+pub(super) const PATCH_MEMORY: u64 = 80 << 20;
 /// A search holds its compiled pattern, and what it has read.
-const SEARCH_MEMORY: u64 = 32 << 20;
+pub(super) const SEARCH_MEMORY: u64 = 32 << 20;
 /// A merge holds the refs of a repository, both in the baseline and in the workspace.
-const REFS_MEMORY: u64 = 24 << 20;
-/// Any work needs buffers, and connections to the bucket.
-const BASE_MEMORY: u64 = 512 << 10;
-
-/// The bytes of memory that a query takes.
-#[derive(Clone, Copy, Debug)]
-pub struct QueryMemory {
-    /// The query takes this much until its answer begins.
-    pub preparing: u64,
-    /// It takes this much from then on. For a single file, [`Files::memory_to_send`] comes on top.
-    pub sending: u64,
-}
+pub(super) const REFS_MEMORY: u64 = 24 << 20;
+/// Finding one path reads a few pages.
+const LOOKUP_MEMORY: u64 = 512 << 10;
 
 impl Files {
-    pub async fn memory_to_answer(&self, query: &Query) -> Result<QueryMemory, FileError> {
-        let headers = match query {
-            Query::File(params) => self.headers(params.snapshot.as_deref(), false, None).await?,
-            Query::Entries(params) => self.headers(params.snapshot.as_deref(), false, None).await?,
-            Query::Search(_) => self.headers(None, true, None).await?,
+    /// For a single file, [`Files::memory_to_send`] comes on top.
+    pub async fn memory_to_answer(&self, query: &Query) -> Result<u64, FileError> {
+        let (path, headers) = match query {
+            Query::File(params) => (&*params.path, self.headers(params.snapshot.as_deref(), false, None).await?),
+            Query::Entries(params) => (&*params.path, self.headers(params.snapshot.as_deref(), false, None).await?),
+            Query::Search(params) => (&*params.path, self.headers(None, true, None).await?),
             Query::Archive(params) => {
-                self.headers(params.snapshot.as_deref(), !params.all, params.since.as_deref()).await?
+                (&*params.path, self.headers(params.snapshot.as_deref(), !params.all, params.since.as_deref()).await?)
             }
-            Query::Changes(params) => self.headers(params.snapshot.as_deref(), true, params.since.as_deref()).await?,
-            Query::Diff(params) => self.headers(params.to.as_deref(), true, params.from.as_deref()).await?,
-            Query::Differences(params) => self.headers(Some(&params.to), false, Some(&params.from)).await?,
+            Query::Changes(params) => {
+                (&*params.path, self.headers(params.snapshot.as_deref(), true, params.since.as_deref()).await?)
+            }
+            Query::Diff(params) => {
+                (&*params.path, self.headers(params.to.as_deref(), true, params.from.as_deref()).await?)
+            }
+            Query::Differences(params) => ("/", self.headers(Some(&params.to), false, Some(&params.from)).await?),
         };
-        let manifests: u64 = headers.iter().map(Header::memory).sum();
-        let largest = headers.iter().map(Header::memory).max().unwrap_or_default();
+        let pages = page_bytes(&headers, path);
         let stored: u64 = headers.iter().map(Header::stored_bytes).sum();
 
-        // A list of names that are not UTF-8, or that are percent-encoded, is larger than its manifest.
-        let names = largest * 5 / 2;
-        let selecting = largest * 3 / 2 + stored.min(IGNORE_MEMORY);
+        let loading = (3 * pages).min(NARROW_READ_MEMORY);
+        let viewing = loading + 2 * pages;
         let reading = stored.min(READ_MEMORY);
-        let (working, sending) = match query {
-            Query::File(_) => (0, 0),
-            Query::Entries(_) => (names, names),
-            Query::Search(_) => (selecting.max(largest + SEARCH_MEMORY), BASE_MEMORY),
-            Query::Changes(_) => (names.max(selecting), names),
-            Query::Archive(_) => (selecting, largest + reading),
-            Query::Diff(_) => (selecting, manifests + reading + (3 * stored).min(PATCH_MEMORY)),
-            Query::Differences(_) => (manifests, manifests + reading),
+        let working = match query {
+            Query::File(_) => 0,
+            Query::Entries(params) if params.recursive => loading + 5 * pages,
+            Query::Entries(_) => loading,
+            Query::Search(_) => viewing + SEARCH_MEMORY + stored.min(IGNORE_MEMORY) / 2,
+            Query::Changes(_) | Query::Archive(_) => viewing + stored.min(IGNORE_MEMORY),
+            Query::Diff(_) => viewing + reading + (3 * stored).min(PATCH_MEMORY),
+            Query::Differences(_) => 3 * loading + reading,
         };
-
-        let loading = largest.min(NARROW_READ_MEMORY);
-        Ok(QueryMemory {
-            preparing: BASE_MEMORY + sending.max(manifests + working.max(loading)),
-            sending: BASE_MEMORY + sending,
-        })
+        Ok(opening_memory(&headers) + working)
     }
 
     /// Estimates the memory that it takes to send a file of that size.
@@ -70,29 +61,20 @@ impl Files {
         size.min(READ_MEMORY)
     }
 
-    /// Estimates the memory that a change takes before its body is read. [`Files::staged_memory`] comes on top.
+    /// Estimates the memory that a change takes before its body is read.
     pub async fn memory_to_stage(&self, change: &Change) -> Result<u64, FileError> {
-        let loaded = match change {
-            Change::Restore(RestoreParams { snapshot: Some(target), .. }) => Some(target.clone()),
-            Change::Restore(undo) => {
-                let undone = self.store.header(self.snapshot_id(undo.if_snapshot.as_deref())?).await?;
-                undone.previous().map(|id| id.to_string())
+        let (asked, merged_folder) = match change {
+            Change::Restore(RestoreParams { snapshot, if_snapshot }) => {
+                (snapshot.as_ref().or(if_snapshot.as_ref()), None)
             }
-            _ => None,
+            Change::Push(params) if params.merge => (None, Some(&params.path)),
+            _ => (None, None),
         };
-        let is_merge = matches!(change, Change::Push(params) if params.merge);
-        let headers = self.headers(loaded.as_deref(), is_merge, None).await?;
+        let headers = self.headers(asked.map(String::as_str), merged_folder.is_some(), None).await?;
         let stored: u64 = headers.iter().map(Header::stored_bytes).sum();
-        let refs = if is_merge { (3 * stored).min(REFS_MEMORY) } else { 0 };
-        let manifest: u64 = headers.iter().map(Header::memory).sum();
 
-        // A draft holds a table of the manifest's chunks, which is about as large as the manifest.
-        Ok(2 * BASE_MEMORY + 2 * manifest + refs)
-    }
-
-    /// Returns the memory that the change that is being staged has taken so far.
-    pub fn staged_memory(&self) -> u64 {
-        self.store.drafted_memory()
+        let merging = merged_folder.map_or(0, |path| 3 * page_bytes(&headers, path) + (3 * stored).min(REFS_MEMORY));
+        Ok(BASE_MEMORY + opening_memory(&headers) + merging)
     }
 
     /// Reads the headers of the different snapshots that the work loads. A misspelled id is skipped here, because the work
@@ -117,4 +99,17 @@ impl Files {
         }
         Ok(headers)
     }
+}
+
+fn opening_memory(headers: &[Header]) -> u64 {
+    let for_each = |header: &Header| header.root_memory() + (4 * header.page_bytes()).min(LOOKUP_MEMORY);
+    BASE_MEMORY + headers.iter().map(for_each).sum::<u64>()
+}
+
+/// Returns the most bytes of pages that one of the snapshots has under the path, which is taken to have no link in it.
+/// Snapshots of one workspace share most of their pages.
+fn page_bytes(headers: &[Header], asked: &str) -> u64 {
+    let start = if asked.starts_with('/') { &[] } else { path::WORK };
+    let folder = path::components(asked.as_bytes()).fold(start.to_vec(), |folder, name| path::join(&folder, name));
+    headers.iter().map(|header| header.page_bytes_under(&folder)).max().unwrap_or(0)
 }

@@ -10,6 +10,7 @@ mod decoder;
 mod diff;
 pub mod differences;
 mod error;
+mod excerpt;
 mod handle;
 pub mod held;
 mod ignored;
@@ -36,7 +37,6 @@ pub use error::{Code, FileError};
 pub use handle::Files;
 pub use held::{HoldReason, is_in_git_dir};
 pub use listing::{FileInfo, FileType, Listing};
-pub use memory::QueryMemory;
 pub use merge::PreambleLine;
 pub use offload::{Pace, offload};
 pub use request::{

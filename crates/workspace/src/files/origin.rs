@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::content::read_files;
 use super::error::FileError;
-use crate::snapshot::{Manifest, Store, path};
+use super::view::View;
+use crate::snapshot::path;
 
 /// A repository's subfolder is pushed with no `.git`, so its origin is in a file of this name.
 pub const IN_SUBFOLDER: &str = ".sandboxrun-origin.json";
@@ -33,40 +34,39 @@ pub struct Rules {
     pub patterns: String,
 }
 
-/// Returns each pushed folder that has an origin, with that origin.
-pub(super) async fn read(store: &Store, baseline: &Manifest) -> Result<Vec<(Vec<u8>, Origin)>, FileError> {
-    let endings = [format!("/{IN_SUBFOLDER}"), format!("/.git/{IN_GIT_DIR}")];
+/// Returns each pushed folder that has an origin and can affect the view, with that origin.
+pub(super) async fn read(view: &View) -> Result<Vec<(Vec<u8>, Origin)>, FileError> {
     let mut folders = Vec::new();
     let mut files = Vec::new();
-    for (path, entry) in &baseline.0 {
-        if let Some(folder) = endings.iter().find_map(|ending| path.strip_suffix(ending.as_bytes())) {
-            folders.push(folder.to_vec());
-            files.push(entry);
-        }
+    for ending in [format!("/.git/{IN_GIT_DIR}"), format!("/{IN_SUBFOLDER}")] {
+        let (more_folders, more_files) = view.find_named(&view.baseline, ending.as_bytes()).await?;
+        folders.extend(more_folders);
+        files.extend(more_files);
     }
-    let contents = read_files(store, &files, MAX_BYTES, "pushed ignore rules").await?;
+    let contents = read_files(&view.store, &files, MAX_BYTES, "pushed ignore rules").await?;
 
     let mut origins = Vec::new();
     for (folder, bytes) in folders.into_iter().zip(contents) {
         let origin = serde_json::from_slice(&bytes).map_err(|error| {
-            let folder = String::from_utf8_lossy(&folder);
+            let folder = String::from_utf8_lossy(folder);
             FileError::Invalid(format!("the origin file of {folder:?} is damaged ({error}); push the folder again"))
         })?;
-        origins.push((folder, origin));
+        origins.push((folder.to_vec(), origin));
     }
     Ok(origins)
 }
 
-/// Returns the path to `folder` from the top of the user's repository, which is where git wants a patch's paths to start.
-pub(super) fn prefix(origins: &[(Vec<u8>, Origin)], baseline: &Manifest, folder: &[u8]) -> Vec<u8> {
-    for top in [folder].into_iter().chain(path::ancestors(folder)).chain(path::root_of(folder)) {
+/// Returns the path to the view's folder from the top of the user's repository, where git wants a patch's paths to start.
+pub(super) async fn prefix(view: &View) -> Result<Vec<u8>, FileError> {
+    let folder = &view.folder[..];
+    for top in [folder].into_iter().chain(view.current.folders.above(folder)) {
         let relative = path::under(folder, top).map(|relative| [relative, b"/"].concat()).unwrap_or_default();
-        if baseline.0.contains_key(&path::join(top, b".git")) {
-            return relative;
+        if view.baseline.find(&path::join(top, b".git")).await?.is_some() {
+            return Ok(relative);
         }
-        if let Some((_, origin)) = origins.iter().find(|(pushed, _)| pushed == top) {
-            return [origin.prefix.as_bytes(), &relative].concat();
+        if let Some((_, origin)) = view.origins.iter().find(|(pushed, _)| pushed == top) {
+            return Ok([origin.prefix.as_bytes(), &relative].concat());
         }
     }
-    Vec::new()
+    Ok(Vec::new())
 }

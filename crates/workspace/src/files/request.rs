@@ -1,6 +1,6 @@
 //! What can be asked of a workspace's files. These are the HTTP service's parameters too.
 //!
-//! A path is relative to /work, or absolute and under /work, /tmp or /home/sandbox.
+//! A path is relative to /work, or absolute and under /work, /tmp, /home/sandbox or a folder that the workspace keeps.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -53,7 +53,7 @@ pub struct EntriesParams {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ReadParams {
-    /// Relative to /work, or absolute and under /work, /tmp or /home/sandbox.
+    /// Relative to /work, or absolute and under /work, /tmp, /home/sandbox or a folder that the workspace keeps.
     pub path: String,
     /// An earlier snapshot that is still kept. Default: the current one.
     pub snapshot: Option<String>,
@@ -156,7 +156,7 @@ pub struct WriteParams {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct PathParams {
-    /// Relative to /work, or absolute and under /work, /tmp or /home/sandbox.
+    /// Relative to /work, or absolute and under /work, /tmp, /home/sandbox or a folder that the workspace keeps.
     pub path: String,
 }
 

@@ -2,9 +2,11 @@
 
 use std::collections::HashMap;
 
+use futures::future::BoxFuture;
+
 use super::error::{Code, FileError};
 use crate::snapshot::path::{self, parent};
-use crate::snapshot::{Entry, Manifest};
+use crate::snapshot::{EntryRef, Manifest, SnapshotError};
 
 /// Linux follows as many links in one path.
 const MAX_LINKS: usize = 40;
@@ -15,17 +17,18 @@ const ALIASES: [(&[u8], &[u8]); 2] = [(b"/workspace", path::WORK), (b"/var/tmp",
 
 pub struct Resolved<'a> {
     pub path: Vec<u8>,
-    /// There is no entry if the path is missing, or is one of [`path::ROOTS`].
-    pub entry: Option<&'a Entry>,
+    /// There is no entry if the path is missing, or is a root folder.
+    pub entry: Option<EntryRef<'a>>,
+    is_root: bool,
 }
 
 impl Resolved<'_> {
     pub fn is_root(&self) -> bool {
-        path::ROOTS.contains(&&*self.path)
+        self.is_root
     }
 
     pub fn is_folder(&self) -> bool {
-        self.is_root() || self.entry.is_some_and(Entry::is_folder)
+        self.is_root() || self.entry.is_some_and(EntryRef::is_folder)
     }
 
     pub fn error(&self, code: Code) -> FileError {
@@ -43,19 +46,21 @@ impl Resolved<'_> {
 }
 
 /// Without `follow`, a link at the path's end is itself the answer.
-pub fn resolve<'a>(manifest: &'a Manifest, asked: &[u8], follow: bool) -> Result<Resolved<'a>, FileError> {
+pub async fn resolve<'a>(manifest: &'a Manifest, asked: &[u8], follow: bool) -> Result<Resolved<'a>, FileError> {
     if asked.len() > path::MAX_PATH {
         return Err(FileError::Invalid(format!("a path may have {} bytes; shorten it", path::MAX_PATH)));
     }
 
     let mut links_left = MAX_LINKS;
-    match Resolver::new(manifest).walk(path::WORK, asked, follow, &mut links_left) {
-        Ok(end) if path::ROOTS.contains(&&*end) || path::is_valid(&end) => {
-            Ok(Resolved { entry: manifest.0.get(&end), path: end })
+    match Resolver::new(manifest).walk(path::WORK, asked, follow, &mut links_left).await {
+        Ok(end) if manifest.folders.contains(&end) => Ok(Resolved { path: end, entry: None, is_root: true }),
+        Ok(end) if manifest.folders.is_valid(&end) => {
+            Ok(Resolved { entry: manifest.find_entry(&end).await?, path: end, is_root: false })
         }
         Ok(_) | Err(WalkError::TooLong) => Err(FileError::at(Code::Denied, asked)),
         Err(WalkError::TooManyLinks) => Err(FileError::at(Code::Loop, asked)),
         Err(WalkError::NotAFolder(file)) => Err(FileError::at(Code::NotAFolder, &file)),
+        Err(WalkError::Unreadable(error)) => Err(error.into()),
     }
 }
 
@@ -64,6 +69,13 @@ enum WalkError {
     TooManyLinks,
     TooLong,
     NotAFolder(Vec<u8>),
+    Unreadable(SnapshotError),
+}
+
+impl From<SnapshotError> for WalkError {
+    fn from(error: SnapshotError) -> Self {
+        Self::Unreadable(error)
+    }
 }
 
 /// The outcome of following one link.
@@ -94,19 +106,34 @@ impl<'a> Resolver<'a> {
     }
 
     /// `link` is the path of a link in the manifest, and `target` is what it points to.
-    pub fn leads_to_folder(&mut self, link: &[u8], target: &[u8]) -> bool {
+    pub async fn leads_to_folder(&mut self, link: &[u8], target: &[u8]) -> Result<bool, SnapshotError> {
         let mut links_left = MAX_LINKS - 1;
-        let Ok(end) = self.walk(parent(link), target, true, &mut links_left) else { return false };
-        path::ROOTS.contains(&&*end) || self.manifest.0.get(&end).is_some_and(Entry::is_folder)
+        match self.walk(parent(link), target, true, &mut links_left).await {
+            Ok(end) if self.manifest.folders.contains(&end) => Ok(true),
+            Ok(end) => Ok(self.find(&end).await?.is_some_and(EntryRef::is_folder)),
+            Err(WalkError::Unreadable(error)) => Err(error),
+            Err(_) => Ok(false),
+        }
+    }
+
+    /// No page is read for a path that no page could have.
+    async fn find(&self, path: &[u8]) -> Result<Option<EntryRef<'a>>, SnapshotError> {
+        let manifest = self.manifest;
+        if manifest.folders.root_of(path).is_some() { manifest.find_entry(path).await } else { Ok(None) }
     }
 
     /// Returns where `path` leads from `folder`, which must have no link in it.
-    fn walk(&mut self, folder: &[u8], path: &[u8], follow: bool, links_left: &mut usize) -> Result<Vec<u8>, WalkError> {
-        let manifest = &self.manifest.0;
+    async fn walk(
+        &mut self,
+        folder: &[u8],
+        path: &[u8],
+        follow: bool,
+        links_left: &mut usize,
+    ) -> Result<Vec<u8>, WalkError> {
         let is_absolute = path.starts_with(b"/");
         let absolute = if is_absolute { path.to_vec() } else { path::join(folder, path) };
         // All that is above an entry is a folder, so the walk to an entry can start at its parent.
-        let (mut current, rest) = if manifest.contains_key(&absolute) {
+        let (mut current, rest) = if self.find(&absolute).await?.is_some() {
             (parent(&absolute).to_vec(), path::file_name(&absolute))
         } else if is_absolute {
             (Vec::new(), path)
@@ -114,8 +141,8 @@ impl<'a> Resolver<'a> {
             (folder.to_vec(), path)
         };
 
-        let mut names = path::components(rest).peekable();
-        while let Some(name) = names.next() {
+        let names: Vec<_> = path::components(rest).collect();
+        for (at, &name) in names.iter().enumerate() {
             #[cfg(test)]
             {
                 self.steps += 1;
@@ -130,50 +157,65 @@ impl<'a> Resolver<'a> {
                 return Err(WalkError::TooLong);
             }
 
-            let is_last = names.peek().is_none();
-            let mut entry = manifest.get(&current);
-            let target = match entry.and_then(Entry::symlink_target) {
+            let is_last = at + 1 == names.len();
+            let mut entry = self.find(&current).await?;
+            let target = match entry.and_then(EntryRef::symlink_target) {
                 Some(target) if follow || !is_last => Some(target),
-                _ => alias_target(&current),
+                _ => self.alias_target(&current),
             };
             if let Some(target) = target {
-                current = self.follow(current, target, links_left)?;
-                entry = manifest.get(&current);
+                current = self.follow(current, target, links_left).await?;
+                entry = self.find(&current).await?;
             }
-            if !is_last && entry.is_some_and(Entry::is_file) {
+            if !is_last && entry.is_some_and(EntryRef::is_file) {
                 return Err(WalkError::NotAFolder(current));
             }
         }
         Ok(current)
     }
 
-    fn follow(&mut self, link: Vec<u8>, target: &[u8], links_left: &mut usize) -> Result<Vec<u8>, WalkError> {
+    async fn follow(&mut self, link: Vec<u8>, target: &[u8], links_left: &mut usize) -> Result<Vec<u8>, WalkError> {
         let allowed = links_left.checked_sub(1).ok_or(WalkError::TooManyLinks)?;
         let known = match self.known.get(&link) {
             // A walk that ran out of links is tried again if more are allowed this time.
             Some(KnownLink { end: Err(WalkError::TooManyLinks), links }) if allowed > *links => None,
             known => known.cloned(),
         };
-        let known = known.unwrap_or_else(|| self.follow_and_remember(link, target, allowed));
+        let known = match known {
+            Some(known) => known,
+            None => self.follow_and_remember(link, target, allowed).await,
+        };
 
         *links_left = allowed.checked_sub(known.links).ok_or(WalkError::TooManyLinks)?;
         known.end
     }
 
-    fn follow_and_remember(&mut self, link: Vec<u8>, target: &[u8], allowed: usize) -> KnownLink {
-        let mut links_left = allowed;
-        let end = self.walk(parent(&link), target, true, &mut links_left);
-        let links = if matches!(end, Err(WalkError::TooManyLinks)) { allowed } else { allowed - links_left };
-        let known = KnownLink { end, links };
+    fn follow_and_remember<'b>(
+        &'b mut self,
+        link: Vec<u8>,
+        target: &'b [u8],
+        allowed: usize,
+    ) -> BoxFuture<'b, KnownLink> {
+        Box::pin(async move {
+            let mut links_left = allowed;
+            let end = self.walk(parent(&link), target, true, &mut links_left).await;
+            let links = if matches!(end, Err(WalkError::TooManyLinks)) { allowed } else { allowed - links_left };
+            let known = KnownLink { end, links };
 
-        if self.known.len() == MAX_KNOWN_LINKS {
-            self.known.clear();
-        }
-        self.known.insert(link, known.clone());
-        known
+            if self.known.len() == MAX_KNOWN_LINKS {
+                self.known.clear();
+            }
+            self.known.insert(link, known.clone());
+            known
+        })
     }
-}
 
-fn alias_target(path: &[u8]) -> Option<&'static [u8]> {
-    ALIASES.into_iter().find(|(alias, _)| *alias == path).map(|(_, target)| target)
+    /// An image that has a kept folder at or in one of those places has no link there.
+    fn alias_target(&self, path: &[u8]) -> Option<&'static [u8]> {
+        let (_, target) = ALIASES.into_iter().find(|(alias, _)| *alias == path)?;
+        let folders = &self.manifest.folders;
+        let is_kept = folders.root_of(path).is_some()
+            || folders.all().any(|root| root == path || path::under(root, path).is_some());
+        (!is_kept).then_some(target)
+    }
 }

@@ -3,7 +3,7 @@
 use super::error::FileError;
 use super::handle::Files;
 use super::request::RestoreParams;
-use crate::snapshot::{Draft, Edit, Header, Restore, SnapshotId};
+use crate::snapshot::{Edit, Header, Restore, SnapshotError, SnapshotId};
 
 impl Files {
     pub(super) async fn stage_restore(&self, edit: Edit, params: &RestoreParams) -> Result<SnapshotId, FileError> {
@@ -18,8 +18,10 @@ impl Files {
         };
 
         let target = self.store.load_from(target).await?;
-        let draft = Draft::new(self.store.clone(), target, self.limits);
-        Ok(draft.stage(Edit { restore: Some(restore), ..edit }).await?)
+        if target.image() != self.store.header(current).await?.image() {
+            return Err(SnapshotError::OtherImage.into());
+        }
+        Ok(self.store.stage_restore(&target, Edit { restore: Some(restore), ..edit }).await?)
     }
 
     /// Finds the snapshot to go back to, so as to undo the change that made `undone`.

@@ -1,6 +1,7 @@
 //! Stages changes in the bucket, for the controller to apply.
 
 use std::io;
+use std::sync::Arc;
 
 use futures::TryStreamExt;
 use sandboxrun_api::workspace::WriteOutcome;
@@ -56,12 +57,12 @@ impl Files {
     }
 
     async fn stage_file(&self, mut edit: Edit, params: WriteParams, body: Content) -> Result<SnapshotId, FileError> {
-        let base = self.load(None).await?;
-        let found = resolve(&base.manifest, params.path.as_bytes(), true)?;
+        let base = self.open(None).await?;
+        let found = resolve(&base, params.path.as_bytes(), true).await?;
         if found.is_folder() {
             return Err(found.error(Code::IsAFolder));
         }
-        let old_mode = found.entry.map(|file| file.mode);
+        let old_mode = found.entry.map(|file| file.decode().mode);
         if old_mode.is_some_and(|mode| mode & 0o200 == 0) {
             return Err(found.error(Code::Denied));
         }
@@ -69,46 +70,47 @@ impl Files {
             edit.expect = Some((found.path.clone(), parse_version(version)?));
         }
 
-        let mut draft = Draft::empty(self.store.clone(), &base, self.limits);
+        let mut draft = Draft::empty(self.store.clone(), &base.snapshot, self.limits).await?;
+        draft.reuse_content_of(found.entry).await?;
         let chunks = store_file(&mut draft, StreamReader::new(body.map_err(io::Error::other))).await?;
         let mode = params.mode.or(old_mode).unwrap_or(0o644) & 0o7777;
-        draft.put(found.path, Entry::now(mode, Kind::File(StoredFile { chunks, link: None })))?;
+        draft.put(&found.path, &Entry::now(mode, Kind::File(StoredFile { chunks, link: None }))).await?;
         Ok(draft.stage(edit).await?)
     }
 
     async fn stage_folder(&self, edit: Edit, params: PathParams) -> Result<SnapshotId, FileError> {
-        let base = self.load(None).await?;
-        let found = resolve(&base.manifest, params.path.as_bytes(), true)?;
+        let base = self.open(None).await?;
+        let found = resolve(&base, params.path.as_bytes(), true).await?;
 
-        let mut draft = Draft::empty(self.store.clone(), &base, self.limits);
+        let mut draft = Draft::empty(self.store.clone(), &base.snapshot, self.limits).await?;
         if !found.is_folder() {
             if found.entry.is_some() {
                 return Err(found.error(Code::Exists));
             }
-            draft.put(found.path, Entry::now(0o755, Kind::Folder))?;
+            draft.put(&found.path, &Entry::now(0o755, Kind::Folder)).await?;
         }
         Ok(draft.stage(edit).await?)
     }
 
     async fn stage_removal(&self, edit: Edit, params: PathParams) -> Result<SnapshotId, FileError> {
-        let base = self.load(None).await?;
-        let found = resolve(&base.manifest, params.path.as_bytes(), false)?.existing()?;
+        let base = self.open(None).await?;
+        let found = resolve(&base, params.path.as_bytes(), false).await?.existing()?;
         if found.is_root() {
             return Err(found.error(Code::Denied));
         }
 
-        let draft = Draft::empty(self.store.clone(), &base, self.limits);
+        let draft = Draft::empty(self.store.clone(), &base.snapshot, self.limits).await?;
         Ok(draft.stage(Edit { remove: Some(found.path), ..edit }).await?)
     }
 
     async fn stage_push(&self, edit: Edit, params: PushParams, body: Content) -> Result<SnapshotId, FileError> {
-        let base = self.load(None).await?;
-        let found = resolve(&base.manifest, params.path.as_bytes(), true)?;
+        let base = Arc::new(self.open(None).await?);
+        let found = resolve(&base, params.path.as_bytes(), true).await?;
         if found.entry.is_some() && !found.is_folder() {
             return Err(found.error(Code::NotAFolder));
         }
 
-        let mut draft = Draft::empty(self.store.clone(), &base, self.limits);
+        let mut draft = Draft::empty(self.store.clone(), &base.snapshot, self.limits).await?;
         if params.merge {
             if params.replace {
                 return Err(FileError::Invalid(
@@ -120,7 +122,7 @@ impl Files {
         }
 
         let archive = StreamReader::new(body.map_err(io::Error::other));
-        archive::unpack(&mut draft, &found.path, archive, self.limits).await?;
+        archive::unpack(&mut draft, &base, &found.path, archive, self.limits).await?;
 
         let remove = params.replace.then_some(found.path);
         Ok(draft.stage(Edit { is_push: true, remove, ..edit }).await?)

@@ -44,7 +44,7 @@ impl Store {
         read.map_ok(|batch| stream::iter(batch).map(Ok)).try_flatten().boxed()
     }
 
-    async fn read_batch(self, chunks: Vec<Chunk>) -> Result<Vec<Bytes>, SnapshotError> {
+    pub(super) async fn read_batch(self, chunks: Vec<Chunk>) -> Result<Vec<Bytes>, SnapshotError> {
         let mut sorted = chunks.clone();
         sorted.sort_by_key(|chunk| (chunk.pack, chunk.offset, chunk.length));
         sorted.dedup();

@@ -7,24 +7,24 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::entry::Chunk;
 use super::id::PackId;
+use super::index::PackUse;
 use super::root::PACK;
 
 /// A snapshot's packs may hold twice the bytes that it uses, and this many more.
 const SPARE_BYTES: u64 = 16 << 20;
 /// A snapshot may be spread over twice the packs that it would fill, and this many more.
 const SPARE_PACKS: u64 = 32;
-/// Fewer spare packs are allowed for the manifest's pages, because every reader needs all of them.
+/// Fewer spare packs are allowed for the manifest's pages, because a load, a search and a diff need all of them.
 const SPARE_PAGE_PACKS: u64 = 12;
 
-/// Returns the packs to copy `chunks` out of. Only those in `sizes` are considered.
-pub fn sparse_packs<'a>(chunks: impl Iterator<Item = &'a Chunk>, sizes: &BTreeMap<PackId, u32>) -> HashSet<PackId> {
-    let mut seen = HashSet::new();
-    let mut used_bytes = HashMap::<PackId, u64>::new();
-    for chunk in chunks {
-        if sizes.contains_key(&chunk.pack) && seen.insert((chunk.pack, chunk.offset)) {
-            *used_bytes.entry(chunk.pack).or_default() += u64::from(chunk.length);
-        }
-    }
+/// One snapshot copies about this many bytes of content, and leaves the rest to the next.
+const MAX_COPIED_BYTES: u64 = 64 << 20;
+
+/// Returns the packs to copy everything out of, the emptiest first. Only those in `sizes` are considered.
+pub fn sparse_packs(pack_use: &PackUse, sizes: &BTreeMap<PackId, u32>) -> HashSet<PackId> {
+    // A chunk counts for each of its uses, so a pack may seem fuller than it is.
+    let in_sizes = |(pack, bytes): (PackId, u64)| Some((pack, bytes.min((*sizes.get(&pack)?).into())));
+    let mut used_bytes: HashMap<_, _> = pack_use.used().filter_map(in_sizes).collect();
 
     let size = |pack: &PackId| u64::from(sizes[pack]);
     let stored: u64 = used_bytes.keys().map(size).sum();
@@ -37,12 +37,20 @@ pub fn sparse_packs<'a>(chunks: impl Iterator<Item = &'a Chunk>, sizes: &BTreeMa
         let is_small = *used < PACK as u64 / 2;
         (is_wasteful && is_mostly_unused) || (is_scattered && is_small)
     });
-    used_bytes.into_keys().collect()
+
+    let mut emptiest_first: Vec<_> = used_bytes.into_iter().collect();
+    emptiest_first.sort_unstable_by_key(|(_, used)| *used);
+    let mut copied = 0;
+    let within_limit = emptiest_first.into_iter().take_while(|(_, used)| {
+        copied += used;
+        copied <= MAX_COPIED_BYTES
+    });
+    within_limit.map(|(pack, _)| pack).collect()
 }
 
-/// Returns the pages to store again. Each small change leaves a page in a pack of its own, so once those packs are
-/// many, all pages outside the fullest packs are chosen.
-pub fn scattered_pages(pages: &[Chunk]) -> Vec<Chunk> {
+/// Returns the packs whose pages to store again. Each small change leaves a page in a pack of its own, so once those
+/// packs are many, all but the fullest are chosen.
+pub fn scattered_page_packs(pages: &[Chunk]) -> Vec<PackId> {
     let mut page_bytes = HashMap::<PackId, u64>::new();
     for page in pages {
         *page_bytes.entry(page.pack).or_default() += u64::from(page.length);
@@ -55,5 +63,5 @@ pub fn scattered_pages(pages: &[Chunk]) -> Vec<Chunk> {
     let mut largest_first: Vec<_> = page_bytes.values().copied().collect();
     largest_first.sort_unstable_by(|a, b| b.cmp(a));
     let threshold = largest_first[usize::try_from(2 * filled_packs).unwrap_or_default()];
-    pages.iter().filter(|page| page_bytes[&page.pack] <= threshold).copied().collect()
+    page_bytes.into_iter().filter(|(_, bytes)| *bytes <= threshold).map(|(pack, _)| pack).collect()
 }

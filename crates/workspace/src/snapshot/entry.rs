@@ -5,7 +5,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::error::Malformed;
 use super::id::{Digest, PackId};
+use super::path::MAX_PATH;
 
 /// Files are cut into chunks of this size. Only a file's last chunk may be shorter.
 pub const CHUNK: usize = 64 << 10;
@@ -36,7 +38,7 @@ pub struct StoredFile {
 }
 
 /// A range of bytes in a pack, with their hash.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Chunk {
     pub digest: Digest,
     pub pack: PackId,
@@ -54,7 +56,7 @@ pub(super) fn total_length(chunks: &[Chunk]) -> u64 {
     chunks.iter().map(|chunk| u64::from(chunk.length)).sum()
 }
 
-pub(super) fn have_same_content(first: &[Chunk], second: &[Chunk]) -> bool {
+fn have_same_content(first: &[Chunk], second: &[Chunk]) -> bool {
     first.iter().map(|chunk| chunk.digest).eq(second.iter().map(|chunk| chunk.digest))
 }
 
@@ -114,5 +116,26 @@ impl Entry {
 
     pub(super) fn has_content_and_metadata_of(&self, other: &Self) -> bool {
         self.mode == other.mode && self.modified == other.modified && self.has_content_of(other)
+    }
+
+    /// Compares all but where the content is stored.
+    pub(super) fn is_same_as(&self, other: &Self) -> bool {
+        self.has_content_and_metadata_of(other) && self.link() == other.link()
+    }
+
+    pub(super) fn check(&self) -> Result<(), Malformed> {
+        let is_bad_target = |target: &[u8]| target.is_empty() || target.len() > MAX_PATH || target.contains(&0);
+        let (_, nanoseconds) = self.modified;
+        if self.mode > 0o7777 || nanoseconds >= 1_000_000_000 || self.symlink_target().is_some_and(is_bad_target) {
+            return Err(Malformed::Value);
+        }
+
+        if let Some((last, others)) = self.chunks().split_last() {
+            let others_are_full = others.iter().all(|chunk| chunk.length as usize == CHUNK);
+            if !others_are_full || !(1..=CHUNK).contains(&(last.length as usize)) {
+                return Err(Malformed::Chunk);
+            }
+        }
+        Ok(())
     }
 }

@@ -21,8 +21,18 @@ pub enum SnapshotError {
         "there are more files and folders than the {0} of the policy's workspaces.maxFiles; keep fewer, or have it raised"
     )]
     TooMany(u64),
-    #[error("the list of the files takes more than 32 MiB; keep fewer files, or give them shorter paths")]
+    #[error(
+        "the list of the files is too long for the policy's workspaces.maxFiles; keep fewer files, or give them shorter paths"
+    )]
     ManifestTooLarge,
+    #[error("the work on the files is too large: {0}")]
+    Memory(sandboxrun_budget::TooLarge),
+    #[error("the memory for work on files is in use; try again")]
+    Busy,
+    #[error("the snapshot has another image or other folders than the workspace; fork it into a new workspace instead")]
+    OtherImage,
+    #[error("a path that was asked for is not in the snapshot")]
+    MissingPath,
     #[error("the file has changed since it was read; read it again")]
     Outdated,
     #[error(
@@ -44,7 +54,7 @@ pub enum SnapshotError {
 pub enum Malformed {
     #[error("it cannot be parsed")]
     Syntax,
-    #[error("a path is too long, or lies outside /work, /tmp and the home folder")]
+    #[error("a path is too long, or lies outside /work, /tmp, the home folder and the kept folders")]
     Path,
     #[error("an entry is not inside a folder")]
     Parent,
@@ -54,6 +64,8 @@ pub enum Malformed {
     Chunk,
     #[error("the names of one file differ in its content or lie in different folders")]
     HardLink,
+    #[error("its root does not agree with its list of files")]
+    Index,
     #[error("an object of it is missing from the bucket, or does not have its hash")]
     Content,
 }

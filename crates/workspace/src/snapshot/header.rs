@@ -1,58 +1,69 @@
-//! A snapshot in memory, before and after its manifest is loaded.
+//! A snapshot in memory, which is its root alone. Its pages are read when they are needed.
 
+use std::ops::Deref;
 use std::sync::Arc;
 
-use sandboxrun_api::workspace::MAX_ENTRIES;
+use sandboxrun_api::WorkspaceImage;
 
-use super::entry::{CHUNK, total_length};
+use super::entry::total_length;
 use super::id::SnapshotId;
-use super::manifest::{Manifest, Totals};
-use super::memory::{CHUNK_MEMORY, ENTRY_MEMORY, PACKING_MEMORY};
+use super::index::{Index, PackUse};
+use super::path::{self, RootFolders};
 use super::root::Root;
+use super::survey::Totals;
 
-/// An entry takes at least this many bytes in a page.
-const MIN_ENTRY_BYTES: u64 = 10;
-
-#[derive(Debug)]
+/// A snapshot whose root has an index, either as it was stored or since its pages were read.
+#[derive(Clone, Debug)]
 pub struct Snapshot {
-    pub id: SnapshotId,
-    pub manifest: Manifest,
     pub totals: Totals,
-    pub(super) root: Arc<Root>,
+    header: Header,
 }
 
 impl Snapshot {
     pub fn empty() -> Self {
-        Self { id: SnapshotId::empty(), manifest: Manifest::default(), totals: Totals::default(), root: Arc::default() }
+        let root = Root { index: Some(Index::default()), totals: Some(Totals::default()), ..Root::default() };
+        Self { totals: Totals::default(), header: Header { id: SnapshotId::empty(), root: Arc::new(root) } }
     }
 
-    /// The header does not keep the manifest in memory.
+    /// Returns `None` if the root has no index.
+    pub(super) fn indexed(header: Header) -> Option<Self> {
+        let totals = header.root.totals.filter(|_| header.root.index.is_some())?;
+        Some(Self { totals, header })
+    }
+
     pub fn header(&self) -> Header {
-        Header { id: self.id, root: self.root.clone(), loaded: None }
+        self.header.clone()
     }
 
-    /// See [`Header::baseline`].
-    pub fn baseline(&self) -> Option<SnapshotId> {
-        self.header().baseline()
+    pub(super) fn index(&self) -> &Index {
+        self.root.index.as_ref().expect("a snapshot is made only from a root with an index")
+    }
+
+    pub(super) fn pack_use(&self) -> PackUse {
+        self.root.packs.keys().copied().zip(self.index().pack_use.iter().copied()).collect()
     }
 }
 
-/// What a snapshot's root tells before its manifest is read, above all the memory that work on it takes.
-#[derive(Clone)]
+impl Deref for Snapshot {
+    type Target = Header;
+
+    fn deref(&self) -> &Header {
+        &self.header
+    }
+}
+
+/// What the root of a snapshot or of a staged change tells.
+#[derive(Clone, Debug)]
 pub struct Header {
     pub id: SnapshotId,
     pub(super) root: Arc<Root>,
-    /// A header that was made from a loaded snapshot keeps it, so that the manifest is not read again.
-    pub(super) loaded: Option<Arc<Snapshot>>,
-}
-
-impl From<Arc<Snapshot>> for Header {
-    fn from(snapshot: Arc<Snapshot>) -> Self {
-        Self { id: snapshot.id, root: snapshot.root.clone(), loaded: Some(snapshot) }
-    }
 }
 
 impl Header {
+    pub fn empty() -> Self {
+        Snapshot::empty().header
+    }
+
     /// Returns the snapshot with the files as they were pushed, or `None` if only the workspace's status names it.
     pub fn baseline(&self) -> Option<SnapshotId> {
         match self.root.baseline {
@@ -68,6 +79,19 @@ impl Header {
         if is_back_at_start { None } else { self.root.previous.or(self.root.parent) }
     }
 
+    pub fn image(&self) -> Option<&WorkspaceImage> {
+        self.root.image.as_ref()
+    }
+
+    pub fn folders(&self) -> RootFolders {
+        RootFolders::of(self.image())
+    }
+
+    /// Returns what the root claims. A root that a client names may be forged, and earlier releases stored no totals.
+    pub fn totals(&self) -> Option<Totals> {
+        self.root.totals
+    }
+
     pub fn is_push(&self) -> bool {
         self.root.edit.as_ref().is_some_and(|edit| edit.is_push)
     }
@@ -77,26 +101,21 @@ impl Header {
         self.root.packs.values().copied().map(u64::from).sum()
     }
 
-    fn page_bytes(&self) -> u64 {
+    /// Returns the size of the manifest.
+    pub fn page_bytes(&self) -> u64 {
         total_length(&self.root.pages)
     }
 
-    /// Memory is reserved for this many entries, so a manifest with more is refused.
-    pub(super) fn max_entries(&self) -> u64 {
-        let entries = self.root.entries.unwrap_or(self.page_bytes() / MIN_ENTRY_BYTES);
-        entries.min(MAX_ENTRIES.into())
+    /// Returns the size of the pages that are read to find all that is under `folder`.
+    pub(crate) fn page_bytes_under(&self, folder: &[u8]) -> u64 {
+        match &self.root.index {
+            Some(index) => total_length(&self.root.pages[index.pages_of(&path::subtree(folder))]),
+            None => self.page_bytes(),
+        }
     }
 
-    /// Estimates the memory that the snapshot takes once it is loaded.
-    pub fn memory(&self) -> u64 {
-        let manifest = self.page_bytes() + ENTRY_MEMORY * self.max_entries();
-        let root = 100 * self.root.packs.len() as u64 + 1024;
-        manifest + root
-    }
-
-    /// Estimates the memory of a draft that starts as this snapshot, before anything is added to it.
-    pub fn draft_memory(&self) -> u64 {
-        let chunks = self.max_entries() + self.stored_bytes() / CHUNK as u64;
-        self.memory() + CHUNK_MEMORY * chunks + self.stored_bytes().min(PACKING_MEMORY)
+    /// Estimates the memory that work on the snapshot takes before it reads a page: the root as JSON, parsed, and edited.
+    pub fn root_memory(&self) -> u64 {
+        4 * self.root.memory()
     }
 }

@@ -6,8 +6,10 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
 use super::entry::{Entry, Kind};
+use super::error::SnapshotError;
 use super::id::Digest;
 use super::manifest::Manifest;
+use super::page::EntryRef;
 
 /// In a push that merges, a link with this target stands for the removal of its path.
 const REMOVAL: &[u8] = b"/tmp/.sandboxrun/removed";
@@ -29,27 +31,45 @@ pub(crate) fn removal() -> Entry {
     Entry::now(0o777, Kind::Symlink(REMOVAL.to_vec()))
 }
 
-pub(super) fn is_removal(entry: &Entry) -> bool {
+pub(super) fn is_removal(entry: EntryRef) -> bool {
     entry.symlink_target() == Some(REMOVAL)
 }
 
 /// Identifies the files' content. It leaves out times and folders, which can differ between the tries of a request.
-pub(crate) fn content_digest(manifest: &Manifest) -> Digest {
-    Digest::of_all(manifest.0.values().filter(|entry| !entry.is_folder()).map(Entry::version))
-}
-
-/// Identifies the files and links of `target` that the entries of `staged` would replace or remove.
-pub(crate) async fn touched_digest(staged: &Manifest, target: &Manifest) -> Digest {
+pub(crate) async fn content_digest(manifest: &Manifest) -> Digest {
     let mut hash = Sha256::new();
-    for (path, entry) in &staged.0 {
+    for (_, entry) in manifest.all() {
         tokio::task::coop::consume_budget().await;
-        let under = (!entry.is_folder()).then(|| target.under(path));
-        let replaced = target.0.get_key_value(path).into_iter().chain(under.into_iter().flatten());
-        for (path, old) in replaced.filter(|(_, old)| !old.is_folder()) {
-            hash.update(Digest::of(path).0);
-            hash.update(old.symlink_target().map_or_else(|| old.version(), Digest::of).0);
-            hash.update([u8::from(old.is_file()), u8::from(old.mode & 0o100 != 0)]);
+        if !entry.is_folder() {
+            hash.update(entry.decode().version().0);
         }
     }
     <[u8; 32]>::from(hash.finalize()).into()
+}
+
+/// Identifies the files and links of `target` that the entries of `staged` would replace or remove.
+pub(crate) async fn touched_digest(staged: &Manifest, target: &Manifest) -> Result<Digest, SnapshotError> {
+    let mut hash = Sha256::new();
+    for (path, entry) in staged.all() {
+        tokio::task::coop::consume_budget().await;
+        let Some((_, old)) = target.find(path).await? else { continue };
+        if !old.is_folder() {
+            add_touched(&mut hash, path, &old.decode());
+        } else if !entry.is_folder() {
+            target.load_under(path).await?;
+            for (path, old) in target.under(path) {
+                tokio::task::coop::consume_budget().await;
+                if !old.is_folder() {
+                    add_touched(&mut hash, path, &old.decode());
+                }
+            }
+        }
+    }
+    Ok(<[u8; 32]>::from(hash.finalize()).into())
+}
+
+fn add_touched(hash: &mut Sha256, path: &[u8], old: &Entry) {
+    hash.update(Digest::of(path).0);
+    hash.update(old.symlink_target().map_or_else(|| old.version(), Digest::of).0);
+    hash.update([u8::from(old.is_file()), u8::from(old.mode & 0o100 != 0)]);
 }

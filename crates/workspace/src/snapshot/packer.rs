@@ -9,6 +9,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::entry::Chunk;
 use super::error::SnapshotError;
 use super::id::{Digest, PackId};
+use super::memory::Charge;
 use super::root::PACK;
 use super::store::Store;
 
@@ -19,6 +20,8 @@ pub struct Packer {
     upload: Option<AbortOnDropHandle<Result<(), SnapshotError>>>,
     /// The packs that are closed, with their sizes.
     pub closed: BTreeMap<PackId, u32>,
+    /// This pays for the open pack, and for the one that is being uploaded.
+    memory: Charge,
 }
 
 struct OpenPack {
@@ -42,7 +45,7 @@ impl OpenPack {
 
 impl Packer {
     pub fn new(store: Store) -> Self {
-        Self { open: OpenPack::new(&store), store, upload: None, closed: BTreeMap::new() }
+        Self { open: OpenPack::new(&store), memory: store.charge(), store, upload: None, closed: BTreeMap::new() }
     }
 
     /// Takes room in the owner's quota for the bytes that are added next.
@@ -54,6 +57,8 @@ impl Packer {
     }
 
     pub async fn add(&mut self, digest: Digest, bytes: &[u8]) -> Result<Chunk, SnapshotError> {
+        let uploading = if self.closed.is_empty() { 0 } else { PACK };
+        self.memory.raise_to((uploading + self.open.bytes.len() + bytes.len()) as u64).await?;
         let chunk = Chunk { digest, pack: self.open.id, offset: length_of(&self.open.bytes), length: length_of(bytes) };
         self.open.bytes.extend_from_slice(bytes);
         if self.open.bytes.len() >= PACK {

@@ -3,9 +3,12 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::sync::Arc;
+
+use sandboxrun_api::WorkspaceImage;
 
 pub const WORK: &[u8] = b"/work";
-/// A snapshot covers these folders. They have no entries of their own.
+/// Every snapshot covers these folders. They have no entries of their own.
 pub const ROOTS: [&[u8]; 3] = [b"/home/sandbox", b"/tmp", WORK];
 /// This folder is the supervisor's own, so no snapshot may put anything in it.
 const RESERVED: &[u8] = b"/tmp/.sandboxrun";
@@ -22,11 +25,47 @@ pub fn root_of(path: &[u8]) -> Option<&'static [u8]> {
     ROOTS.into_iter().find(|root| under(path, root).is_some())
 }
 
-/// Returns whether a snapshot may have an entry at this path.
-pub fn is_valid(path: &[u8]) -> bool {
-    let Some(relative) = ROOTS.into_iter().find_map(|root| under(path, root)) else { return false };
-    let is_reserved = path == RESERVED || under(path, RESERVED).is_some();
-    path.len() <= MAX_PATH && !is_reserved && split(relative).all(is_valid_name)
+/// The folders that one snapshot covers: [`ROOTS`], and those that it keeps of its image.
+#[derive(Clone, Debug, Default)]
+pub struct RootFolders {
+    kept: Arc<[String]>,
+}
+
+impl RootFolders {
+    pub fn of(image: Option<&WorkspaceImage>) -> Self {
+        Self { kept: image.map(|image| image.folders.as_slice().into()).unwrap_or_default() }
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &[u8]> {
+        self.kept.iter().map(String::as_bytes).chain(ROOTS.iter().copied())
+    }
+
+    pub fn contains(&self, path: &[u8]) -> bool {
+        self.all().any(|root| root == path)
+    }
+
+    /// Returns the one that `path` is under.
+    pub fn root_of<'a>(&self, path: &'a [u8]) -> Option<&'a [u8]> {
+        self.all().find(|root| under(path, root).is_some()).map(|root| &path[..root.len()])
+    }
+
+    /// Returns whether the snapshot may have an entry at this path.
+    pub fn is_valid(&self, path: &[u8]) -> bool {
+        let Some(root) = self.root_of(path) else { return false };
+        let is_reserved = path == RESERVED || under(path, RESERVED).is_some();
+        path.len() <= MAX_PATH && !is_reserved && split(&path[root.len() + 1..]).all(is_valid_name)
+    }
+
+    /// Returns the folders above `path` that have entries, the nearest first.
+    pub fn ancestors<'a>(&self, path: &'a [u8]) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        let start = self.root_of(path).map_or(path.len(), |root| root.len() + 1);
+        (start..path.len()).rev().filter(|at| path[*at] == b'/').map(|at| &path[..at])
+    }
+
+    /// Returns the ancestors of `path`, and then its root folder.
+    pub(crate) fn above<'a>(&self, path: &'a [u8]) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        self.ancestors(path).chain(self.root_of(path))
+    }
 }
 
 fn is_valid_name(name: &[u8]) -> bool {
@@ -51,12 +90,6 @@ pub(crate) fn parent(path: &[u8]) -> &[u8] {
 /// Returns all that follows the last slash.
 pub(crate) fn file_name(path: &[u8]) -> &[u8] {
     path.rsplit(|byte| *byte == b'/').next().unwrap_or_default()
-}
-
-/// Returns the folders above `path` that have entries, the nearest first.
-pub fn ancestors(path: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let above = (0..path.len()).rev().filter(|at| path[*at] == b'/').map(|at| &path[..at]);
-    above.take_while(|folder| root_of(folder).is_some())
 }
 
 pub fn join(folder: &[u8], name: &[u8]) -> Vec<u8> {

@@ -4,15 +4,16 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::{Attribute, Attributes, GetOptions};
 use sandboxrun_storage::{Bucket, Error, Quota, Quotas, Scope, Uploading};
 
+use super::cache::{Cache, ScopedCache};
 use super::error::{Malformed, SnapshotError};
 use super::id::{Digest, PackId, SnapshotId};
+use super::memory::{Charge, Meter};
 use super::root::{MAX_ROOT, Root};
 
 /// Without a type, the bundled store compresses a pack that begins with text, and then inflates all of it for each
@@ -26,7 +27,20 @@ pub struct Store {
     prefix: String,
     scope: Arc<Scope>,
     quota: Option<Quota>,
-    drafted_memory: Arc<AtomicU64>,
+    pub(super) cache: ScopedCache,
+    meter: Arc<Meter>,
+    /// Tests count the requests and their bytes, to show what work costs.
+    #[cfg(test)]
+    pub(crate) traffic: Arc<parking_lot::Mutex<Traffic>>,
+}
+
+#[cfg(test)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Traffic {
+    pub reads: u64,
+    pub read_bytes: u64,
+    pub writes: u64,
+    pub written_bytes: u64,
 }
 
 impl Store {
@@ -38,7 +52,10 @@ impl Store {
             prefix,
             scope: Arc::new(scope.clone()),
             quota: None,
-            drafted_memory: Arc::default(),
+            cache: ScopedCache::default(),
+            meter: Arc::default(),
+            #[cfg(test)]
+            traffic: Arc::default(),
         }
     }
 
@@ -54,13 +71,27 @@ impl Store {
         Self { installation, ..self }
     }
 
-    /// Returns the memory that the latest draft has added. Another task reads it here while the draft is being filled.
-    pub(crate) fn drafted_memory(&self) -> u64 {
-        self.drafted_memory.load(Ordering::Relaxed)
+    /// Makes the store keep recent roots and pages. `bucket` must differ for any two buckets that share the cache.
+    #[must_use]
+    pub fn cached_in(self, cache: Arc<Cache>, bucket: &str) -> Self {
+        let scope = Digest::of(format!("{bucket:?} {}", self.prefix).as_bytes());
+        Self { cache: ScopedCache::new(cache, scope), ..self }
     }
 
-    pub(super) fn set_drafted_memory(&self, bytes: u64) {
-        self.drafted_memory.store(bytes, Ordering::Relaxed);
+    /// Makes all work through this store and its clones reserve its memory there.
+    #[must_use]
+    pub fn metered_by(self, meter: Arc<Meter>) -> Self {
+        Self { meter, ..self }
+    }
+
+    pub fn charge(&self) -> Charge {
+        Charge::new(self.meter.clone())
+    }
+
+    pub async fn charged(&self, bytes: u64) -> Result<Charge, SnapshotError> {
+        let charge = self.charge();
+        charge.add(bytes).await?;
+        Ok(charge)
     }
 
     /// Returns `None` if the store has no quota.
@@ -103,6 +134,16 @@ impl Store {
         Root::parse(&bytes).map(Some)
     }
 
+    pub(super) async fn put_root(&self, root: &Root) -> Result<SnapshotId, SnapshotError> {
+        let bytes = serde_json::to_vec(root).expect("the keys of a root's maps are text");
+        if bytes.len() as u64 > MAX_ROOT {
+            return Err(SnapshotError::ManifestTooLarge);
+        }
+        let id = SnapshotId(Digest::of(&bytes));
+        self.put(self.root_key(id), bytes).await?;
+        Ok(id)
+    }
+
     /// Returns `None` if there is no such object. An object that is read without a `range` must be as small as a root.
     pub(super) async fn get(&self, key: String, range: Option<Range<u64>>) -> Result<Option<Bytes>, SnapshotError> {
         let is_whole = range.is_none();
@@ -113,6 +154,12 @@ impl Store {
             Err(error) => Err(error),
         };
 
+        #[cfg(test)]
+        {
+            let mut traffic = self.traffic.lock();
+            traffic.reads += 1;
+            traffic.read_bytes += read.as_ref().map_or(0, |bytes| bytes.len() as u64);
+        }
         match read {
             Ok(bytes) => Ok(Some(bytes)),
             Err(error) => Ok(self.bucket.explain_read(&error)?),
@@ -120,6 +167,12 @@ impl Store {
     }
 
     pub(super) async fn put(&self, key: String, bytes: Vec<u8>) -> Result<(), SnapshotError> {
+        #[cfg(test)]
+        {
+            let mut traffic = self.traffic.lock();
+            traffic.writes += 1;
+            traffic.written_bytes += bytes.len() as u64;
+        }
         let options = Attributes::from_iter([(Attribute::ContentType, MEDIA_TYPE)]).into();
         let stored = self.bucket.objects().put_opts(&key.into(), bytes.into(), options).await;
         stored.map_err(|error| self.bucket.explain(&error))?;

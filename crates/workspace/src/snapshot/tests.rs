@@ -1,19 +1,26 @@
 //! The bucket here is a stand-in in memory. The cluster tests use a real one.
 
+mod cost;
+mod forged;
+mod model;
+
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures::TryStreamExt;
 use object_store::ObjectStoreExt;
 use proptest::prelude::*;
 use rand::{Rng, SeedableRng};
+use sandboxrun_api::WorkspaceImage;
 use sandboxrun_storage::{Bucket, Quotas};
 
 use super::id::Id;
+use super::page::EncodedEntry;
+use super::path::RootFolders;
 use super::root::{PACK, Root};
 use super::*;
+use crate::testing::entries_of;
 
 const ROOMY: SnapshotLimits = SnapshotLimits { bytes: 1 << 30, entries: 100_000 };
 const HISTORY: Duration = Duration::from_hours(1);
@@ -30,21 +37,21 @@ fn ours() -> Ownership {
     Ownership { installations: vec!["here".into()], snapshots: BTreeSet::new() }
 }
 
-async fn apply(store: &Store, staged: SnapshotId, onto: &Arc<Snapshot>) -> Result<Arc<Snapshot>, SnapshotError> {
+async fn apply(store: &Store, staged: SnapshotId, onto: &Snapshot) -> Result<Snapshot, SnapshotError> {
     let staged = store.load_staged_from(&store.header(staged).await?).await?;
     let baseline = onto.baseline().unwrap_or(onto.id);
     store.apply(&staged, onto.clone(), baseline, ROOMY).await
 }
 
-async fn push(store: &Store, onto: &Arc<Snapshot>, path: &str, bytes: &[u8]) -> Arc<Snapshot> {
-    let mut draft = Draft::empty(store.clone(), onto, ROOMY);
+async fn push(store: &Store, onto: &Snapshot, path: &str, bytes: &[u8]) -> Snapshot {
+    let mut draft = Draft::empty(store.clone(), onto, ROOMY).await.unwrap();
     put(&mut draft, path.as_bytes(), bytes).await.unwrap();
     let staged = draft.stage(Edit { is_push: true, ..Edit::default() }).await.unwrap();
     apply(store, staged, onto).await.unwrap()
 }
 
-fn empty() -> Arc<Snapshot> {
-    Arc::new(Snapshot::empty())
+fn empty() -> Snapshot {
+    Snapshot::empty()
 }
 
 fn entry(kind: Kind) -> Entry {
@@ -57,22 +64,28 @@ fn noise(seed: u64, size: usize) -> Vec<u8> {
     bytes
 }
 
+async fn draft(store: &Store, base: &Snapshot) -> Draft {
+    Draft::new(store.clone(), base.clone(), ROOMY).await.unwrap()
+}
+
 async fn put(draft: &mut Draft, path: &[u8], bytes: &[u8]) -> Result<(), SnapshotError> {
+    draft.begin_file(path).await?;
     let mut chunks = Vec::new();
     for piece in bytes.chunks(CHUNK) {
         chunks.push(draft.chunk(piece).await?);
     }
-    draft.put(path.to_vec(), entry(Kind::File(StoredFile { chunks, link: None })))
+    draft.put(path, &entry(Kind::File(StoredFile { chunks, link: None }))).await
 }
 
-async fn with_file(store: &Store, base: &Arc<Snapshot>, path: &str, bytes: &[u8]) -> Arc<Snapshot> {
-    let mut draft = Draft::new(store.clone(), base.clone(), ROOMY);
+async fn with_file(store: &Store, base: &Snapshot, path: &str, bytes: &[u8]) -> Snapshot {
+    let mut draft = draft(store, base).await;
     put(&mut draft, path.as_bytes(), bytes).await.unwrap();
-    draft.finish().await.unwrap()
+    draft.finish().await.unwrap().snapshot
 }
 
 async fn read(store: &Store, id: SnapshotId, path: &[u8]) -> Result<Vec<u8>, SnapshotError> {
-    let chunks = store.load(id).await?.manifest.0[path].chunks().to_vec();
+    let manifest = Manifest::open(store, store.load(id).await?).await?;
+    let chunks = manifest.find_entry(path).await?.unwrap().decode().chunks().to_vec();
     store.read(chunks).map_ok(|bytes| bytes.to_vec()).try_concat().await
 }
 
@@ -99,29 +112,34 @@ fn workspaces_at(ids: &[SnapshotId]) -> Needs {
     Needs { of_workspaces: ids.iter().copied().collect(), of_runs: BTreeSet::new() }
 }
 
-#[tokio::test]
-async fn the_fixtures_of_format_1_open_whole() {
+async fn fixtures(format: &str) -> Store {
     let store = store();
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/format-1");
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(format);
     for object in std::fs::read_dir(&folder).unwrap().flat_map(|kind| kind.unwrap().path().read_dir().unwrap()) {
         let path = object.unwrap().path();
         let name = path.strip_prefix(&folder).unwrap().display();
         let key = format!("sandboxrun/agents/workspaces/default/shared/{name}");
         store.put(key, std::fs::read(&path).unwrap()).await.unwrap();
     }
+    store
+}
+
+#[tokio::test]
+async fn the_fixtures_of_format_1_open_whole() {
+    let store = fixtures("format-1").await;
     let [whole, staged] = [
         "debd4b69779722a8a0a68bff0ae11998ad7c0e4acaf35bd6a652a3d8f0491a5b",
         "8eebd5098bdc6f289b1d3502d291e8b0ee7f181cf7a4eebeb87d4dd57b178b6c",
     ]
     .map(|id| SnapshotId(Digest::parse(id).unwrap()));
-    let snapshot = Arc::new(store.load(whole).await.unwrap());
+    let snapshot = store.load(whole).await.unwrap();
     let shown = |(path, entry): (&Vec<u8>, &Entry)| {
         let path = path.escape_ascii();
         let target = entry.symlink_target().unwrap_or_default().escape_ascii();
         format!("{path} {:o} {:?} {} {:?} {target}", entry.mode, entry.modified, entry.size(), entry.link())
     };
     assert_eq!(
-        snapshot.manifest.0.iter().map(shown).collect::<Vec<_>>(),
+        entries_of(&store, &snapshot).await.iter().map(shown).collect::<Vec<_>>(),
         [
             "/home/sandbox/.profile 644 (1700000000, 123456789) 0 None ",
             "/work/caf\\xe9 644 (1700000000, 123456789) 65539 None ",
@@ -135,55 +153,40 @@ async fn the_fixtures_of_format_1_open_whole() {
     assert_eq!(read(&store, whole, b"/work/second").await.unwrap(), b"linked\n");
     let applied = apply(&store, staged, &snapshot).await.unwrap();
     assert_eq!(read(&store, applied.id, b"/work/new/file").await.unwrap(), b"staged\n");
-    assert!(applied.baseline() == Some(applied.id) && !applied.manifest.0.contains_key(&b"/work/empty"[..]));
+    assert!(
+        applied.baseline() == Some(applied.id) && !entries_of(&store, &applied).await.contains_key(&b"/work/empty"[..])
+    );
 }
 
 #[tokio::test]
-async fn a_small_change_to_many_files_stores_little_and_no_change_stores_nothing() {
+async fn many_small_changes_leave_a_snapshot_in_few_packs() {
     let store = store();
-    let mut draft = Draft::new(store.clone(), empty(), ROOMY);
-    for number in 0..10_000 {
-        put(&mut draft, format!("/work/file-{number}").as_bytes(), &noise(number, 100)).await.unwrap();
-    }
-    let base = draft.finish().await.unwrap();
-    let before = stored_bytes(&store).await;
-    assert_eq!(with_file(&store, &base, "/work/file-7", &noise(7, 100)).await.id, base.id);
-    assert_eq!(stored_bytes(&store).await, before);
-    let changed = with_file(&store, &base, "/work/file-7", b"new").await;
-    assert!(stored_bytes(&store).await - before < 80 << 10);
-    assert_eq!(store.load(changed.id).await.unwrap().manifest, changed.manifest);
-    assert_eq!(base.manifest.count_changes(&changed.manifest), [0, 1, 0]);
-}
-
-#[tokio::test]
-async fn many_small_changes_leave_a_snapshot_in_few_packs_and_its_parts_are_the_whole() {
-    let store = store();
-    let mut draft = Draft::new(store.clone(), empty(), ROOMY);
+    let mut draft = draft(&store, &empty()).await;
     for number in 0..3000 {
         put(&mut draft, format!("/work/file-{number}").as_bytes(), &noise(number, 10)).await.unwrap();
     }
-    let mut snapshot = draft.finish().await.unwrap();
+    let mut snapshot = draft.finish().await.unwrap().snapshot;
     for number in 0..60 {
         snapshot = with_file(&store, &snapshot, &format!("/work/file-{}", number * 49), &noise(number, 11)).await;
         let of_pages: BTreeSet<_> = snapshot.root.pages.iter().map(|page| page.pack).collect();
         assert!(of_pages.len() <= 15 && snapshot.root.packs.len() <= 33, "{number}");
     }
-    let header = snapshot.header();
-    let parts: Vec<_> = store.parts(&header).try_collect().await.unwrap();
-    assert!(parts.len() > 1);
-    assert_eq!(Manifest(parts.into_iter().flat_map(|part| part.0).collect()), snapshot.manifest);
+    store.load_checked(snapshot.header()).await.unwrap();
     assert_eq!(read(&store, snapshot.id, b"/work/file-49").await.unwrap(), noise(1, 11));
 }
 
 #[tokio::test]
 async fn neither_a_snapshot_nor_a_hash_is_found_from_another_scope() {
     let store = store();
+    let cache = Cache::new(1 << 20);
+    let store = store.cached_in(cache.clone(), "bucket");
     let secret = with_file(&store, &empty(), "/work/secret", b"secret").await;
     for other in [scope(Some("caller")), Scope::new("others", "default", None), Scope::new("agents", "other", None)] {
-        let other = Store::new(store.bucket.clone(), &other);
+        let other = Store::new(store.bucket.clone(), &other).cached_in(cache.clone(), "bucket");
+        assert!(other.cached_header(secret.id).is_none());
         assert_eq!(other.load(secret.id).await.unwrap_err(), SnapshotError::Missing(secret.id));
     }
-    let guess = Draft::new(store, empty(), ROOMY).known_chunk(Digest::of(b"secret"));
+    let guess = draft(&store, &empty()).await.known_chunk(Digest::of(b"secret")).await;
     assert_eq!(guess, Err(Malformed::Content.into()));
 }
 
@@ -207,11 +210,12 @@ async fn a_changed_byte_in_the_bucket_is_noticed() {
 #[tokio::test]
 async fn a_draft_stops_at_its_limits_before_it_stores_more() {
     let store = store();
-    let tight = || Draft::new(store.clone(), empty(), SnapshotLimits { bytes: 2 * CHUNK as u64, entries: 1 });
+    let limits = SnapshotLimits { bytes: 2 * CHUNK as u64, entries: 1 };
+    let tight = async || Draft::new(store.clone(), empty(), limits).await.unwrap();
     let too_large = Some(SnapshotError::TooLarge(2 * CHUNK as u64));
-    assert_eq!(put(&mut tight(), b"/work/a", &noise(1, 3 * CHUNK)).await.err(), too_large);
+    assert_eq!(put(&mut tight().await, b"/work/a", &noise(1, 3 * CHUNK)).await.err(), too_large);
     // A chunk is stored once, and counts wherever it is used.
-    let mut draft = tight();
+    let mut draft = tight().await;
     put(&mut draft, b"/work/a", &vec![0; 3 * CHUNK]).await.unwrap();
     assert_eq!(put(&mut draft, b"/work/b", b"").await, Err(SnapshotError::TooMany(1)));
     assert_eq!(draft.finish().await.err(), too_large);
@@ -226,7 +230,7 @@ async fn a_pack_counts_against_the_quota_before_any_listing_shows_it() {
     let mut others = quota.begin_upload();
     others.add(bucket.settings().max_bytes_per_caller() - 3 * CHUNK as u64).await.unwrap();
 
-    let mut draft = Draft::new(Store::new(bucket, &scope(None)).within(&quotas), empty(), ROOMY);
+    let mut draft = draft(&Store::new(bucket, &scope(None)).within(&quotas), &empty()).await;
     put(&mut draft, b"/work/a", &noise(1, 2 * CHUNK)).await.unwrap();
     tokio::time::advance(Duration::from_mins(1)).await;
 
@@ -286,7 +290,7 @@ async fn a_snapshot_that_names_no_installation_goes_only_if_one_of_our_workspace
     let ownership = Ownership { snapshots: [of_deleted.id].into(), ..ours() };
     collect_as(&ownership, &store, &workspaces_at(&[current.id]), &[]).await;
     for (snapshot, stays) in [(strangers, true), (of_deleted, false), (older, false), (old, false), (current, true)] {
-        assert_eq!(read(&store, snapshot.id, b"/work/a").await.is_ok(), stays, "{:?}", snapshot.manifest);
+        assert_eq!(read(&store, snapshot.id, b"/work/a").await.is_ok(), stays, "{:?}", snapshot.root);
     }
 }
 
@@ -305,7 +309,9 @@ async fn a_push_moves_the_baseline_only_for_its_own_paths_and_the_baseline_outla
 
     // The user has taken the change, and pushes the very same bytes.
     let taken = push(&store, &both, "/work/a", b"changed").await;
-    assert_eq!(store.load(taken.baseline().unwrap()).await.unwrap().manifest, taken.manifest);
+    let baseline = store.load(taken.baseline().unwrap()).await.unwrap();
+    let [pushed, current] = [entries_of(&store, &baseline).await, entries_of(&store, &taken).await];
+    assert!(pushed.keys().eq(current.keys()) && pushed.iter().all(|(path, entry)| entry.is_same_as(&current[path])));
 }
 
 #[tokio::test]
@@ -313,7 +319,7 @@ async fn a_snapshot_is_not_whole_until_its_last_pack_is_there() {
     let store = store();
     let snapshot = with_file(&store, &empty(), "/work/a", &noise(1, 2 * PACK)).await;
     assert!(store.has_all_of(snapshot.id).await.unwrap());
-    let pack = snapshot.manifest.0[&b"/work/a"[..]].chunks()[0].pack;
+    let pack = entries_of(&store, &snapshot).await[&b"/work/a"[..]].chunks()[0].pack;
     store.delete(vec![store.pack_key(pack)]).await.unwrap();
     assert!(!store.has_all_of(snapshot.id).await.unwrap());
 }
@@ -322,25 +328,25 @@ async fn a_snapshot_is_not_whole_until_its_last_pack_is_there() {
 async fn a_root_of_a_later_format_stops_the_collection() {
     let store = store();
     let kept = with_file(&store, &empty(), "/work/a", b"content").await.id;
-    let later = br#"{"format":2}"#;
+    let later = br#"{"format":3}"#;
     store.put(store.root_key(SnapshotId(Digest::of(later))), later.to_vec()).await.unwrap();
     let inventory = list_snapshots(&store.bucket).await.unwrap().remove(&scope(None)).unwrap();
     let outcome = store.read_roots(&inventory).await;
-    assert_eq!(outcome.err(), Some(SnapshotError::LaterFormat(2)));
+    assert_eq!(outcome.err(), Some(SnapshotError::LaterFormat(3)));
     assert!(store.load(kept).await.is_ok());
 }
 
 #[tokio::test]
 async fn a_small_file_does_not_keep_the_packs_of_large_deleted_ones() {
     let store = store();
-    let mut draft = Draft::new(store.clone(), empty(), ROOMY);
+    let mut draft = draft(&store, &empty()).await;
     for number in 0..6 {
         put(&mut draft, format!("/work/small-{number}").as_bytes(), &noise(number, 10)).await.unwrap();
         put(&mut draft, format!("/tmp/{number}").as_bytes(), &noise(number, PACK)).await.unwrap();
     }
-    let mut draft = Draft::new(store.clone(), draft.finish().await.unwrap(), ROOMY);
-    draft.remove(b"/tmp");
-    let small = draft.finish().await.unwrap().id;
+    let mut draft = self::draft(&store, &draft.finish().await.unwrap().snapshot).await;
+    draft.remove(b"/tmp").await.unwrap();
+    let small = draft.finish().await.unwrap().snapshot.id;
     collect(&store, &workspaces_at(&[small]), &[]).await;
     assert!(stored_bytes(&store).await < 4096);
     assert_eq!(read(&store, small, b"/work/small-3").await.unwrap(), noise(3, 10));
@@ -352,36 +358,46 @@ async fn a_staged_change_keeps_what_came_between_unless_it_expects_the_old_file(
     let base = with_file(&store, &empty(), "/work/a", b"old").await;
     let later = with_file(&store, &base, "/work/a", b"from a run").await;
     let apply = async |path: &[u8], edit| {
-        let mut draft = Draft::empty(store.clone(), &base, ROOMY);
+        let mut draft = Draft::empty(store.clone(), &base, ROOMY).await.unwrap();
         put(&mut draft, path, b"written").await.unwrap();
         apply(&store, draft.stage(edit).await.unwrap(), &later).await.map(|applied| applied.id)
     };
     let both = apply(b"/work/b/c", Edit::default()).await.unwrap();
     assert_eq!(read(&store, both, b"/work/a").await.unwrap(), b"from a run");
-    let expect = Some((b"/work/a".to_vec(), base.manifest.0[&b"/work/a"[..]].version()));
+    let expect = Some((b"/work/a".to_vec(), entries_of(&store, &base).await[&b"/work/a"[..]].version()));
     assert_eq!(apply(b"/work/a", Edit { expect, ..Edit::default() }).await, Err(SnapshotError::Outdated));
     assert_eq!(apply(b"/work/a/b", Edit::default()).await, Err(SnapshotError::NotAFolder));
 }
 
+fn page_of(entries: &[(&str, Kind)]) -> Page {
+    let mut page = Page::default();
+    for (path, kind) in entries {
+        page.push((path.as_bytes(), EncodedEntry::of(&entry(kind.clone())).as_ref()));
+    }
+    page
+}
+
+fn check(page: &Page) -> Result<(), SnapshotError> {
+    Survey::new(RootFolders::default(), true).add(page)
+}
+
 #[test]
 fn a_manifest_that_would_write_outside_or_through_a_link_is_refused() {
-    let check = |entries: &[(&[u8], Kind)]| {
-        Manifest(entries.iter().map(|(path, kind)| (path.to_vec(), entry(kind.clone()))).collect()).check(true)
-    };
+    let check = |entries: &[(&str, Kind)]| check(&page_of(entries));
     for path in
         ["/etc/passwd", "/work/../etc", "/work", "/workx/a", "work/a", "/work//a", "/work/a\0", "/tmp/.sandboxrun"]
     {
-        assert_eq!(check(&[(path.as_bytes(), Kind::Folder)]), Err(Malformed::Path), "{path}");
+        assert_eq!(check(&[(path, Kind::Folder)]), Err(Malformed::Path.into()), "{path}");
     }
 
     let link = Kind::Symlink(b"/etc".to_vec());
     let file = Kind::File(StoredFile { chunks: Vec::new(), link: Some(1) });
-    assert_eq!(check(&[(b"/work/a", link), (b"/work/a/b", file.clone())]), Err(Malformed::Parent));
-    assert_eq!(check(&[(b"/work/a/b", file.clone())]), Err(Malformed::Parent));
-    assert_eq!(check(&[(b"/tmp/a", file.clone()), (b"/work/a", file)]), Err(Malformed::HardLink));
+    assert_eq!(check(&[("/work/a", link), ("/work/a/b", file.clone())]), Err(Malformed::Parent.into()));
+    assert_eq!(check(&[("/work/a/b", file.clone())]), Err(Malformed::Parent.into()));
+    assert_eq!(check(&[("/tmp/a", file.clone()), ("/work/a", file)]), Err(Malformed::HardLink.into()));
 }
 
-fn manifests() -> impl Strategy<Value = Manifest> {
+fn entries() -> impl Strategy<Value = Vec<(String, Kind)>> {
     let chunk = (1..9_u32).prop_map(|length| Chunk { digest: Id([1; 32]), pack: Id([2; 16]), offset: 0, length });
     let file = (proptest::collection::vec(chunk, 0..2), proptest::option::of(0..2_u64));
     let kind = prop_oneof![
@@ -389,32 +405,40 @@ fn manifests() -> impl Strategy<Value = Manifest> {
         Just(Kind::Symlink(b"..".to_vec())),
         file.prop_map(|(chunks, link)| Kind::File(StoredFile { chunks, link }))
     ];
-    let path = "/work(/[ab.]{1,2}){1,2}".prop_map(String::into_bytes);
-    proptest::collection::btree_map(path, kind.prop_map(entry), 0..5).prop_map(Manifest)
+    proptest::collection::btree_map("/work(/[ab.]{1,2}){1,2}", kind, 0..5).prop_map(|map| map.into_iter().collect())
+}
+
+fn encoded(entries: &[(String, Kind)]) -> Vec<u8> {
+    page_of(&entries.iter().map(|(path, kind)| (&**path, kind.clone())).collect::<Vec<_>>()).bytes().to_vec()
 }
 
 proptest! {
     #![proptest_config(sandboxrun_fixtures::seeded())]
 
     #[test]
-    fn pages_give_the_manifest_back(manifest in manifests()) {
-        let mut parsed = Manifest::default();
-        manifest.pages().try_for_each(|page| parsed.parse_page(&page)).unwrap();
-        prop_assert_eq!(parsed, manifest);
+    fn a_page_gives_its_entries_back(entries in entries()) {
+        let page = Page::parse(&encoded(&entries), |_, _| Ok(())).unwrap();
+        prop_assert_eq!(page.len(), entries.len());
+        for (path, kind) in entries {
+            let (_, found) = page.get(path.as_bytes()).unwrap();
+            let expected = entry(kind);
+            prop_assert_eq!((found.is_folder(), found.is_file()), (expected.is_folder(), expected.is_file()));
+            prop_assert_eq!(found.symlink_target(), expected.symlink_target());
+            prop_assert_eq!(found.decode(), expected);
+        }
     }
 
     #[test]
-    fn a_damaged_page_is_refused_or_harmless(manifest in manifests(), at: prop::sample::Index, byte: u8) {
-        let mut page = manifest.pages().flatten().collect::<Vec<_>>();
-        page.insert(at.index(page.len() + 1), byte);
-        prop_assert!(Root::parse(&page).is_err());
-        for page in [page, manifest.pages().flatten().collect::<Vec<_>>()] {
-            let mut parsed = Manifest::default();
-            if parsed.parse_page(&page).is_ok() && parsed.check(true).is_ok() {
-                for path in parsed.0.keys() {
-                    prop_assert!(path.starts_with(b"/work/") && !path.split(|byte| *byte == b'/').any(|name| name == b".."));
-                    prop_assert!(path::ancestors(path).all(|folder| parsed.0[folder].is_folder()));
-                }
+    fn a_damaged_page_is_refused_or_harmless(entries in entries(), at: prop::sample::Index, byte: u8) {
+        let mut damaged = encoded(&entries);
+        damaged.insert(at.index(damaged.len() + 1), byte);
+        prop_assert!(Root::parse(&damaged).is_err());
+        for bytes in [damaged, encoded(&entries)] {
+            let Some(page) = Page::parse(&bytes, |_, _| Ok(())).ok().filter(|page| check(page).is_ok()) else { continue };
+            for (path, _) in page.items() {
+                prop_assert!(path.starts_with(b"/work/") && !path.split(|byte| *byte == b'/').any(|name| name == b".."));
+                let is_folder = |folder| page.get(folder).is_some_and(|(_, entry)| entry.is_folder());
+                prop_assert!(RootFolders::default().ancestors(path).all(is_folder));
             }
         }
     }

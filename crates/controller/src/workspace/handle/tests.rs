@@ -10,6 +10,7 @@ use kube::client::Body;
 use kube::core::DeserializeGuard;
 use sandboxrun_api::SandboxRun;
 use sandboxrun_protocol::{EntryChange, Frame, Node, NodeKind, RawPath, Report};
+use sandboxrun_workspace::snapshot::Manifest;
 use serde_json::{Value, from_value, json};
 use tokio::time::Instant;
 
@@ -109,8 +110,9 @@ impl Cluster {
     async fn committed_paths(&self, claim: &Claim) -> Vec<String> {
         let id = SnapshotId::parse(self.status()["snapshot"].as_str().unwrap()).unwrap();
         let store = self.snapshots.open(&Base::of(claim).unwrap().location).await.unwrap().store;
-        let snapshot = store.load_from(store.header(id).await.unwrap()).await.unwrap();
-        snapshot.manifest.0.keys().map(|path| String::from_utf8(path.clone()).unwrap()).collect()
+        let manifest = Manifest::open(&store, store.load(id).await.unwrap()).await.unwrap();
+        manifest.load_all().await.unwrap();
+        manifest.all().map(|(path, _)| String::from_utf8(path.to_vec()).unwrap()).collect()
     }
 }
 

@@ -3,41 +3,35 @@
 //! The pod never names an object in the bucket. It sends bytes, which are hashed here, or a hash that the run's own
 //! snapshot must have.
 
-use std::sync::Arc;
-
 use futures::future::BoxFuture;
 use sandboxrun_api::workspace::LargePath;
-use sandboxrun_api::{SaveFailure, text};
-use sandboxrun_budget::Reservation;
+use sandboxrun_api::{SaveFailure, WorkspaceImage, text};
 use sandboxrun_protocol::{self as protocol, CHUNK, EntryChange, Excess, NodeKind};
 use sandboxrun_workspace::snapshot::{
-    Digest, Draft, Entry, Kind, Malformed, Snapshot, SnapshotError, SnapshotLimits, StoredFile,
+    ChangeCounts, Digest, Draft, Entry, Finished, Kind, Malformed, SnapshotError, SnapshotLimits, StoredFile,
 };
 
 use crate::outcome::storable;
 use crate::workspace::delivery::{Base, NotSaved, Save, Saved};
-use crate::workspace::snapshots::{Access, AccessError, Snapshots};
+use crate::workspace::snapshots::{AccessError, Snapshots};
+
+/// A save waits for this much memory beside the root's, which is enough for a change to a few files.
+const SMALL_SAVE_MEMORY: u64 = 1 << 20;
 
 pub struct StreamSave<'a> {
     snapshots: &'a Snapshots,
     base: Base,
+    /// The first snapshot of a workspace with an image gets that image.
+    image: Option<WorkspaceImage>,
     /// The draft is opened at the first change, so a run that changes nothing costs no request to the bucket.
-    open: Option<Box<OpenDraft<'a>>>,
+    draft: Option<Box<Draft>>,
     file: Option<PartialFile>,
-}
-
-struct OpenDraft<'a> {
-    access: Access<'a>,
-    base: Arc<Snapshot>,
-    draft: Draft,
-    memory: Reservation,
-    /// The memory of the base snapshot and of its copy in the draft.
-    base_memory: u64,
 }
 
 /// The file whose chunks are arriving.
 struct PartialFile {
     path: Vec<u8>,
+    entry: Entry,
     bytes_left: u64,
 }
 
@@ -57,29 +51,33 @@ impl Save for StreamSave<'_> {
 
 impl<'a> StreamSave<'a> {
     pub fn new(snapshots: &'a Snapshots, base: Base) -> Self {
-        Self { snapshots, base, open: None, file: None }
+        Self { snapshots, base, image: None, draft: None, file: None }
     }
 
-    /// Returns the draft, once the memory that it has taken so far is reserved.
+    /// Saves the first snapshot of a workspace with an image, even if no change comes. `base` is the empty snapshot.
+    pub fn first(snapshots: &'a Snapshots, base: Base, image: WorkspaceImage) -> Self {
+        Self { image: Some(image), ..Self::new(snapshots, base) }
+    }
+
     async fn draft(&mut self) -> Result<&mut Draft, AccessError> {
-        let mut open = match self.open.take() {
-            Some(open) => open,
+        let draft = match self.draft.take() {
+            Some(draft) => draft,
             None => Box::new(self.open_draft().await?),
         };
-        open.memory.grow_to(open.base_memory + open.draft.added_memory()).await;
-        Ok(&mut self.open.insert(open).draft)
+        Ok(self.draft.insert(draft))
     }
 
-    async fn open_draft(&self) -> Result<OpenDraft<'a>, AccessError> {
+    async fn open_draft(&self) -> Result<Draft, AccessError> {
         let access = self.snapshots.open(&self.base.location).await?;
         let header = access.header(self.base.snapshot).await?;
-        let base_memory = header.memory() + header.draft_memory();
-        let memory = access.reserve(base_memory).await?;
-        let base = access.load(header).await?;
+        let store = access.metered(header.root_memory() + SMALL_SAVE_MEMORY).await?;
+        let base = store.load_from(header).await?;
 
-        let store = access.store.clone().within(&self.snapshots.buckets.quotas);
-        let draft = Draft::new(store, base.clone(), self.base.limits);
-        Ok(OpenDraft { access, base, draft, memory, base_memory })
+        let mut draft = Draft::new(store.within(&self.snapshots.buckets.quotas), base, self.base.limits).await?;
+        if let Some(image) = &self.image {
+            draft.start_history(image.clone())?;
+        }
+        Ok(draft)
     }
 
     fn check_no_file_is_partial(&self) -> Result<(), NotSaved> {
@@ -89,25 +87,23 @@ impl<'a> StreamSave<'a> {
     async fn apply_change(&mut self, change: EntryChange) -> Result<(), NotSaved> {
         self.check_no_file_is_partial()?;
         let (path, node) = match change {
-            EntryChange::Remove(path) => {
-                self.draft().await?.remove(&path.0);
-                return Ok(());
-            }
+            EntryChange::Remove(path) => return Ok(self.draft().await?.remove(&path.0).await?),
             EntryChange::Put(path, node) => (path.0, node),
         };
 
-        let kind = match node.kind {
-            NodeKind::Folder => Kind::Folder,
-            NodeKind::Symlink(target) => Kind::Symlink(target.0),
-            NodeKind::File { size, link } => {
-                if size > 0 {
-                    self.file = Some(PartialFile { path: path.clone(), bytes_left: size });
-                }
-                Kind::File(StoredFile { chunks: Vec::new(), link })
-            }
+        let (kind, size) = match node.kind {
+            NodeKind::Folder => (Kind::Folder, 0),
+            NodeKind::Symlink(target) => (Kind::Symlink(target.0), 0),
+            NodeKind::File { size, link } => (Kind::File(StoredFile { chunks: Vec::new(), link }), size),
         };
         let entry = Entry { mode: node.mode, modified: node.modified, kind };
-        Ok(self.draft().await?.put(path, entry)?)
+        if size == 0 {
+            return Ok(self.draft().await?.put(&path, &entry).await?);
+        }
+
+        self.draft().await?.begin_file(&path).await?;
+        self.file = Some(PartialFile { path, entry, bytes_left: size });
+        Ok(())
     }
 
     async fn append_chunk(&mut self, data: &[u8]) -> Result<(), NotSaved> {
@@ -116,19 +112,20 @@ impl<'a> StreamSave<'a> {
 
         let draft = self.draft().await?;
         let chunk =
-            if bytes.is_empty() { draft.known_chunk(Digest::from(*digest))? } else { draft.chunk(bytes).await? };
+            if bytes.is_empty() { draft.known_chunk(Digest::from(*digest)).await? } else { draft.chunk(bytes).await? };
         let length = u64::from(chunk.length);
         if length != file.bytes_left.min(CHUNK as u64) {
             return Err(malformed_chunk());
         }
-        if let Some(Entry { kind: Kind::File(StoredFile { chunks, .. }), .. }) = draft.get_mut(&file.path) {
+        if let Kind::File(StoredFile { chunks, .. }) = &mut file.entry.kind {
             chunks.push(chunk);
         }
 
         file.bytes_left -= length;
-        if file.bytes_left > 0 {
-            self.file = Some(file);
+        if file.bytes_left == 0 {
+            return Ok(draft.put(&file.path, &file.entry).await?);
         }
+        self.file = Some(file);
         Ok(())
     }
 
@@ -137,23 +134,16 @@ impl<'a> StreamSave<'a> {
             return Err(explain(&refusal, self.base.limits));
         }
         self.check_no_file_is_partial()?;
-        let Some(open) = self.open.take().filter(|open| open.has_changes()) else {
+        if self.image.is_some() {
+            self.draft().await?;
+        }
+        let Some(draft) = self.draft.take() else {
             return Ok(Saved { snapshot: self.base.snapshot, totals: None, added: 0, changed: 0, removed: 0 });
         };
 
-        let OpenDraft { access, base, draft, memory: _memory, .. } = *open;
-        let [added, changed, removed] = base.manifest.count_changes(draft.manifest());
-        drop(base);
-
-        let new = draft.finish().await?;
-        access.remember(&new);
-        Ok(Saved { snapshot: new.id, totals: Some(new.totals), added, changed, removed })
-    }
-}
-
-impl OpenDraft<'_> {
-    fn has_changes(&self) -> bool {
-        self.base.manifest.differences(self.draft.manifest()).next().is_some()
+        let Finished { snapshot, counts: ChangeCounts { added, changed, removed } } = draft.finish().await?;
+        let totals = (snapshot.id != self.base.snapshot).then_some(snapshot.totals);
+        Ok(Saved { snapshot: snapshot.id, totals, added, changed, removed })
     }
 }
 

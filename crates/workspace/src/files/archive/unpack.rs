@@ -10,17 +10,22 @@ use super::member::{ArchivedFile, Member};
 use super::read::each_member;
 use crate::files::error::FileError;
 use crate::files::offload::Pace;
-use crate::snapshot::{CHUNK, Chunk, Draft, Entry, Kind, SnapshotError, SnapshotLimits, StoredFile, path};
+use crate::snapshot::{
+    CHUNK, Chunk, Draft, Entry, EntryRef, Kind, Manifest, SnapshotError, SnapshotLimits, StoredFile, path,
+};
 
 /// What the parser's thread sends. A member comes after the chunks of its content.
 enum Parsed {
+    /// The content of the file with this path begins.
+    File(Vec<u8>),
     Chunk(Vec<u8>),
     Member(Member),
 }
 
-/// Puts each member under `folder`.
+/// Puts each member under `folder`. Content that `current` has at the same path is not stored again.
 pub async fn unpack(
     draft: &mut Draft,
+    current: &Manifest,
     folder: &[u8],
     archive: impl AsyncRead + Unpin + Send + 'static,
     limits: SnapshotLimits,
@@ -36,6 +41,7 @@ pub async fn unpack(
     while let Some(parsed) = receiver.recv().await {
         pace.tick().await;
         match parsed {
+            Parsed::File(name) => draft.reuse_content_of(current.find_entry(&path::join(folder, &name)).await?).await?,
             Parsed::Chunk(bytes) => {
                 total_bytes += bytes.len() as u64;
                 if total_bytes > limits.bytes {
@@ -48,8 +54,8 @@ pub async fn unpack(
                 if !can_put(draft, &path, &last_path) {
                     return Err(refusal(&member, "has too long a path, or lies under a link or a file"));
                 }
-                let entry = stored_entry(draft, folder, &member, std::mem::take(&mut chunks))?;
-                draft.put(path.clone(), entry)?;
+                let entry = stored_entry(draft, folder, &member, std::mem::take(&mut chunks)).await?;
+                draft.put(&path, &entry).await?;
                 last_path = path;
             }
         }
@@ -63,6 +69,9 @@ pub async fn unpack(
 fn parse(archive: impl Read, sender: &mpsc::Sender<Parsed>) -> io::Result<()> {
     let send = |parsed| sender.blocking_send(parsed).map_err(io::Error::other);
     each_member(io::BufReader::with_capacity(CHUNK, archive), |member, content| {
+        if member.size() > 0 {
+            send(Parsed::File(member.path.clone()))?;
+        }
         loop {
             let mut bytes = Vec::new();
             if content.take(CHUNK as u64).read_to_end(&mut bytes)? == 0 {
@@ -76,11 +85,17 @@ fn parse(archive: impl Read, sender: &mpsc::Sender<Parsed>) -> io::Result<()> {
 /// Only the nearest entry above `path` is looked at, because the folders above any entry were checked when it was put.
 /// The search also stops at the folders above `last_path`, which keeps it short in a deep tree.
 fn can_put(draft: &Draft, path: &[u8], last_path: &[u8]) -> bool {
-    let mut unchecked = path::ancestors(path).take_while(|above| path::under(last_path, above).is_none());
-    path::is_valid(path) && unchecked.find_map(|above| draft.manifest().0.get(above)).is_none_or(Entry::is_folder)
+    let manifest = draft.manifest();
+    let mut unchecked = manifest.folders.ancestors(path).take_while(|above| path::under(last_path, above).is_none());
+    manifest.folders.is_valid(path) && unchecked.find_map(|above| manifest.get(above)).is_none_or(EntryRef::is_folder)
 }
 
-fn stored_entry(draft: &mut Draft, folder: &[u8], member: &Member, chunks: Vec<Chunk>) -> Result<Entry, FileError> {
+async fn stored_entry(
+    draft: &mut Draft,
+    folder: &[u8],
+    member: &Member,
+    chunks: Vec<Chunk>,
+) -> Result<Entry, FileError> {
     let Entry { mode, modified, ref kind } = member.entry;
     match kind {
         Kind::Folder => Ok(Entry { mode, modified, kind: Kind::Folder }),
@@ -89,19 +104,8 @@ fn stored_entry(draft: &mut Draft, folder: &[u8], member: &Member, chunks: Vec<C
             Ok(Entry { mode, modified, kind: Kind::File(StoredFile { chunks, link: None }) })
         }
         Kind::File(ArchivedFile::HardLink(first_path)) => {
-            let Some(first) = draft.get_mut(&path::join(folder, first_path)) else {
-                return Err(refusal(member, "is a hard link to nothing before it"));
-            };
-            if let Kind::File(file) = &mut first.kind {
-                file.link.get_or_insert_with(rand::random);
-            }
-
-            // The copy's chunks take room in the manifest too, which the draft counts as they are looked up.
-            let copy = first.clone();
-            for chunk in copy.chunks() {
-                draft.known_chunk(chunk.digest)?;
-            }
-            Ok(copy)
+            let linked = draft.link_to(&path::join(folder, first_path)).await?;
+            linked.ok_or_else(|| refusal(member, "is a hard link to nothing before it"))
         }
     }
 }

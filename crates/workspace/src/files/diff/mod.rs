@@ -12,13 +12,17 @@ use sandboxrun_storage::Content;
 use self::format::{Blob, git_mode, quoted};
 use super::content::{ChunkStream, next_file};
 use super::error::FileError;
+use super::memory::{PATCH_MEMORY, READ_MEMORY};
+use super::offload::Pace;
 use super::origin;
 use super::request::DiffParams;
 use super::view::View;
-use crate::snapshot::{Entry, Manifest, SnapshotError};
+use crate::snapshot::{Charge, Entry, EntryRef, Manifest, SnapshotError};
 
 /// Limit: A file in a workspace's diff.
 const MAX_FILE: u64 = 16 << 20;
+/// Comparing a file of very short lines takes this many times its size.
+const LINE_FACTOR: u64 = 16;
 
 /// A file or a link that gets a section of the patch.
 struct ChangedFile {
@@ -28,29 +32,42 @@ struct ChangedFile {
 }
 
 /// The patch leaves out the new files that git ignores. Comments before it name what is held back.
-pub async fn patch(view: &View, old: &Manifest, params: &DiffParams) -> Result<Content<FileError>, FileError> {
+///
+/// `memory` pays for what the stream holds.
+pub async fn patch(
+    view: &View,
+    old: &Manifest,
+    params: &DiffParams,
+    memory: &Charge,
+) -> Result<Content<FileError>, FileError> {
     let selection = view.select(old, true, params.trust).await?;
     // In a repository's subfolder, `git apply` silently skips the paths that do not lead there from the top.
-    let prefix =
-        if params.relative { Vec::new() } else { origin::prefix(&view.origins, &view.baseline.manifest, &view.folder) };
+    let prefix = if params.relative { Vec::new() } else { origin::prefix(view).await? };
     let name_of = |path: &[u8]| [&prefix, view.relative(path)].concat();
 
     let mut comments = String::new();
     // `.git` is not named, because nobody expects it in a patch and even `git status` changes it.
     for path in selection.held.keys().filter(|path| !path.ends_with(b"/.git")) {
+        memory.add(4 * (prefix.len() + path.len()) as u64).await?;
         let _ = writeln!(comments, "# held back: {}", quoted("", &name_of(path)));
     }
 
     let mut files = Vec::new();
+    let mut pace = Pace::default();
     for difference in &selection.differences {
+        pace.tick().await;
+        let old = difference.old.filter(|entry| !entry.is_folder());
+        let new = difference.new.filter(|entry| !entry.is_folder());
         let file = ChangedFile {
             name: name_of(difference.path),
-            old: difference.old.filter(|entry| !entry.is_folder()).cloned(),
-            new: difference.new.filter(|entry| !entry.is_folder()).cloned(),
+            old: old.map(EntryRef::decode),
+            new: new.map(EntryRef::decode),
         };
         if !file.differs_for_git() {
             continue;
         }
+        let entries: u64 = old.into_iter().chain(new).map(EntryRef::memory).sum();
+        memory.add((size_of::<ChangedFile>() + file.name.len()) as u64 + entries).await?;
 
         if file.sides().all(|entry| entry.size() <= MAX_FILE) {
             file.add_to(&mut files);
@@ -62,6 +79,10 @@ pub async fn patch(view: &View, old: &Manifest, params: &DiffParams) -> Result<C
             return Err(FileError::Invalid(message));
         }
     }
+
+    let sizes = || files.iter().map(|file| file.sides().map(Entry::size).sum::<u64>());
+    let comparing = LINE_FACTOR * sizes().max().unwrap_or(0);
+    memory.add(sizes().sum::<u64>().min(READ_MEMORY) + comparing.min(PATCH_MEMORY)).await?;
 
     let chunks = files.iter().flat_map(ChangedFile::sides).flat_map(Entry::chunks).copied().collect();
     let sections = Sections { files: files.into_iter(), chunks: view.store.read(chunks), text_only: params.text_only };

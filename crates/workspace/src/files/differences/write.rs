@@ -1,5 +1,7 @@
 //! Makes a stream of differences.
 
+use std::collections::VecDeque;
+
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use sandboxrun_storage::Content;
@@ -7,10 +9,19 @@ use sandboxrun_storage::Content;
 use super::format::{DifferenceLine, MAX_REVIEWED_BYTES, State};
 use crate::files::content::ChunkStream;
 use crate::files::error::FileError;
-use crate::snapshot::{CHUNK, Difference, Entry, Manifest, Store, path};
+use crate::files::memory::READ_MEMORY;
+use crate::snapshot::{CHUNK, Charge, Comparison, Entry, EntryRef, Snapshot, Store, path};
 
 /// The supervisor leaves the same folders out of a run's outputs.
 const CACHES: [&[u8]; 2] = [b"__pycache__", b"node_modules"];
+/// The differences that are found ahead of the reader take about this much memory.
+const BATCH_MEMORY: u64 = 512 << 10;
+
+struct Difference<'a> {
+    path: &'a [u8],
+    old: Option<&'a Entry>,
+    new: Option<&'a Entry>,
+}
 
 /// Returns whether a run that names no outputs returns a file at this path, which is relative to /work.
 pub fn is_default_output(path: &[u8]) -> bool {
@@ -56,23 +67,26 @@ fn line_for(difference: &Difference, files: &SentFiles) -> DifferenceLine {
     }
 }
 
-pub fn write(store: &Store, old: &Manifest, new: &Manifest, outputs: bool) -> Content<FileError> {
-    let mut items = Vec::new();
-    let mut chunks = Vec::new();
-    for difference in old.differences(new) {
-        let files = if outputs { files_for_outputs(&difference) } else { Some(files_for_review(&difference)) };
-        let Some(files) = files else { continue };
-
-        items.push(StreamItem::Line(Box::new(line_for(&difference, &files))));
-        for chunk in files.old.into_iter().chain(files.new).flat_map(Entry::chunks) {
-            chunks.push(*chunk);
-            items.push(StreamItem::Chunk);
-        }
-    }
-    items.push(StreamItem::End);
-
-    let writer = StreamWriter { items: items.into_iter(), chunks: store.read(chunks) };
-    stream::try_unfold(writer, StreamWriter::next_piece).boxed()
+/// Only the pages in which the snapshots differ are read, as the stream is.
+pub async fn write(
+    store: &Store,
+    old: &Snapshot,
+    new: &Snapshot,
+    outputs: bool,
+) -> Result<Content<FileError>, FileError> {
+    let reading = (old.stored_bytes() + new.stored_bytes()).min(READ_MEMORY);
+    let mut writer = StreamWriter {
+        store: store.clone(),
+        outputs,
+        pairs: Some(store.compare(old, new).await?),
+        items: VecDeque::new(),
+        chunks: stream::empty().boxed(),
+        batch_memory: store.charge(),
+        _memory: store.charged(old.root_memory() + new.root_memory() + reading).await?,
+    };
+    // Most streams have one batch, so a failure to read it becomes the answer's status.
+    writer.find_batch().await?;
+    Ok(stream::try_unfold(writer, StreamWriter::next_piece).boxed())
 }
 
 enum StreamItem {
@@ -83,16 +97,58 @@ enum StreamItem {
 }
 
 struct StreamWriter {
-    items: std::vec::IntoIter<StreamItem>,
+    store: Store,
+    outputs: bool,
+    /// This is `None` after the last pair.
+    pairs: Option<Comparison>,
+    items: VecDeque<StreamItem>,
+    /// The content of those items.
     chunks: ChunkStream,
+    batch_memory: Charge,
+    _memory: Charge,
 }
 
 impl StreamWriter {
+    async fn find_batch(&mut self) -> Result<(), FileError> {
+        let mut chunks = Vec::new();
+        let mut memory = 0;
+        while memory < BATCH_MEMORY
+            && let Some(pairs) = &mut self.pairs
+        {
+            let Some(pair) = pairs.next().await? else {
+                self.pairs = None;
+                self.items.push_back(StreamItem::End);
+                break;
+            };
+            if !pair.differs() {
+                continue;
+            }
+
+            let (old, new) = pair.decode();
+            let difference = Difference { path: pair.path, old: old.as_ref(), new: new.as_ref() };
+            let files = if self.outputs { files_for_outputs(&difference) } else { Some(files_for_review(&difference)) };
+            let Some(files) = files else { continue };
+
+            let entries: u64 = pair.old.into_iter().chain(pair.new).map(EntryRef::memory).sum();
+            memory += (size_of::<DifferenceLine>() + pair.path.len()) as u64 + entries;
+            self.batch_memory.raise_to(memory).await?;
+            self.items.push_back(StreamItem::Line(Box::new(line_for(&difference, &files))));
+            for chunk in files.old.into_iter().chain(files.new).flat_map(Entry::chunks) {
+                chunks.push(*chunk);
+                self.items.push_back(StreamItem::Chunk);
+            }
+        }
+        self.chunks = self.store.read(chunks);
+        Ok(())
+    }
+
     async fn next_piece(mut self) -> Result<Option<(Bytes, Self)>, FileError> {
         let mut piece = Vec::new();
-        while piece.len() < CHUNK
-            && let Some(item) = self.items.next()
-        {
+        while piece.len() < CHUNK {
+            if self.items.is_empty() {
+                self.find_batch().await?;
+            }
+            let Some(item) = self.items.pop_front() else { break };
             match item {
                 StreamItem::Line(line) => {
                     serde_json::to_writer(&mut piece, &line).expect("a Vec takes any write");

@@ -9,10 +9,12 @@ use crate::files::error::FileError;
 use crate::files::offload::Pace;
 use crate::files::origin::Origin;
 use crate::files::view::View;
-use crate::snapshot::path;
+use crate::snapshot::{Charge, path};
 
 /// Limit: The ignore patterns that apply in a search, a diff or a pull.
 const MAX_PATTERNS: usize = 100_000;
+/// The rules of a folder, and the verdict on what is in it, take this much memory.
+const FOLDER_MEMORY: u64 = 140;
 
 struct IgnoreFile {
     patterns: Patterns,
@@ -36,7 +38,8 @@ pub struct FolderRules {
 
 pub struct Matcher<'a> {
     view: &'a View,
-    sources: &'a Sources,
+    sources: &'a Sources<'a>,
+    memory: &'a Charge,
     files: Vec<IgnoreFile>,
     rules_by_folder: HashMap<&'a [u8], FolderRules>,
     pattern_count: usize,
@@ -44,10 +47,11 @@ pub struct Matcher<'a> {
 }
 
 impl<'a> Matcher<'a> {
-    pub fn new(view: &'a View, sources: &'a Sources) -> Self {
+    pub fn new(view: &'a View, sources: &'a Sources<'a>, memory: &'a Charge) -> Self {
         Self {
             view,
             sources,
+            memory,
             files: Vec::new(),
             rules_by_folder: HashMap::new(),
             pattern_count: 0,
@@ -58,11 +62,12 @@ impl<'a> Matcher<'a> {
     /// Returns the rules of the folder that `path` is in.
     pub async fn rules_for(&mut self, path: &'a [u8]) -> Result<FolderRules, FileError> {
         self.pace.tick().await;
-        let above = path::ancestors(path).chain(path::root_of(path));
+        let above = self.view.current.folders.above(path);
         let unknown: Vec<_> = above.take_while(|folder| !self.rules_by_folder.contains_key(folder)).collect();
 
         for folder in unknown.into_iter().rev() {
             let rules = self.enter(folder).await?;
+            self.memory.add(FOLDER_MEMORY).await?;
             self.rules_by_folder.insert(folder, rules);
             self.pace.tick().await;
         }
@@ -72,7 +77,7 @@ impl<'a> Matcher<'a> {
     /// `rules` are those of the folder that `path` is in.
     pub fn is_tracked_or_pushed(&self, rules: FolderRules, path: &[u8]) -> bool {
         let is_tracked = !rules.is_in_ignored_repository && self.sources.tracked.contains(path);
-        is_tracked || self.view.baseline.manifest.0.contains_key(path)
+        is_tracked || self.view.baseline.contains(path)
     }
 
     /// `rules` are those of the folder that `path` is in.

@@ -7,29 +7,36 @@ mod patterns;
 mod sources;
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use self::matcher::Matcher;
 use self::sources::Sources;
 use super::error::FileError;
+use super::memory::IGNORE_MEMORY;
 use super::view::View;
-use crate::snapshot::{Entry, path};
+use crate::snapshot::{EntryRef, path};
+
+/// A path takes this much memory in a list and in the set of those that are ignored.
+const PATH_MEMORY: u64 = 50;
 
 /// Returns those of `paths` that git ignores. `paths` must be sorted, and under the view's folder.
 ///
 /// What is tracked or in the baseline is never ignored. A folder is ignored if all that is in it is.
 pub async fn among<'a>(view: &View, paths: Vec<&'a [u8]>) -> Result<HashSet<&'a [u8]>, FileError> {
     let mut ignored = HashSet::new();
-    if paths.iter().all(|path| view.baseline.manifest.0.contains_key(*path)) {
+    if Arc::ptr_eq(&view.current, &view.baseline) || paths.iter().all(|path| view.baseline.contains(path)) {
         return Ok(ignored);
     }
-    let sources = Sources::read(view).await?;
-    let mut matcher = Matcher::new(view, &sources);
+    view.memory.add(PATH_MEMORY * paths.len() as u64).await?;
+    let memory = view.store.charged(view.current.snapshot.stored_bytes().min(IGNORE_MEMORY)).await?;
+    let sources = Sources::read(view, &memory).await?;
+    let mut matcher = Matcher::new(view, &sources, &memory);
 
     // The paths are visited in reverse, so that a folder comes after all that is in it.
     let mut has_only_ignored = HashMap::new();
     for path in paths.into_iter().rev() {
         let rules = matcher.rules_for(path).await?;
-        let is_folder = view.snapshot.manifest.0.get(path).is_some_and(Entry::is_folder);
+        let is_folder = view.current.get(path).is_some_and(EntryRef::is_folder);
         let is_ignored = match has_only_ignored.remove(path) {
             _ if matcher.is_tracked_or_pushed(rules, path) => false,
             Some(verdict) => verdict,

@@ -20,10 +20,12 @@ pub async fn read(store: &Store, manifest: &Manifest, git_dir: &[u8]) -> Result<
     let mut names = Vec::new();
     let mut files = Vec::new();
     // A loose ref wins over a packed one, so the packed ones come first.
-    let single = [PACKED_REFS, HEAD].map(|name| manifest.0.get_key_value(&path::join(git_dir, name)));
+    let single = [PACKED_REFS, HEAD].map(|name| manifest.item(&path::join(git_dir, name)));
+    let memory = store.charge();
     for (file, entry) in single.into_iter().flatten().chain(manifest.under(&path::join(git_dir, BRANCHES))) {
+        memory.add(entry.memory()).await?;
         names.push(&file[git_dir.len() + 1..]);
-        files.push(entry);
+        files.push(entry.decode());
     }
     let contents = read_files(store, &files, MAX_BYTES, "git's refs").await?;
 

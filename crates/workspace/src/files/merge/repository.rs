@@ -28,7 +28,7 @@ struct Repository<'a> {
 
 pub async fn plan(store: &Store, sides: Sides<'_>, git_dir: &[u8]) -> Result<RepositoryPlan, FileError> {
     let mut plan = RepositoryPlan::default();
-    if !sides.current.0.contains_key(git_dir) {
+    if !sides.current.contains(git_dir) {
         return Ok(plan);
     }
 
@@ -79,16 +79,16 @@ impl Repository<'_> {
             pace.tick().await;
             let name = &file[self.git_dir.len() + 1..];
             let is_unchanged = if name == HEAD || name == b"index" {
-                keeps_checkout && current.0.contains_key(file)
+                keeps_checkout && current.contains(file)
             } else if is_branch(name) {
                 self.is_unmoved(name)
                     && self.current_refs.contains_key(name)
                     && (keeps_checkout || branch != Some(name))
             } else {
-                self.is_as_in_baseline(name) && current.0.contains_key(file)
+                self.is_as_in_baseline(name) && current.contains(file)
             };
             if is_unchanged && !entry.is_folder() {
-                unchanged.insert(file.clone());
+                unchanged.insert(file.to_vec());
             }
         }
         unchanged
@@ -96,8 +96,8 @@ impl Repository<'_> {
 
     async fn keep_refs(&self, plan: &mut RepositoryPlan) {
         let Sides { current, pushed, .. } = self.sides;
-        let is_written = |file: &Vec<u8>| pushed.0.contains_key(file) && !plan.skipped.contains(file);
-        let is_pushed_file = |above: &[u8]| pushed.0.get(above).is_some_and(|entry| !entry.is_folder());
+        let is_written = |file: &Vec<u8>| pushed.contains(file) && !plan.skipped.contains(file);
+        let is_pushed_file = |above: &[u8]| pushed.get(above).is_some_and(|entry| !entry.is_folder());
         let replaces_packed_refs = is_written(&self.file(PACKED_REFS));
 
         let mut pace = Pace::default();
@@ -105,17 +105,17 @@ impl Repository<'_> {
             pace.tick().await;
             let file = self.file(name);
             let is_own = self.baseline_refs.get(name) != Some(id);
-            if !path::is_valid(&file) || (self.pushes(name, id) && is_written(&file)) {
+            if !current.folders.is_valid(&file) || (self.pushes(name, id) && is_written(&file)) {
                 continue;
             }
 
-            if is_written(&file) || path::ancestors(&file).any(is_pushed_file) {
+            if is_written(&file) || current.folders.ancestors(&file).any(is_pushed_file) {
                 if is_own {
                     let branch = format!("before-push-{}", id[..12].escape_ascii());
                     plan.added.insert(self.file(&path::join(BRANCHES, branch.as_bytes())), id.clone());
                     plan.new_branches.insert(branch);
                 }
-            } else if replaces_packed_refs && !current.0.contains_key(&file) && (is_own || is_branch(name)) {
+            } else if replaces_packed_refs && !current.contains(&file) && (is_own || is_branch(name)) {
                 plan.added.insert(file, id.clone());
             }
         }

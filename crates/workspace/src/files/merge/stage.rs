@@ -14,7 +14,8 @@ use crate::files::archive;
 use crate::files::content::{Content, store_file};
 use crate::files::error::FileError;
 use crate::files::handle::Files;
-use crate::snapshot::{Draft, Entry, Kind, Merge, Snapshot, StoredFile, content_digest, removal, touched_digest};
+use crate::files::memory::REFS_MEMORY;
+use crate::snapshot::{Draft, Entry, Kind, Manifest, Merge, StoredFile, content_digest, removal, touched_digest};
 
 /// A message names at most this many paths or branches.
 const SHOWN: usize = 10;
@@ -24,52 +25,65 @@ impl Files {
     pub(in crate::files) async fn merge_into(
         &self,
         draft: &mut Draft,
-        current: &Arc<Snapshot>,
+        current: &Arc<Manifest>,
         folder: &[u8],
         force: bool,
         body: Content,
     ) -> Result<Merge, FileError> {
-        let baseline_id = self.baseline_of(current);
-        let baseline =
-            if baseline_id == current.id { current.clone() } else { Arc::new(self.store.load(baseline_id).await?) };
-        let baseline = &baseline.manifest;
-        let current = &current.manifest;
+        current.load_under(folder).await?;
+        let baseline = &*self.beside(&[current], self.baseline_of(&current.snapshot), folder).await?;
+        let current = &**current;
 
         let mut body = StreamReader::new(body.map_err(io::Error::other));
-        let preamble = Preamble::read(&mut body, folder, baseline, draft).await?;
-        archive::unpack(draft, folder, body, self.limits).await?;
-        let content = content_digest(draft.manifest());
+        let preamble = Preamble::read(&mut body, folder, baseline, self).await?;
+        archive::unpack(draft, current, folder, body, self.limits).await?;
+        let content = content_digest(draft.manifest()).await;
 
+        // The plans copy paths that both the push and the workspace have.
+        let pushed_bytes: u64 = draft.manifest().pages_under(folder).map(|page| page.memory()).sum();
+        let memory = self.store.charged(pushed_bytes.min(current.snapshot.page_bytes_under(folder))).await?;
         let plan =
             work_tree::plan(Sides { baseline, current, pushed: draft.manifest(), force }, &preamble, folder).await;
         if !plan.conflicts.is_empty() {
             return Err(conflict(&plan.conflicts, folder));
         }
         for path in &plan.skipped {
-            draft.remove(path);
+            draft.remove(path).await?;
+            tokio::task::coop::consume_budget().await;
         }
 
-        let git_dirs: Vec<_> = draft.manifest().0.keys().filter(|path| path.ends_with(b"/.git")).cloned().collect();
+        let git_dirs: Vec<_> = draft
+            .manifest()
+            .all()
+            .filter(|(path, _)| path.ends_with(b"/.git"))
+            .map(|(path, _)| path.to_vec())
+            .collect();
+        if !git_dirs.is_empty() {
+            memory
+                .add((3 * (current.snapshot.stored_bytes() + baseline.snapshot.stored_bytes())).min(REFS_MEMORY))
+                .await?;
+        }
         let mut workspace_only = BTreeSet::new();
         let mut new_branches = BTreeSet::new();
         for git_dir in &git_dirs {
             let sides = Sides { baseline, current, pushed: draft.manifest(), force };
             let plan = repository::plan(&self.store, sides, git_dir).await?;
             for path in &plan.skipped {
-                draft.remove(path);
+                draft.remove(path).await?;
+                tokio::task::coop::consume_budget().await;
             }
             for (path, id) in plan.added {
                 let chunks = store_file(draft, &id[..]).await?;
-                draft.put(path.clone(), Entry::now(0o644, Kind::File(StoredFile { chunks, link: None })))?;
+                draft.put(&path, &Entry::now(0o644, Kind::File(StoredFile { chunks, link: None }))).await?;
                 workspace_only.insert(path);
             }
             new_branches.extend(plan.new_branches);
         }
 
         for path in plan.removed {
-            draft.put(path, removal())?;
+            draft.put(&path, &removal()).await?;
         }
-        let touched = touched_digest(draft.manifest(), current).await;
+        let touched = touched_digest(draft.manifest(), current).await?;
         Ok(Merge { touched, content, workspace_only, note: note(new_branches) })
     }
 }

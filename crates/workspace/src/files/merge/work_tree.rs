@@ -61,7 +61,8 @@ impl Planner<'_> {
     /// Writing such a path would change nothing, and would only let a run that changes it refuse the push.
     fn is_up_to_date(&self, path: &[u8]) -> bool {
         let Sides { baseline, current, pushed, force } = self.sides;
-        let (Some(old), Some(new)) = (current.0.get(path), pushed.0.get(path)) else { return false };
+        let (Some(old), Some(new)) = (current.get(path), pushed.get(path)) else { return false };
+        let (old, new) = (old.decode(), new.decode());
         let state = PathState::at(pushed, path);
         let has_same_metadata =
             old.mode == new.mode && old.modified == new.modified && old.link().or(new.link()).is_none();
@@ -72,26 +73,26 @@ impl Planner<'_> {
         let Sides { current, pushed, force, .. } = self.sides;
         // The paths are taken backwards, so that a folder comes after all that is in it.
         let mut needed_folders = HashSet::new();
-        for (path, entry) in pushed.0.iter().rev() {
+        for (path, entry) in pushed.all().rev() {
             self.pace.tick().await;
-            let is_needed = needed_folders.contains(&path[..]);
+            let is_needed = needed_folders.contains(path);
             let decision = if is_generated(path) { Decision::Write } else { self.decide(path) };
             let is_skipped = match decision {
                 Decision::Write => !is_needed && !is_generated(path) && self.is_up_to_date(path),
                 Decision::Skip if !is_needed => true,
                 // The workspace has removed this folder, and the user has put something new in it.
-                Decision::Skip if !current.0.contains_key(path) => false,
+                Decision::Skip if !current.contains(path) => false,
                 Decision::Skip | Decision::Conflict => {
-                    self.plan.conflicts.insert(path.clone());
+                    self.plan.conflicts.insert(path.to_vec());
                     false
                 }
             };
             if is_skipped {
-                self.plan.skipped.push(path.clone());
+                self.plan.skipped.push(path.to_vec());
                 continue;
             }
 
-            needed_folders.extend(path::ancestors(path).next());
+            needed_folders.insert(path::parent(path));
             if !entry.is_folder() && !force && !is_generated(path) {
                 self.check_replaced_folder(path).await;
             }
@@ -104,7 +105,7 @@ impl Planner<'_> {
         for (path, _) in current.under(folder) {
             self.pace.tick().await;
             if PathState::at(current, path) != self.base(path) {
-                self.plan.conflicts.insert(path.clone());
+                self.plan.conflicts.insert(path.to_vec());
             }
         }
     }
@@ -114,9 +115,9 @@ impl Planner<'_> {
         let mut removed = HashSet::new();
         for path in &self.preamble.deleted {
             self.pace.tick().await;
-            let is_in_workspace = current.0.contains_key(path);
-            let was_shared = self.base(path).is_some() || (!is_in_workspace && baseline.0.contains_key(path));
-            if !was_shared || pushed.0.contains_key(path) || is_generated(path) || !path::is_valid(path) {
+            let is_in_workspace = current.contains(path);
+            let was_shared = self.base(path).is_some() || (!is_in_workspace && baseline.contains(path));
+            if !was_shared || pushed.contains(path) || is_generated(path) || !current.folders.is_valid(path) {
                 continue;
             }
             if matches!(self.decide(path), Decision::Write) {
@@ -127,19 +128,17 @@ impl Planner<'_> {
         }
 
         // A folder stays if anything in it does.
-        for (path, _) in current.0.range(path::subtree(folder)).rev() {
+        for (path, _) in current.under(folder).rev() {
             self.pace.tick().await;
-            if !removed.contains(&path[..])
-                && let Some(parent) = path::ancestors(path).next()
-            {
-                removed.remove(parent);
+            if !removed.contains(path) {
+                removed.remove(path::parent(path));
             }
         }
 
-        let is_replaced = |above: &[u8]| pushed.0.get(above).is_some_and(|entry| !entry.is_folder());
+        let is_replaced = |above: &[u8]| pushed.get(above).is_some_and(|entry| !entry.is_folder());
         for path in &removed {
             self.pace.tick().await;
-            if !path::ancestors(path).any(|above| removed.contains(above) || is_replaced(above)) {
+            if !current.folders.ancestors(path).any(|above| removed.contains(above) || is_replaced(above)) {
                 self.plan.removed.push(path.to_vec());
             }
         }

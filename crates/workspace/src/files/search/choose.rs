@@ -10,12 +10,15 @@ use crate::files::offload::Pace;
 use crate::files::request::SearchParams;
 use crate::files::view::View;
 use crate::files::{ignored, origin};
-use crate::snapshot::{Entry, path};
+use crate::snapshot::{EntryRef, path};
+
+/// A chosen file takes this much memory, in a list that has room to grow.
+const FILE_MEMORY: u64 = 48;
 
 #[derive(Clone, Copy)]
 pub struct ChosenFile<'a> {
     pub path: &'a [u8],
-    pub entry: &'a Entry,
+    pub entry: EntryRef<'a>,
 }
 
 /// Returns the files to search. Each other file that the glob matches is noted in `found`.
@@ -25,8 +28,8 @@ pub async fn files<'a>(
     params: &SearchParams,
     found: &mut Found,
 ) -> Result<Vec<ChosenFile<'a>>, FileError> {
-    let manifest = &view.snapshot.manifest;
-    if let Some(entry) = manifest.0.get(&view.folder)
+    let manifest = &view.current;
+    if let Some(entry) = manifest.get(&view.folder)
         && !entry.is_folder()
     {
         return Ok(vec![ChosenFile { path: &view.folder, entry }]);
@@ -40,6 +43,7 @@ pub async fn files<'a>(
         if entry.is_folder() || path.ends_with(origin::IN_SUBFOLDER.as_bytes()) || !glob.matches(path) {
             continue;
         }
+        view.memory.add(FILE_MEMORY).await?;
         if is_in_git_dir(view.relative(path)) {
             in_git.push(ChosenFile { path, entry });
         } else {

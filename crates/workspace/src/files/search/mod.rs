@@ -16,21 +16,28 @@ use self::glob::Glob;
 use self::pattern::Pattern;
 use self::scan::Scan;
 use super::error::FileError;
+use super::memory::SEARCH_MEMORY;
 use super::request::SearchParams;
 use super::view::View;
 
 /// Limit: How long a search goes on. It then gives what it has found, and names the files that are left.
 pub const MAX_SEARCH_TIME: Duration = Duration::from_secs(20);
+/// The matches and the notes of a search take about this much memory.
+pub const FOUND_MEMORY: u64 = 512 << 10;
+/// This part of a search's memory is taken before its files are chosen.
+const PATTERN_MEMORY: u64 = 12 << 20;
 
 /// Searches the view's folder, which may be a file.
 pub(super) async fn search(view: &View, params: &SearchParams, max_time: Duration) -> Result<Found, FileError> {
     let deadline = Instant::now() + max_time;
+    let memory = view.store.charged(PATTERN_MEMORY).await?;
     let pattern = Pattern::new(&params.pattern)?;
     let glob = Glob::new(params.glob.as_deref().unwrap_or_default(), &view.folder)?;
 
     let mut found = Found::default();
     let files = choose::files(view, &glob, params, &mut found).await?;
 
+    memory.raise_to(SEARCH_MEMORY).await?;
     let mut scan = Scan::new(&pattern, found);
     let stopped_by = match timeout_at(deadline, scan.search_all(&view.store, &files)).await {
         Ok(stopped_by) => stopped_by?,

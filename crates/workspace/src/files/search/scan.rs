@@ -11,12 +11,14 @@ use crate::files::content::ChunkStream;
 use crate::files::decoder::TextDecoder;
 use crate::files::error::FileError;
 use crate::files::offload::Pace;
-use crate::snapshot::Store;
+use crate::snapshot::{Entry, Store};
 
 /// Limit: The lines that a search of a workspace gives.
 const MAX_MATCHES: usize = 200;
 /// A larger file is read by itself, so that the rest of a binary one need not be fetched.
 const SMALL_FILE: u64 = 1 << 20;
+/// This many files are decoded at a time.
+const BATCH_FILES: usize = 2048;
 
 /// A scan keeps its progress in its fields, so that the caller has it if time runs out.
 pub struct Scan<'a> {
@@ -38,22 +40,26 @@ impl<'a> Scan<'a> {
         store: &Store,
         files: &[ChosenFile<'_>],
     ) -> Result<Option<NoteReason>, FileError> {
-        let groups: Vec<_> = files.chunk_by(|a, b| a.entry.size().max(b.entry.size()) <= SMALL_FILE).collect();
-        for group in groups {
-            let mut chunks = store.read_narrowly(group.iter().flat_map(|file| file.entry.chunks()).copied().collect());
-            for file in group {
-                if !self.search_file(*file, &mut chunks).await? {
-                    return Ok(Some(NoteReason::MatchLimit));
+        for batch in files.chunks(BATCH_FILES) {
+            let _memory = store.charged(batch.iter().map(|file| file.entry.memory()).sum()).await?;
+            let batch: Vec<_> = batch.iter().map(|file| (file.path, file.entry.decode())).collect();
+            let groups: Vec<_> = batch.chunk_by(|(_, a), (_, b)| a.size().max(b.size()) <= SMALL_FILE).collect();
+            for group in groups {
+                let mut chunks =
+                    store.read_narrowly(group.iter().flat_map(|(_, file)| file.chunks()).copied().collect());
+                for (path, entry) in group {
+                    if !self.search_file(path, entry, &mut chunks).await? {
+                        return Ok(Some(NoteReason::MatchLimit));
+                    }
+                    self.finished_files += 1;
                 }
-                self.finished_files += 1;
             }
         }
         Ok(None)
     }
 
     /// Returns whether the answer had room for all of the file's matches.
-    async fn search_file(&mut self, file: ChosenFile<'_>, chunks: &mut ChunkStream) -> Result<bool, FileError> {
-        let ChosenFile { path, entry } = file;
+    async fn search_file(&mut self, path: &[u8], entry: &Entry, chunks: &mut ChunkStream) -> Result<bool, FileError> {
         let mut decoder = TextDecoder::default();
         let mut pace = Pace::default();
         let mut has_room = true;

@@ -2,45 +2,48 @@
 
 use proptest::prelude::*;
 
-use super::fixture::{archive_of, file, manifest_of_links};
+use super::fixture::{archive_of, at_once, file, manifest_of};
 use crate::files::resolve::{Resolver, resolve};
 use crate::files::{Change, EntriesParams, Listing, PushParams, Query, WriteParams};
 use crate::snapshot::{Entry, Kind, StoredFile};
 use crate::testing::TestWorkspace;
 
+fn leads_to_folder(resolver: &mut Resolver, link: &[u8], target: &[u8]) -> bool {
+    at_once(resolver.leads_to_folder(link, target)).unwrap()
+}
+
 #[test]
 fn a_looping_link_is_walked_once_for_all_links_to_it() {
     let looping = format!("{}loop", "a/../".repeat(800));
-    let manifest = manifest_of_links(&[("/work/loop", &looping)]);
+    let manifest = at_once(manifest_of(&[("/work/loop", &looping)], &[]));
     let mut resolver = Resolver::new(&manifest);
-    assert!(!resolver.leads_to_folder(b"/work/first", b"loop"));
+    assert!(!leads_to_folder(&mut resolver, b"/work/first", b"loop"));
     let for_the_first = resolver.steps;
-    assert!((0..1000).all(|number| !resolver.leads_to_folder(format!("/work/{number}").as_bytes(), b"loop")));
+    assert!((0..1000).all(|number| !leads_to_folder(&mut resolver, format!("/work/{number}").as_bytes(), b"loop")));
     assert_eq!(resolver.steps - for_the_first, 1000);
 }
 
 #[test]
 fn a_link_in_a_deep_folder_takes_no_step_for_each_folder_above() {
     let deep = format!("/work{}", "/d".repeat(1900));
-    let mut manifest = manifest_of_links(&[]);
-    manifest.0.insert(deep.clone().into(), Entry::now(0o755, Kind::Folder));
+    let manifest = at_once(manifest_of(&[], &[(&deep, Kind::Folder)]));
     let mut resolver = Resolver::new(&manifest);
     let link = format!("{deep}/link");
-    assert!(resolver.leads_to_folder(link.as_bytes(), deep.as_bytes()));
-    assert!(resolver.leads_to_folder(link.as_bytes(), b"../d"));
+    assert!(leads_to_folder(&mut resolver, link.as_bytes(), deep.as_bytes()));
+    assert!(leads_to_folder(&mut resolver, link.as_bytes(), b"../d"));
     assert_eq!(resolver.steps, 3);
 }
 
 #[test]
 fn a_chain_of_40_links_is_followed_and_one_of_41_is_not_in_any_order() {
     let links: Vec<_> = (1..=50).map(|number| (format!("/work/{number}"), (number - 1).to_string())).collect();
-    let mut manifest = manifest_of_links(&links.iter().map(|(link, to)| (&**link, &**to)).collect::<Vec<_>>());
-    manifest.0.insert(b"/work/0".into(), Entry::now(0o755, Kind::Folder));
+    let borrowed: Vec<_> = links.iter().map(|(link, to)| (&**link, &**to)).collect();
+    let manifest = at_once(manifest_of(&borrowed, &[("/work/0", Kind::Folder)]));
     let mut resolver = Resolver::new(&manifest);
     for length in [50, 41, 40, 20, 41, 1] {
         let (link, to) = &links[length - 1];
-        assert_eq!(resolver.leads_to_folder(link.as_bytes(), to.as_bytes()), length <= 40, "{length}");
-        assert_eq!(resolve(&manifest, link.as_bytes(), true).is_ok(), length <= 40, "{length}");
+        assert_eq!(leads_to_folder(&mut resolver, link.as_bytes(), to.as_bytes()), length <= 40, "{length}");
+        assert_eq!(at_once(resolve(&manifest, link.as_bytes(), true)).is_ok(), length <= 40, "{length}");
     }
 }
 
@@ -75,17 +78,17 @@ proptest! {
         let work = tempfile::tempdir().unwrap();
         std::fs::create_dir(work.path().join("dir")).unwrap();
         std::fs::write(work.path().join("file"), "").unwrap();
-        let mut manifest = manifest_of_links(&[]);
-        manifest.0.insert(b"/work/dir".into(), Entry::now(0o755, Kind::Folder));
-        manifest.0.insert(b"/work/file".into(), Entry::now(0o644, Kind::File(StoredFile::default())));
+        let others = [("/work/dir", Kind::Folder), ("/work/file", Kind::File(StoredFile::default()))];
+        let mut manifest = at_once(manifest_of(&[], &others));
         let links = || ["a", "b", "c", "e"].into_iter().zip(&targets);
         for (name, target) in links() {
             std::os::unix::fs::symlink(target, work.path().join(name)).unwrap();
-            manifest.0.insert(format!("/work/{name}").into(), Entry::now(0o777, Kind::Symlink(target.clone().into())));
+            let link = Entry::now(0o777, Kind::Symlink(target.clone().into()));
+            at_once(manifest.insert(format!("/work/{name}").as_bytes(), &link)).unwrap();
         }
         let mut resolver = Resolver::new(&manifest);
         for (name, target) in links() {
-            let is_folder = resolver.leads_to_folder(format!("/work/{name}").as_bytes(), target.as_bytes());
+            let is_folder = leads_to_folder(&mut resolver, format!("/work/{name}").as_bytes(), target.as_bytes());
             prop_assert_eq!(is_folder, work.path().join(name).is_dir(), "{}", name);
         }
     }

@@ -2,7 +2,7 @@
 
 use crate::files::archive::{ArchivedFile, END, Member, padding};
 use crate::files::{Change, PushParams};
-use crate::snapshot::{Entry, Kind, Manifest};
+use crate::snapshot::{Entry, Kind, Manifest, Snapshot};
 use crate::testing::{TestWorkspace, sh};
 
 pub fn file(size: u64) -> Kind<ArchivedFile> {
@@ -22,13 +22,19 @@ pub fn archive_of(members: Vec<(&str, Kind<ArchivedFile>)>) -> Vec<u8> {
     bytes
 }
 
-/// Makes a manifest of symbolic links, each given as its path and its target.
-pub fn manifest_of_links(links: &[(&str, &str)]) -> Manifest {
-    let mut manifest = Manifest::default();
-    for (path, target) in links {
-        manifest.0.insert((*path).into(), Entry::now(0o777, Kind::Symlink((*target).into())));
+/// Makes a manifest of symbolic links, each given as its path and its target, and of further entries.
+pub async fn manifest_of(links: &[(&str, &str)], others: &[(&str, Kind)]) -> Manifest {
+    let mut manifest = Manifest::open(&TestWorkspace::default().files().store, Snapshot::empty()).await.unwrap();
+    let links: Vec<_> = links.iter().map(|(path, target)| (*path, Kind::Symlink((*target).into()))).collect();
+    for (path, kind) in links.iter().chain(others) {
+        manifest.insert(path.as_bytes(), &Entry::now(0o755, kind.clone())).await.unwrap();
     }
     manifest
+}
+
+/// Runs work that never waits, as on a manifest that is all in memory.
+pub fn at_once<T>(work: impl Future<Output = T>) -> T {
+    futures::FutureExt::now_or_never(work).unwrap()
 }
 
 /// Makes a workspace to which all that `script` leaves in an empty folder has been pushed.

@@ -5,6 +5,8 @@ mod cost;
 mod diff;
 mod fixture;
 mod ignored;
+mod kept;
+mod paged;
 mod resolve;
 mod restore;
 mod search;

@@ -2,15 +2,15 @@
 
 use proptest::prelude::*;
 
-use super::fixture::manifest_of_links;
+use super::fixture::{at_once, manifest_of};
 use crate::files::resolve::resolve;
 use crate::files::{Code, FileError};
-use crate::snapshot::path;
 
 #[test]
 fn a_link_is_followed_within_the_snapshot_and_never_out_of_it() {
-    let manifest = manifest_of_links(&[("/work/passwd", "/etc/passwd"), ("/work/loop", "loop"), ("/work/t", "../tmp")]);
-    let found = |asked: &str| match resolve(&manifest, asked.as_bytes(), true) {
+    let manifest =
+        at_once(manifest_of(&[("/work/passwd", "/etc/passwd"), ("/work/loop", "loop"), ("/work/t", "../tmp")], &[]));
+    let found = |asked: &str| match at_once(resolve(&manifest, asked.as_bytes(), true)) {
         Ok(found) => Ok(String::from_utf8(found.path).unwrap()),
         Err(FileError::Path { code, .. }) => Err(code),
         Err(other) => panic!("{other}"),
@@ -29,8 +29,9 @@ proptest! {
 
     #[test]
     fn no_path_resolves_to_outside(asked in "(/?(a|b|work|tmp|\\.\\.)){0,6}", a in "(/?(b|etc|\\.\\.)){1,3}") {
-        if let Ok(found) = resolve(&manifest_of_links(&[("/work/a", &a)]), asked.as_bytes(), true) {
-            prop_assert!(found.is_root() || path::is_valid(&found.path));
+        let manifest = at_once(manifest_of(&[("/work/a", &a)], &[]));
+        if let Ok(found) = at_once(resolve(&manifest, asked.as_bytes(), true)) {
+            prop_assert!(found.is_root() || manifest.folders.is_valid(&found.path));
             prop_assert!(found.entry.is_none());
         }
     }

@@ -18,27 +18,27 @@ async fn text(workspace: &TestWorkspace) -> String {
 async fn each_undo_goes_back_one_more_change_and_any_snapshot_comes_back() {
     let mut workspace = pushed("echo 1 >a").await;
     workspace.run("echo 2 >a; ln a twin; mkdir -m 700 in").await;
-    let second = workspace.snapshot.clone();
+    let second = workspace.entries().await;
     workspace.run("echo 3 >a; rm -r twin in; touch new").await;
-    let third = workspace.snapshot.clone();
+    let third = workspace.clone();
 
     workspace.change(undo(), Vec::new()).await.unwrap();
-    assert_eq!(workspace.snapshot.manifest, second.manifest);
+    assert_eq!(workspace.entries().await, second);
     workspace.change(undo(), Vec::new()).await.unwrap();
     assert_eq!(text(&workspace).await, "1\n");
     assert!(workspace.changes().await.changes.is_empty());
     workspace.change(undo(), Vec::new()).await.unwrap();
-    assert!(workspace.snapshot.manifest.0.is_empty());
+    assert!(workspace.entries().await.is_empty());
     assert!(workspace.change(undo(), Vec::new()).await.unwrap_err().to_string().contains("no earlier change"));
 
-    let redo = RestoreParams { snapshot: Some(third.id.to_string()), if_snapshot: None };
+    let redo = RestoreParams { snapshot: Some(third.snapshot.id.to_string()), if_snapshot: None };
     workspace.change(Change::Restore(redo), Vec::new()).await.unwrap();
     assert_eq!(text(&workspace).await, "3\n");
-    assert_eq!(workspace.snapshot.manifest, third.manifest);
+    assert_eq!(workspace.entries().await, third.entries().await);
     // The baseline came back too, so the pushed file is changed and not new.
     assert!(workspace.changes().await.changes[0].old.is_some());
     workspace.change(undo(), Vec::new()).await.unwrap();
-    assert!(workspace.snapshot.manifest.0.is_empty());
+    assert!(workspace.entries().await.is_empty());
 }
 
 #[tokio::test]
