@@ -101,6 +101,7 @@ fn usual_runtime(extension: &str) -> Option<&'static str> {
 
 #[cfg(test)]
 mod tests {
+    use sandboxrun_api::SandboxPolicy;
     use serde_json::json;
 
     use super::*;
@@ -111,7 +112,8 @@ mod tests {
             {"name": "task", "allowedImages": ["example.com/"], "command": ["bash"], "extension": "sh"},
             {"name": "task-python", "allowedImages": ["example.com/a"], "command": ["python"], "extension": "py"},
         ]);
-        let policy = PolicySummary::of(&serde_json::from_value(json!({"runtimes": runtimes})).unwrap());
+        let policy =
+            PolicySummary::of(&sandboxrun_fixtures::policy::<SandboxPolicy>(&json!({"runtimes": runtimes})).spec);
         let choose = |image: &str, extension, is_cell| for_image(&image.parse().unwrap(), &policy, extension, is_cell);
 
         assert_eq!(choose("example.com/a", None, false).unwrap(), "task");

@@ -119,7 +119,6 @@ impl LabelOption {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -156,7 +155,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(29), ..ProptestConfig::default() })]
+        #![proptest_config(sandboxrun_fixtures::seeded())]
 
         #[test]
         fn what_is_accepted_reads_back_the_same_and_is_never_reserved(

@@ -206,6 +206,7 @@ fn quantity(bytes: u64) -> String {
 
 #[cfg(test)]
 mod tests {
+    use sandboxrun_api::SandboxPolicy;
     use serde_json::json;
 
     use super::*;
@@ -216,7 +217,9 @@ mod tests {
             {"name": "task", "allowedImages": ["example.com/evals/"], "command": ["bash"], "extension": "sh"},
             {"name": "cell", "allowedImages": ["example.com/evals/a"], "command": ["python"], "extension": "py"},
         ]);
-        PolicySummary::of(&serde_json::from_value(json!({"runtimes": runtimes, "toolCalls": {}})).unwrap())
+        PolicySummary::of(
+            &sandboxrun_fixtures::policy::<SandboxPolicy>(&json!({"runtimes": runtimes, "toolCalls": {}})).spec,
+        )
     }
 
     #[test]

@@ -57,6 +57,7 @@ impl Offer {
 
 #[cfg(test)]
 mod tests {
+    use sandboxrun_api::SandboxPolicy;
     use serde_json::json;
 
     use super::*;
@@ -67,8 +68,9 @@ mod tests {
             {"name": "task", "allowedImages": ["example.com/evals/"], "command": ["bash"], "extension": "sh"},
             {"name": "python", "image": "python", "command": ["python"], "extension": "py"},
         ]);
-        let policy =
-            PolicySummary::of(&serde_json::from_value(json!({"runtimes": runtimes, "toolCalls": {}})).unwrap());
+        let policy = PolicySummary::of(
+            &sandboxrun_fixtures::policy::<SandboxPolicy>(&json!({"runtimes": runtimes, "toolCalls": {}})).spec,
+        );
         Offer {
             policy,
             image: image.map(|image| WorkspaceImage { reference: image.into(), ..WorkspaceImage::default() }),

@@ -134,7 +134,6 @@ fn on_one_ascii_line(json: &RawValue) -> String {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
     use serde_json::{Value, json};
 
     use super::*;
@@ -175,7 +174,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(30), ..ProptestConfig::default() })]
+        #![proptest_config(sandboxrun_fixtures::seeded())]
 
         #[test]
         fn any_text_is_stored_in_printable_ascii_and_reads_back_the_same(text in "(?s).{0,40}") {
