@@ -10,7 +10,7 @@ ROOT = Path(__file__).parents[2]
 
 @pytest.mark.parametrize(("language", "program", "extension"), [("python", "python", "py"), ("ts", "node", "ts")])
 def test_the_readmes_first_example_prints_its_answer(cluster, url, tmp_path, language, program, extension):
-    example = re.search(rf"^```{language}\n(.*?)^```", (ROOT / "README.md").read_text(), re.M | re.S)[1]
+    example = re.search(rf"^## Use it$.*?^```{language}\n(.*?)^```", (ROOT / "README.md").read_text(), re.M | re.S)[1]
     script = tmp_path / f"first.{extension}"
     script.write_text(example)
 

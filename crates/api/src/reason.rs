@@ -213,6 +213,8 @@ open_set! {
         NothingPrinted,
         /// Scratch is full.
         ScratchFull,
+        /// The workspace's volume is full.
+        VolumeFull,
         /// The limit on processes is reached.
         TooManyProcesses,
         /// The code waited for someone to type.

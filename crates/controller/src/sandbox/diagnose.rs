@@ -123,7 +123,7 @@ fn container_obstacle(container: &ContainerStatus) -> Option<Obstacle> {
             let why = cannot_pull("because it is for another architecture than the node's; build it for that");
             Obstacle::Image(why, CauseCode::ImageArchitecture)
         } else if says(&["denied", "unauthorized", "forbidden", "authorization failed"]) {
-            let why = cannot_pull("because it is private; add a Secret for it to the chart's imagePullSecrets");
+            let why = cannot_pull("because it is private; add a Secret for it to the chart's image.pullSecrets");
             Obstacle::Image(why, CauseCode::ImagePrivate)
         } else if says(&["not found", "manifest unknown"]) {
             missing()

@@ -74,7 +74,8 @@ pub fn hints(
     }
     for (signs, hint) in signs::SUFFICIENT {
         if printed.has(signs) {
-            hints.push(hint);
+            let is_on_volume = hint == Hint::ScratchFull && plan.template.volume.is_some();
+            hints.push(if is_on_volume { Hint::VolumeFull } else { hint });
         }
     }
 
@@ -113,7 +114,8 @@ fn file_hints(printed: &Printed, plan: &Plan, could_not_run_command: bool) -> Ve
     if could_not_execute {
         hints.push(Hint::NoExec);
     }
-    if missing.iter().any(|path| is_outside_scratch(path)) {
+    // Code in an image of its own has every reason to look for files elsewhere.
+    if !plan.template.is_own_image && missing.iter().any(|path| is_outside_scratch(path)) {
         hints.push(Hint::InputsAreInWork);
     }
     if plan.workspace.is_none() && missing.iter().any(|path| !is_outside_scratch(path)) {
@@ -168,7 +170,9 @@ fn sentence(hint: Hint) -> &'static str {
              or curl; give aiohttp trust_env=True; or give urllib3 a ProxyManager with that URL, and its user and \
              password in make_headers(proxy_basic_auth=...)."
         }
-        Hint::ReadOnlyPath => "Only /work, /tmp, $HOME and /dev/shm can be written. Write results under /work.",
+        Hint::ReadOnlyPath => {
+            "Only /work, /tmp, $HOME, /dev/shm and any kept folders of the image can be written. Write results under /work."
+        }
         Hint::NoExec => {
             "This runtime cannot execute files that the code wrote. Give the file to its interpreter, or use a \
              runtime that compiles."
@@ -201,6 +205,10 @@ fn sentence(hint: Hint) -> &'static str {
              print() or set spec.notebook."
         }
         Hint::ScratchFull => "Scratch is full. Write less, or raise spec.limits.scratchSize.",
+        Hint::VolumeFull => {
+            "The volume is full, or else /dev/shm. Delete some files, or ask the policy's owner for a higher maxSize or \
+             maxFiles."
+        }
         Hint::TooManyProcesses => {
             "The limit on processes and threads is reached. Start fewer, or raise spec.limits.processes."
         }
