@@ -7,6 +7,6 @@ defaultPolicy:
     workspaces: {}
 
 agents:
-  - {namespace: default, serviceAccounts: [agent], policies: [default], maxRuns: 20000}
+  - {namespace: default, serviceAccounts: [agent], policies: [default, volumes], maxRuns: 20000}
 
 server: {enabled: true}

@@ -13,7 +13,7 @@ use kube::api::{DeleteParams, Patch, PatchParams};
 use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, ResourceExt};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::process::Command;
@@ -21,20 +21,32 @@ use tokio::sync::{Notify, mpsc};
 use tokio::task::JoinSet;
 
 use super::built;
+use super::volumes::volume_folder;
 
+/// Its arguments are the new root, the supervisor, each mount as `TARGET` for memory or `TARGET=FOLDER`, `--`, and the
+/// supervisor's arguments.
 const BOOT: &str = r#"
     read -r pid _ </proc/self/stat
-    mount -t tmpfs root "$1" && cd "$1"
-    mkdir -p work tmp home/sandbox proc dev/shm usr
+    root=$1
+    mount -t tmpfs root "$root" && cd "$root"
+    mkdir -p proc dev usr
     touch supervisor dev/null dev/zero
     mount --bind "$2" supervisor
     for path in usr dev/null dev/zero; do mount --rbind "/$path" "$path"; done
     for path in bin lib lib64; do ln -s "usr/$path" "$path"; done
-    for path in work tmp home/sandbox dev/shm; do mount -t tmpfs -o size=32m scratch "$path"; done
+    shift 2
+    while [ "$1" != -- ]; do
+        case $1 in
+            *=*) mkdir -p ".${1%%=*}" "${1#*=}"; mount --bind "${1#*=}" ".${1%%=*}" ;;
+            *) mkdir -p ".$1"; mount -t tmpfs -o size=32m scratch ".$1" ;;
+        esac
+        shift
+    done
+    shift
     mount -t proc proc proc
-    mount -o remount,ro,bind "$1"
+    mount -o remount,ro,bind "$root"
     echo "$pid"
-    exec setpriv --no-new-privs unshare --map-user=65532 --map-group=65532 --root . /supervisor serve
+    exec setpriv --no-new-privs unshare --map-user=65532 --map-group=65532 --root . /supervisor "$@"
 "#;
 
 /// What passes between the controller and the supervisors.
@@ -116,12 +128,16 @@ pub async fn serve(pods: Api<Pod>, listener: UnixListener, streams: Arc<Streams>
                 Ok(Event::Apply(pod) | Event::InitApply(pod)) if pod.metadata.deletion_timestamp.is_none() => {
                     running.lock().unwrap().entry(pod.name_any()).or_insert_with(|| {
                         let (sender, incoming) = mpsc::unbounded_channel();
-                        tasks.spawn(run_pod(pods.clone(), pod.name_any(), incoming, streams.clone()));
+                        tasks.spawn(run_pod(pods.clone(), pod.clone(), incoming, streams.clone()));
                         sender
                     });
                 }
                 Ok(Event::Apply(pod) | Event::InitApply(pod)) => {
-                    running.lock().unwrap().remove(&pod.name_any());
+                    let was_running = running.lock().unwrap().remove(&pod.name_any()).is_some();
+                    // Such a pod is first reported as stopped, and that change brings it here again.
+                    if was_running && claim_of(&pod).is_some() {
+                        continue;
+                    }
                     let pods = pods.clone();
                     let now = DeleteParams::default().grace_period(0);
                     tasks.spawn(async move {
@@ -145,19 +161,52 @@ async fn is_to_be_repeated(error: Option<kube::Error>) -> bool {
     failed
 }
 
+/// Returns the name of the pod's volume that is a claim, and that claim's.
+fn claim_of(pod: &Pod) -> Option<(&str, String)> {
+    pod.spec.as_ref()?.volumes.iter().flatten().find_map(|volume| {
+        let named = volume.persistent_volume_claim.as_ref().map(|source| source.claim_name.clone());
+        let ephemeral = volume.ephemeral.as_ref().map(|_| format!("{}-{}", pod.name_any(), volume.name));
+        Some((volume.name.as_str(), named.or(ephemeral)?))
+    })
+}
+
+/// Returns the last of the arguments that [`BOOT`] takes.
+fn mounts_and_arguments(pod: &Pod) -> Vec<String> {
+    let container = &pod.spec.as_ref().unwrap().containers[0];
+    let claim = claim_of(pod);
+    let mounts = container.volume_mounts.iter().flatten().filter_map(|mount| match &claim {
+        Some((volume, claim)) if *volume == mount.name => {
+            let folder = volume_folder(claim).join(mount.sub_path.as_deref().unwrap_or_default());
+            Some(format!("{}={}", mount.mount_path, folder.display()))
+        }
+        _ => (mount.name == "scratch").then(|| mount.mount_path.clone()),
+    });
+    mounts.chain(["--".to_owned()]).chain(container.args.iter().flatten().cloned()).collect()
+}
+
+async fn report(pods: &Api<Pod>, name: &str, phase: &str, state: &Value) {
+    let container = json!({
+        "name": "sandbox", "image": "stand-in", "imageID": "stand-in", "ready": true, "restartCount": 0, "state": state,
+    });
+    let status = Patch::Merge(json!({"status": {"phase": phase, "containerStatuses": [container]}}));
+    while is_to_be_repeated(pods.patch_status(name, &PatchParams::default(), &status).await.err()).await {}
+}
+
 /// Runs the pod's supervisor until the pod is deleted, which closes `incoming`.
 async fn run_pod(
     pods: Api<Pod>,
-    name: String,
+    pod: Pod,
     mut incoming: mpsc::UnboundedReceiver<BufReader<UnixStream>>,
     streams: Arc<Streams>,
 ) {
+    let name = pod.name_any();
     let root = tempfile::tempdir().unwrap();
     let mut command = Command::new("unshare");
     command
         .args(["--pid", "--kill-child", "--mount", "--net", "sh", "-ec", BOOT, "boot"])
         .arg(root.path())
-        .arg(built("sandboxrun-supervisor"));
+        .arg(built("sandboxrun-supervisor"))
+        .args(mounts_and_arguments(&pod));
     let mut process = command.stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
     let pid = BufReader::new(process.stdout.take().unwrap())
         .lines()
@@ -165,16 +214,19 @@ async fn run_pod(
         .await
         .unwrap()
         .expect("namespaces for the pod");
-
-    let container = json!({
-        "name": "sandbox", "image": "stand-in", "imageID": "stand-in", "ready": true, "restartCount": 0, "state": {"running": {}},
-    });
-    let status = Patch::Merge(json!({"status": {"phase": "Running", "containerStatuses": [container]}}));
-    while is_to_be_repeated(pods.patch_status(&name, &PatchParams::default(), &status).await.err()).await {}
+    report(&pods, &name, "Running", &json!({"running": {}})).await;
 
     let mut relays = JoinSet::new();
     while let Some(stream) = incoming.recv().await {
         relays.spawn(relay(stream, name.clone(), pid.clone(), streams.clone()));
+    }
+
+    if claim_of(&pod).is_some() {
+        drop((relays, process));
+        while std::path::Path::new("/proc").join(&pid).exists() {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        report(&pods, &name, "Failed", &json!({"terminated": {"exitCode": 137}})).await;
     }
 }
 

@@ -2,12 +2,14 @@
 
 mod fixture;
 mod kubelet;
+mod volumes;
 
 use std::path::{Path, PathBuf};
 
 pub use fixture::{Fixture, bash};
 pub use kubelet::{Streams, accept};
 use serde_json::json;
+pub use volumes::provision;
 
 use crate::{SYSTEM, kubectl};
 

@@ -25,6 +25,7 @@ enum Part {
     },
     /// Runs through the HTTP service, under faults and overload.
     Soak {
+        /// The runs under changing leaders. Four tenths as many go before them under one leader, to show leaks.
         #[arg(long, default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(500..=100_000))]
         runs: u32,
         /// Chooses the runs' kinds, and the faults' order and moments.

@@ -53,9 +53,9 @@ pub fn check_runs(runs: &[Ended], faults: &Faults) {
             assert!(status.reason == "SandboxLost" || status.reason == "StartFailed", "{name}: {status:#?}");
             lost_pod += 1;
         } else {
-            let store_was_down =
-                workspace.is_some() && status.reason == "StartFailed" && status.message.contains("cannot be read");
-            assert!(store_was_down && !sent.contains_key(number), "{name}: {status:#?}");
+            let is_explained = ["cannot be read", "volume was lost"].iter().any(|why| status.message.contains(why));
+            let had_no_files = workspace.is_some() && status.reason == "StartFailed" && is_explained;
+            assert!(had_no_files && !sent.contains_key(number), "{name}: {status:#?}");
             not_started += 1;
         }
     }
@@ -64,7 +64,7 @@ pub fn check_runs(runs: &[Ended], faults: &Faults) {
         ("Completed, each in one pod and with its own output", completed),
         ("Deleted by a fault", deleted),
         ("Ended with the reason, when a fault deleted their pod", lost_pod),
-        ("Not started, with the reason, while the store was down", not_started),
+        ("Not started, with the reason, while the store was down or their volume lost", not_started),
     ];
     for (end, count) in ends {
         figure(end, count.into(), "runs", Target::None);

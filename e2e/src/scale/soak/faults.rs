@@ -22,6 +22,8 @@ pub enum Fault {
     CutStreams,
     DeletePod,
     DeleteRun,
+    /// Deletes the agent of one workspace's volume.
+    DeleteAgent,
     /// Another tenant's policy is suspended with a backlog, and its TTL then lowered.
     Backlog,
     /// Another tenant asks for a pod that no node can hold.
@@ -67,6 +69,12 @@ impl Faults {
                     let runs = Api::<SandboxRun>::namespaced(self.test.ns.client.clone(), NAMESPACE);
                     runs.delete(&run, &DeleteParams::default()).await.unwrap();
                     self.deleted_runs.insert(run);
+                }
+            }
+            Fault::DeleteAgent => {
+                let agents = ListParams::default().labels(&format!("{}={}", labels::ROLE, labels::ROLE_VOLUME));
+                if let Some(agent) = self.test.ns.pod_api().list(&agents).await.unwrap().items.first() {
+                    kubectl(&format!("-n {PODS} delete pod {} --ignore-not-found --wait=false", agent.name_any()), "").ok();
                 }
             }
             Fault::Backlog => self.backlog().await,

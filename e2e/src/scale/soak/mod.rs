@@ -11,15 +11,14 @@ use std::time::Instant;
 use evidence::Ended;
 use faults::{Fault, Faults};
 use futures::{StreamExt, stream};
-use kube::api::ListParams;
 use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
 use reqwest::Method;
 use sandboxrun_api::RunStatus;
-use sandboxrun_e2e::control_plane::{Fixture, bash};
+use sandboxrun_e2e::control_plane::{Fixture, bash, provision};
 use sandboxrun_e2e::report::{Target, figure, ratio};
-use sandboxrun_e2e::{BucketServer, eventually, kubectl};
+use sandboxrun_e2e::{BucketServer, PODS, eventually, kubectl, merged};
 use serde_json::{Value, json};
 use service::Service;
 use tokio::sync::watch;
@@ -27,14 +26,19 @@ use tokio::sync::watch;
 /// Each run's code has this text before its number, so that the bytes sent to a pod show which run it got.
 const MARK: &str = "# SOAK ";
 const WORKSPACES: usize = 16;
+/// The workspaces take turns between these policies, of which only the second has volumes.
+const POLICIES: [&str; 2] = ["default", "volumes"];
 const AT_ONCE: usize = 24;
 const ROUNDS: usize = 10;
+/// A new process would hide a leak, so one leader serves this many further rounds before the others begin.
+const STEADY_ROUNDS: usize = 4;
 /// The idle connections that a process may keep, each with a task, beyond those that it had after the first round.
 const IDLE_CONNECTIONS: f64 = 32.0;
 
 /// A fifth of the runs add a line to a workspace, and a tenth take long enough for a fault to find them running.
 async fn run(service: &Service, number: usize, draw: usize) -> Ended {
     let workspace = (draw % 10 < 2).then_some(draw / 10 % WORKSPACES);
+    let policy = POLICIES[workspace.unwrap_or(0) % 2];
     let (kind, work, change) = match workspace {
         Some(workspace) => {
             ("kept", format!("echo {number} >>lines"), json!({"workspace": {"name": format!("files-{workspace}")}}))
@@ -42,7 +46,7 @@ async fn run(service: &Service, number: usize, draw: usize) -> Ended {
         None if draw % 10 == 2 => ("slow", "sleep 2".into(), json!({})),
         None => ("quick", String::new(), json!({})),
     };
-    let spec = bash("default", &format!("{MARK}{number}.\n{work}\necho {number}"), change);
+    let spec = bash(policy, &format!("{MARK}{number}.\n{work}\necho {number}"), change);
     // A run that is repeated after its deletion would be a new one, so the wait is a request of its own.
     let made = service.call(Method::POST, &format!("runs?name={kind}-{number}&wait=0"), Some(&spec)).await.unwrap();
     let name = serde_json::from_str::<Value>(&made).unwrap()["metadata"]["name"].as_str().unwrap().to_owned();
@@ -85,69 +89,93 @@ async fn round(
     runs
 }
 
-/// Waits until no pod is left. Gives the controller's tasks and sockets, and the service's sockets.
+/// Waits until no pod and no claim is left. Gives the controller's tasks and sockets, and the service's sockets.
 async fn at_rest(test: &Fixture, service: &Service) -> [f64; 3] {
-    let has_no_pod =
-        async || test.ns.pod_api().list_metadata(&ListParams::default()).await.ok()?.items.is_empty().then_some(());
-    eventually("no pod is left", has_no_pod).await;
-    [test.metric("tasks").await, test.process().sockets() as f64, service.process().sockets() as f64]
+    // Warm pods, loaded pods and volumes go with their policy's suspension.
+    for policy in POLICIES {
+        test.ns.edit_policy(policy, json!({"suspend": true})).await;
+    }
+    let is_empty = async || Some(kubectl(&format!("-n {PODS} get pods,pvc -o name"), "")).filter(|left| left.code == Some(0) && left.stdout.is_empty());
+    eventually("no pod and no claim is left", is_empty).await;
+    let left = [test.metric("tasks").await, test.process().sockets() as f64, service.process().sockets() as f64];
+
+    for policy in POLICIES {
+        test.ns.edit_policy(policy, json!({"suspend": false})).await;
+        test.ns.policy_is(policy, "Ready").await;
+    }
+    left
+}
+
+async fn make_policies(test: &Fixture, bucket: &BucketServer) {
+    let rules = json!({
+        "storage": bucket.storage(), "workspaces": {"loadedPods": 4}, "ttl": {"defaultSeconds": 120},
+        "limits": {"default": {"timeoutSeconds": 120}},
+    });
+    let volume = json!({"workspaces": {"volume": {"storageClassName": "workspaces"}}});
+    let spec = merged(merged(test.ns.spec_of("default").await, &rules), &volume);
+    let policy = json!({"apiVersion": "sandboxrun.dev/v1alpha1", "kind": "SandboxPolicy", "metadata": {"name": "volumes"}, "spec": spec});
+    kubectl("create -f -", &policy.to_string()).ok();
+    test.ns.edit_policy("default", merged(rules, &test.warm_pods(8).await)).await;
+}
+
+fn faults_of(round: usize) -> Vec<Fault> {
+    use Fault::{
+        Backlog, CutStreams, DeleteAgent, DeletePod, DeleteRun, FreezeLeader, HugePod, KillApiServer, KillLeader,
+        KillStore, StalledBucket,
+    };
+    let mut plan = [CutStreams, DeletePod, DeleteRun].repeat(2);
+    plan.extend([DeleteAgent, Backlog, HugePod, StalledBucket]);
+    if round.is_multiple_of(4) {
+        plan.extend([KillApiServer, KillStore]);
+    }
+    if round >= STEADY_ROUNDS {
+        plan.extend([KillLeader, if round.is_multiple_of(5) { FreezeLeader } else { KillLeader }]);
+    }
+    plan
 }
 
 pub async fn soak(count: usize, seed: u64) {
-    use Fault::{
-        Backlog, CutStreams, DeletePod, DeleteRun, FreezeLeader, HugePod, KillApiServer, KillLeader, KillStore,
-        StalledBucket,
-    };
     let test = Fixture::start(&["--lease-seconds=25"]).await;
     let bucket = BucketServer::start("127.0.0.1");
+    tokio::spawn(provision(test.ns.client.clone()));
     kubectl(
         "patch node node --subresource status --patch-file /dev/stdin",
         r#"{"status": {"allocatable": {"memory": "32Gi"}}}"#,
     )
     .ok();
-    let rules = json!({
-        "storage": bucket.storage(), "workspaces": {"loadedPods": 4}, "ttl": {"defaultSeconds": 120},
-        "limits": {"default": {"timeoutSeconds": 120}},
-    });
-    test.ns.edit_policy("default", sandboxrun_e2e::merged(rules, &test.warm_pods(8).await)).await;
+    make_policies(&test, &bucket).await;
+
     let service = Service::start();
     let mut random = StdRng::seed_from_u64(seed);
     let began = Instant::now();
     for workspace in 0..WORKSPACES {
-        service.call(Method::POST, &format!("workspaces?name=files-{workspace}"), None).await.unwrap();
+        let spec = json!({"policyName": POLICIES[workspace % 2]});
+        service.call(Method::POST, &format!("workspaces?name=files-{workspace}"), Some(&spec)).await.unwrap();
     }
     let mut faults = Faults { test, bucket, deleted_pods: HashSet::new(), deleted_runs: HashSet::new() };
 
-    // A new process would hide a leak, so the leader is replaced only during some runs that go before the others.
     let size = count / ROUNDS;
-    let mut runs =
-        round(&service, &mut faults, count..count + size / 2, vec![KillLeader, KillLeader, FreezeLeader], &mut random)
-            .await;
+    let mut runs = Vec::new();
     let mut peaks = Vec::new();
     let mut left = Vec::new();
-    for number in 0..ROUNDS {
-        let mut plan =
-            vec![CutStreams, CutStreams, DeletePod, DeletePod, DeleteRun, DeleteRun, Backlog, HugePod, StalledBucket];
-        plan.extend([KillApiServer, KillStore].into_iter().filter(|_| number % 4 == 0));
-        let processes = [faults.test.process(), service.process()];
-        processes.iter().for_each(sandboxrun_e2e::Process::reset_peak);
-        runs.extend(round(&service, &mut faults, number * size..(number + 1) * size, plan, &mut random).await);
-        peaks.push(processes.map(|process| process.peak_mib()));
+    for number in 0..STEADY_ROUNDS + ROUNDS {
+        faults.test.process().reset_peak();
+        service.process().reset_peak();
+        let numbers = number * size..(number + 1) * size;
+        runs.extend(round(&service, &mut faults, numbers, faults_of(number), &mut random).await);
+        peaks.push([faults.test.process().peak_mib(), service.process().peak_mib()]);
         eprintln!("{} runs after {:.0?}, with peaks of {:.0?} MiB", runs.len(), began.elapsed(), peaks[number]);
-        if number == 0 || number == ROUNDS - 1 {
-            // Warm and loaded pods go with their policy's suspension.
-            faults.test.ns.edit_policy("default", json!({"suspend": true})).await;
+        if number == 0 || number == STEADY_ROUNDS - 1 {
             left.push(at_rest(&faults.test, &service).await);
-            faults.test.ns.edit_policy("default", json!({"suspend": false})).await;
-            faults.test.ns.policy_is("default", "Ready").await;
         }
     }
+    at_rest(&faults.test, &service).await;
 
     evidence::check_runs(&runs, &faults);
     evidence::check_workspaces(&runs, &service).await;
     for (at, what) in ["Controller's tasks", "Controller's sockets", "Service's sockets"].into_iter().enumerate() {
         ratio(
-            &format!("{what} after the last {size} runs; after the first"),
+            &format!("{what} after one leader's last {size} runs; after its first"),
             [left[1][at], left[0][at]],
             "",
             Target::None,
@@ -155,8 +183,8 @@ pub async fn soak(count: usize, seed: u64) {
         assert!(left[1][at] <= left[0][at] + IDLE_CONNECTIONS, "{what} have grown");
     }
     for (at, whose) in ["Controller's", "Service's"].into_iter().enumerate() {
-        let work = format!("{whose} peak memory in the last {size} runs; in the first");
-        ratio(&work, [peaks[ROUNDS - 1][at], peaks[0][at]], "MiB", Target::AtMost(1.2));
+        let work = format!("{whose} peak memory in that leader's last {size} runs; in its first");
+        ratio(&work, [peaks[STEADY_ROUNDS - 1][at], peaks[0][at]], "MiB", Target::AtMost(1.2));
     }
     figure("The soak took", began.elapsed().as_secs_f64() / 60.0, "minutes", Target::None);
 }
