@@ -5,6 +5,29 @@ use serde_json::{Value, json};
 
 use super::*;
 
+fn task_policy() -> Value {
+    json!({"runtimes": [{"name": "python", "command": ["bash"], "extension": "sh", "allowedImages": ["r.test/evals/"]}]})
+}
+
+#[test]
+fn an_approval_needs_a_digest_unless_the_workspace_keeps_the_image() {
+    let mut policy: SandboxPolicy = policy(&task_policy());
+    policy.spec.approval.required = true;
+    policy.spec.storage = Some(Storage::default());
+    policy.spec.workspaces = Some(WorkspaceRules::default());
+    let pinned = format!("r.test/evals/a:1@sha256:{}", "0".repeat(64));
+    let kept = WorkspaceImage { reference: pinned.clone(), ..WorkspaceImage::default() };
+    let image_of = |image: &str, kept| {
+        let run = run(&json!({"image": image, "requester": "me", "workspace": {"name": "w"}}));
+        plan_in_workspace(&run, &policy, kept).map(|plan| plan.template.runtime.image)
+    };
+
+    assert!(matches!(image_of("r.test/evals/a:1", None), Err(Denial::NoDigest { .. })));
+    assert_eq!(image_of(&pinned, None), Ok(pinned.clone()));
+    assert_eq!(image_of("r.test/evals/a:1", Some(&kept)), Ok(pinned.clone()));
+    assert!(matches!(image_of("r.test/evals/a:2", Some(&kept)), Err(Denial::OtherImage { .. })));
+}
+
 #[test]
 fn what_the_policy_does_not_allow_is_denied_with_the_cause() {
     let sha256 = "0".repeat(64);
@@ -29,6 +52,13 @@ fn what_the_policy_does_not_allow_is_denied_with_the_cause() {
         (json!({}), json!({"approval": {"required": true}}), "add the line `requester:"),
         (json!({}), json!({"budget": {"perRequester": {"maxRuns": 1}}}), "add the line `requester:"),
         (json!({"files": [{"path": "a", "sha256": sha256}]}), json!({}), "has no storage"),
+        (json!({"image": "r.test/evals/a"}), json!({}), "add its repository to a runtime's allowedImages"),
+        (json!({"image": "r.test/other/a"}), task_policy(), "does not allow the image r.test/other/a"),
+        (json!({"image": "r.test/evals/../a"}), task_policy(), "is no image reference"),
+        (json!({}), task_policy(), "has no image of its own"),
+        (json!({"tools": [{"name": "a"}]}), json!({}), "does not allow calls to tools"),
+        (json!({"tools": [{"name": "a"}]}), json!({"toolCalls": {"names": []}}), "does not allow the tool \"a\""),
+        (json!({"tools": [{"name": "a"}]}), json!({"toolCalls": {}}), "add the line `requester:"),
     ];
     for (spec, rules, cause) in table {
         let denial = plan(&run(&spec), &policy(&rules)).unwrap_err().to_string();

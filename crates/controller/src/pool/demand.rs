@@ -181,6 +181,23 @@ mod tests {
     }
 
     #[test]
+    fn an_image_has_a_pool_from_its_second_run_for_as_long_as_it_is_allowed() {
+        let mut policy: SandboxPolicy = policy(&json!({}));
+        policy.spec.runtimes[0].max_warm_pods = Some(4);
+        policy.spec.runtimes[0].allowed_images = vec!["r.test/".into()];
+        let mut demand = Demand::default();
+        for image in ["r.test/twice", "r.test/once", "r.test/twice"] {
+            demand.record_run(&plan(&run(&json!({"image": image})), &policy).unwrap().template, Instant::now());
+        }
+
+        let pools = demand.pools(&policy);
+        let pools: Vec<_> = pools.iter().map(|(template, size)| (own_image(template), *size)).collect();
+        assert_eq!(pools, [(Some("r.test/twice"), 4)]);
+        policy.spec.runtimes[0].allowed_images.clear();
+        assert!(demand.pools(&policy).is_empty());
+    }
+
+    #[test]
     fn the_sizes_share_the_maximum_evenly_and_only_the_latest_count() {
         let runs = [[(512, 0); 9], [(256, 0); 9]].concat();
         assert_eq!(pools(Some(6), &runs, 0), [(512, 3), (256, 3)]);

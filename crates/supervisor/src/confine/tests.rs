@@ -42,6 +42,15 @@ fn calls_off_the_list_look_absent() {
 }
 
 #[test]
+fn a_disks_own_ioctls_look_unknown_and_a_terminals_get_through() {
+    // These swap blocks on ext4 and on XFS, and clone a file. With no descriptor, the kernel itself says EBADF.
+    for request in [0xc028_660f, 0xc0c0_586d, 0x4004_9409] {
+        assert_eq!(errno(&Launch::default(), libc::SYS_ioctl, [-1, request, 0]), libc::ENOTTY, "{request:x}");
+    }
+    assert_eq!(errno(&Launch::default(), libc::SYS_ioctl, [-1, 0x5401, 0]), libc::EBADF);
+}
+
+#[test]
 fn a_socket_needs_a_family_that_the_launch_allows() {
     let cases = [
         ([AF_UNIX, SOCK_STREAM, 0], 0, 0),

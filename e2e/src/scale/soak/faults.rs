@@ -74,7 +74,8 @@ impl Faults {
             Fault::DeleteAgent => {
                 let agents = ListParams::default().labels(&format!("{}={}", labels::ROLE, labels::ROLE_VOLUME));
                 if let Some(agent) = self.test.ns.pod_api().list(&agents).await.unwrap().items.first() {
-                    kubectl(&format!("-n {PODS} delete pod {} --ignore-not-found --wait=false", agent.name_any()), "").ok();
+                    kubectl(&format!("-n {PODS} delete pod {} --ignore-not-found --wait=false", agent.name_any()), "")
+                        .ok();
                 }
             }
             Fault::Backlog => self.backlog().await,

@@ -95,7 +95,10 @@ async fn at_rest(test: &Fixture, service: &Service) -> [f64; 3] {
     for policy in POLICIES {
         test.ns.edit_policy(policy, json!({"suspend": true})).await;
     }
-    let is_empty = async || Some(kubectl(&format!("-n {PODS} get pods,pvc -o name"), "")).filter(|left| left.code == Some(0) && left.stdout.is_empty());
+    let is_empty = async || {
+        Some(kubectl(&format!("-n {PODS} get pods,pvc -o name"), ""))
+            .filter(|left| left.code == Some(0) && left.stdout.is_empty())
+    };
     eventually("no pod and no claim is left", is_empty).await;
     let left = [test.metric("tasks").await, test.process().sockets() as f64, service.process().sockets() as f64];
 

@@ -171,7 +171,7 @@ fn sentence(hint: Hint) -> &'static str {
              password in make_headers(proxy_basic_auth=...)."
         }
         Hint::ReadOnlyPath => {
-            "Only /work, /tmp, $HOME, /dev/shm and any kept folders of the image can be written. Write results under /work."
+            "Only /work, /tmp, $HOME and /dev/shm can be written, and any kept folder of the image. Write results under /work."
         }
         Hint::NoExec => {
             "This runtime cannot execute files that the code wrote. Give the file to its interpreter, or use a \
