@@ -9,7 +9,7 @@ use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
-use crate::{PODS, eventually};
+use crate::PODS;
 
 /// The folder that the stand-in for the kubelet mounts for a claim.
 pub(super) fn volume_folder(claim: &str) -> std::path::PathBuf {
@@ -33,7 +33,9 @@ pub async fn provision(client: Client) {
                 });
                 let volume = Patch::Apply(json!({"apiVersion": "v1", "kind": "PersistentVolume", "spec": spec}));
                 let options = PatchParams::apply("stand-in").force();
-                eventually("the volume is made", async || volumes.patch(&name, &options, &volume).await.ok()).await;
+                while volumes.patch(&name, &options, &volume).await.is_err() {
+                    tokio::time::sleep(std::time::Duration::from_millis(200)).await;
+                }
             }
             Ok(Event::Delete(claim)) => {
                 // The agent may have gone before it had a volume.
