@@ -45,10 +45,10 @@ const REFUSED_CHARACTERS = /[\u007f-\u009f\ufffd-\uffff]/;
 /** These options are the client's own. JSON leaves out a field that is undefined. */
 const CLIENT_OPTIONS = { labels: undefined, onStdout: undefined, onStderr: undefined, signal: undefined };
 
-export async function build(program: Program, policyName: string, options: RunOptions, upload: Upload): Promise<Partial<RunSpec>> {
+export async function build(program: Program, policyName: string, options: RunOptions, upload: Upload): Promise<RunSpec> {
   // All other options are passed on. The service refuses one that it does not know, so a misspelt one is never dropped.
   const { runtime, files = {}, stdin, resultSchema, tools, ...others } = options;
-  const spec: Partial<RunSpec> = { ...others, ...CLIENT_OPTIONS, runtime, policyName };
+  const spec: RunSpec = { ...others, ...CLIENT_OPTIONS, runtime, policyName };
 
   if ("command" in program) {
     spec.command = program.command;
