@@ -17,13 +17,15 @@ import pytest
 from sandboxrun import Sandbox
 
 ROOT = Path(__file__).parents[1]
+# Time limits are this many times as long. A cluster whose guests are emulated sets it.
+SLOWNESS = int(os.environ.get("SANDBOXRUN_SLOWNESS", "1"))
 
 
 class Cluster:
     def sh(self, *command, check=True, **options):
         # Without this, a stray kubeconfig would have the tests change someone's real cluster.
         assert "SANDBOXRUN_CLUSTER_STATE" in os.environ, "these tests need the local cluster: e2e/cluster exec pytest"
-        done = subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
+        done = subprocess.run(command, capture_output=True, text=True, timeout=600 * SLOWNESS, **options)
         assert not check or done.returncode == 0, done.stdout + done.stderr
         return done
 
@@ -51,7 +53,7 @@ class Cluster:
         return self.get("pods -n sandboxrun-system -l app.kubernetes.io/component=server")["items"]
 
     def eventually(self, condition, seconds=120):
-        deadline = time.monotonic() + seconds
+        deadline = time.monotonic() + seconds * SLOWNESS
         while not (value := condition()):
             assert time.monotonic() < deadline, "gave up waiting"
             time.sleep(0.2)
@@ -101,6 +103,11 @@ class Cluster:
 
 
 @pytest.fixture(scope="session")
+def slowness():
+    return SLOWNESS
+
+
+@pytest.fixture(scope="session")
 def cluster():
     return Cluster()
 
@@ -129,7 +136,8 @@ def token(cluster):
 @pytest.fixture
 def client_of(url):
     def make(token, base=url, **options):
-        return httpx2.Client(base_url=base, headers={"authorization": f"Bearer {token}"}, timeout=120, **options)
+        headers = {"authorization": f"Bearer {token}"}
+        return httpx2.Client(base_url=base, headers=headers, timeout=120 * SLOWNESS, **options)
 
     return make
 
@@ -220,6 +228,8 @@ def make_workspace(url, token, kubeconfig):
     """Makes workspaces through the service, or else with the kubeconfig, and deletes them after the test."""
 
     def make(policy="default", by_url=True, **defaults):
+        if "timeout" in defaults:
+            defaults["timeout"] *= SLOWNESS
         way = {"url": url, "token": token} if by_url else {"kubeconfig": kubeconfig}
         return made.enter_context(Sandbox(policy=policy, **way).create_workspace(**defaults))
 
@@ -255,7 +265,7 @@ class Agent:
 
     def wait_for(self, marker, reason):
         """Waits until the one run whose code holds `marker` has that reason, and returns it."""
-        deadline = time.monotonic() + 120
+        deadline = time.monotonic() + 120 * SLOWNESS
         while True:
             runs = [run for run in self.runs() if marker in run["spec"].get("code", "")]
             if runs and runs[0].get("status", {}).get("reason") == reason:

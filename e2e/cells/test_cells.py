@@ -77,7 +77,7 @@ def test_cells_print_what_the_same_lines_print_as_one_script(make_workspace, ker
     assert "".join(cell.stdout for cell in results) == script.stdout
 
 
-def test_what_will_not_load_is_named_at_once_and_a_runs_own_environment_wins(make_workspace):
+def test_what_will_not_load_is_named_at_once_and_a_runs_own_environment_wins(make_workspace, slowness):
     workspace = make_workspace()
     made = workspace.cell("""import os, zipfile
 class Broken:
@@ -90,15 +90,15 @@ with zipfile.ZipFile("tiny-1-py3-none-any.whl", "w") as wheel:
     wheel.writestr("tiny-1.dist-info/RECORD", "")""")
     assert made.variables.not_kept == {"broken": "__main__.Broken"} and "broken" not in made.variables.kept
     code = "%pip install -q --no-index *.whl\nimport tiny\nprint(os.environ['A'], tiny.N)"
-    installed = workspace.cell(code, env={"A": "own"}, timeout=120)
+    installed = workspace.cell(code, env={"A": "own"}, timeout=120 * slowness)
     assert installed.stdout.endswith("own 1\n"), installed.status
 
 
-def test_after_a_timeout_or_a_lack_of_memory_the_variables_are_those_of_the_cell_before(make_workspace):
+def test_after_a_timeout_or_a_lack_of_memory_the_variables_are_those_of_the_cell_before(make_workspace, slowness):
     workspace = make_workspace()
     workspace.cell("x = 1")
     for code, options, reason in [
-        ("while True: pass", {"timeout": 2}, "TimedOut"),
+        ("while True: pass", {"timeout": 2 * slowness}, "TimedOut"),
         ("b'x' * (1 << 30)", {"memory": "128Mi"}, "OutOfMemory"),
     ]:
         ended = workspace.cell(f"x = 2; display('seen')\n{code}", **options)
@@ -164,11 +164,16 @@ def test_variables_of_each_format_open_whole(make_workspace, number):
         assert workspace.cell(code).stdout == "Point(x=<Colour.RED: 1>) 1 [(5,)] 0.33\n"
 
 
-def test_a_cell_without_a_workspace_shows_each_form_within_bounds(api):
+def test_a_cell_without_a_workspace_shows_each_form_within_bounds(cluster, api):
     def run(code, **spec):
-        return api.post(
-            "/v1/runs?wait=110", json={"runtime": "python-data", "notebook": True, "code": code} | spec
-        ).json()["status"]
+        made = api.post("/v1/runs?wait=0", json={"runtime": "python-data", "notebook": True, "code": code} | spec)
+        path = f"/v1/runs/{made.raise_for_status().json()['metadata']['name']}?wait=110"
+
+        def final_status():
+            status = api.get(path).json().get("status", {})
+            return status if status.get("phase") in ("Succeeded", "Failed") else None
+
+        return cluster.eventually(final_status)
 
     shown = run("""%matplotlib inline
 import asyncio, matplotlib.pyplot as plt, pandas, plotly.graph_objects as go

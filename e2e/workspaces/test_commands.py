@@ -6,16 +6,14 @@ import pytest
 from sandboxrun import NoWorkspace
 
 KERNELS = ["default", pytest.param("gvisor", marks=pytest.mark.long)]
-LIMITS = {
-    "default": {"memory": "256Mi", "scratchSize": "16Mi"},
-    "max": {"memory": "256Mi", "scratchSize": "32Mi", "timeoutSeconds": 60},
-}
 FILL = "yes | head -c 300M > big; echo FAILED"
 
 
 @pytest.fixture(params=KERNELS)
-def policy(request, make_policy):
-    return make_policy(request.param, limits=LIMITS, workspaces={"loadedPods": 0})
+def policy(request, make_policy, slowness):
+    default = {"memory": "256Mi", "scratchSize": "16Mi", "timeoutSeconds": 60 * slowness}
+    limits = {"default": default, "max": default | {"scratchSize": "32Mi"}}
+    return make_policy(request.param, limits=limits, workspaces={"loadedPods": 0})
 
 
 def test_output_arrives_when_scratch_is_full_and_a_command_can_always_free_it(policy, make_workspace):
@@ -29,10 +27,10 @@ def test_output_arrives_when_scratch_is_full_and_a_command_can_always_free_it(po
     assert workspace.exec("rm big").exit_code == 0
 
 
-def test_a_lack_of_memory_a_signal_and_a_long_timeout_give_exit_codes(policy, make_workspace):
+def test_a_lack_of_memory_a_signal_and_a_long_timeout_give_exit_codes(policy, make_workspace, slowness):
     workspace = make_workspace(policy)
-    killed = workspace.exec("echo before; head -c 1G /dev/zero | tail", timeout=900)
-    assert (killed.exit_code, killed.stdout, killed.capped_timeout) == (137, b"before\n", 60), killed
+    killed = workspace.exec("echo before; head -c 1G /dev/zero | tail", timeout=900 * slowness)
+    assert (killed.exit_code, killed.stdout, killed.capped_timeout) == (137, b"before\n", 60 * slowness), killed
     assert b"out of memory" in killed.stderr
     assert workspace.exec("kill -TERM $PPID").exit_code == 143
     assert workspace.files.list("/tmp") == ()
@@ -46,7 +44,7 @@ def test_long_output_is_whole_up_to_its_bound_and_leaves_no_file(make_workspace)
     assert done.stderr.endswith(b"800000\n") and workspace.files.list("/tmp") == ()
 
 
-def test_dev_needs_no_editor_finds_what_pip_installs_and_keeps_output_before_a_timeout(make_workspace):
+def test_dev_needs_no_editor_finds_what_pip_installs_and_keeps_output_before_a_timeout(make_workspace, slowness):
     workspace = make_workspace()
     wheel = """import zipfile
 with zipfile.ZipFile("tiny-1-py3-none-any.whl", "w") as wheel:
@@ -59,7 +57,8 @@ with zipfile.ZipFile("tiny-1-py3-none-any.whl", "w") as wheel:
         git init -q; git add .; git commit -qm one; git commit -q --amend; git revert -e HEAD; git rebase -qi --root"""
     made = workspace.exec(script, stdin=wheel)
     assert made.exit_code == 0, made
-    slow = workspace.exec("tiny; bash -lc tiny; python3 -c 'import time; print(1); time.sleep(60)'", timeout=4)
+    script = "tiny; bash -lc tiny; python3 -c 'import time; print(1); time.sleep(3600)'"
+    slow = workspace.exec(script, timeout=4 * slowness)
     assert (slow.exit_code, slow.timed_out, slow.stdout) == (124, True, b"tiny ran\ntiny ran\n1\n"), slow
 
 

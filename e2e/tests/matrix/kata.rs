@@ -1,7 +1,7 @@
 //! A run's limits mean under Kata what they mean elsewhere. `e2e/matrix kata` runs these, with Kata as the policy `default`.
 
 use sandboxrun_api::{Control, RunStatus};
-use sandboxrun_e2e::TestNamespace;
+use sandboxrun_e2e::{TestNamespace, slowness};
 use serde_json::{Value, json};
 
 /// The supervisor, its relay and Python take at most this much of the memory limit.
@@ -69,7 +69,8 @@ async fn dev_shm_is_bounded_by_the_memory_limit_and_not_by_the_scratch_size() {
 #[tokio::test]
 async fn more_files_than_the_node_has_memory_for_are_out_of_memory() {
     let code = "import os\nfor n in range(1, 200_000):\n    os.mknod(f'/tmp/{n}')\n    n % 1000 or print(n)";
-    let status = run(json!({"code": code, "limits": {"scratchSize": "1Mi", "timeoutSeconds": 600}})).await;
+    let limits = json!({"scratchSize": "1Mi", "timeoutSeconds": 600 * slowness()});
+    let status = run(json!({"code": code, "limits": limits})).await;
     assert_eq!(status.reason, "OutOfMemory", "{status:#?}");
     assert!((40_000..60_000).contains(&last_number(&status)), "{}", status.stdout);
 }
