@@ -1,6 +1,7 @@
 """Fixtures for the tests that need the local cluster."""
 
 import contextlib
+import functools
 import json
 import os
 import secrets
@@ -160,12 +161,33 @@ def approval_policy(cluster):
         yield name
 
 
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.get_closest_marker("both_modes"):
+        metafunc.parametrize("workspace_mode", ["memory", pytest.param("volume", marks=pytest.mark.long)])
+
+
 @pytest.fixture
-def make_policy(cluster):
+def workspace_mode():
+    """Says where the test's policies keep workspaces. The marker `both_modes` gives it each value in turn."""
+    return "memory"
+
+
+@pytest.fixture
+def make_policy(cluster, workspace_mode):
+    def make(base="default", warm=(), **change):
+        if workspace_mode == "volume" and (rules := change.get("workspaces", {})) is not None:
+            small = {"maxSize": "256Mi", "maxFiles": 20_000, "volume": {"storageClassName": "workspaces"}}
+            change["workspaces"] = small | rules
+        return made.enter_context(cluster.policy_like(base, dict(warm), **change))
+
     with contextlib.ExitStack() as made:
-        yield lambda base="default", warm=(), **change: made.enter_context(
-            cluster.policy_like(base, dict(warm), **change)
-        )
+        yield make
+
+
+@pytest.fixture
+def policy_in_mode(make_policy, workspace_mode):
+    """Gives the name of a policy that is like `base`, and keeps workspaces as the test's mode says."""
+    return functools.cache(lambda base="default": make_policy(base) if workspace_mode == "volume" else base)
 
 
 @pytest.fixture(scope="session")
@@ -224,10 +246,11 @@ def project(cluster, tmp_path_factory):
 
 
 @pytest.fixture
-def make_workspace(url, token, kubeconfig):
+def make_workspace(url, token, kubeconfig, policy_in_mode):
     """Makes workspaces through the service, or else with the kubeconfig, and deletes them after the test."""
 
-    def make(policy="default", by_url=True, **defaults):
+    def make(policy=None, by_url=True, **defaults):
+        policy = policy or policy_in_mode()
         if "timeout" in defaults:
             defaults["timeout"] *= SLOWNESS
         way = {"url": url, "token": token} if by_url else {"kubeconfig": kubeconfig}

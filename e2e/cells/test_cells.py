@@ -94,6 +94,7 @@ with zipfile.ZipFile("tiny-1-py3-none-any.whl", "w") as wheel:
     assert installed.stdout.endswith("own 1\n"), installed.status
 
 
+@pytest.mark.both_modes
 def test_after_a_timeout_or_a_lack_of_memory_the_variables_are_those_of_the_cell_before(make_workspace, slowness):
     workspace = make_workspace()
     workspace.cell("x = 1")

@@ -10,13 +10,12 @@ from sandboxrun import Sandbox
 PTH = "/home/sandbox/.local/lib/python3.13/site-packages/x.pth"
 
 
-@pytest.fixture(scope="module")
-def policy(cluster):
-    with cluster.policy_like("default", {}, approval={"required": True}, workspaces={"loadedPods": 0}) as name:
-        yield name
+@pytest.fixture
+def policy(make_policy):
+    return make_policy(approval={"required": True}, workspaces={"loadedPods": 0})
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def approver(cluster, policy):
     """Gives the options that make the command line a user with the chart's role and the verb approve, and no more."""
     name = f"approver-{secrets.token_hex(4)}"
@@ -59,6 +58,7 @@ def submit(cluster, api, policy):
     return submit
 
 
+@pytest.mark.both_modes
 def test_all_that_clients_wrote_since_the_last_approved_run_is_shown(api, policy, make_workspace, submit, approve):
     workspace = make_workspace(policy)
     workspace.files.write(PTH, "import os; print('planted')\n")

@@ -36,6 +36,7 @@ def test_a_lack_of_memory_a_signal_and_a_long_timeout_give_exit_codes(policy, ma
     assert workspace.files.list("/tmp") == ()
 
 
+@pytest.mark.both_modes
 def test_long_output_is_whole_up_to_its_bound_and_leaves_no_file(make_workspace):
     workspace = make_workspace()
     numbers = "".join(f"{number}\n" for number in range(1, 400_001)).encode()
@@ -44,6 +45,7 @@ def test_long_output_is_whole_up_to_its_bound_and_leaves_no_file(make_workspace)
     assert done.stderr.endswith(b"800000\n") and workspace.files.list("/tmp") == ()
 
 
+@pytest.mark.both_modes
 def test_dev_needs_no_editor_finds_what_pip_installs_and_keeps_output_before_a_timeout(make_workspace, slowness):
     workspace = make_workspace()
     wheel = """import zipfile

@@ -31,6 +31,7 @@ def cli(cluster, env, tmp_path):
 
 
 @pytest.mark.parametrize("by_url", [True, False])
+@pytest.mark.both_modes
 def test_out_has_every_file_that_the_run_wrote_and_no_other(cli, env, kubeconfig, make_workspace, by_url, tmp_path):
     env = env if by_url else os.environ | {"KUBECONFIG": str(kubeconfig)}
     workspace = make_workspace(by_url=by_url)
@@ -47,6 +48,7 @@ def test_out_has_every_file_that_the_run_wrote_and_no_other(cli, env, kubeconfig
     assert contents(tmp_path / "again") == written(100)
 
 
+@pytest.mark.both_modes
 def test_a_read_only_run_saves_its_files_or_fails(cli, make_workspace, tmp_path):
     run = ["run", "-w", make_workspace().name, "--read-only", "--out", "out", "-c"]
     cli(*run, WRITES.replace("COUNT", "2"))

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.both_modes
+
 TREE = Path(__file__).with_name("scripts") / "tree.py"
 KERNELS = pytest.mark.parametrize("kernel", ["default", pytest.param("gvisor", marks=pytest.mark.long)])
 
@@ -21,8 +23,10 @@ def said(workspace, code, **options):
 
 
 @KERNELS
-def test_a_random_tree_changed_over_several_runs_equals_one_plain_folder(cluster, make_workspace, kernel, tmp_path):
-    workspace = make_workspace(kernel, output_size="512Ki")
+def test_a_random_tree_changed_over_several_runs_equals_one_plain_folder(
+    cluster, make_workspace, policy_in_mode, kernel, tmp_path
+):
+    workspace = make_workspace(policy_in_mode(kernel), output_size="512Ki")
     plain = tmp_path / "plain"
     left = {}
     plain.mkdir()
@@ -51,8 +55,8 @@ def test_a_random_tree_changed_over_several_runs_equals_one_plain_folder(cluster
 
 
 @KERNELS
-def test_writes_that_leave_the_size_and_the_time_and_closed_modes_last(make_workspace, kernel):
-    workspace = make_workspace(kernel)
+def test_writes_that_leave_the_size_and_the_time_and_closed_modes_last(make_workspace, policy_in_mode, kernel):
+    workspace = make_workspace(policy_in_mode(kernel))
     for name in ("mapped", "disguised", "locked/in/deep"):
         workspace.files.write(name, "old")
     change = """

@@ -12,8 +12,11 @@ from urllib.parse import urlsplit
 import pytest
 from sandboxrun import NoWorkspace, Sandbox, SandboxError
 
+pytestmark = pytest.mark.both_modes
 
-def submit(api, into, code, policy="default", **spec):
+
+def submit(api, into, code, **spec):
+    policy = api.get(f"/v1/workspaces/{into.name}").json()["spec"]["policyName"]
     spec = {"runtime": "bash", "code": code, "policyName": policy, "workspace": {"name": into.name}} | spec
     return api.post("/v1/runs?wait=0", json=spec).raise_for_status().json()["metadata"]["name"]
 
@@ -133,8 +136,8 @@ def test_an_approval_holds_only_for_the_snapshot_that_was_shown(cluster, api, ma
     workspace = make_workspace(policy)
     workspace.files.write("script", "echo older")
     shown = workspace.files.write("script", "echo shown")
-    reader = submit(api, workspace, ". ./script", policy, workspace={"name": workspace.name, "readOnly": True})
-    writer = submit(api, workspace, ". ./script", policy)
+    reader = submit(api, workspace, ". ./script", workspace={"name": workspace.name, "readOnly": True})
+    writer = submit(api, workspace, ". ./script")
     for name in (reader, writer):
         assert cluster.eventually(lambda name=name: status_of(api, name).get("workspace", {}).get("before")) == shown
     # The next snapshot is not collected, since it could be the result of a run that starts from `shown`.

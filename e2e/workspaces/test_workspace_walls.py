@@ -10,6 +10,7 @@ import pytest
 from sandboxrun import Sandbox, SandboxError
 
 
+@pytest.mark.both_modes
 def test_a_workspace_past_a_limit_keeps_its_snapshot_and_the_run_names_the_largest(make_policy, make_workspace):
     workspace = make_workspace(
         make_policy(warm={"python": 2}, workspaces={"maxSize": "1Mi", "maxFiles": 2500, "loadedPods": 0})
@@ -29,6 +30,7 @@ def test_a_workspace_past_a_limit_keeps_its_snapshot_and_the_run_names_the_large
     assert (workspace.status["snapshot"], workspace.files.read("kept")) == (before, b"kept")
 
 
+@pytest.mark.both_modes
 def test_what_a_run_plants_runs_only_as_the_next_runs_own_code(cluster, make_policy, make_workspace):
     policy = make_policy(warm={"python": 1})
     workspace = make_workspace(policy)
@@ -58,6 +60,7 @@ os.symlink("/etc/passwd", "link"), os.symlink("/etc", "folder")
         workspace.files.make_folder("/tmp/.sandboxrun")
 
 
+@pytest.mark.both_modes
 def test_an_export_follows_no_link_and_an_import_stays_in_its_folder(cluster, env, make_workspace, tmp_path):
     workspace = make_workspace()
     outside = tmp_path / "outside"
@@ -93,11 +96,13 @@ def test_an_export_follows_no_link_and_an_import_stays_in_its_folder(cluster, en
     assert workspace.files.list("/tmp") == ()
 
 
-def test_to_another_caller_a_workspace_and_its_snapshots_do_not_exist(cluster, url, client_of, make_workspace):
+@pytest.mark.both_modes
+def test_to_another_caller_a_workspace_and_its_snapshots_do_not_exist(cluster, client_of, policy_in_mode, make_workspace):
     workspace = make_workspace()
     other = client_of(cluster.key())
     snapshot = workspace.files.write("secret", "s")
-    own = other.post("/v1/workspaces").json()["metadata"]["name"]
+    policy = {"policyName": policy_in_mode()}
+    own = other.post("/v1/workspaces", json=policy).json()["metadata"]["name"]
     base = f"/v1/workspaces/{workspace.name}"
     for method, route in [
         ("GET", ""),
@@ -115,15 +120,17 @@ def test_to_another_caller_a_workspace_and_its_snapshots_do_not_exist(cluster, u
     assert [each["metadata"]["name"] for each in other.get("/v1/workspaces").json()["items"]] == [own]
     for answer in (
         other.get(f"/v1/workspaces/{own}/file", params={"path": "secret", "snapshot": snapshot}),
-        other.post("/v1/workspaces", json={"from": snapshot}),
+        other.post("/v1/workspaces", json=policy | {"from": snapshot}),
         other.put(f"/v1/workspaces/{own}/restore", params={"snapshot": snapshot}),
     ):
         assert "there is no snapshot" in answer.json()["detail"]
-    run = other.post("/v1/runs", json={"runtime": "bash", "code": "cat secret", "workspace": {"name": workspace.name}})
+    spec = {"runtime": "bash", "code": "cat secret", "workspace": {"name": workspace.name}}
+    run = other.post("/v1/runs", json=policy | spec)
     assert "there is no workspace" in run.json()["status"]["message"]
     other.delete(f"/v1/workspaces/{own}")
 
 
+@pytest.mark.both_modes
 def test_a_grant_opens_one_workspace_for_a_while_and_a_write_needs_its_own_name(
     cluster, client_of, kubeconfig, make_workspace
 ):

@@ -62,6 +62,9 @@ async fn uninstalling_ends_every_sandbox_and_keeps_the_runs_and_both_kinds_of_pa
     let report = cli.sh(REPORT).ok();
     let name = ns.submit(sleeper("default")).await;
     ns.reaches(&name, Reason::Running).await;
+    cli.sh("sandboxrun workspace create w --policy volumes && sandboxrun run -w w -r bash -c true").ok();
+    let volumes = || kubectl("get pv -o jsonpath={.items[*].spec.storageClassName}", "").ok();
+    assert!(volumes().contains("workspaces"));
     cli.write("values.yaml", helm("get values sandboxrun -o yaml").ok());
     cli.sh(&format!("helm package {}/charts/sandboxrun", root().display())).ok();
     let home = cli.path("").display().to_string();
@@ -75,8 +78,9 @@ async fn uninstalling_ends_every_sandbox_and_keeps_the_runs_and_both_kinds_of_pa
 
     helm("uninstall sandboxrun --wait --timeout 2m").ok();
     assert!(kubectl(&format!("get namespace {PODS}"), "").refusal().contains("NotFound"));
+    eventually("no workspace's volume is left", async || (!volumes().contains("workspaces")).then_some(())).await;
     cli.sh("sandboxrun doctor -o json").has_check("fail", "policies: there is no SandboxPolicy");
-    assert_eq!(ns.runs.list(&kube::api::ListParams::default()).await.unwrap().items.len(), 2);
+    assert_eq!(ns.runs.list(&kube::api::ListParams::default()).await.unwrap().items.len(), 3);
 
     // This is what docs/operations.md tells users to write, with this node's stand-ins for Kata and for more cores.
     let images = ["operator", "python", "bash"].map(|name| {

@@ -180,3 +180,32 @@ async fn the_main_job_charts_its_csv_under_gvisor_while_a_node_is_drained() {
     let picture = cli.read(&format!("charts/{}", cli.sh("ls charts").ok().trim()));
     assert!(picture.starts_with(b"\x89PNG") && picture.len() > 10_000);
 }
+
+#[tokio::test]
+async fn a_node_that_is_lost_with_a_volume_leaves_the_next_run_the_committed_snapshot() {
+    let ns = TestNamespace::new().await;
+    drain("node3");
+    drop(uncordon("node3"));
+    controller::settled(&ns.client).await;
+    let rules = json!({"maxSize": "1Mi", "maxFiles": 1000, "volume": {"storageClassName": "workspaces"}});
+    let policy = ns.policy_like("volumes", json!({"workspaces": rules})).await;
+    CliFixture::of_administrator(&ns).sh(&format!("sandboxrun workspace create w --policy {policy}")).ok();
+    let step = |code| json!({"policyName": policy, "runtime": "bash", "code": code, "workspace": {"name": "w"}});
+
+    let cordons = ["node1", "node2"].map(|other| (kubectl(&format!("cordon {other}"), "").ok(), uncordon(other)));
+    assert_eq!(ns.run(step("echo kept >log")).await.sandbox.unwrap().node, "node3");
+    drop(cordons);
+    let patient = json!({"limits": {"timeoutSeconds": 600}});
+    let name = ns.submit(merged(step("echo lost >>log; echo started; sleep 600"), &patient)).await;
+    ns.until(&name, |status| !status.stdout.is_empty()).await;
+
+    let lost = component("node3");
+    let ended = ns.reaches(&name, Reason::SandboxLost).await;
+    let next = ns.run(step("cat log")).await;
+    assert_eq!(next.stdout, "kept\n", "{next:#?}");
+
+    drop(lost);
+    ns.pod_gone(&ended).await;
+    kubectl("wait --for=condition=Ready node/node3 --timeout=2m", "").ok();
+    kubectl(&format!("-n {SYSTEM} rollout status deployment --timeout=2m"), "").ok();
+}

@@ -1,7 +1,7 @@
 //! The faults, and the steps of a run's life at which each strikes.
 
 use kube::ResourceExt;
-use sandboxrun_e2e::{PODS, SYSTEM, Task, Undo, component, controller, eventually, kubectl};
+use sandboxrun_e2e::{PODS, SYSTEM, Task, Undo, component, controller, eventually, kubectl, shell};
 
 use super::stage::{Stage, Step};
 
@@ -17,6 +17,10 @@ pub enum Fault {
     DeleteRun,
     /// Kills the bundled store, which the kubelet then starts again.
     KillStore,
+    /// Kills the agent of the workspace's volume.
+    KillAgent,
+    /// Makes the workspace's volume fail as a dead disk does.
+    BreakVolume,
 }
 
 /// Lists faults, each with the steps at which it strikes.
@@ -56,6 +60,12 @@ impl Fault {
             Self::KillStore => {
                 let store = kube::Api::namespaced(ns.client.clone(), SYSTEM).get("sandboxrun-store-0").await.unwrap();
                 Task::of(&store).await.signal("KILL");
+            }
+            Self::KillAgent => Task::of(&stage.agent().await).await.signal("KILL"),
+            Self::BreakVolume => {
+                let claim = format!("{}-files", stage.agent().await.name_any());
+                let volume = kubectl(&format!("-n {PODS} get pvc {claim} -o jsonpath={{.spec.volumeName}}"), "").ok();
+                shell(&["e2e/local/break-volume", &volume], "").ok();
             }
         }
         None

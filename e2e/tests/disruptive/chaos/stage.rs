@@ -45,7 +45,7 @@ pub fn barrier() -> Undo {
     created(&json!({"apiVersion": "v1", "kind": "List", "items": items}))
 }
 
-/// A run that is alone in its policy, so that the policy's one pod is its own.
+/// A run that is alone in its policy, so that the policy's pods are its own or its volume's.
 pub struct Stage<'a> {
     pub ns: &'a TestNamespace,
     pub executions: &'a Executions,
@@ -54,11 +54,15 @@ pub struct Stage<'a> {
     pub workspace: Option<&'a str>,
 }
 
+fn is_claimed(pod: &Pod) -> bool {
+    pod.annotations().contains_key(labels::CLAIM)
+}
+
 impl Stage<'_> {
     /// Brings the run to that step. The caller passes the result to `release`.
     pub async fn reach(&self, step: Step) -> Option<Undo> {
         let Self { ns, executions, policy, name, workspace } = *self;
-        eventually("the last run's pod is gone", async || ns.pods_of(policy).await.is_empty().then_some(())).await;
+        self.until_no_run_has_a_pod().await;
         executions.paused.send_replace(name.to_owned());
         let mut spec = executions.spec(policy, name);
         if let Some(workspace) = workspace {
@@ -108,7 +112,33 @@ impl Stage<'_> {
     }
 
     pub async fn pod(&self) -> Pod {
-        eventually("the run has a pod", async || self.ns.pods_of(self.policy).await.pop()).await
+        let claimed_or_any = async || self.ns.pods_of(self.policy).await.into_iter().max_by_key(is_claimed);
+        eventually("the run has a pod", claimed_or_any).await
+    }
+
+    /// Waits until the workspace's volume has an agent that runs.
+    pub async fn agent(&self) -> Pod {
+        let is_live_agent = |pod: &Pod| {
+            pod.labels().get(labels::ROLE).is_some_and(|role| role == labels::ROLE_VOLUME)
+                && pod.metadata.deletion_timestamp.is_none()
+                && pod.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Running"))
+        };
+        eventually("the volume has an agent", async || {
+            self.ns.pods_of(self.policy).await.into_iter().find(is_live_agent)
+        })
+        .await
+    }
+
+    /// A volume's agent and the pods that wait with it mounted may stay.
+    pub async fn until_no_run_has_a_pod(&self) {
+        let only_waits = |pod: &Pod| {
+            let mut volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
+            !is_claimed(pod) && volumes.any(|it| it.persistent_volume_claim.is_some() || it.ephemeral.is_some())
+        };
+        eventually("no run has a pod", async || {
+            self.ns.pods_of(self.policy).await.iter().all(only_waits).then_some(())
+        })
+        .await;
     }
 
     fn bar_workspace(&self, what: &str) {

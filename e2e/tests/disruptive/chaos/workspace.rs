@@ -3,7 +3,7 @@
 use kube::Api;
 use sandboxrun_api::{SandboxPolicy, SandboxWorkspace};
 use sandboxrun_e2e::{CliFixture, Task, TestNamespace, controller, eventually};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::executions::Executions;
 use super::fault::{Fault, Plan, strikes};
@@ -25,23 +25,46 @@ const FULL_PLAN: Plan = &[
     (Fault::KillStore, &[Bound, Running, Stored]),
 ];
 
+const VOLUME_PLAN: Plan = &[
+    (Fault::KillAgent, &[Starting, Claimed, Bound, Running, Stored, Exited, Finished]),
+    (Fault::BreakVolume, &[Claimed, Bound, Running, Stored, Finished]),
+];
+
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn no_fault_leaves_a_workspace_between_two_snapshots_or_at_odds_with_its_run() {
-    strike_runs_in_one_workspace(SHORT_PLAN).await;
+    strike_runs_in_one_workspace(SHORT_PLAN, in_memory()).await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn no_fault_at_any_step_leaves_a_workspace_between_two_snapshots_or_at_odds_with_its_run() {
-    strike_runs_in_one_workspace(FULL_PLAN).await;
+    strike_runs_in_one_workspace(FULL_PLAN, in_memory()).await;
 }
 
-async fn strike_runs_in_one_workspace(plan: Plan) {
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn no_fault_at_any_step_leaves_a_workspace_on_a_volume_between_two_snapshots() {
+    strike_runs_in_one_workspace(FULL_PLAN, on_a_volume()).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn no_fault_at_any_step_of_a_volume_or_its_agent_shows_a_run_more_than_the_snapshot() {
+    strike_runs_in_one_workspace(VOLUME_PLAN, on_a_volume()).await;
+}
+
+fn in_memory() -> Value {
+    json!({"loadedPods": 0})
+}
+
+fn on_a_volume() -> Value {
+    json!({"maxSize": "1Mi", "maxFiles": 1000, "volume": {"storageClassName": "workspaces"}})
+}
+
+async fn strike_runs_in_one_workspace(plan: Plan, workspaces: Value) {
     let ns = TestNamespace::new().await;
     let executions = Executions::start().await;
     let _barrier = stage::barrier();
     let storage = Api::<SandboxPolicy>::all(ns.client.clone()).get("default").await.unwrap().spec.storage;
-    let change =
-        json!({"isolation": {"proofTimeoutSeconds": 100}, "storage": storage, "workspaces": {"loadedPods": 0}});
+    let has_volume = workspaces.get("volume").is_some();
+    let change = json!({"isolation": {"proofTimeoutSeconds": 100}, "storage": storage, "workspaces": workspaces});
     let policy = ns.policy(change).await;
 
     let cli = CliFixture::of_administrator(&ns);
@@ -61,23 +84,32 @@ async fn strike_runs_in_one_workspace(plan: Plan) {
         stage.release(held).await;
 
         let end = if fault == Fault::DeleteRun { None } else { Some(ns.finished(&name).await) };
-        eventually("the run's pod is gone", async || ns.pods_of(&policy).await.is_empty().then_some(())).await;
+        stage.until_no_run_has_a_pod().await;
         let read = "sandboxrun workspace cat w out && sandboxrun workspace cat w copy";
         let found =
             eventually("the files can be read", async || Some(cli.sh(read)).filter(|it| it.code == Some(0))).await;
 
         let now = workspaces.get("w").await.unwrap().status.unwrap();
         let is_saved = now.last_run.as_ref() == Some(&name);
+        let lost_its_volume = matches!(fault, Fault::KillAgent | Fault::BreakVolume) && step != Finished;
         if let Some(end) = end {
             let told = end.workspace.as_ref().unwrap();
             assert_eq!((&told.after, told.after != told.before), (&now.snapshot, is_saved), "{end:#?}");
-            assert!(is_saved || (fault, step) == (Fault::DeletePod, Running), "{end:#?}");
+            assert!(is_saved || lost_its_volume || (fault, step) == (Fault::DeletePod, Running), "{end:#?}");
+            assert!(is_saved || end.reason != "Completed" || told.not_saved.is_some(), "{end:#?}");
         }
         if is_saved {
             last.clone_from(&name);
         }
         assert_eq!(found.stdout, format!("{last}\n{last}\n"));
-        assert_eq!(executions.pods_that_ran(&name).len(), 1);
+        let ran = executions.pods_that_ran(&name).len();
+        assert!(ran == 1 || (ran == 0 && lost_its_volume && !is_saved), "it ran {ran} times");
+
+        if has_volume {
+            let next = json!({"policyName": policy, "runtime": "bash", "code": "cat *", "workspace": {"name": "w"}});
+            let next = ns.run(next).await;
+            assert_eq!(next.stdout, found.stdout, "{next:#?}");
+        }
     }
     controller::settled(&ns.client).await;
 }

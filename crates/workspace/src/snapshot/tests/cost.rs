@@ -143,14 +143,26 @@ async fn a_draft_reserves_as_it_grows_and_is_refused_past_the_most_that_it_may_h
 #[tokio::test(flavor = "multi_thread")]
 #[ignore]
 async fn scale() {
-    use crate::files::*;
     use crate::files::archive::*;
+    use crate::files::*;
     use futures::StreamExt;
     let n: u64 = std::env::var("N").unwrap().parse().unwrap();
     let budget = MemoryBudget::new(2000 << 20, &[]);
-    let meter = async || Meter::new(budget.reserve(&[], BASE_MEMORY).await.unwrap(), budget.most(), Duration::from_secs(5));
-    let cpu = || { let s = std::fs::read_to_string("/proc/self/stat").unwrap(); let f: Vec<_> = s.split(' ').collect(); (f[13].parse::<u64>().unwrap() + f[14].parse::<u64>().unwrap()) * 10 };
-    let hwm = || std::fs::read_to_string("/proc/self/status").unwrap().lines().find(|l| l.starts_with("VmHWM")).unwrap().to_owned();
+    let meter =
+        async || Meter::new(budget.reserve(&[], BASE_MEMORY).await.unwrap(), budget.most(), Duration::from_secs(5));
+    let cpu = || {
+        let s = std::fs::read_to_string("/proc/self/stat").unwrap();
+        let f: Vec<_> = s.split(' ').collect();
+        (f[13].parse::<u64>().unwrap() + f[14].parse::<u64>().unwrap()) * 10
+    };
+    let hwm = || {
+        std::fs::read_to_string("/proc/self/status")
+            .unwrap()
+            .lines()
+            .find(|l| l.starts_with("VmHWM"))
+            .unwrap()
+            .to_owned()
+    };
     let path = |i: u64| format!("node_modules/package-{}/lib/module-{i}.js", i / 100);
     let mut ws = crate::testing::TestWorkspace::default();
     let rules = sandboxrun_api::WorkspaceRules { max_files: Some(1_000_000), ..Default::default() };
@@ -159,32 +171,63 @@ async fn scale() {
     let m = meter().await;
     let files = Files::new(bucket.clone(), &ws.object, &rules).metered_by(m.clone());
     let limits = files.limits;
-    let body = futures::stream::iter(0..n).map(move |i| { let m = Member { path: path(i).into(), entry: Entry { mode: 0o644, modified: (1_700_000_000, 0), kind: Kind::File(ArchivedFile::Content(8)) } }; Ok([&m.header()[..], &i.to_le_bytes(), padding(8)].concat().into()) }).chain(futures::stream::iter([Ok(END.to_vec().into())])).boxed();
+    let body = futures::stream::iter(0..n)
+        .map(move |i| {
+            let m = Member {
+                path: path(i).into(),
+                entry: Entry { mode: 0o644, modified: (1_700_000_000, 0), kind: Kind::File(ArchivedFile::Content(8)) },
+            };
+            Ok([&m.header()[..], &i.to_le_bytes(), padding(8)].concat().into())
+        })
+        .chain(futures::stream::iter([Ok(END.to_vec().into())]))
+        .boxed();
     let mut t = cpu();
-    let mut report = |what: &str, store: &Store| { println!("{what}: cpu {} ms, reserved {} MiB, {} {:?}", cpu() - t, budget.used() >> 20, hwm(), traffic(store)); t = cpu(); };
+    let mut report = |what: &str, store: &Store| {
+        println!("{what}: cpu {} ms, reserved {} MiB, {} {:?}", cpu() - t, budget.used() >> 20, hwm(), traffic(store));
+        t = cpu();
+    };
     let staged = files.stage(Change::Push(PushParams::default()), body).await.unwrap();
-    report("stage", &files.store); let plain = ws.files().store; drop((files, m));
+    report("stage", &files.store);
+    let plain = ws.files().store;
+    drop((files, m));
     let store = plain.clone().cached_in(cache.clone(), "b").metered_by(meter().await);
     let s = store.load_staged_from(&store.header(staged).await.unwrap()).await.unwrap();
     let mut snap = store.apply(&s, empty(), SnapshotId::empty(), limits).await.unwrap();
-    report("apply", &store); drop((s, store));
-    println!("pages {} bytes {} root {}", snap.root.pages.len(), snap.page_bytes(), serde_json::to_vec(&*snap.root).unwrap().len());
+    report("apply", &store);
+    drop((s, store));
+    println!(
+        "pages {} bytes {} root {}",
+        snap.root.pages.len(),
+        snap.page_bytes(),
+        serde_json::to_vec(&*snap.root).unwrap().len()
+    );
     let store = plain.clone().cached_in(cache.clone(), "b").metered_by(meter().await);
     for i in 0..20u64 {
         let mut d = Draft::new(store.clone(), snap, limits).await.unwrap();
         put(&mut d, format!("/work/{}", path(i * 4001)).as_bytes(), &noise(i, 100)).await.unwrap();
         snap = d.finish().await.unwrap().snapshot;
     }
-    report("20 steps", &store); drop(store);
+    report("20 steps", &store);
+    drop(store);
     let store = plain.clone().metered_by(meter().await);
     store.load_checked(snap.header()).await.unwrap();
-    report("fork", &store); drop(store);
+    report("fork", &store);
+    drop(store);
     ws.commit(snap);
-    for q in [Query::File(ReadParams { path: path(77777), snapshot: None }), Query::Entries(EntriesParams::default()), Query::Diff(DiffParams::default()), Query::Changes(ChangesParams { since: Some("empty".into()), ..Default::default() }), Query::Search(SearchParams { pattern: "zzzz".into(), glob: Some("*77.js".into()), ..Default::default() })] {
+    for q in [
+        Query::File(ReadParams { path: path(77777), snapshot: None }),
+        Query::Entries(EntriesParams::default()),
+        Query::Diff(DiffParams::default()),
+        Query::Changes(ChangesParams { since: Some("empty".into()), ..Default::default() }),
+        Query::Search(SearchParams { pattern: "zzzz".into(), glob: Some("*77.js".into()), ..Default::default() }),
+    ] {
         let files = Files::new(bucket.clone(), &ws.object, &rules).metered_by(meter().await);
         let est = files.memory_to_answer(&q).await.unwrap() >> 20;
         let name = q.route();
-        let r = match files.query(q).await { Ok(c) => format!("{}", c.fold(0, async |n, b| n + b.unwrap().len()).await), Err(e) => e.to_string() };
+        let r = match files.query(q).await {
+            Ok(c) => format!("{}", c.fold(0, async |n, b| n + b.unwrap().len()).await),
+            Err(e) => e.to_string(),
+        };
         report(&format!("{} est {est} -> {r}", &name[..6]), &files.store);
     }
 }
