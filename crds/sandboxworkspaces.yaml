@@ -120,8 +120,10 @@ spec:
               rule: self.policyName == oldSelf.policyName
             - message: from cannot change; create a new workspace
               rule: "has(self.from) ? has(oldSelf.from) && self.from == oldSelf.from : !has(oldSelf.from)"
-            - message: image and folders cannot change; create a new workspace
-              rule: self.?image == oldSelf.?image && self.?folders == oldSelf.?folders
+            - message: image cannot change; create a new workspace
+              rule: "has(self.image) ? has(oldSelf.image) && self.image == oldSelf.image : !has(oldSelf.image)"
+            - message: folders cannot change; create a new workspace
+              rule: "has(self.folders) ? has(oldSelf.folders) && self.folders == oldSelf.folders : !has(oldSelf.folders)"
             - message: folders need an image
               rule: "!has(self.folders) || size(self.folders) == 0 || has(self.image)"
             - message: >-
