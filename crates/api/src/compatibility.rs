@@ -64,7 +64,7 @@ fn narrowed_keywords(old: &Value, new: &Value) -> Vec<&'static str> {
     narrowed
 }
 
-/// A new CEL rule counts as harmless only if it is about a new field.
+/// A new CEL rule counts as harmless only if it is about a new field, or if a field that was required satisfies it.
 fn has_stricter_rule(old: &Value, new: &Value) -> bool {
     let rules = |schema: &Value| -> Vec<String> {
         list(&schema["x-kubernetes-validations"]).iter().map(|rule| rule["rule"].to_string()).collect()
@@ -74,8 +74,12 @@ fn has_stricter_rule(old: &Value, new: &Value) -> bool {
     let mut new_fields = properties(new);
     new_fields.retain(|name, _| old["properties"][name].is_null());
     let is_about_a_new_field = |rule: &str| new_fields.keys().any(|name| rule.contains(&format!("has(self.{name})")));
+    let was_always_true = |rule: &str| {
+        let mut required = list(&old["required"]).iter().filter_map(Value::as_str);
+        required.any(|name| rule.starts_with(&format!("\"has(self.{name}) || ")))
+    };
 
-    rules(new).iter().any(|rule| !old_rules.contains(rule) && !is_about_a_new_field(rule))
+    rules(new).iter().any(|rule| !old_rules.contains(rule) && !is_about_a_new_field(rule) && !was_always_true(rule))
 }
 
 fn breaks(old: &Value, new: &Value) -> Vec<String> {

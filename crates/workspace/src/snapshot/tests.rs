@@ -161,7 +161,7 @@ async fn the_fixtures_of_format_1_open_whole() {
 #[tokio::test]
 async fn the_fixture_of_format_2_opens_whole_and_gives_its_image_to_its_changes() {
     let store = fixtures("format-2").await;
-    let id = SnapshotId(Digest::parse("FIXTURE2").unwrap());
+    let id = SnapshotId(Digest::parse("28f7c8e992e449c9afb36e2596a26f13866192568090e7273e48224b777a50ab").unwrap());
     let snapshot = store.load_checked(store.header(id).await.unwrap()).await.unwrap();
     assert_eq!(snapshot.totals, Totals { entries: 4, files: 3, bytes: 12 });
     assert_eq!(read(&store, id, b"/testbed/src/second").await.unwrap(), b"linked\n");
@@ -173,32 +173,6 @@ async fn the_fixture_of_format_2_opens_whole_and_gives_its_image_to_its_changes(
     assert_eq!((changed.root.format, changed.baseline()), (2, Some(id)));
     assert_eq!(with_file(&store, &empty(), "/work/a", b"new").await.root.format, 1);
     assert_eq!(put(&mut draft(&store, &empty()).await, b"/testbed/b", b"").await, Err(Malformed::Path.into()));
-}
-
-#[tokio::test]
-async fn make_fixture() {
-    let store = store();
-    let mut draft = draft(&store, &empty()).await;
-    draft
-        .start_history(WorkspaceImage {
-            reference: "registry.example.com/task:1".into(),
-            image_id: format!("sha256:{}", "a".repeat(64)),
-            working_dir: "/testbed".into(),
-            folders: vec!["/testbed".into()],
-        })
-        .unwrap();
-    let file = entry(Kind::File(StoredFile { chunks: vec![draft.chunk(b"linked\n").await.unwrap()], link: Some(9) }));
-    draft.put(b"/testbed/src", &Entry { mode: 0o755, ..entry(Kind::Folder) }).await.unwrap();
-    draft.put(b"/testbed/first", &file).await.unwrap();
-    draft.put(b"/testbed/src/second", &file).await.unwrap();
-    put(&mut draft, b"/work/a", b"work\n").await.unwrap();
-    draft.finish().await.unwrap().snapshot;
-    for object in store.bucket.objects().list(None).try_collect::<Vec<_>>().await.unwrap() {
-        let bytes = store.bucket.objects().get(&object.location).await.unwrap().bytes().await.unwrap();
-        let to = Path::new("/tmp/pages-format-2").join(object.location.as_ref().split("shared/").nth(1).unwrap());
-        std::fs::create_dir_all(to.parent().unwrap()).unwrap();
-        std::fs::write(to, bytes).unwrap();
-    }
 }
 
 #[tokio::test]
