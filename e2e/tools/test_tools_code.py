@@ -109,7 +109,7 @@ def test_a_shell_command_in_a_workspace_has_tools_and_leaves_no_file_of_theirs(m
     workspace = make_workspace(by_url=False)
     done = workspace.exec("python3 -c 'from agent_tools import echo; print(echo(7))'", tools={"echo": echo})
     assert (done.exit_code, done.stdout) == (0, b"7\n"), done
-    assert workspace.files.list("/tmp") == []
+    assert workspace.files.list("/tmp") == ()
 
 
 def test_replies_fit_beside_inputs_that_fill_the_spec(sandbox):

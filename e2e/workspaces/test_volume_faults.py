@@ -40,7 +40,7 @@ def test_a_volume_that_is_lost_between_runs_is_replaced_and_costs_no_run(
 
 @pytest.mark.parametrize("loss", [LOSSES[0], *(pytest.param(loss, marks=pytest.mark.long) for loss in LOSSES[1:])])
 def test_a_run_whose_volume_is_lost_says_that_it_was_not_saved(
-    cluster, volumes, make_volume_policy, make_tree, lose, loss
+    cluster, volumes, make_volume_policy, make_tree, lose, loss, tmp_path
 ):
     tree = make_tree(make_volume_policy())
     before = tree.committed()
@@ -58,8 +58,8 @@ while not os.path.exists("/dev/shm/go"):
         cluster.kubectl(f"wait --for=delete -n sandboxrun-pods pod/{agent['metadata']['name']} --timeout=2m")
     # With a failed disk, an exec cannot enter the pod's working folder.
     container = cluster.get(f"pod -n sandboxrun-pods {pod}")["status"]["containerStatuses"][0]["containerID"]
-    go = ["--cwd", "/", "--exec-id", "go", container.removeprefix("containerd://"), "touch", "/dev/shm/go"]
-    cluster.sh("ctr", "task", "exec", *go)
+    options = ["--cwd", "/", "--exec-id", "go", "--fifo-dir", tmp_path]
+    cluster.sh("ctr", "task", "exec", *options, container.removeprefix("containerd://"), "touch", "/dev/shm/go")
 
     end = tree.finished(name)
     assert (end["workspace"].get("notSaved"), end["workspace"]["after"]) == ("Failed", end["workspace"]["before"]), end

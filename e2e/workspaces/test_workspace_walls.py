@@ -97,7 +97,9 @@ def test_an_export_follows_no_link_and_an_import_stays_in_its_folder(cluster, en
 
 
 @pytest.mark.both_modes
-def test_to_another_caller_a_workspace_and_its_snapshots_do_not_exist(cluster, client_of, policy_in_mode, make_workspace):
+def test_to_another_caller_a_workspace_and_its_snapshots_do_not_exist(
+    cluster, client_of, policy_in_mode, make_workspace
+):
     workspace = make_workspace()
     other = client_of(cluster.key())
     snapshot = workspace.files.write("secret", "s")

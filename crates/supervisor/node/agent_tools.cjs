@@ -74,6 +74,7 @@ async function call(tool, named) {
 }
 
 // A single object holds the arguments by name. Any other arguments are positional.
+// eslint-disable-next-line no-unused-vars -- The supervisor appends a call for each of the run's tools.
 function define(tool, parameters) {
   return async (...given) => {
     if (given.length === 1 && isPlain(given[0])) return call(tool, given[0]);

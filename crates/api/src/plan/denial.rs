@@ -47,7 +47,7 @@ pub enum Denial {
     #[error("the run's workspace keeps the image {kept}; leave spec.image out")]
     OtherImage { kept: String },
     #[error(
-        "policy {policy:?} needs approval, and a tag could change after that; write the image as NAME@sha256:DIGEST"
+        "policy {policy:?} needs approval, and a tag could change after that; name the image by digest, as NAME@sha256:HEX"
     )]
     NoDigest { policy: String },
     #[error("policy {policy:?} does not allow calls to tools; add `toolCalls: {{}}` to it, or leave tools out")]

@@ -132,7 +132,7 @@ impl Client {
             }
             match FileError::no_snapshot(&status) {
                 FileError::NotReady if began.elapsed() < making_time(&spec) => {
-                    sleep(pauses.next().unwrap_or_default()).await
+                    sleep(pauses.next().unwrap_or_default()).await;
                 }
                 error => return Err(error.into()),
             }

@@ -213,7 +213,7 @@ fn extended_attributes_do_not_last() {
     volume.settle();
 
     for path in paths {
-        assert!(tree::attributes(fs::File::open(path).unwrap()).unwrap().is_empty());
+        assert_eq!(rustix::fs::getxattr(path, "user.note", &mut [0; 64]), Err(rustix::io::Errno::NODATA));
     }
 }
 

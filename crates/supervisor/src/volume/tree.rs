@@ -230,7 +230,7 @@ impl Drop for Tree {
 
 /// Lists the extended attributes that code can set.
 pub fn attributes(file: impl AsFd) -> io::Result<Vec<Vec<u8>>> {
-    let length = match rustix::fs::flistxattr(&file, &mut [0_u8; 0][..]) {
+    let length = match rustix::fs::flistxattr_query(&file) {
         Ok(0) | Err(Errno::NOTSUP) => return Ok(Vec::new()),
         other => other?,
     };
