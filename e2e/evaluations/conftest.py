@@ -35,7 +35,8 @@ def layer_of(entries):
             if mode in KINDS:
                 member.type = KINDS[mode]
                 member.linkname = content.decode()
-                member.mode = 0o755
+                # gVisor checks a folder's mode before it checks that the file system can be written to.
+                member.mode = 0o777
             else:
                 member.mode = mode
                 member.size = len(content)
@@ -168,6 +169,7 @@ def task_image(registry):
         "/testbed/link": ("module.py", "link"),
         "/testbed/empty": ("", "folder"),
         "/opt/data/table": "1\n",
+        "/open": ("", "folder"),
     }
     variables = ["PATH=/testbed/bin:/usr/bin", "TASK=two words", "HOME=/root", "REPLACED=image"]
     return registry.push("task", entries, Env=variables, WorkingDir="/testbed/")

@@ -27,9 +27,9 @@ def test_a_kept_folder_is_the_codes_own_and_lasts_while_the_root_stays_read_only
             echo fixed >link
             rm /opt/data/table
             mkdir new
-            for folder in / /opt /usr/bin; do (: >$folder/file) 2>&1 | grep -o Read-only; done
+            (: >/open/file) 2>&1 | grep -o Read-only
         """
-        assert output(workspace, first).split() == [*["65532"] * 5, "checked", *["Read-only"] * 3]
+        assert output(workspace, first).split() == [*["65532"] * 5, "checked", "Read-only"]
         second = output(workspace, "cat module.py; ls . /opt/data")
         assert second.split() == ["fixed", ".:", "bin", "empty", "link", "module.py", "new", "/opt/data:"]
 

@@ -103,7 +103,7 @@ def test_a_link_in_place_of_the_supervisors_folder_never_starts_its_own(sandbox,
 )
 def test_a_link_in_place_of_scratch_is_refused(sandbox, push, path, target):
     result = sandbox.run("echo ran", image=push({path: (target, "link")}))
-    assert is_unsafe(result) and path in result.message, result
+    assert is_unsafe(result) and "link" in result.message, result
     assert result.stdout == ""
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import http.server
+import re
 import threading
 
 import pytest
@@ -175,6 +176,6 @@ def test_an_image_by_digest_is_shown_to_the_approver_and_pulled_only_once_approv
     assert registry.pulls_of(image) == []
 
     shown = cluster.sh("sandboxrun", "approve", "-n", "agents", name, "--yes")
-    assert image.by_digest in shown.stdout + shown.stderr
+    assert image.by_digest in re.sub(r"\n +\+ ", "", shown.stdout)
     waiting.join(120)
     assert [result.stdout for result in results] == ["ran\n"]

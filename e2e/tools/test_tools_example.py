@@ -44,7 +44,8 @@ import ctypes
 for line in open("/proc/self/maps").read().splitlines():
     span, rights = line.split()[:2]
     start, end = (int(each, 16) for each in span.split("-"))
-    if rights == "rw-p" and line.split()[5:] in ([], ["[heap]"]):
+    # An allocator reserves a gigabyte that it has not used, which under gVisor a read would make real.
+    if rights == "rw-p" and end - start < 1 << 28 and line.split()[5:] in ([], ["[heap]"]):
         search("memory", (ctypes.c_char * (end - start)).from_address(start))
 print("found", json.dumps({{place: sorted(secrets) for place, secrets in found.items()}}))
 """
@@ -107,7 +108,7 @@ def test_code_with_no_network_charts_rows_that_only_the_agent_can_read(cluster, 
 
     name = re.search(r"^Run (\S+) drew", printed, re.M)[1]
     [run] = [each for each in cluster.get("sandboxruns -n agents")["items"] if name in each["metadata"]["name"]]
-    assert run["spec"]["network"]["mode"] == "None"
+    assert "NoIpSockets" in run["status"]["sandbox"]["controls"]
     assert run["status"]["sandbox"].get("runtimeClassName") == {"default": None, "gvisor": "gvisor"}[policy]
 
     audit = [entry for entry in cluster.audit() if run["metadata"]["uid"] in entry.values()]

@@ -3,6 +3,7 @@
 import json
 import os
 from pathlib import Path
+from unittest.mock import ANY
 
 import pytest
 
@@ -104,7 +105,10 @@ class Tree:
         entries = [entry for root in ROOTS for entry in files.list(root, recursive=True)]
 
         def content(entry):
-            return files.read(entry.path).decode(errors="replace") if entry.type == "file" else entry.target
+            if entry.type != "file":
+                return entry.target
+            # No client can read a file whose mode forbids it.
+            return files.read(entry.path).decode(errors="replace") if entry.mode else ANY
 
         return {entry.path: (entry.type, entry.mode, content(entry)) for entry in entries}
 

@@ -85,6 +85,8 @@ pub struct Facts {
     pub linked_folders: Vec<String>,
     /// The writable folders of the node that are mounted beside scratch, as an image's `VOLUME` is.
     pub other_mounts: Vec<String>,
+    /// The image's shell is a program for another architecture. A registry does not refuse an image that has only one.
+    pub is_foreign_image: bool,
     /// The folder that the code would start in.
     pub working_dir: String,
     /// Why a check above could not be made.

@@ -42,6 +42,7 @@ pub fn gather() -> Facts {
         mounted_credentials: credentials().filter(|path| is_mounted(Path::new(path))).map(Into::into).collect(),
         linked_folders: image::linked_folders(),
         other_mounts: image::other_mounts().unwrap_or_else(|error| vec![format!("(unknown: {error})")]),
+        is_foreign_image: image::is_foreign(),
         working_dir: image::working_dir().to_string_lossy().into(),
         problems,
     }

@@ -1,6 +1,7 @@
 //! What the code takes over from its image, and what in an image would weaken the sandbox.
 
 use std::collections::BTreeMap;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::{fs, io};
@@ -41,6 +42,19 @@ pub fn variables() -> BTreeMap<String, String> {
 
 pub fn working_dir() -> &'static Path {
     INHERITED.get().and_then(|inherited| inherited.working_dir.as_deref()).unwrap_or(Path::new(scratch::WORK))
+}
+
+/// Whether the image's shell is for another architecture than this program.
+pub fn is_foreign() -> bool {
+    let of_shell = ["/bin/sh", "/usr/bin/bash"].into_iter().find_map(machine_of);
+    of_shell.is_some_and(|machine| machine_of("/proc/self/exe").is_some_and(|own| own != machine))
+}
+
+/// Returns the field `e_machine` of an ELF file's header.
+fn machine_of(program: &str) -> Option<[u8; 2]> {
+    let mut header = [0; 20];
+    scratch::open_untrusted(&fs::canonicalize(program).ok()?).ok()?.read_exact(&mut header).ok()?;
+    header.starts_with(b"\x7fELF").then_some([header[18], header[19]])
 }
 
 /// Whether the path or a folder above it is a link. A mount follows that link, and so lies somewhere else.

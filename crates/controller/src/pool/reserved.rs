@@ -97,8 +97,13 @@ impl Reconciler {
         let has_one = |key: &str| {
             self.pools.state.lock().pools.iter().any(|pool| pool.serves(Some(key), template) && pool.size() > 0)
         };
+        let cancel_earlier = || {
+            if let Some(earlier) = takes_over {
+                self.cancel(earlier);
+            }
+        };
         if most_per_policy == 0 || self.reason_to_pause().is_some() || has_one(key) {
-            return takes_over.into_iter().for_each(|earlier| self.cancel(earlier));
+            return cancel_earlier();
         }
 
         let pod_deadline = claim.pod_deadline();
@@ -106,7 +111,7 @@ impl Reconciler {
         let earlier = takes_over.filter(|earlier| has_one(earlier)).map(String::from);
         let mut warm = None;
         if earlier.is_none() {
-            takes_over.into_iter().for_each(|earlier| self.cancel(earlier));
+            cancel_earlier();
             warm = self.pools.take(&Need { template, scope, time_left: pod_deadline + KEPT_FOR });
         }
 

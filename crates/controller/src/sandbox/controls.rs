@@ -29,15 +29,21 @@ pub enum ControlError {
     #[error("the image has a link in place of {}, or of a folder above; make that a folder", .0.join(", "))]
     LinkedFolders(Vec<String>),
     #[error(
-        "the image has a VOLUME at {}, where the code could write to the node's disk without a limit; build it without",
+        "the image has a VOLUME at {}, or a link from scratch to there, so the code could write without a limit; build it \
+         without",
         .0.join(", ")
     )]
     OtherMounts(Vec<String>),
+    #[error("the pod has user or group 0; take user 65532 out of the group root in the image's /etc/group")]
+    RootGroupInImage,
 }
 
 impl ControlError {
     pub fn is_in_image(&self) -> bool {
-        matches!(self, Self::CredentialsInImage(_) | Self::LinkedFolders(_) | Self::OtherMounts(_))
+        matches!(
+            self,
+            Self::CredentialsInImage(_) | Self::LinkedFolders(_) | Self::OtherMounts(_) | Self::RootGroupInImage
+        )
     }
 }
 
@@ -49,6 +55,9 @@ pub fn check_controls(facts: &Facts, template: &PodTemplate, node_boot_id: &str)
     }
     if template.is_own_image && !facts.other_mounts.is_empty() {
         return Err(ControlError::OtherMounts(facts.other_mounts.clone()));
+    }
+    if template.is_own_image && !facts.non_root {
+        return Err(ControlError::RootGroupInImage);
     }
     if !facts.credentials.is_empty() {
         return Err(if facts.mounted_credentials.is_empty() {

@@ -87,6 +87,14 @@ impl Launcher {
     }
 
     async fn inspect(&self, node: &str, facts: &Facts, template: &PodTemplate) -> Result<Vec<Control>, StartError> {
+        if template.is_own_image && facts.is_foreign_image {
+            let why =
+                format!("the image's programs are for another architecture than node {node}'s; build it for that one");
+            return Err(StartError::Failed(
+                Outcome::new(Reason::StartFailed, why).caused_by(CauseCode::ImageArchitecture),
+            ));
+        }
+
         let mut node_boot_id = String::new();
         if template.isolation.runtime_class_name.is_some() {
             let node = Api::<Node>::all(self.client.clone()).get(node).await?;

@@ -175,5 +175,6 @@ fn explain(failure: &NotSaved) -> String {
     let cause = failure.cause.replace(", of which status.workspace.largest names the largest", "");
     let cause = cause.replace("run it again", "make all in them readable for every user");
     let remedy = if failure.code == SaveFailure::OverLimit { "; keep less, or raise the policy's limit" } else { "" };
-    format!("the image's folders cannot be copied: {cause}{remedy}")
+    let place = failure.largest.first().map(|first| format!(", at {:?}", first.path)).unwrap_or_default();
+    format!("the image's folders cannot be copied{place}: {cause}{remedy}")
 }

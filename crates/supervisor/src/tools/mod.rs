@@ -23,7 +23,7 @@ const MAX_CLIENTS: usize = 256;
 pub struct Calls {
     listener: UnixListener,
     names: HashSet<String>,
-    max_calls: u32,
+    max_id: u32,
     max_waiting: usize,
     clients: BTreeMap<u64, Client>,
     clients_so_far: u64,
@@ -53,7 +53,7 @@ impl Calls {
         Ok(Self {
             listener,
             names: tools.signatures.iter().map(|(name, _)| name.clone()).collect(),
-            max_calls: tools.max_calls,
+            max_id: tools.max_calls,
             max_waiting: tools.max_waiting,
             clients: BTreeMap::new(),
             clients_so_far: 0,
@@ -95,8 +95,8 @@ impl Calls {
         if !self.names.contains(&line.tool) {
             return client.fail(&line.tag, "the run has no such tool");
         }
-        if self.last_id >= self.max_calls {
-            let limit = self.max_calls;
+        if self.last_id >= self.max_id {
+            let limit = self.max_id;
             return client.fail(&line.tag, &format!("the run has made the {limit} calls that its policy allows"));
         }
 

@@ -69,7 +69,9 @@ impl Agent {
             return Ok(());
         }
         let updates = scanned.ok_or_else(|| io::Error::other("that snapshot is neither loaded nor the last run's"))?;
-        updates.into_iter().for_each(|update| self.index.apply(update));
+        for update in updates {
+            self.index.apply(update);
+        }
         self.snapshot = Some(snapshot);
         Ok(())
     }

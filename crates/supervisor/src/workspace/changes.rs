@@ -1,9 +1,9 @@
 //! Compares scratch with the snapshot that was loaded.
 
 use std::collections::{HashMap, HashSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use sandboxrun_protocol::{NotSaved, WorkspaceJob};
+use sandboxrun_protocol::{Excess, NotSaved, WorkspaceJob};
 use sha2::{Digest as _, Sha256};
 
 use super::entry::{Digest, FoundEntry, as_path};
@@ -38,7 +38,10 @@ impl Changes {
 
         let excess = limits::excess(&all_found, job).or(walk.excess);
         let sizes = all_found.iter().map(|found| (&found.path[..], found.size()));
-        let not_saved = excess.map(|cause| NotSaved { cause, largest: limits::largest(sizes, cause, &walk.roots) });
+        let not_saved = excess.map(|cause| match &walk.unreadable {
+            Some(path) if cause == Excess::Unreadable => unreadable(path),
+            _ => NotSaved { cause, largest: limits::largest(sizes, cause, &walk.roots) },
+        });
 
         // Each entry that is found is taken out of this map, so the removed ones are left.
         let mut not_found = loaded.entries;
@@ -65,6 +68,10 @@ impl Changes {
 
         Self { removed: not_found.into_keys().collect(), touched, known_chunks: loaded.chunks, not_saved, written }
     }
+}
+
+pub(super) fn unreadable(path: &Path) -> NotSaved {
+    NotSaved { cause: Excess::Unreadable, largest: vec![(path.to_string_lossy().into(), 0, 1)] }
 }
 
 /// The id comes from a name and not from the inode, so that it is the same in every pod.

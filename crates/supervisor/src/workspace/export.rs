@@ -39,7 +39,11 @@ impl Export {
         match self {
             Self::Walking(walk, limits) => {
                 if let Some(walk) = walk.take_if(|walk| walk.advance()) {
-                    let changes = Changes::between(Loaded::nothing(), *walk, limits, &Layout::pod());
+                    let mut changes = Changes::between(Loaded::nothing(), *walk, limits, &Layout::pod());
+                    // A copy has another owner, so it loses the bits that name the owner's rights.
+                    for entry in changes.touched.iter_mut().filter(|entry| entry.found.is_file()) {
+                        entry.found.state.mode &= !(libc::S_ISUID | libc::S_ISGID);
+                    }
                     *self = Self::Sending(Box::new(changes), Saving::default());
                 }
             }

@@ -6,10 +6,10 @@ use std::io::{self, Read};
 use std::os::unix::ffi::OsStringExt;
 
 use rustix::fs::FileType;
-use sandboxrun_protocol::{CHUNK, EntryChange, Excess, Frame, Node, NodeKind, NotSaved, RawPath, Report};
+use sandboxrun_protocol::{CHUNK, EntryChange, Frame, Node, NodeKind, NotSaved, RawPath, Report};
 use sha2::{Digest as _, Sha256};
 
-use super::changes::{Changes, TouchedEntry};
+use super::changes::{Changes, TouchedEntry, unreadable};
 use super::entry::{DIGEST_BYTES, Digest, as_path};
 use crate::scratch;
 
@@ -37,7 +37,8 @@ impl Saving {
         Some(match self.next_change(changes) {
             Ok(Some(frame)) => frame,
             Ok(None) => self.end(None),
-            Err(_) => self.end(Some(NotSaved { cause: Excess::Unreadable, largest: Vec::new() })),
+            // Only an entry that has been begun can fail.
+            Err(_) => self.end(Some(unreadable(as_path(&changes.touched[self.entries_sent - 1].found.path)))),
         })
     }
 

@@ -31,6 +31,8 @@ pub struct Walk {
     pub(super) found: Vec<FoundEntry>,
     /// Why the list is not whole.
     pub(super) excess: Option<Excess>,
+    /// An entry that the code's user cannot read, as an image can have.
+    pub(super) unreadable: Option<PathBuf>,
 }
 
 impl Walk {
@@ -50,6 +52,7 @@ impl Walk {
             shared_states: HashMap::new(),
             found: Vec::new(),
             excess: None,
+            unreadable: None,
         }
     }
 
@@ -71,12 +74,13 @@ impl Walk {
 
     fn step(&mut self) -> io::Result<()> {
         if let Some(entry) = self.open_folder.as_mut().and_then(Iterator::next) {
-            return self.visit(&entry?);
+            let entry = entry?;
+            return self.visit(&entry).inspect_err(|_| self.unreadable = Some(entry.path()));
         }
 
         self.open_folder = None;
         if let Some(folder) = self.unlisted_folders.pop() {
-            self.open_folder = Some(fs::read_dir(folder)?);
+            self.open_folder = Some(fs::read_dir(&folder).inspect_err(|_| self.unreadable = Some(folder))?);
         }
         Ok(())
     }

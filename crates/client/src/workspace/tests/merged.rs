@@ -20,7 +20,7 @@ async fn merged_by_git() -> Fixture {
 
 #[tokio::test]
 async fn a_patch_that_git_merged_is_no_conflict() {
-    let mut fixture = merged_by_git().await;
+    let mut fixture = Box::pin(merged_by_git()).await;
     fixture.run("echo 1 >b").await;
     assert_eq!(fixture.pull("p").await.unwrap().written, 1);
     assert_eq!(fixture.sh("cat p/a p/b"), "mine\n1\n2\n3\n4\n5\ntheirs\n1\n");
@@ -29,7 +29,7 @@ async fn a_patch_that_git_merged_is_no_conflict() {
 #[tokio::test]
 async fn a_merged_change_that_the_workspace_took_back_or_added_to_is_a_conflict() {
     for theirs in ["seq 5 >a", "echo more >>a", "{ echo mine; seq 5; } >a", "chmod +x a"] {
-        let mut fixture = merged_by_git().await;
+        let mut fixture = Box::pin(merged_by_git()).await;
         fixture.run(theirs).await;
         assert!(fixture.pull("p").await.unwrap_err().to_string().contains("changed \"a\";"), "{theirs}");
     }

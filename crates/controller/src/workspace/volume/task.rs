@@ -168,7 +168,7 @@ impl Task {
         let agent = self.agent.as_mut().ok_or("it has no agent")?;
         match command {
             Command::ReadNonce(answer) => {
-                drop(answer.send(agent.read_nonce().await.map_err(|error| error.to_string())?))
+                drop(answer.send(agent.read_nonce().await.map_err(|error| error.to_string())?));
             }
             Command::Scan { base, saves, is_cell, mut answer } => tokio::select! {
                 received = agent.scan(&base, saves, is_cell) => drop(answer.send(received.map_err(|error| error.to_string())?)),
@@ -196,12 +196,13 @@ impl Task {
         answer: &mut oneshot::Sender<Result<Ready, StartError>>,
     ) -> Result<Ready, StartError> {
         let is_new = self.agent.is_none();
-        let agent = match self.agent.take() {
-            Some(agent) => agent,
-            None => tokio::select! {
+        let agent = if let Some(agent) = self.agent.take() {
+            agent
+        } else {
+            tokio::select! {
                 agent = Box::pin(Agent::start(&self.volumes, expected, |why| drop(self.note.send_replace(why)))) => agent?,
                 () = answer.closed() => return Err(StartError::Lost("no run waits for it any more".into())),
-            },
+            }
         };
         let agent = self.agent.insert(agent);
         if self.volumes.launcher.nodes.is_unavailable(&agent.volume.node) {

@@ -60,9 +60,8 @@ impl Agent {
         })?;
 
         let keep = Request::KeepVolume { folders: run.plan.template.kept_folders().to_vec() };
-        let checked = match sandbox.link.ask(keep, ANSWER_TIMEOUT).await {
-            Ok(Report::Volume(VolumeReport::Checked(checked))) => checked,
-            _ => return Err(StartError::Lost("the volume's agent did not answer".into())),
+        let Ok(Report::Volume(VolumeReport::Checked(checked))) = sandbox.link.ask(keep, ANSWER_TIMEOUT).await else {
+            return Err(StartError::Lost("the volume's agent did not answer".into()));
         };
         let capacity = claimed_bytes(&volumes.launcher, &sandbox.pod.name).await?;
         if let Err(why) = checked.and_then(|bytes| check_bound(bytes, capacity.unwrap_or(new_volume.bytes))) {
