@@ -12,10 +12,13 @@ def scratch_of(result):
     return int(blocks) * int(size) // MIB
 
 
-def waiting_pods(cluster, policy):
-    pods = [pod["metadata"] for pod in cluster.get("pods -n sandboxrun-pods")["items"]]
-    own = [pod for pod in pods if pod.get("annotations", {}).get("sandboxrun.dev/policy") == policy]
-    return [pod["name"] for pod in own if "sandboxrun.dev/claim" not in pod["annotations"]]
+def waiting_pods(cluster, policy, memory):
+    def is_waiting(pod):
+        notes = pod["metadata"].get("annotations", {})
+        has_size = pod["spec"]["containers"][0]["resources"]["limits"]["memory"] in (f"{memory}Mi", str(memory * MIB))
+        return notes.get("sandboxrun.dev/policy") == policy and "sandboxrun.dev/claim" not in notes and has_size
+
+    return [pod["metadata"]["name"] for pod in cluster.get("pods -n sandboxrun-pods")["items"] if is_waiting(pod)]
 
 
 def test_limits_grow_with_many_small_files_and_the_loaded_pod_has_the_new_size(cluster, make_policy, make_workspace):
@@ -24,7 +27,7 @@ def test_limits_grow_with_many_small_files_and_the_loaded_pod_has_the_new_size(c
     # These take 1,500 bytes by their sizes, and 6 MiB in scratch.
     first = workspace.run(f"{SCRATCH}; for n in {{1..1500}}; do echo >$n; done")
     assert (first.ok, scratch_of(first), first.status.get("limits")) == (True, 8, None), first.status
-    (loaded,) = cluster.eventually(lambda: waiting_pods(cluster, policy))
+    (loaded,) = cluster.eventually(lambda: waiting_pods(cluster, policy, 136))
 
     second = workspace.run(f"{SCRATCH}; head -c 6M /dev/zero >/dev/shm/room")
     assert (second.ok, scratch_of(second)) == (True, 16), second.status
