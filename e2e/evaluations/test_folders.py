@@ -30,6 +30,7 @@ def test_a_kept_folder_is_the_codes_own_and_lasts_while_the_root_stays_read_only
             (: >/open/file) 2>&1 | grep -o Read-only
         """
         assert output(workspace, first).split() == [*["65532"] * 5, "checked", "Read-only"]
+        assert workspace.files.read("module.py") == b"fixed\n" and b"-broken\n+fixed\n" in workspace.files.diff()
         second = output(workspace, "cat module.py; ls . /opt/data")
         assert second.split() == ["fixed", ".:", "bin", "empty", "link", "module.py", "new", "/opt/data:"]
 

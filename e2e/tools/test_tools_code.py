@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import sys
 import threading
 
 import pytest
@@ -76,8 +77,27 @@ async def test_node_calls_async_tools_at_once(kubeconfig, load):
     result = await AsyncSandbox(kubeconfig=kubeconfig).run(code, runtime="node", tools=tools)
     doubled, large, message = printed(result)
     assert (doubled, message) == (list(range(0, 40, 2)), "no such customer\ufffd")
-    # Node 20 cannot read such an integer without rounding it.
-    assert large == str(2**53 + 1) or "cannot read exactly" in large
+    assert large == str(2**53 + 1)
+
+
+def test_node_20_passes_every_number_exactly(sandbox):
+    code = """const { echo } = require("agent_tools");
+const sent = [2 ** 60, 2n ** 200n, -0, 1.5e-300, -(2n ** 53n) - 1n, `"${2n ** 70n}`, { "\\\\": [1234567890123456.5] }];
+echo(sent).then((got) => console.log(require("node:util").isDeepStrictEqual(got, sent)));"""
+    result = sandbox.run(code, runtime="node", tools={"echo": echo})
+    assert result.stdout == "true\n", result
+
+
+def test_a_tool_that_never_returns_does_not_keep_its_agent_from_ending(cluster, env):
+    agent = """import threading, sandboxrun
+tools = {"hang": lambda: threading.Event().wait(3600)}
+print(sandboxrun.Sandbox().run("import agent_tools; agent_tools.hang()", tools=tools, timeout=2).reason)"""
+    assert cluster.sh("timeout", "60", sys.executable, "-c", agent, env=env).stdout == "TimedOut\n"
+
+
+def test_a_run_without_tools_is_told_so(sandbox):
+    (hint,) = sandbox.run("import agent_tools").hints
+    assert "spec.tools" in hint
 
 
 def test_a_command_calls_by_the_raw_socket(sandbox):

@@ -109,7 +109,7 @@ def test_code_with_no_network_charts_rows_that_only_the_agent_can_read(cluster, 
     name = re.search(r"^Run (\S+) drew", printed, re.M)[1]
     [run] = [each for each in cluster.get("sandboxruns -n agents")["items"] if name in each["metadata"]["name"]]
     assert "NoIpSockets" in run["status"]["sandbox"]["controls"]
-    assert run["status"]["sandbox"].get("runtimeClassName") == {"default": None, "gvisor": "gvisor"}[policy]
+    assert run["status"]["sandbox"]["kernel"] == {"default": "Shared", "gvisor": "Separate"}[policy]
 
     audit = [entry for entry in cluster.audit() if run["metadata"]["uid"] in entry.values()]
     calls = [(entry["callID"], entry["tool"], entry["argumentsSha256"]) for entry in audit if entry["audit"] == "call"]

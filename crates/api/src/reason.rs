@@ -223,6 +223,8 @@ open_set! {
         NoScreen,
         /// A program is missing.
         ProgramMissing,
+        /// The code imports `agent_tools`, and the run lists no tools.
+        NoTools,
         /// A module is missing, and nothing in the policy is known to have it.
         ModuleMissing,
         /// A module is missing, and the runtime in `name` has it.

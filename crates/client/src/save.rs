@@ -128,7 +128,7 @@ impl Client {
     }
 
     async fn read_saved(&self, saved: &Saved<'_>, path: &str) -> Result<Content> {
-        let params = ReadParams { path: path.to_owned(), snapshot: Some(saved.after.to_owned()) };
+        let params = ReadParams { path: format!("/work/{path}"), snapshot: Some(saved.after.to_owned()) };
         self.query(saved.workspace, Query::File(params)).await
     }
 }

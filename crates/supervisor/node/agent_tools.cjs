@@ -1,11 +1,13 @@
 // The agent's tools as async functions. The supervisor adds one line for each tool to the end of this file.
-/* exported define */
 "use strict";
 
+const { randomUUID } = require("node:crypto");
 const net = require("node:net");
 
 // The supervisor lets no more calls wait than this, so more connections would only use up descriptors.
 const MAX_CONNECTIONS = 128;
+const MAX_LEVELS = 64;
+const STRING_OR_NUMBER = /"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*/g;
 const queued = [];
 let connections = 0;
 
@@ -18,27 +20,33 @@ exports.ToolError = ToolError;
 const isPlain = (value) =>
   typeof value === "object" && value !== null && [Object.prototype, null].includes(Object.getPrototypeOf(value));
 
-// JSON.stringify would change these values in silence. Only an undefined property means the same as a missing one.
-function exactly(key) {
-  const value = this[key];
-  if (typeof value === "bigint" && JSON.rawJSON) return JSON.rawJSON(String(value));
+// JSON.stringify would change some values in silence. Only an undefined property means the same as a missing one.
+function encode(value, key, levels = 0) {
+  if (typeof value === "bigint") return String(value);
+  if (Object.is(value, -0)) return "-0.0";
   // As digits, a large Number would be read as an integer that it is not equal to.
-  if (Number.isFinite(value) && Math.abs(value) > Number.MAX_SAFE_INTEGER && JSON.rawJSON) {
-    return JSON.rawJSON(value.toExponential());
-  }
-  if (Object.is(value, -0) && JSON.rawJSON) return JSON.rawJSON("-0.0");
-  if (value === undefined && !Array.isArray(this)) return value;
+  if (Number.isFinite(value)) return Math.abs(value) > Number.MAX_SAFE_INTEGER ? value.toExponential() : String(value);
+  if (value === null || ["string", "boolean"].includes(typeof value)) return JSON.stringify(value);
 
-  const isScalar = value === null || ["string", "boolean"].includes(typeof value) || Number.isFinite(value);
-  if (isScalar || Array.isArray(value) || isPlain(value)) return value;
+  if (levels > MAX_LEVELS) throw new ToolError(`the arguments are nested more than ${MAX_LEVELS} levels deep`);
+  if (Array.isArray(value)) return `[${Array.from(value, (item, at) => encode(item, at, levels + 1))}]`;
+  if (isPlain(value)) {
+    const given = Object.entries(value).filter(([, item]) => item !== undefined);
+    return `{${given.map(([name, item]) => `${JSON.stringify(name)}:${encode(item, name, levels + 1)}`)}}`;
+  }
   const what = typeof value === "object" ? `a ${value.constructor?.name}` : typeof value === "number" ? value : typeof value;
   throw new TypeError(`a tool takes only JSON values, and the argument ${JSON.stringify(key)} is ${what}`);
 }
 
-function keepLargeIntegers(_key, value, context) {
-  if (typeof value !== "number" || Math.abs(value) <= Number.MAX_SAFE_INTEGER) return value;
-  if (!context) throw new ToolError("the reply has a number that this version of Node cannot read exactly");
-  return /^-?\d+$/.test(context.source) ? BigInt(context.source) : value;
+// JSON.parse would round a large integer, so each is first made a string that begins with a random mark.
+function decode(text) {
+  if (!/\d{16}/.test(text)) return JSON.parse(text);
+
+  const mark = randomUUID();
+  const isLarge = (token) => /^-?\d+$/.test(token) && !Number.isSafeInteger(Number(token));
+  const marked = text.replace(STRING_OR_NUMBER, (token) => (isLarge(token) ? `"${mark}${token}"` : token));
+  const isMarked = (value) => typeof value === "string" && value.startsWith(mark);
+  return JSON.parse(marked, (_key, value) => (isMarked(value) ? BigInt(value.slice(mark.length)) : value));
 }
 
 function exchange(request) {
@@ -57,13 +65,13 @@ function exchange(request) {
 }
 
 async function call(tool, named) {
-  const request = JSON.stringify({ tool, arguments: named }, exactly);
+  const request = encode({ tool, arguments: named }, "");
   if (connections < MAX_CONNECTIONS) connections += 1;
   else await new Promise((resolve) => queued.push(resolve));
 
   try {
     const text = await exchange(request);
-    const reply = JSON.parse(text, /\d{16}/.test(text) ? keepLargeIntegers : undefined);
+    const reply = decode(text);
     if ("error" in reply) throw new ToolError(reply.error);
     return reply.value;
   } finally {

@@ -35,7 +35,7 @@ export interface WorkspaceSandbox {
 const WRITE_MS = 900_000;
 
 /**
- * A path is relative to /work, or absolute and under /work, /tmp or /home/sandbox. Reading and writing files starts no
+ * A path is absolute, or relative to /work or to the image's WORKDIR if the workspace keeps that. Reading and writing files starts no
  * pod. A method that writes waits for the workspace's earlier runs, and gives the new snapshot.
  */
 export class Workspace {

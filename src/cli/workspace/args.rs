@@ -84,7 +84,7 @@ pub struct SearchArgs {
     #[arg(help_heading = None)]
     pub pattern: String,
     /// A file or a folder.
-    #[arg(default_value = "/work", help_heading = None)]
+    #[arg(default_value = ".", help_heading = None)]
     pub path: String,
 }
 
@@ -96,7 +96,7 @@ pub struct PushArgs {
     #[arg(default_value = ".", help_heading = None)]
     pub source: PathBuf,
     /// The workspace's folder to put it in.
-    #[arg(long, value_name = "FOLDER", default_value = "/work", help_heading = None)]
+    #[arg(long, value_name = "FOLDER", default_value = ".", help_heading = None)]
     pub to: String,
     #[command(flatten)]
     pub ignoring: GitignoreOptions,
@@ -113,7 +113,7 @@ pub struct PullArgs {
     #[command(flatten)]
     pub at: SnapshotOption,
     /// The workspace's folder to copy.
-    #[arg(long, value_name = "FOLDER", default_value = "/work")]
+    #[arg(long, value_name = "FOLDER", default_value = ".")]
     pub from: String,
     #[command(flatten)]
     pub workspace: WorkspaceName,
@@ -145,7 +145,7 @@ pub struct LsArgs {
     #[command(flatten)]
     pub workspace: WorkspaceName,
     /// The folder.
-    #[arg(default_value = "/work", help_heading = None)]
+    #[arg(default_value = ".", help_heading = None)]
     pub path: String,
 }
 
@@ -160,7 +160,7 @@ pub struct DiffArgs {
     #[command(flatten)]
     pub workspace: WorkspaceName,
     /// The workspace's folder.
-    #[arg(default_value = "/work", help_heading = None)]
+    #[arg(default_value = ".", help_heading = None)]
     pub path: String,
     /// Gives paths from that folder, and not from the top of the repository that it was pushed from.
     #[arg(long, help_heading = None)]
@@ -218,7 +218,7 @@ pub enum Command {
         at: SnapshotOption,
         #[command(flatten)]
         workspace: WorkspaceName,
-        /// The file, relative to /work or absolute.
+        /// The file, absolute or relative to the workspace's working folder.
         #[arg(help_heading = None)]
         path: String,
     },

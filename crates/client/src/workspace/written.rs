@@ -33,7 +33,7 @@ pub struct Restored {
     pub applied: Applied,
 }
 
-/// What a restore did to the paths in /work. They are relative to it, and percent-encoded.
+/// What a restore did to the paths in the working folder. They are relative to it, and percent-encoded.
 #[derive(Clone, Debug, Default)]
 pub struct Undone {
     pub reverted: Vec<String>,
@@ -50,7 +50,8 @@ impl Undone {
     /// Gives a sentence for the user if no path was touched.
     pub fn note_if_empty(&self) -> Option<&'static str> {
         let is_empty = self.by_action().iter().all(|(_, paths)| paths.is_empty());
-        is_empty.then_some("no file in /work differs; the change was to variables, times, /tmp or the home folder")
+        is_empty
+            .then_some("no file in the working folder differs; the change was to variables, times or another folder")
     }
 }
 

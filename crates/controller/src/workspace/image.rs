@@ -10,7 +10,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use sandboxrun_api::image::ImageRef;
 use sandboxrun_api::plan::{self, PodTemplate, ResolvedLimits};
-use sandboxrun_api::{SaveFailure, WorkspaceImage, folders};
+use sandboxrun_api::{WorkspaceImage, folders};
 use sandboxrun_protocol::{Request, WorkspaceJob};
 use sandboxrun_workspace::snapshot::{Header, SnapshotId, Totals};
 use tokio::time::{sleep, timeout};
@@ -172,9 +172,8 @@ impl Copy<'_> {
 }
 
 fn explain(failure: &NotSaved) -> String {
-    let cause = failure.cause.replace(", of which status.workspace.largest names the largest", "");
+    let cause = failure.cause.replace("; status.workspace.largest names the largest paths", "");
     let cause = cause.replace("run it again", "make all in them readable for every user");
-    let remedy = if failure.code == SaveFailure::OverLimit { "; keep less, or raise the policy's limit" } else { "" };
     let place = failure.largest.first().map(|first| format!(", at {:?}", first.path)).unwrap_or_default();
-    format!("the image's folders cannot be copied{place}: {cause}{remedy}")
+    format!("the image's folders cannot be copied{place}: {cause}")
 }

@@ -10,6 +10,7 @@ use axum::http::{Method, StatusCode};
 use sandboxrun_api::text::{fits_spec, stored_len};
 use sandboxrun_api::tools::{MAX_INLINE_REPLY_BYTES, MAX_WAITING_CALLS, Reply};
 use schemars::JsonSchema;
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
@@ -106,18 +107,18 @@ impl GivenReply {
             return Err("the error holds DEL, a C1 control character, U+FFFE or U+FFFF; remove it".into());
         }
 
-        let from_text = value_json.map(RawValue::from_string).transpose();
-        let from_text =
-            from_text.map_err(|cause| format!("valueJSON is not JSON ({cause}); encode the value again"))?;
-        let value_json = value.or(from_text).map(|json| on_one_ascii_line(&json));
+        if let Some(Err(cause)) = value_json.as_deref().map(serde_json::from_str::<IgnoredAny>) {
+            return Err(format!("valueJSON is not JSON ({cause}); encode the value again"));
+        }
+        let value_json = value.as_deref().map(RawValue::get).or(value_json.as_deref()).map(on_one_ascii_line);
         Ok(Reply { id, value: None, value_json, sha256, error })
     }
 }
 
 /// This keeps the value. In JSON, a line end or a tab can be only between tokens, and what is not ASCII only in a string.
-fn on_one_ascii_line(json: &RawValue) -> String {
-    let mut line = String::with_capacity(json.get().len());
-    for c in json.get().chars() {
+fn on_one_ascii_line(json: &str) -> String {
+    let mut line = String::with_capacity(json.len());
+    for c in json.trim().chars() {
         match c {
             '\n' | '\r' | '\t' => {}
             ' '..='~' => line.push(c),
@@ -148,6 +149,8 @@ mod tests {
         assert_eq!(stored(&format!(r#""value": {exact}"#)), exact);
         assert_eq!(stored(&format!(r#""valueJSON": {}"#, json!(exact))), exact);
         assert_eq!(stored(r#""value": null"#), "null");
+        let special = r#"{"$serde_json::private::RawValue":"[1]"}"#;
+        assert_eq!(stored(&format!(r#""valueJSON": {}"#, json!(special))), special);
         assert_eq!(stored("\"value\": [\r\n\t\"é😀\u{7f}\"]"), r#"["\u00e9\ud83d\ude00\u007f"]"#);
     }
 

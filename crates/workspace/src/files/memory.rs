@@ -109,7 +109,10 @@ fn opening_memory(headers: &[Header]) -> u64 {
 /// Returns the most bytes of pages that one of the snapshots has under the path, which is taken to have no link in it.
 /// Snapshots of one workspace share most of their pages.
 fn page_bytes(headers: &[Header], asked: &str) -> u64 {
-    let start = if asked.starts_with('/') { &[] } else { path::WORK };
-    let folder = path::components(asked.as_bytes()).fold(start.to_vec(), |folder, name| path::join(&folder, name));
-    headers.iter().map(|header| header.page_bytes_under(&folder)).max().unwrap_or(0)
+    let of_one = |header: &Header| {
+        let start = if asked.starts_with('/') { Vec::new() } else { header.folders().working_dir().to_vec() };
+        let folder = path::components(asked.as_bytes()).fold(start, |folder, name| path::join(&folder, name));
+        header.page_bytes_under(&folder)
+    };
+    headers.iter().map(of_one).max().unwrap_or(0)
 }

@@ -1,6 +1,7 @@
 //! What can be asked of a workspace's files. These are the HTTP service's parameters too.
 //!
-//! A path is relative to /work, or absolute and under /work, /tmp, /home/sandbox or a folder that the workspace keeps.
+//! A path is relative to the working folder, or absolute and under /work, /tmp, /home/sandbox or a folder that the
+//! workspace keeps. The working folder is /work, or the WORKDIR of the workspace's image if that is kept.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -42,7 +43,7 @@ pub enum Change {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct EntriesParams {
-    /// A file or a folder. Default: /work.
+    /// A file or a folder. Default: the working folder.
     pub path: String,
     /// Lists the folder at every depth.
     pub recursive: bool,
@@ -53,7 +54,7 @@ pub struct EntriesParams {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ReadParams {
-    /// Relative to /work, or absolute and under /work, /tmp, /home/sandbox or a folder that the workspace keeps.
+    /// Relative to the working folder, or absolute and under /work, /tmp, /home/sandbox or a kept folder.
     pub path: String,
     /// An earlier snapshot that is still kept. Default: the current one.
     pub snapshot: Option<String>,
@@ -62,7 +63,7 @@ pub struct ReadParams {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ArchiveParams {
-    /// The folder. Default: /work.
+    /// The folder. Default: the working folder.
     pub path: String,
     /// An earlier snapshot that is still kept. Default: the current one.
     pub snapshot: Option<String>,
@@ -79,7 +80,7 @@ pub struct ArchiveParams {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ChangesParams {
-    /// The folder. Default: /work.
+    /// The folder. Default: the working folder.
     pub path: String,
     /// The new snapshot. Default: the current one.
     pub snapshot: Option<String>,
@@ -106,7 +107,7 @@ pub struct DiffParams {
     pub from: Option<String>,
     /// The new snapshot. Default: the current one.
     pub to: Option<String>,
-    /// The folder. Default: /work.
+    /// The folder. Default: the working folder.
     pub path: String,
     /// Gives paths from that folder, and not from the top of the repository that it was pushed from.
     pub relative: bool,
@@ -122,7 +123,7 @@ pub struct DiffParams {
 pub struct SearchParams {
     /// A regular expression, to find in each line.
     pub pattern: String,
-    /// A file or a folder. Default: /work.
+    /// A file or a folder. Default: the working folder.
     pub path: String,
     /// Searches only the files that match, such as *.py, src/**/*.{ts,tsx} or !tests. Commas separate several.
     pub glob: Option<String>,
@@ -156,14 +157,14 @@ pub struct WriteParams {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct PathParams {
-    /// Relative to /work, or absolute and under /work, /tmp, /home/sandbox or a folder that the workspace keeps.
+    /// Relative to the working folder, or absolute and under /work, /tmp, /home/sandbox or a kept folder.
     pub path: String,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct PushParams {
-    /// The folder to unpack in. Default: /work.
+    /// The folder to unpack in. Default: the working folder.
     pub path: String,
     /// Removes what is in that folder first.
     pub replace: bool,

@@ -52,7 +52,11 @@ pub async fn resolve<'a>(manifest: &'a Manifest, asked: &[u8], follow: bool) -> 
     }
 
     let mut links_left = MAX_LINKS;
-    match Resolver::new(manifest).walk(path::WORK, asked, follow, &mut links_left).await {
+    // The working folder may be reached through a link, so it is walked too.
+    let whole =
+        if asked.starts_with(b"/") { asked.to_vec() } else { path::join(manifest.folders.working_dir(), asked) };
+    let to_walk = if manifest.folders.working_dir() == path::WORK { asked } else { &whole };
+    match Resolver::new(manifest).walk(path::WORK, to_walk, follow, &mut links_left).await {
         Ok(end) if manifest.folders.contains(&end) => Ok(Resolved { path: end, entry: None, is_root: true }),
         Ok(end) if manifest.folders.is_valid(&end) => {
             Ok(Resolved { entry: manifest.find_entry(&end).await?, path: end, is_root: false })

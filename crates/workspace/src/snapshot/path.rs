@@ -29,11 +29,22 @@ pub fn root_of(path: &[u8]) -> Option<&'static [u8]> {
 #[derive(Clone, Debug, Default)]
 pub struct RootFolders {
     kept: Arc<[String]>,
+    images_working_dir: Arc<str>,
 }
 
 impl RootFolders {
     pub fn of(image: Option<&WorkspaceImage>) -> Self {
-        Self { kept: image.map(|image| image.folders.as_slice().into()).unwrap_or_default() }
+        let of_image = |image: &WorkspaceImage| Self {
+            kept: image.folders.as_slice().into(),
+            images_working_dir: image.working_dir.as_str().into(),
+        };
+        image.map(of_image).unwrap_or_default()
+    }
+
+    /// Returns the folder that a relative path starts from. It is where the code starts, if the snapshot covers that.
+    pub fn working_dir(&self) -> &[u8] {
+        let of_image = self.images_working_dir.as_bytes();
+        if self.contains(of_image) || self.is_valid(of_image) { of_image } else { WORK }
     }
 
     pub fn all(&self) -> impl Iterator<Item = &[u8]> {

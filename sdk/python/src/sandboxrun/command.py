@@ -26,6 +26,7 @@ MAX_TIMEOUT_SECONDS = 86400
 # The script kills what the program leaves running before it drains the pipes. A process that has left its process
 # group may hold them open, so the script waits for them for only two seconds.
 SCRIPT = """\
+# {title}
 exec 3>&1 4>&2 2>/dev/null
 mkdir -p {folder}
 keep() {{ trap '' XFSZ; ulimit -f {kibibytes}; cat >$1 || {{ rm -f $1; exec cat >/dev/null; }}; }}
@@ -87,7 +88,10 @@ class Command:
             setup.append(f"cd -- {_quote(cwd)}")
         words = ["bash", "-c", command] if isinstance(command, str) else command
 
+        # `sandboxrun list` shows the start of a run's code.
+        title = re.sub(r"[^!-~]+", " ", (command if isinstance(command, str) else " ".join(command))[:100])
         self._script = SCRIPT.format(
+            title=title,
             folder=self._folder,
             stdin=f"<{self._folder}/stdin" if len(self._stdin) > MAX_INLINE_INPUT else "",
             stderr=5 if merge_stderr else 6,

@@ -1,6 +1,6 @@
 """A workspace's files. Reading and writing them starts no pod.
 
-A path is relative to /work, or absolute and under /work, /tmp or /home/sandbox. Every name and byte is untrusted.
+A path is absolute, or relative to /work or to the image's WORKDIR if that is kept. Every name and byte is untrusted.
 """
 
 import os

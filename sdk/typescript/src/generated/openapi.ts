@@ -1711,7 +1711,7 @@ export interface operations {
                 all?: boolean;
                 /** @description Leaves out the new files that git ignores. */
                 gitignore?: boolean;
-                /** @description The folder. Default: /work. */
+                /** @description The folder. Default: the working folder. */
                 path?: string;
                 /** @description Gives only what differs from this snapshot. Default: `empty`, which gives all. */
                 since?: string;
@@ -1754,7 +1754,7 @@ export interface operations {
                  *     starts with a line of JSON for each path that the folder has pulled or deleted, and an empty line.
                  */
                 merge?: boolean;
-                /** @description The folder to unpack in. Default: /work. */
+                /** @description The folder to unpack in. Default: the working folder. */
                 path?: string;
                 /** @description Removes what is in that folder first. */
                 replace?: boolean;
@@ -1806,7 +1806,7 @@ export interface operations {
                 gitignore?: boolean;
                 /** @description A folder that is missing has no changes, and is no error. */
                 optional?: boolean;
-                /** @description The folder. Default: /work. */
+                /** @description The folder. Default: the working folder. */
                 path?: string;
                 /** @description The old snapshot, or `empty`. Default: the new one's baseline. */
                 since?: string;
@@ -1844,7 +1844,7 @@ export interface operations {
             query?: {
                 /** @description The old snapshot. Default: the new one's baseline. */
                 from?: string;
-                /** @description The folder. Default: /work. */
+                /** @description The folder. Default: the working folder. */
                 path?: string;
                 /** @description Gives paths from that folder, and not from the top of the repository that it was pushed from. */
                 relative?: boolean;
@@ -1919,7 +1919,7 @@ export interface operations {
     listFiles: {
         parameters: {
             query?: {
-                /** @description A file or a folder. Default: /work. */
+                /** @description A file or a folder. Default: the working folder. */
                 path?: string;
                 /** @description Lists the folder at every depth. */
                 recursive?: boolean;
@@ -1953,7 +1953,7 @@ export interface operations {
     readFile: {
         parameters: {
             query?: {
-                /** @description Relative to /work, or absolute and under /work, /tmp, /home/sandbox or a folder that the workspace keeps. */
+                /** @description Relative to the working folder, or absolute and under /work, /tmp, /home/sandbox or a kept folder. */
                 path?: string;
                 /** @description An earlier snapshot that is still kept. Default: the current one. */
                 snapshot?: string;
@@ -2035,7 +2035,7 @@ export interface operations {
     removeFile: {
         parameters: {
             query?: {
-                /** @description Relative to /work, or absolute and under /work, /tmp, /home/sandbox or a folder that the workspace keeps. */
+                /** @description Relative to the working folder, or absolute and under /work, /tmp, /home/sandbox or a kept folder. */
                 path?: string;
             };
             header?: {
@@ -2077,7 +2077,7 @@ export interface operations {
     makeFolder: {
         parameters: {
             query?: {
-                /** @description Relative to /work, or absolute and under /work, /tmp, /home/sandbox or a folder that the workspace keeps. */
+                /** @description Relative to the working folder, or absolute and under /work, /tmp, /home/sandbox or a kept folder. */
                 path?: string;
             };
             header?: {
@@ -2210,7 +2210,7 @@ export interface operations {
                 gitignore?: boolean;
                 /** @description Searches only the files that match, such as *.py, src/**\/*.{ts,tsx} or !tests. Commas separate several. */
                 glob?: string;
-                /** @description A file or a folder. Default: /work. */
+                /** @description A file or a folder. Default: the working folder. */
                 path?: string;
                 /** @description A regular expression, to find in each line. */
                 pattern?: string;

@@ -24,7 +24,12 @@ function describe(name: string, { description, inputSchema, outputSchema }: Tool
   const signature = language === "python" ? `${name}(${names})` : `${name}({ ${names} })`;
 
   const lines = description?.trim().split("\n") ?? [];
-  if (inputSchema) lines.push(`Arguments, as a JSON Schema: ${JSON.stringify(inputSchema)}`);
+  if (inputSchema) lines.push(`Arguments, as a JSON Schema: ${JSON.stringify(inputSchema, withoutTextDefaults)}`);
   if (outputSchema) lines.push(`Result, as a JSON Schema: ${JSON.stringify(outputSchema)}`);
   return [signature, ...lines].join("\n    ");
+}
+
+/** A default that is text may be a secret. */
+function withoutTextDefaults(key: string, value: unknown): unknown {
+  return key === "default" && typeof value === "string" ? undefined : value;
 }

@@ -80,7 +80,9 @@ pub fn hints(
     }
 
     let mut hints: Vec<_> = hints.into_iter().map(MatchedHint::from).collect();
-    if let Some((hint, name)) = modules::hint(printed.text(), &plan.template.runtime.name, policy) {
+    if printed.has(&["No module named 'agent_tools'", "find module 'agent_tools'", "find package 'agent_tools'"]) {
+        hints.push(Hint::NoTools.into());
+    } else if let Some((hint, name)) = modules::hint(printed.text(), &plan.template.runtime.name, policy) {
         hints.push(MatchedHint { hint, name });
     }
     hints.truncate(MAX_HINTS);
@@ -221,6 +223,7 @@ fn sentence(hint: Hint) -> &'static str {
             "A program is missing, and code can neither install one nor become root. Use another program, or a \
              runtime that has it."
         }
+        Hint::NoTools => "This run has no tools. Each run or cell that calls one must name it in spec.tools.",
         Hint::ModuleMissing => {
             "A module is missing, and code cannot install one. Name it in spec.packages if the policy's catalogue \
              has it, or choose a runtime that has it."

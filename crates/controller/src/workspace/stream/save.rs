@@ -153,11 +153,11 @@ fn malformed_chunk() -> NotSaved {
 
 /// Words the pod's refusal for the run's status. Only the paths come from the pod, and they are bounded and made safe.
 fn explain(refusal: &protocol::NotSaved, limits: SnapshotLimits) -> NotSaved {
-    const NAMED: &str = "status.workspace.largest names the largest";
+    const NAMED: &str = "status.workspace.largest names the largest paths";
 
     let cause = match refusal.cause {
-        Excess::Bytes => format!("{}, of which {NAMED}", SnapshotError::TooLarge(limits.bytes)),
-        Excess::Entries => format!("{}, of which {NAMED}", SnapshotError::TooMany(limits.entries)),
+        Excess::Bytes => format!("{}; {NAMED}", SnapshotError::TooLarge(limits.bytes)),
+        Excess::Entries => format!("{}; {NAMED}", SnapshotError::TooMany(limits.entries)),
         Excess::PathTooLong => "a path has more than 4095 bytes; keep folders less deep".into(),
         Excess::Unreadable => "the pod could not read a file or a folder; run it again".into(),
     };

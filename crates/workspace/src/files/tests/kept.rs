@@ -15,7 +15,9 @@ async fn keeping(folders: &[&str]) -> TestWorkspace {
     let files = workspace.files();
     let mut draft = Draft::new(files.store, Snapshot::empty(), files.limits).await.unwrap();
     let folders = folders.iter().map(ToString::to_string).collect();
-    draft.start_history(WorkspaceImage { folders, ..WorkspaceImage::default() }).unwrap();
+    draft
+        .start_history(WorkspaceImage { folders, working_dir: "/testbed".into(), ..WorkspaceImage::default() })
+        .unwrap();
     workspace.commit(draft.finish().await.unwrap().snapshot);
     workspace
 }
@@ -42,6 +44,16 @@ async fn a_kept_folder_is_pushed_to_written_listed_searched_and_compared() {
     assert_eq!(workspace.found(search).await.matches[0].path, "/opt/task/src/b");
     let patch = workspace.read(Query::Diff(DiffParams { path: "/opt/task".into(), ..DiffParams::default() })).await;
     assert!(patch.starts_with(b"diff --git a/src/b b/src/b\n") && patch.ends_with(b"+new\n"));
+}
+
+#[tokio::test]
+async fn a_relative_path_starts_where_the_code_does_if_that_folder_is_kept() {
+    for (kept, expected) in [("/testbed", "/testbed/a"), ("/opt/task", "/work/a")] {
+        let mut workspace = keeping(&[kept]).await;
+        write(&mut workspace, "a").await.unwrap();
+        assert_eq!(workspace.entries().await.into_keys().collect::<Vec<_>>(), [expected.as_bytes()]);
+        assert!(workspace.read(Query::Diff(DiffParams::default())).await.starts_with(b"diff --git a/a b/a\n"));
+    }
 }
 
 #[tokio::test]

@@ -3,12 +3,13 @@
 import asyncio
 import contextlib
 import contextvars
+import functools
 import inspect
 import io
 import threading
 import time
 from collections.abc import Awaitable, Mapping
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future
 from typing import Any
 
 from ..backend import Backend, Json, is_finished
@@ -21,8 +22,6 @@ from .mailbox import MAX_INLINE_BYTES, Mailbox
 from .tool import Tool
 from .values import decode_arguments, encode_value
 
-# Limit: The calls of one run that wait for a reply at once, and so the threads that run its tools.
-MAX_WAITING_CALLS = 128
 # Limit: The large values of one run that are uploaded at once.
 MAX_UPLOADS = 4
 # A write that is refused this many times in a row is given up. An API server that is starting refuses everyone.
@@ -45,7 +44,6 @@ class Answerer:
         self._context.run(loops.BLOCKED_LOOP.set, None if loop else loops.running_loop())
 
         self._mailbox = Mailbox()
-        self._threads = ThreadPoolExecutor(MAX_WAITING_CALLS, thread_name_prefix="sandboxrun-tool")
         self._uploads = threading.Semaphore(MAX_UPLOADS)
         self._awaited: set[Future[Any]] = set()
         self._is_closed = False
@@ -56,7 +54,9 @@ class Answerer:
         """Starts the calls that are new in this state of the run. It never blocks."""
         if not is_finished(run):
             for call in self._mailbox.receive(run.get("status", {})):
-                self._threads.submit(self._context.copy().run, self._answer, call)
+                # The controller lists at most 128 calls at once. Python would wait at its exit for a pool's threads.
+                answer = functools.partial(self._context.copy().run, self._answer, call)
+                threading.Thread(target=answer, name="sandboxrun-tool", daemon=True).start()
         elif self._refusal and run["status"]["reason"] in ("Cancelled", "TimedOut"):
             raise SandboxError(f"the calls of run {self._name} could not be answered: {self._refusal}")
 
@@ -64,7 +64,6 @@ class Answerer:
         """Cancels the async tools that still run. A plain one cannot be stopped, so its value is dropped."""
         self._is_closed = True
         self._mailbox.close()
-        self._threads.shutdown(wait=False, cancel_futures=True)
         for future in self._awaited.copy():
             future.cancel()
 
