@@ -64,7 +64,9 @@ class TaskWorkspace:
 def create(settings: Settings, working_dir: str | None, labels: Mapping[str, object]) -> TaskWorkspace:
     """Commands start in `working_dir`, or else in the image's WORKDIR, and what they change there lasts."""
     sandbox = Sandbox(policy=settings.policy)
-    options: dict[str, Any] = settings.model_dump(exclude={"policy", "folders", "env"}, exclude_none=True)
+    # An adapter's settings have further fields, which are no options of a workspace.
+    for_workspace = Settings.model_fields.keys() - {"policy", "folders", "env"}
+    options: dict[str, Any] = settings.model_dump(include=for_workspace, exclude_none=True)
     options["labels"] = {name: label_value(str(value)) for name, value in labels.items()} | settings.labels
 
     if not settings.image:
