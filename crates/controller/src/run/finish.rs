@@ -236,7 +236,11 @@ impl Finisher {
 /// Lets go of a pod whose result is written. It is deleted in any case, since the code may have replaced its supervisor.
 pub async fn release_pod(handle: &RunHandle, mut ended: Ended) {
     ended.bound.pod.urgent = ended.may_still_act();
-    if let Some(link) = &mut ended.link {
+
+    // A container's exit takes the node's CPU at once, which would slow the next warm run. A deletion waits for a lull.
+    let was_warm = handle.run().status.sandbox.as_ref().is_some_and(|sandbox| sandbox.warm);
+    let next_run_waits_for_exit = ended.bound.claim.plan.template.volume.is_some();
+    if let Some(link) = ended.link.as_mut().filter(|_| !was_warm || next_run_waits_for_exit) {
         let _ = timeout(Duration::from_millis(100), link.request(Request::Done)).await;
     }
     if let Some(workspace) = &handle.workspace {
