@@ -28,27 +28,23 @@ pub fn root_of(path: &[u8]) -> Option<&'static [u8]> {
 /// The folders that one snapshot covers: [`ROOTS`], and those that it keeps of its image.
 #[derive(Clone, Debug, Default)]
 pub struct RootFolders {
-    kept: Arc<[String]>,
-    images_working_dir: Arc<str>,
+    image: Option<Arc<WorkspaceImage>>,
 }
 
 impl RootFolders {
     pub fn of(image: Option<&WorkspaceImage>) -> Self {
-        let of_image = |image: &WorkspaceImage| Self {
-            kept: image.folders.as_slice().into(),
-            images_working_dir: image.working_dir.as_str().into(),
-        };
-        image.map(of_image).unwrap_or_default()
+        Self { image: image.cloned().map(Arc::new) }
     }
 
     /// Returns the folder that a relative path starts from. It is where the code starts, if the snapshot covers that.
     pub fn working_dir(&self) -> &[u8] {
-        let of_image = self.images_working_dir.as_bytes();
-        if self.contains(of_image) || self.is_valid(of_image) { of_image } else { WORK }
+        let of_image = self.image.as_ref().map(|image| image.working_dir.as_bytes());
+        of_image.filter(|folder| self.contains(folder) || self.is_valid(folder)).unwrap_or(WORK)
     }
 
     pub fn all(&self) -> impl Iterator<Item = &[u8]> {
-        self.kept.iter().map(String::as_bytes).chain(ROOTS.iter().copied())
+        let kept = self.image.iter().flat_map(|image| &image.folders);
+        kept.map(String::as_bytes).chain(ROOTS.iter().copied())
     }
 
     pub fn contains(&self, path: &[u8]) -> bool {
