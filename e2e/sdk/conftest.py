@@ -261,7 +261,8 @@ def gateway(way, url, kubeconfig):
         server = Gateway(api["server"], ssl.create_default_context(cadata=authority))
     else:
         server = Gateway(url)
-    with server, server.client:
+    # The client stays open. A handler that still relays a watch would read from its closed descriptor's next user.
+    with server:
         threading.Thread(target=server.serve_forever, args=[0.02]).start()
         yield server
         server.shutdown()
