@@ -17,7 +17,7 @@ def test_a_workspace_past_a_limit_keeps_its_snapshot_and_the_run_names_the_large
     )
     before = workspace.files.write("kept", "kept")
     for code, cause, largest in [
-        ("os.mkdir('out'); open('out/sparse', 'w').truncate(1 << 50)", "maxSize", ["/work/out", "/work/out/sparse"]),
+        ("os.mkdir('out'); open('out/sparse', 'w').truncate(1 << 40)", "maxSize", ["/work/out", "/work/out/sparse"]),
         ("os.mkdir('many'); [open(f'many/{n}', 'w') for n in range(3000)]", "maxFiles", ["/work/many"]),
         ("[(os.mkdir('d'), os.chdir('d')) for _ in range(3000)]", "4095 bytes", ["/work/d"]),
     ]:
@@ -38,6 +38,7 @@ def test_what_a_run_plants_runs_only_as_the_next_runs_own_code(cluster, make_pol
     plant = """
 import os, site
 os.makedirs(site.getusersitepackages())
+os.makedirs("/tmp/.sandboxrun/glue", exist_ok=True)
 hook = "import os; open('/tmp/ran', 'a').write(os.environ.get('RUN', 'before any run') + ' ')\\n"
 for path in (site.getusersitepackages() + "/planted.pth", "sitecustomize.py", "/tmp/.sandboxrun/glue/sitecustomize.py"):
     open(path, "w").write(hook)
