@@ -151,7 +151,8 @@ def api(client_of, token):
 @pytest.fixture
 def env(url, token):
     """Gives the environment of a user, who has a URL and a key but no kubeconfig."""
-    return os.environ | {"SANDBOXRUN_URL": url, "SANDBOXRUN_TOKEN": token, "KUBECONFIG": "/nonexistent"}
+    user = {"SANDBOXRUN_URL": url, "SANDBOXRUN_TOKEN": token, "KUBECONFIG": "/nonexistent"}
+    return os.environ | user | {"PYTHONPATH": str(ROOT / "sdk/python/src")}
 
 
 @pytest.fixture(scope="session")

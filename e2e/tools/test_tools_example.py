@@ -99,7 +99,7 @@ def test_code_with_no_network_charts_rows_that_only_the_agent_can_read(cluster, 
         recording(cluster, "sandboxruns -n agents", tmp_path / "runs"),
         recording(cluster, "pods -A -l sandboxrun.dev/role=sandbox", tmp_path / "pods"),
     ):
-        agent_env = env | {"DATABASE_URL": url, "PYTHONPATH": os.environ["PYTHONPATH"]}
+        agent_env = env | {"DATABASE_URL": url}
         printed = cluster.sh(sys.executable, "agent.py", policy, cwd=tmp_path, env=agent_env).stdout
 
     assert f"50,000 orders are worth {cents / 100:,.2f}." in printed
