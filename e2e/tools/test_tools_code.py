@@ -12,6 +12,7 @@ VALUE = {
     "z": [2**53 + 1, -(10**400), 1.0, -0.0, 5e-324, 1e300, None, True],
     "a": 'é\0\x7f\x85\u2028\uffff😀<&>"\\',
     "": {"__type__": []},
+    "reserved": {"first": 0, "$serde_json::private::RawValue": "[1]"},
 }
 
 

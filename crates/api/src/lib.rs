@@ -9,6 +9,7 @@ pub mod egress;
 pub mod folders;
 mod governance;
 pub mod image;
+pub mod json;
 pub mod labels;
 mod name;
 pub mod packages;

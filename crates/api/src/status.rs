@@ -61,7 +61,7 @@ pub struct RunStatus {
     #[schemars(length(max = MAX_FILES))]
     pub files: Vec<OutputFile>,
     /// The value in /work/result.json, if the run has a resultSchema and the value meets it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "crate::json::present_value")]
     #[schemars(schema_with = "any_json")]
     pub result: Option<serde_json::Value>,
     /// What a notebook cell showed, in order: each display(), and its last expression's value.

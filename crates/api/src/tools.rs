@@ -1,7 +1,7 @@
 //! Calls from a run's code to its agent's tools. The run's status lists the calls, and its spec takes the replies.
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::status::any_json;
@@ -55,7 +55,7 @@ pub struct Call {
     #[schemars(length(max = 64))]
     pub tool: String,
     /// The arguments by name. They are left out if they are large, or if the API server would alter a value.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "crate::json::present_value")]
     #[schemars(schema_with = "any_json")]
     pub arguments: Option<Value>,
     /// The same object exactly, as JSON text in ASCII. A program should read this.
@@ -70,7 +70,7 @@ pub struct Reply {
     #[schemars(range(min = 1, max = 100_000))]
     pub id: u32,
     /// What the call returns. It may be ten levels deep. The API server sorts its keys and rounds integers beyond 64 bits.
-    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "null_is_a_value")]
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "crate::json::present_value")]
     #[schemars(schema_with = "any_json")]
     pub value: Option<Value>,
     /// What the call returns, as JSON text, which reaches the code exactly.
@@ -85,8 +85,4 @@ pub struct Reply {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 4096))]
     pub error: Option<String>,
-}
-
-fn null_is_a_value<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Value>, D::Error> {
-    Value::deserialize(deserializer).map(Some)
 }

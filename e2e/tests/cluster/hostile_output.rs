@@ -94,6 +94,7 @@ async fn a_result_is_checked_against_its_schema_in_bounded_time() {
     let table = [
         (total.clone(), r#"{"total": 3, "note": null}"#, "Completed", ""),
         (total.clone(), r#"{"total": "WORDS"}"#, "InvalidResult", "/total"),
+        (json!({}), r#"{"a": 0, "$serde_json::private::RawValue": "[1]"}"#, "InvalidResult", "rename it"),
         (total, "", "InvalidResult", "wrote no /work/result.json"),
         (json!({"$defs": levels, "$ref": "#/$defs/0"}), "1", "InvalidResult", "could not be checked in 2 s of CPU"),
     ];

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use k8s_openapi::NamespaceResourceScope;
 use kube::api::ObjectMeta;
 use kube::{Api, Client, Resource};
-use sandboxrun_api::{Phase, RunSpec, RunStatus, SandboxRun, labels, text};
+use sandboxrun_api::{Phase, RunSpec, RunStatus, SandboxRun, json, labels, text};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -30,9 +30,9 @@ pub struct Run {
 #[derive(Deserialize)]
 struct Wire {
     metadata: Metadata,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "json::value")]
     spec: Value,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "json::value")]
     status: Value,
 }
 
@@ -155,5 +155,14 @@ mod tests {
             panic!("not added")
         };
         assert_eq!((run.uid(), run.status.phase, run.malformed.is_some()), ("u", Phase::Failed, true));
+    }
+
+    #[test]
+    fn an_object_with_the_key_that_serde_json_reserves_still_parses() {
+        let odd = serde_json::json!({json::RESERVED_KEY: "no JSON"});
+        let spec = serde_json::json!({"runtime": "python", "env": odd, "replies": [{"id": 1, "value": odd}]});
+        let object = serde_json::json!({"metadata": {}, "spec": spec, "status": {"result": odd}});
+        let run: Run = serde_json::from_str(&object.to_string()).unwrap();
+        assert_eq!((run.malformed, run.status.result), (None, Some(odd)));
     }
 }

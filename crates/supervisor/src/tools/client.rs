@@ -26,9 +26,13 @@ pub struct Line {
 }
 
 #[derive(Deserialize)]
-struct Wire<'a> {
+struct WireId<'a> {
     #[serde(borrow)]
     id: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+struct Wire<'a> {
     tool: String,
     #[serde(borrow)]
     arguments: Option<&'a RawValue>,
@@ -166,12 +170,19 @@ impl Tag {
 fn parse(text: &[u8]) -> Result<Line, (Tag, String)> {
     const FORM: &str = r#"a call is one line of JSON: {"id": ANY, "tool": NAME, "arguments": OBJECT}"#;
 
-    let wire: Wire = serde_json::from_slice(text).map_err(|_| (Tag::none(), FORM.to_owned()))?;
-    let tag = Tag(wire.id.map_or("null", RawValue::get).into());
+    let malformed = |error: serde_json::Error| format!("{FORM} ({:.200})", error.to_string());
+
+    // The id is read by itself, so that the refusal of a call reaches the one who made it.
+    let WireId { id } = serde_json::from_slice(text).map_err(|error| (Tag::none(), malformed(error)))?;
+    let tag = Tag(id.map_or("null", RawValue::get).into());
     if tag.0.len() > MAX_TAG {
         return Err((Tag::none(), format!("a call's id may take {MAX_TAG} bytes")));
     }
 
+    let wire: Wire = match serde_json::from_slice(text) {
+        Ok(wire) => wire,
+        Err(error) => return Err((tag, malformed(error))),
+    };
     match checked_arguments(wire.arguments.map_or("{}", RawValue::get)) {
         Ok(arguments) => Ok(Line { tag, tool: wire.tool, arguments }),
         Err(error) => Err((tag, error.to_string())),

@@ -102,6 +102,16 @@ fn a_bad_call_gets_its_cause_and_the_next_one_works() {
 }
 
 #[test]
+fn arguments_that_cannot_be_read_are_refused_under_their_calls_id() {
+    let mut pod = Pod::new(10, 10);
+    let line = json!({"id": 7, "tool": "orders", "arguments": {"$serde_json::private::RawValue": "1"}});
+    assert!(pod.send(&format!("{line}\n")).is_empty());
+
+    let answer = pod.answer();
+    assert!(answer["id"] == 7 && answer["error"].to_string().contains("RawValue"), "{answer}");
+}
+
+#[test]
 fn numbers_and_the_order_of_keys_stay_as_written() {
     let written = r#"{"b": 1.0, "a": [123456789012345678901234567890, "\\\" [é"]}"#;
     assert_eq!(checked_arguments(written).unwrap(), r#"{"b":1.0,"a":[123456789012345678901234567890,"\\\" [\u00e9"]}"#);

@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
+use sandboxrun_api::json::{self, RESERVED_KEY};
 use sandboxrun_api::plan::Plan;
 use sandboxrun_api::tools::{self as api, MAX_WAITING_CALLS, Reply};
 use sandboxrun_api::{InputFile, text};
@@ -249,14 +250,15 @@ fn shown(arguments_json: &str) -> Option<Value> {
             Value::String(string) => string.chars().all(text::is_safe),
             Value::Array(items) => items.iter().all(is_exact),
             Value::Object(fields) => {
-                fields.iter().all(|(key, value)| key.chars().all(text::is_safe) && is_exact(value))
+                let is_plain = |key: &str| key != RESERVED_KEY && key.chars().all(text::is_safe);
+                fields.iter().all(|(key, value)| is_plain(key) && is_exact(value))
             }
             Value::Null | Value::Bool(_) => true,
         }
     }
 
     let small = Some(arguments_json).filter(|json| json.len() <= MAX_SHOWN_BYTES)?;
-    serde_json::from_str(small).ok().filter(is_exact)
+    json::value(&mut serde_json::Deserializer::from_str(small)).ok().filter(is_exact)
 }
 
 fn sha256(text: &str) -> String {

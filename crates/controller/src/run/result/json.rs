@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use sandboxrun_api::json::RESERVED_KEY;
 use sandboxrun_api::text;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
@@ -32,6 +33,8 @@ pub enum JsonError {
     Rounded(String),
     #[error("holds the key {0:?} twice, and one value would be lost; rename one")]
     DuplicateKey(String),
+    #[error("holds the key {RESERVED_KEY:?}, which JSON readers in Rust take for an instruction; rename it")]
+    ReservedKey,
 }
 
 pub fn parse(bytes: &[u8]) -> Result<Value, JsonError> {
@@ -60,6 +63,9 @@ fn exact(raw: &RawValue, pointer: &str, depth: usize) -> Result<Value, JsonError
         Some(b'{') => {
             let mut fields = Map::new();
             for (key, item) in serde_json::Deserializer::from_str(source).deserialize_map(Entries)? {
+                if key == RESERVED_KEY {
+                    return Err(JsonError::ReservedKey);
+                }
                 let pointer = format!("{pointer}/{}", key.replace('~', "~0").replace('/', "~1"));
                 if fields.insert(safe(key)?, exact(item, &pointer, depth + 1)?).is_some() {
                     return Err(JsonError::DuplicateKey(pointer));
@@ -123,6 +129,7 @@ mod tests {
             ("{\"a\":\n NaN}", "no NaN or Infinity, and line 2"),
             ("[-Infinity]", "no NaN or Infinity"),
             (r#"{"a": 1, "a": 2}"#, r#"the key "/a" twice"#),
+            (r#"[{"a": 0, "\u0024serde_json::private::RawValue": "[1]"}]"#, "an instruction"),
             (r#"{"\u007f": 1}"#, "control"),
             (r#"["\ud800"]"#, "not JSON"),
             (&deep, "nested"),
