@@ -100,7 +100,7 @@ def test_after_a_timeout_or_a_lack_of_memory_the_variables_are_those_of_the_cell
     workspace.cell("x = 1")
     for code, options, reason in [
         ("while True: pass", {"timeout": 2 * slowness}, "TimedOut"),
-        ("b'x' * (1 << 30)", {"memory": "128Mi"}, "OutOfMemory"),
+        ("[b'x' * (1 << 20) for _ in range(1024)]", {"memory": "128Mi"}, "OutOfMemory"),
     ]:
         ended = workspace.cell(f"x = 2; display('seen')\n{code}", **options)
         assert (ended.reason, ended.variables.from_earlier_cell) == (reason, True), ended.status

@@ -215,6 +215,8 @@ open_set! {
         ScratchFull,
         /// The workspace's volume is full.
         VolumeFull,
+        /// The kernel refused an allocation that is larger than all of its memory.
+        AllocationRefused,
         /// The limit on processes is reached.
         TooManyProcesses,
         /// The code waited for someone to type.

@@ -58,6 +58,12 @@ print(os.path.getsize('/work/large') >> 20)";
 }
 
 #[tokio::test]
+async fn code_that_asks_at_once_for_more_than_the_guest_has_is_told_of_its_limit() {
+    let status = run(json!({"code": "b'x' * (1 << 30)", "limits": {"memory": "128Mi"}})).await;
+    assert!(status.hints.concat().contains("raise spec.limits.memory"), "{status:#?}");
+}
+
+#[tokio::test]
 async fn dev_shm_is_bounded_by_the_memory_limit_and_not_by_the_scratch_size() {
     let code = "head -c 100M /dev/zero >/dev/shm/a && echo fits && head -c 60M /dev/zero >/dev/shm/b";
     let status =

@@ -102,6 +102,10 @@ impl RunTool {
                 "The room for files is used up. Delete some, or give {tool} a higher scratchSize, up to the maximum in \
                  list_runtimes."
             ),
+            (Hint::AllocationRefused, _) => &format!(
+                "The code asked for more memory than it has. Use less, or give {tool} more memory, up to the maximum in \
+                 list_runtimes."
+            ),
             (Hint::TooManyProcesses, _) => "The limit on processes and threads is reached. Start fewer.",
             (Hint::NoTerminal, Self::Code { .. }) => {
                 "Nobody can type into a run. Put all that the code reads in run_code's stdin, one answer a line."

@@ -211,6 +211,7 @@ fn sentence(hint: Hint) -> &'static str {
             "The volume is full, or else /dev/shm. Delete some files, or ask the policy's owner for a higher maxSize or \
              maxFiles."
         }
+        Hint::AllocationRefused => "The code asked for more memory than it has. Use less, or raise spec.limits.memory.",
         Hint::TooManyProcesses => {
             "The limit on processes and threads is reached. Start fewer, or raise spec.limits.processes."
         }

@@ -51,6 +51,7 @@ MISSING_MODULE = "A module is missing, and code cannot install one. Use another.
 HINTS = {
     "NoNetwork": "The sandbox has no network. Use the data and the tools that you were given.",
     "ScratchFull": "The room for files is used up. Delete some, or write less.",
+    "AllocationRefused": "The code asked for more memory than it has. Use less.",
     "TooManyProcesses": "The limit on processes and threads is reached. Start fewer.",
     "NoTerminal": "Nobody can type here. Put the answers in the code.",
     "ModuleMissing": MISSING_MODULE,

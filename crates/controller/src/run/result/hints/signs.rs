@@ -36,8 +36,9 @@ pub const CELL_SYNTAX: &[&str] = &[
 ];
 
 /// The hints that need nothing but a sign.
-pub const SUFFICIENT: [(&[&str], Hint); 5] = [
+pub const SUFFICIENT: [(&[&str], Hint); 6] = [
     (&["No space left on device", "ENOSPC"], Hint::ScratchFull),
+    (&["MemoryError", "Cannot allocate memory", "std::bad_alloc", "buffer allocation failed"], Hint::AllocationRefused),
     (
         &[
             "fork: Resource temporarily unavailable",

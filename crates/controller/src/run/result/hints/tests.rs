@@ -33,6 +33,7 @@ fn each_restriction_gets_its_own_hint_and_no_other() {
         ("cp: preserving times for './.': Operation not permitted", "of /work itself"),
         ("    %matplotlib inline\n    ^\nSyntaxError: invalid syntax", "notebook cell"),
         ("    ```python\n    ^\nSyntaxError: invalid syntax", "Markdown fence"),
+        ("numpy._core._exceptions._ArrayMemoryError: Unable to allocate 7.45 GiB", "spec.limits.memory"),
         ("EOFError: EOF when reading a line", "spec.stdin"),
     ] {
         let hints = hints_for(stderr);
