@@ -17,6 +17,9 @@ use super::{Agent, check};
 
 /// Limit: The entries that are loaded again in one round after a run whose changes were dropped.
 const MAX_MISSING: usize = 20_000;
+/// The volume's size allows for this much beside the files' bytes.
+const MOST_FOR_AN_ENTRY: u64 = 8 << 10;
+const MOST_FOR_REMOVED_NAMES: u64 = 32 << 20;
 
 type Paths = BTreeSet<Vec<u8>>;
 /// The names of each file that has several, by the id that they share.
@@ -90,6 +93,7 @@ impl Agent {
         let own_user = rustix::process::geteuid().as_raw();
         let mut added = Vec::new();
         let mut doubtful = Paths::new();
+        let mut in_folders = self.roots.iter().map(|root| tree.allocated_for_folder(root)).sum::<io::Result<u64>>()?;
         let mut visit = |path: &[u8], stat: &Stat| {
             peer.keep_alive();
             let known = self.index.0.get_mut(path).filter(|entry| entry.has_type_of(stat) && stat.owner == own_user);
@@ -99,6 +103,9 @@ impl Agent {
             };
 
             entry.was_found = true;
+            if entry.is_folder() {
+                in_folders += stat.allocated;
+            }
             if entry.verified != Some(stat.version) {
                 doubtful.insert(path.to_vec());
             }
@@ -107,6 +114,11 @@ impl Agent {
         let walked = self.roots.iter().try_for_each(|root| tree.walk(root, &mut visit));
         let missing = self.index.take_not_found().into_iter().collect();
         walked?;
+
+        // A folder keeps the room of the names that it once had, and only a new volume gives that back.
+        if in_folders > self.index.0.len() as u64 * MOST_FOR_AN_ENTRY + MOST_FOR_REMOVED_NAMES {
+            return Err(io::Error::other("its folders have grown far beyond their entries"));
+        }
 
         for path in added {
             tree.remove(&path, &mut || peer.keep_alive())?;
@@ -140,7 +152,9 @@ impl Agent {
                         peer.keep_alive();
                         Ok(())
                     };
-                    attributes(&file)?.is_empty() && read_chunks(&file, *size, progress)? == *entry.chunks
+                    stat.allocated <= most_allocated(*size)
+                        && attributes(&file)?.is_empty()
+                        && read_chunks(&file, *size, progress)? == *entry.chunks
                 }
             };
 
@@ -166,4 +180,9 @@ impl Agent {
         all.extend(wanted.iter().flat_map(|link| &links[link]).cloned());
         all
     }
+}
+
+/// Code can reserve blocks past a file's end, which no snapshot counts.
+fn most_allocated(size: u64) -> u64 {
+    size + size / 64 + MOST_FOR_AN_ENTRY
 }

@@ -19,6 +19,8 @@ pub struct Stat {
     pub modified: (i64, u32),
     /// This is 0 for all but a file.
     pub size: u64,
+    /// The bytes that it takes on the disk.
+    pub allocated: u64,
     pub names: u64,
     pub owner: u32,
     pub version: Version,
@@ -40,6 +42,7 @@ impl From<rustix::fs::Stat> for Stat {
             mode: u16::try_from(stat.st_mode & 0o7777).unwrap_or_default(),
             modified: (stat.st_mtime, stat.st_mtime_nsec.try_into().unwrap_or_default()),
             size: if kind == FileType::RegularFile { stat.st_size.unsigned_abs() } else { 0 },
+            allocated: stat.st_blocks.unsigned_abs() * 512,
             names: stat.st_nlink.into(),
             owner: stat.st_uid,
             version: Version {
@@ -113,6 +116,11 @@ impl Tree {
         let (folder, name) = self.parent_of(path)?;
         let stat = Stat::from(statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)?);
         Ok(Stat { mode: self.original_modes.get(path).copied().unwrap_or(stat.mode), ..stat })
+    }
+
+    /// Unlike [`Self::stat`], this takes a root too.
+    pub fn allocated_for_folder(&self, path: &[u8]) -> io::Result<u64> {
+        Ok(Stat::from(rustix::fs::fstat(self.resolve(path, OFlags::PATH)?)?).allocated)
     }
 
     pub fn read_link(&mut self, path: &[u8]) -> io::Result<Vec<u8>> {
