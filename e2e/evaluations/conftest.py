@@ -19,7 +19,7 @@ from sandboxrun import Sandbox
 # The nodes pull over plain HTTP from ports 5000 to 5003 of this address.
 DECOY = "192.0.2.22"
 MEDIA = "application/vnd.oci.image"
-PROGRAMS = "bash cat env grep head id ls mkdir rm sleep stat tee wc"
+PROGRAMS = "bash cat env grep head id ln ls mkdir rm sleep stat tee wc"
 # Each of these modes stands for an entry that is no file. A link's content is its target.
 KINDS = {"folder": tarfile.DIRTYPE, "link": tarfile.SYMTYPE}
 

@@ -35,6 +35,33 @@ def test_a_kept_folder_is_the_codes_own_and_lasts_while_the_root_stays_read_only
         assert second.split() == ["fixed", ".:", "bin", "empty", "link", "module.py", "new", "/opt/data:"]
 
 
+@pytest.mark.parametrize("policy", ["default", pytest.param("volumes", marks=long)])
+def test_a_runs_input_and_output_files_are_in_the_kept_folder_that_it_starts_in(
+    cluster, env, sandbox_under, task_image, policy, tmp_path
+):
+    with sandbox_under(policy).create_workspace(image=task_image.by_tag, folders=["/testbed"]) as workspace:
+        code = "cat given >small; head -c 2000000 /dev/zero >large; echo 1 >/work/result.json; echo >/work/beside"
+        result = workspace.run(code, files={"given": "input"}, result_schema={"type": "integer"})
+        sizes = {path: file.size for path, file in result.files.items()}
+        assert (sizes, result.status["result"]) == ({"small": 5, "large": 2_000_000}, 1), result
+
+        command = f"sandboxrun run --policy {policy} --workspace {workspace.name} --out {tmp_path} -c"
+        cluster.sh(*command.split(), "cat large >bin/copy", env=env)
+        assert (tmp_path / "bin/copy").stat().st_size == 2_000_000
+
+
+@long
+def test_a_workdir_inside_a_kept_folder_comes_back_and_is_never_searched_through_a_link(sandbox, registry):
+    image = registry.push("inner", {"/testbed/$(HOME)/file": ""}, WorkingDir="/testbed/$(HOME)")
+    with sandbox.create_workspace(image=image.by_tag, folders=["/testbed"]) as workspace:
+        output(workspace, 'rm -r "$PWD"')
+        assert list(workspace.run("pwd >where").files) == ["where"]
+        assert workspace.files.read("where") == b"/testbed/$(HOME)\n"
+
+        linked = workspace.run('rm -r "$PWD"; ln -s /usr/bin "$PWD"', outputs=["*"])
+        assert (linked.ok, list(linked.files)) == (True, []), linked
+
+
 @long
 @pytest.mark.parametrize("policy", POLICIES)
 def test_a_kept_folder_forks_and_restores(sandbox_under, task_image, policy):

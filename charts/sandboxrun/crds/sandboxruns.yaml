@@ -109,7 +109,9 @@ spec:
                     first
                   rule: self.all(name, name.matches('^[A-Za-z_][A-Za-z0-9_]{0,127}$'))
               files:
-                description: Files to place in /work, the working directory.
+                description: >-
+                  Files to place in /work, or in the WORKDIR of the image if the workspace keeps
+                  that. Outputs come from there too.
                 items:
                   description: >-
                     One input file. Its content is text, base64, or a sha256 that names it in the

@@ -75,7 +75,7 @@ pub struct RunSpec {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = 64, "additionalProperties" = {"type": "string", "maxLength": 32768}))]
     pub env: BTreeMap<String, String>,
-    /// Files to place in /work, the working directory.
+    /// Files to place in /work, or in the WORKDIR of the image if the workspace keeps that. Outputs come from there too.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_FILES))]
     pub files: Vec<InputFile>,

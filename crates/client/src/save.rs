@@ -101,9 +101,10 @@ impl Client {
         let mut differences = Differences::new(answer);
         let mut outcome = Ok(());
         while let Some(found) = differences.next().await.context(UNREADABLE)? {
-            let Some(path) = found.path.strip_prefix(b"/work/").filter(|path| !untouched.contains(path)) else {
+            let path = &found.path[..];
+            if untouched.contains(path) {
                 continue;
-            };
+            }
             let result = match str::from_utf8(path).ok().filter(|path| !path.contains(char::is_control)) {
                 Some(path) => {
                     written.insert(path.to_owned());
@@ -128,7 +129,7 @@ impl Client {
     }
 
     async fn read_saved(&self, saved: &Saved<'_>, path: &str) -> Result<Content> {
-        let params = ReadParams { path: format!("/work/{path}"), snapshot: Some(saved.after.to_owned()) };
+        let params = ReadParams { path: format!("./{path}"), snapshot: Some(saved.after.to_owned()) };
         self.query(saved.workspace, Query::File(params)).await
     }
 }

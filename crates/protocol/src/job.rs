@@ -41,6 +41,8 @@ pub enum Request {
     /// Makes this pod the agent of its volume, for a workspace that keeps these folders of its image.
     KeepVolume {
         folders: Vec<String>,
+        /// The image's WORKDIR.
+        working_dir: Option<String>,
     },
     Volume(VolumeRequest),
     /// Writes this text to the pod's volume, where the volume's agent must find it.
@@ -61,7 +63,7 @@ pub enum Request {
         id: u32,
         error: Option<String>,
     },
-    /// Names the files under /work that the code wrote on its volume, from which the outputs are chosen.
+    /// Names the files in the working folder that the code wrote on its volume, from which the outputs are chosen.
     Written(Vec<RawPath>),
     /// Ends the code now. The job is then reported as usual.
     Kill,
@@ -101,7 +103,7 @@ pub struct Job {
     pub memory_bytes: u64,
     /// The `limit` of the [`Capture`](crate::Capture) of each stream.
     pub output_bytes: u64,
-    /// Globs under /work. `None` means every new or changed file, hidden ones and caches aside.
+    /// Globs in the working folder. `None` means every new or changed file, hidden ones and caches aside.
     pub outputs: Option<Vec<String>>,
     /// Files are sent while their sizes add up to no more than this; the others are reported as skipped.
     pub files_bytes: u64,
@@ -129,7 +131,7 @@ pub enum Input {
         extension: String,
     },
     Stdin,
-    /// A file, by its path under /work.
+    /// A file, by its path in the working folder.
     File {
         path: String,
         executable: bool,

@@ -171,12 +171,12 @@ fn suits_volume<'a>(imported: impl Iterator<Item = &'a str>) -> bool {
     if python::HOME_CONFIGURATION.iter().any(|path| layout.home.join(path).exists()) {
         return false;
     }
-    let Ok(entries) = fs::read_dir(&layout.work) else { return false };
+    let Ok(entries) = fs::read_dir(&layout.files) else { return false };
 
     let imported: Vec<_> = imported.collect();
     let replaces_an_import = |name: &Path| match python::module_of(name) {
         Some(module) => imported.contains(&module),
-        None => imported.iter().any(|module| name == Path::new(module)) && layout.work.join(name).is_dir(),
+        None => imported.iter().any(|module| name == Path::new(module)) && layout.files.join(name).is_dir(),
     };
     !entries.flatten().any(|entry| replaces_an_import(Path::new(&entry.file_name())))
 }

@@ -35,8 +35,8 @@ use std::process::ExitCode;
 use options::Options;
 use scratch::Layout;
 
-const USAGE: &str = "usage: supervisor serve [--on-volume] [--image-environment] [FOLDER...] | relay | \
-                     unpack [FOLDER...] | install FOLDER LOG_PARENT | make-folders FOLDER...";
+const USAGE: &str = "usage: supervisor serve [--on-volume] [--image-environment] [--working-dir=FOLDER] [FOLDER...] | \
+                     relay | unpack [FOLDER...] | install FOLDER LOG_PARENT | make-folders FOLDER...";
 
 fn main() -> ExitCode {
     let args: Vec<_> = std::env::args_os().skip(1).collect();

@@ -14,6 +14,11 @@ const COUNTERS: [&str; 2] = ["/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/mem
 const KERNEL_COUNTER: &str = "/proc/vmstat";
 const GVISOR_ONLY: &str = "/proc/sentry-meminfo";
 
+pub const SHORTEST_WAIT: Duration = Duration::from_millis(10);
+const LONGEST_WAIT: Duration = Duration::from_millis(100);
+/// Code is taken to fill memory no faster than this.
+const FASTEST_BYTES_PER_MILLISECOND: u64 = 10 << 20;
+
 pub enum MemoryWatch {
     /// The kernel kills a process, and counts it.
     KillCounter { counter: &'static str, before: u64 },
@@ -49,13 +54,9 @@ impl MemoryWatch {
         Self::Unavailable
     }
 
-    /// How often to ask [`Self::is_exhausted`].
-    pub fn interval(&self) -> Duration {
-        Duration::from_millis(if matches!(self, Self::Usage { .. }) { 10 } else { 100 })
-    }
-
-    pub fn is_exhausted(&self) -> bool {
-        match self {
+    /// Returns how long the next check can wait, or `None` if the code has run out of memory.
+    pub fn check(&self) -> Option<Duration> {
+        let is_exhausted = match self {
             Self::KillCounter { counter, before } => kills(counter).is_some_and(|now| now > *before),
             Self::VirtualMachine { kills_before } => {
                 kills(KERNEL_COUNTER).is_some_and(|now| now > *kills_before) || has_too_many_files()
@@ -63,11 +64,18 @@ impl MemoryWatch {
             Self::Usage { threshold, file_systems } => {
                 let in_scratch: u64 =
                     file_systems.iter().filter_map(|folder| scratch::used_bytes_in(folder).ok()).sum();
-                kernel_use().is_some_and(|used| used + in_scratch > *threshold)
+                let Some(used) = kernel_use() else { return Some(SHORTEST_WAIT) };
+                return threshold.checked_sub(used + in_scratch).map(time_to_fill);
             }
             Self::Unavailable => false,
-        }
+        };
+        (!is_exhausted).then_some(LONGEST_WAIT)
     }
+}
+
+/// A check under gVisor takes about a millisecond of the code's own CPU, so it is frequent only near the limit.
+fn time_to_fill(room: u64) -> Duration {
+    Duration::from_millis(room / FASTEST_BYTES_PER_MILLISECOND).clamp(SHORTEST_WAIT, LONGEST_WAIT)
 }
 
 fn kills(counter: &str) -> Option<u64> {
@@ -98,6 +106,12 @@ fn field(text: &str, name: &str) -> Option<u64> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn checks_come_sooner_as_the_limit_nears() {
+        let waits = [8 << 30, 500 << 20, 50 << 20, 0].map(|room| time_to_fill(room).as_millis());
+        assert_eq!(waits, [100, 50, 10, 10]);
+    }
 
     #[test]
     fn the_count_of_kills_is_read_from_either_version_of_cgroups() {

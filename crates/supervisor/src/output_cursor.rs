@@ -144,7 +144,8 @@ impl OutputCursor {
         if let Some(bytes) = collected.previews.get(&file.path) {
             self.sending = Some((Box::new(io::Cursor::new(bytes.clone())), file.size));
         } else if file.skipped.is_none() {
-            match scratch::open_untrusted(&collected.folder.join(&file.path)) {
+            let folder = if is_result { &collected.result_folder } else { &collected.folder };
+            match scratch::open_untrusted(&folder.join(&file.path)) {
                 Ok(opened) => self.sending = Some((Box::new(opened), file.size)),
                 Err(_) => file.skipped = Some(Skip::Unreadable),
             }

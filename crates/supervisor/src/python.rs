@@ -81,7 +81,7 @@ pub fn add_glue(invocation: &mut Invocation) -> io::Result<()> {
     }
     fs::write(folder.join(EXCEPTION_FILE), [0; EXCEPTION_SIZE])?;
     invocation.prepend("PYTHONPATH", &folder.to_string_lossy(), ':');
-    invocation.env.insert("SANDBOXRUN_WORK".into(), scratch::WORK.into());
+    invocation.env.insert("SANDBOXRUN_WORK".into(), Layout::pod().files.to_string_lossy().into());
     Ok(())
 }
 

@@ -16,7 +16,7 @@ use crate::home_seed::HomeSeed;
 use crate::inputs::{InputError, Inputs};
 use crate::interpreter::Interpreter;
 use crate::launch::{Invocation, LaunchError, Process};
-use crate::memory::MemoryWatch;
+use crate::memory::{self, MemoryWatch};
 use crate::output_cursor::JobOutput;
 use crate::python;
 use crate::reap::{self, Usage};
@@ -77,7 +77,7 @@ impl Run {
             landlock,
             step: Step::Over,
             began: Instant::now(),
-            next_memory_check: Instant::now() + memory.interval(),
+            next_memory_check: Instant::now() + memory::SHORTEST_WAIT,
             memory,
             usage: Usage::default(),
             cpu_before: Duration::ZERO,
@@ -141,12 +141,15 @@ impl Run {
         let now = Instant::now();
         let check_is_due = now >= self.next_memory_check;
         let status = if child_ended || check_is_due { reap::reap(process.pid, &mut self.usage) } else { None };
-        if check_is_due {
-            self.next_memory_check = now + self.memory.interval();
+        let mut is_out_of_memory = false;
+        if check_is_due || status.is_some() {
+            let wait = self.memory.check();
+            is_out_of_memory = wait.is_none();
+            self.next_memory_check = now + wait.unwrap_or_default();
         }
 
         // On cgroup v2 the kernel ends the whole pod for one process's excess, so the same is done everywhere.
-        if (check_is_due || status.is_some()) && self.memory.is_exhausted() {
+        if is_out_of_memory {
             self.finish(End::OutOfMemory);
         } else if let Some(status) = status {
             self.step_ended(status, buffer);
@@ -198,7 +201,7 @@ impl Run {
         }
 
         let inputs = inputs.map_err(|error| LaunchError::NotStarted(error.to_string()))?;
-        Selection::of(&self.job).map_err(|error| LaunchError::NotStarted(error.to_string()))?;
+        Selection::of(&self.job, &Layout::pod().work).map_err(|error| LaunchError::NotStarted(error.to_string()))?;
         Ok(inputs)
     }
 
@@ -292,7 +295,7 @@ impl Run {
 
     /// Removes what the supervisor put on the volume, so that its agent finds only the code's changes.
     fn leave_volume(&mut self, end: End) {
-        if let Some(script) = self.inputs.script.as_ref().filter(|script| script.starts_with(Layout::pod().work)) {
+        if let Some(script) = self.inputs.script.as_ref().filter(|script| script.starts_with(Layout::pod().files)) {
             let _ = std::fs::remove_file(script);
         }
         if let Some(seed) = self.home_seed.take() {
@@ -346,10 +349,11 @@ impl Run {
             }
         }
 
-        let work = Layout::pod().work;
-        let mut collected = match (Selection::of(&self.job), written) {
-            (Ok(selection), Some(written)) => selection.collect_among(&work, &self.inputs, written),
-            (Ok(selection), None) if self.job.workspace.is_none() => selection.collect(&work, &self.inputs),
+        let layout = Layout::pod();
+        let mut collected = match (Selection::of(&self.job, &layout.work), written) {
+            _ if layout.is_behind_link(&layout.files) => Collected::not_searched(),
+            (Ok(selection), Some(written)) => selection.collect_among(&layout.files, &self.inputs, written),
+            (Ok(selection), None) if self.job.workspace.is_none() => selection.collect(&layout.files, &self.inputs),
             _ => Collected::not_searched(),
         };
 

@@ -21,6 +21,8 @@ static POD: OnceLock<Layout> = OnceLock::new();
 #[derive(Clone, Debug)]
 pub struct Layout {
     pub work: PathBuf,
+    /// The folder of the job's input and output files: /work, or the image's WORKDIR if the workspace keeps that.
+    pub files: PathBuf,
     pub home: PathBuf,
     pub tmp: PathBuf,
     /// The folders of the image that the workspace keeps.
@@ -34,12 +36,22 @@ pub struct Layout {
 
 impl Layout {
     pub fn set_pod(options: &Options) {
+        POD.get_or_init(|| Self::of(options));
+    }
+
+    pub fn of(options: &Options) -> Self {
         let mut layout = Self { kept: options.folders.clone(), ..Self::under(Path::new("/")) };
+        let is_kept = |folder: &&PathBuf| {
+            layout.workspace_roots().iter().any(|root| folder.starts_with(root)) && !folder.starts_with(&layout.own)
+        };
+        if let Some(folder) = options.working_dir.as_ref().filter(is_kept) {
+            layout.files.clone_from(folder);
+        }
         if options.on_volume {
             layout.is_on_volume = true;
             layout.own = volume::OWN_FOLDER.into();
         }
-        POD.get_or_init(|| layout);
+        layout
     }
 
     pub fn pod() -> Self {
@@ -49,6 +61,7 @@ impl Layout {
     pub fn under(root: &Path) -> Self {
         Self {
             work: root.join("work"),
+            files: root.join("work"),
             home: root.join("home/sandbox"),
             tmp: root.join("tmp"),
             kept: Vec::new(),
@@ -61,6 +74,12 @@ impl Layout {
     /// The folders that a snapshot covers.
     pub fn workspace_roots(&self) -> Vec<PathBuf> {
         [&self.home, &self.tmp, &self.work].into_iter().chain(&self.kept).cloned().collect()
+    }
+
+    /// Returns whether the code has put a link in place of this folder, or of one above it.
+    pub fn is_behind_link(&self, folder: &Path) -> bool {
+        let roots = self.workspace_roots();
+        folder.ancestors().take_while(|above| !roots.iter().any(|root| root == above)).any(Path::is_symlink)
     }
 
     /// All the folders that are mounted for the code to write in.

@@ -45,9 +45,9 @@ pub fn serve() -> io::Result<()> {
 
         server.accept();
         server.receive(&mut buffer);
-        if let Some(folders) = server.state.becomes_agent.take() {
+        if let Some(in_pods) = server.state.becomes_agent.take() {
             let channel = volume::Channel::new(server.listener, server.current, server.state.hello());
-            return volume::keep(channel, &folders, server.state.landlock());
+            return volume::keep(channel, &in_pods, server.state.landlock());
         }
         server.state.advance(child_ended, &mut buffer);
         server.send();

@@ -13,6 +13,7 @@ use sandboxrun_protocol::{BUILD, Facts, Frame, Hello, Launch, Report, Request, V
 use crate::confine::Landlock;
 use crate::inputs::IncomingJob;
 use crate::interpreter::Interpreter;
+use crate::options::Options;
 use crate::output_cursor::OutputCursor;
 use crate::probe::Probe;
 use crate::run::Run;
@@ -39,7 +40,7 @@ pub struct PodState {
     /// The file stays open until the job starts, so that a runtime which writes only on closing fails the check.
     nonce: Option<File>,
     /// The pod was asked to be the agent of its volume, for a workspace that keeps these folders.
-    pub becomes_agent: Option<Vec<PathBuf>>,
+    pub becomes_agent: Option<scratch::Layout>,
     incoming: Option<IncomingJob>,
     run: Option<Run>,
     cursor: Option<OutputCursor>,
@@ -143,7 +144,11 @@ impl PodState {
 
             Request::Load { .. } if scratch::Layout::pod().is_on_volume => return Err("only its agent loads a volume"),
             Request::KeepVolume { .. } if self.interpreter.is_some() => return Err("an agent runs no other process"),
-            Request::KeepVolume { folders } => self.becomes_agent = Some(folders.iter().map(PathBuf::from).collect()),
+            Request::KeepVolume { folders, working_dir } => {
+                let folders = folders.iter().map(PathBuf::from).collect();
+                let options = Options { folders, working_dir: working_dir.map(PathBuf::from), ..Options::default() };
+                self.becomes_agent = Some(scratch::Layout::of(&options));
+            }
             Request::Volume(_) => return Err("this pod is no volume's agent"),
             Request::Export { folders, limits } => self.export = Some(Export::begin(folders, limits)?),
             Request::WriteNonce(nonce) => {

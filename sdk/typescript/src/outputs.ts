@@ -18,7 +18,7 @@ export async function addLargeFiles(files: Map<string, OutputFile>, { metadata, 
   const excluded = (spec.files ?? []).map(({ path }) => path);
   if (spec.resultSchema) excluded.push("result.json");
 
-  const { changes } = await workspace.changes("/work", { since: before, snapshot, gitignore: false, trust: true });
+  const { changes } = await workspace.changes(".", { since: before, snapshot, gitignore: false, trust: true });
   for (const change of changes) {
     if (files.size >= MAX_FILES) return;
 
@@ -26,9 +26,9 @@ export async function addLargeFiles(files: Map<string, OutputFile>, { metadata, 
     const path = outputPath(change.path);
     if (!isFile || path === undefined || files.has(path) || excluded.includes(path)) continue;
 
-    const { entry } = await workspace.list(`/work/${path}`, { snapshot });
+    const { entry } = await workspace.list(`./${path}`, { snapshot });
     const download = async (signal?: AbortSignal) => {
-      const answer = await workspace.read(`/work/${path}`, { snapshot });
+      const answer = await workspace.read(`./${path}`, { snapshot });
       const body = answer.body ?? new Blob().stream();
       return body.pipeThrough(new TransformStream<Uint8Array, Uint8Array>(), { signal });
     };

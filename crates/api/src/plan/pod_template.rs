@@ -88,6 +88,11 @@ impl PodTemplate {
         self.kept_image.as_ref().map_or(&[], |image| &image.folders)
     }
 
+    /// The WORKDIR of the workspace's image.
+    pub fn kept_working_dir(&self) -> Option<String> {
+        self.kept_image.as_ref().map(|image| image.working_dir.clone())
+    }
+
     /// Returns whether a pod of one template can serve a run of the other. The policy's generation and the sizes of
     /// its pools make no difference.
     pub fn is_same_pod(&self, other: &Self) -> bool {

@@ -48,7 +48,7 @@ impl<'a> Protection<'a> {
         let local = self.local_hash(path)?;
         let snapshots = self.run.status.iter().flat_map(|status| &status.workspace);
         for snapshot in snapshots.flat_map(|both| [&both.before, &both.after]).flatten().collect::<Vec<_>>() {
-            let params = ReadParams { path: format!("/work/{path}"), snapshot: Some(snapshot.clone()) };
+            let params = ReadParams { path: format!("./{path}"), snapshot: Some(snapshot.clone()) };
             if let Ok(content) = self.client.query(&workspace.name, Query::File(params)).await
                 && hash(content).await? == local
             {

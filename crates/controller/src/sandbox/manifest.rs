@@ -130,7 +130,7 @@ pub fn interpreter(template: &PodTemplate, mode: NetworkMode) -> Launch {
         preload: template.runtime.preload.clone(),
         ipv4: mode != NetworkMode::None,
         exec_from_scratch: template.runtime.exec_from_scratch,
-        working_dir: template.kept_image.as_ref().map(|image| image.working_dir.clone()),
+        working_dir: template.kept_working_dir(),
     }
 }
 
@@ -176,7 +176,10 @@ fn sandbox(pod: &str, template: &PodTemplate, config: &Config) -> Container {
     if template.runtime.image_environment {
         args.push("--image-environment".into());
     }
+    args.extend(template.kept_working_dir().map(|folder| format!("--working-dir={folder}")));
     args.extend_from_slice(template.kept_folders());
+    // The kubelet would put a variable's value in place of `$(NAME)`.
+    let args = args.iter().map(|arg| arg.replace('$', "$$")).collect();
 
     // The supervisor learns the image's WORKDIR by starting in it. That of a kept image is known already, and the
     // container runtime would create it as root if it lay in a kept folder.

@@ -8,6 +8,7 @@ use sandboxrun_protocol::OutputFile;
 #[derive(Debug, Default)]
 pub struct Collected {
     pub folder: PathBuf,
+    pub result_folder: PathBuf,
     pub result: Option<OutputFile>,
     pub files: Vec<OutputFile>,
     /// More files matched than are listed, or the search was cut short.

@@ -42,12 +42,13 @@ pub struct BadPattern(#[from] globset::Error);
 pub struct Selection<'a> {
     job: &'a Job,
     globs: Option<GlobSet>,
+    result_folder: &'a Path,
 }
 
 impl<'a> Selection<'a> {
-    pub fn of(job: &'a Job) -> Result<Self, BadPattern> {
+    pub fn of(job: &'a Job, result_folder: &'a Path) -> Result<Self, BadPattern> {
         let globs = job.outputs.as_deref().map(compile).transpose()?;
-        Ok(Self { job, globs })
+        Ok(Self { job, globs, result_folder })
     }
 
     /// No process may be left that could change `folder`, or it could swap a checked path for a link.
@@ -67,7 +68,7 @@ impl<'a> Selection<'a> {
 
             for name in names {
                 let path = parent.join(name);
-                if !self.may_hold_output(&path) {
+                if !self.may_hold_output(folder, &path) {
                     continue;
                 }
 
@@ -94,7 +95,7 @@ impl<'a> Selection<'a> {
             return self.collect(folder, inputs);
         }
 
-        written.retain(|path| path.ancestors().all(|part| self.may_hold_output(part)));
+        written.retain(|path| path.ancestors().all(|part| self.may_hold_output(folder, part)));
         written.sort_by_cached_key(|path| output_order(path));
 
         if self.job.workspace.as_ref().is_some_and(|workspace| !workspace.save) {
@@ -142,17 +143,18 @@ impl<'a> Selection<'a> {
     }
 
     fn with_result(&self, folder: &Path) -> Collected {
-        let mut collected = Collected { folder: folder.into(), ..Collected::default() };
+        let mut collected =
+            Collected { folder: folder.into(), result_folder: self.result_folder.into(), ..Collected::default() };
         if let Some(mut room) = self.job.result_bytes
-            && let Ok(metadata) = fs::symlink_metadata(folder.join(RESULT))
+            && let Ok(metadata) = fs::symlink_metadata(self.result_folder.join(RESULT))
         {
             collected.result = Some(describe(Path::new(RESULT), &metadata, &mut room));
         }
         collected
     }
 
-    fn may_hold_output(&self, path: &Path) -> bool {
-        if self.job.result_bytes.is_some() && path == Path::new(RESULT) {
+    fn may_hold_output(&self, folder: &Path, path: &Path) -> bool {
+        if self.job.result_bytes.is_some() && folder == self.result_folder && path == Path::new(RESULT) {
             return false;
         }
         if let Some(globs) = &self.globs {

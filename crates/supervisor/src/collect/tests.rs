@@ -25,7 +25,7 @@ fn folder_with(paths: &[&str]) -> TempDir {
 }
 
 fn collect(job: &Job, folder: &TempDir) -> Collected {
-    Selection::of(job).unwrap().collect(folder.path(), &Inputs::default())
+    Selection::of(job, folder.path()).unwrap().collect(folder.path(), &Inputs::default())
 }
 
 fn listing(collected: &Collected) -> Vec<(&str, Option<Skip>)> {
@@ -40,7 +40,7 @@ fn by_default_new_and_changed_files_come_back_in_natural_order() {
     let files = [version("same"), version("changed")].into();
     let inputs = Inputs { files, script_version: Some(version("main.py").1), ..Inputs::default() };
     fs::write(folder.path().join("changed"), "").unwrap();
-    let collected = Selection::of(&job()).unwrap().collect(folder.path(), &inputs);
+    let collected = Selection::of(&job(), folder.path()).unwrap().collect(folder.path(), &inputs);
     assert_eq!(listing(&collected), ["changed", "f-9", "f-10", "a/b"].map(|path| (path, None)));
     assert!(!collected.more);
 }
@@ -53,7 +53,11 @@ fn a_read_only_run_in_a_workspace_leaves_out_no_file_in_silence() {
         let workspace =
             sandboxrun_protocol::WorkspaceJob { snapshot: String::new(), save, max_bytes: 0, max_entries: 0 };
         let job = Job { workspace: Some(workspace), files_bytes: 1 << 20, max_files, ..job() };
-        Selection::of(&job).unwrap().collect_among(folder.path(), &Inputs::default(), vec!["a".into(), "large".into()])
+        Selection::of(&job, folder.path()).unwrap().collect_among(
+            folder.path(),
+            &Inputs::default(),
+            vec!["a".into(), "large".into()],
+        )
     };
     assert_eq!(listing(&collect(true, 9)), [("a", None)]);
     assert_eq!(listing(&collect(false, 9)), [("a", None), ("large", None)]);
@@ -76,7 +80,7 @@ fn patterns_choose_files_and_whole_folders() {
         assert_eq!(found, expected, "{patterns:?}");
     }
     assert!(
-        Selection::of(&Job { outputs: Some(vec!["[".into()]), ..job() })
+        Selection::of(&Job { outputs: Some(vec!["[".into()]), ..job() }, Path::new("/work"))
             .is_err_and(|why| why.to_string().contains('['))
     );
 }

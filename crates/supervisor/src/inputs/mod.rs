@@ -18,7 +18,7 @@ pub struct Inputs {
     pub script: Option<PathBuf>,
     pub script_version: Option<FileVersion>,
     pub wheels: Vec<PathBuf>,
-    /// The input files, by their paths under /work.
+    /// The input files, by their paths in the working folder.
     pub files: HashMap<PathBuf, FileVersion>,
 }
 
@@ -78,6 +78,8 @@ impl IncomingJob {
 
     pub fn finish(mut self) -> (Job, Result<Inputs, InputError>) {
         self.close();
+        // An earlier run may have removed a WORKDIR that lies inside a kept folder.
+        let _ = fs::create_dir_all(&self.layout.files);
         match self.failure {
             Some(failure) => (self.job, Err(failure)),
             None => (self.job, Ok(self.inputs)),
@@ -87,7 +89,7 @@ impl IncomingJob {
     /// Leaves scratch as if the job had never come. A workspace in memory must be loaded again instead. On a volume the
     /// input files stay, since the same job replaces them, and the volume's agent removes them if it never comes.
     pub fn discard(self) {
-        let listed = fs::read_dir(&self.layout.work).ok().filter(|_| !self.layout.is_on_volume);
+        let listed = fs::read_dir(&self.layout.files).ok().filter(|_| !self.layout.is_on_volume);
         let in_work = listed.into_iter().flatten().flatten().map(|entry| entry.path());
         for path in in_work.chain(self.inputs.script).chain(self.inputs.wheels) {
             let _ = fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path));
@@ -104,7 +106,7 @@ impl IncomingJob {
                 create_new(self.inputs.script.insert(script), 0o755)
             }
             Input::File { path, executable } => {
-                let path = self.layout.work.join(relative_path(path)?);
+                let path = self.layout.files.join(relative_path(path)?);
                 self.move_script_away_from(&path)?;
                 if self.job.workspace.is_some() {
                     self.remove_existing(&path)?;
@@ -120,14 +122,14 @@ impl IncomingJob {
     }
 
     /// A workspace's own programs, such as git, should not find the script. But Node and C look for the files that a
-    /// script names beside it, so theirs is a hidden file in /work that is not saved.
+    /// script names beside it, so theirs is a hidden file in the working folder that is not saved.
     fn script_path(&self, extension: &str) -> PathBuf {
         let script = self.layout.script(extension);
         let is_in_workspace = self.job.workspace.is_some();
         let needs_files_beside_it = !self.job.launch.python && extension != "sh";
 
         if is_in_workspace && needs_files_beside_it {
-            self.layout.work.join(format!(".sandboxrun-main.{extension}"))
+            self.layout.files.join(format!(".sandboxrun-main.{extension}"))
         } else if is_in_workspace || script.exists() {
             self.layout.script_outside_work(&script)
         } else {
@@ -137,8 +139,7 @@ impl IncomingJob {
 
     /// Removes the workspace's file at `path`, unless a link of the workspace would lead there.
     fn remove_existing(&self, path: &Path) -> io::Result<()> {
-        let mut folders_above = path.ancestors().skip(1).take_while(|folder| *folder != self.layout.work);
-        if folders_above.any(Path::is_symlink) {
+        if path.parent().is_some_and(|folder| self.layout.is_behind_link(folder)) {
             return Err(io::Error::other("a folder in its path is a symbolic link in the workspace"));
         }
 
@@ -182,7 +183,7 @@ fn create_new(path: &Path, mode: u32) -> io::Result<File> {
 fn relative_path(path: &str) -> io::Result<PathBuf> {
     let names: Vec<_> = path.split('/').filter(|name| !matches!(*name, "" | ".")).collect();
     if path.starts_with('/') || path.contains('\0') || names.is_empty() || names.contains(&"..") {
-        return Err(io::Error::other("its path must be relative, and stay inside /work"));
+        return Err(io::Error::other("its path must be relative, and stay inside the working folder"));
     }
     Ok(names.into_iter().collect())
 }

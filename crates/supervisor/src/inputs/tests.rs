@@ -30,7 +30,7 @@ proptest! {
 #[test]
 fn a_bad_input_fails_the_job_and_nothing_after_it_is_written() {
     let cases = [
-        (file("../escaped"), 1, "stay inside /work"),
+        (file("../escaped"), 1, "stay inside the working folder"),
         (file("first/below"), 1, "collides"),
         (file("./first"), 1, "collides"),
         (Input::Wheel { filename: "../a.whl".into() }, 1, "slash"),

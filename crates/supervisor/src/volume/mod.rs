@@ -30,9 +30,9 @@ use sandboxrun_protocol::{Frame, Report, Request};
 use crate::confine::{self, Landlock};
 use crate::scratch::{self, Layout};
 
-/// Serves the controller until the pod ends.
-pub fn keep(mut channel: Channel, folders: &[PathBuf], landlock: Landlock) -> io::Result<()> {
-    let checked = become_agent(folders, landlock);
+/// Serves the controller until the pod ends. `in_pods` is the layout of the runs' pods.
+pub fn keep(mut channel: Channel, in_pods: &Layout, landlock: Landlock) -> io::Result<()> {
+    let checked = become_agent(in_pods, landlock);
     let answer = checked.as_ref().map(|(_, bytes)| *bytes).map_err(ToString::to_string);
     let _ = channel.report(VolumeReport::Checked(answer));
 
@@ -49,7 +49,7 @@ pub fn keep(mut channel: Channel, folders: &[PathBuf], landlock: Landlock) -> io
 }
 
 /// Returns the agent and the size of its volume.
-fn become_agent(folders: &[PathBuf], landlock: Landlock) -> io::Result<(Agent, u64)> {
+fn become_agent(in_pods: &Layout, landlock: Landlock) -> io::Result<(Agent, u64)> {
     let volume = Path::new(MOUNT);
     confine::confine_agent(volume, landlock)
         .map_err(|error| io::Error::other(format!("the agent cannot be confined: {error}")))?;
@@ -60,7 +60,7 @@ fn become_agent(folders: &[PathBuf], landlock: Landlock) -> io::Result<(Agent, u
     // fsGroup has set the volume's setgid bit, which every folder made below would inherit.
     fs::set_permissions(volume.join(ROOT), fs::Permissions::from_mode(0o755))?;
     env::set_current_dir(volume.join(ROOT))?;
-    Ok((Agent::new(PathBuf::new(), folders, volume.join(check::CLOCK))?, bytes))
+    Ok((Agent::new(PathBuf::new(), in_pods, volume.join(check::CLOCK))?, bytes))
 }
 
 struct Agent {
@@ -68,6 +68,8 @@ struct Agent {
     base: PathBuf,
     /// The folders that a snapshot covers, by their paths in it.
     roots: Vec<Vec<u8>>,
+    /// The folder of the runs' output files, by its path in a snapshot.
+    files: Vec<u8>,
     /// The same folders where the agent finds them.
     layout: Layout,
     clock: PathBuf,
@@ -79,17 +81,16 @@ struct Agent {
 }
 
 impl Agent {
-    fn new(base: PathBuf, folders: &[PathBuf], clock: PathBuf) -> io::Result<Self> {
-        let mut in_pod = Layout::under(Path::new("/"));
-        in_pod.kept = folders.to_vec();
-        let roots: Vec<_> =
-            in_pod.workspace_roots().iter().map(|root| root.as_os_str().as_encoded_bytes().to_vec()).collect();
+    fn new(base: PathBuf, in_pods: &Layout, clock: PathBuf) -> io::Result<Self> {
+        let bytes_of = |folder: &PathBuf| folder.as_os_str().as_encoded_bytes().to_vec();
+        let roots = in_pods.workspace_roots().iter().map(bytes_of).collect();
+        let files = bytes_of(&in_pods.files);
 
         let mut layout = Layout::under(&base);
-        layout.kept = folders.iter().map(|folder| base.join(folder.strip_prefix("/").unwrap_or(folder))).collect();
+        layout.kept = in_pods.kept.iter().map(|folder| base.join(folder.strip_prefix("/").unwrap_or(folder))).collect();
         layout.workspace_roots().iter().try_for_each(fs::create_dir_all)?;
 
-        let agent = Self { base, roots, layout, clock, index: Index::default(), snapshot: None, scanned: None };
+        let agent = Self { base, roots, files, layout, clock, index: Index::default(), snapshot: None, scanned: None };
         agent.reset_roots(&mut agent.tree()?)?;
         Ok(agent)
     }

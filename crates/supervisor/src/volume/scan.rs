@@ -48,7 +48,7 @@ impl Agent {
         let mut tree = self.tree()?;
         let found = self.find_changes(&mut tree, job, is_cell, peer)?;
 
-        let written = collect::likeliest_outputs(self.written_in_work(&found));
+        let written = collect::likeliest_outputs(self.written_files(&found));
         let written = written.into_iter().map(|path| RawPath(path.into_os_string().into_encoded_bytes()));
         peer.report(VolumeReport::Written(written.collect()))?;
 
@@ -130,16 +130,16 @@ impl Agent {
         Ok(found)
     }
 
-    /// Returns the files under /work that are new or were written, relative to it.
-    fn written_in_work(&self, found: &Found) -> Vec<PathBuf> {
+    /// Returns the files in the working folder that are new or were written, relative to it.
+    fn written_files(&self, found: &Found) -> Vec<PathBuf> {
         let mut written = Vec::new();
-        for (path, (stat, _)) in found.touched.range(paths_under(scratch::WORK.as_bytes())) {
+        for (path, (stat, _)) in found.touched.range(paths_under(&self.files)) {
             let is_as_before = self.index.0.get(path).is_some_and(|entry| {
                 let is_same_file = entry.verified.is_some_and(|version| version.inode == stat.version.inode);
                 is_same_file && entry.has_metadata_of(&Stat { mode: entry.node.mode, ..*stat })
             });
             if stat.kind == FileType::RegularFile && !is_as_before {
-                written.push(as_path(&path[scratch::WORK.len() + 1..]).to_owned());
+                written.push(as_path(&path[self.files.len() + 1..]).to_owned());
             }
         }
         written

@@ -8,6 +8,7 @@ use sandboxrun_protocol::{EntryChange, Excess, Node, NodeKind, NotSaved, RawPath
 use tempfile::TempDir;
 
 use super::*;
+use crate::options::Options;
 use crate::workspace::{DIGEST_BYTES, Digest};
 
 #[derive(Default)]
@@ -47,7 +48,8 @@ impl Volume {
         let folder = tempfile::tempdir_in("/var/tmp").unwrap();
         let clock = folder.path().join(check::CLOCK);
         fs::write(&clock, [0]).unwrap();
-        let agent = Agent::new(folder.path().join(ROOT), &["/testbed".into()], clock).unwrap();
+        let in_pods = Layout::of(&Options { folders: vec!["/testbed".into()], ..Options::default() });
+        let agent = Agent::new(folder.path().join(ROOT), &in_pods, clock).unwrap();
 
         let mut volume = Self { agent, folder, entries: BTreeMap::new(), chunks: HashMap::new(), commits: 0 };
         volume.load(None, Vec::new());
@@ -215,6 +217,33 @@ fn extended_attributes_do_not_last() {
     for path in paths {
         assert_eq!(rustix::fs::getxattr(path, "user.note", &mut [0; 64]), Err(rustix::io::Errno::NODATA));
     }
+}
+
+#[test]
+fn blocks_that_were_reserved_past_a_files_end_do_not_last() {
+    let mut volume = Volume::with(PROJECT);
+    volume.run("fallocate --keep-size --length 8M b/file; : >new; fallocate --keep-size --length 8M new");
+    volume.commit();
+    assert_eq!(volume.settle(), 2);
+
+    let kibibytes = volume.run("du -ck b/file new | tail -1 | cut -f1");
+    assert!(kibibytes.trim().parse::<u32>().unwrap() <= 16, "{kibibytes}");
+}
+
+#[test]
+fn a_volume_whose_folders_have_grown_far_beyond_their_entries_is_given_up() {
+    let mut volume = Volume::with("touch a b c");
+    let work = volume.folder.path().join("root/work");
+    for (number, file) in (0..120_000).zip(["a", "b", "c"].iter().cycle()) {
+        fs::hard_link(work.join(file), work.join(format!("{number:0>250}"))).unwrap();
+    }
+
+    let request = VolumeRequest::Compare { snapshot: volume.commits.to_string() };
+    let reports = volume.ask(vec![Frame::Message(Request::Volume(request))]);
+    let [Frame::Message(Report::Volume(VolumeReport::Compared(Err(why))))] = &reports[..] else {
+        panic!("{reports:?}")
+    };
+    assert!(why.contains("folders have grown"), "{why}");
 }
 
 #[test]

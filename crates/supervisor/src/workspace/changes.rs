@@ -58,7 +58,7 @@ impl Changes {
                 found.shared_inode.map(|inode| *links.entry((root, inode)).or_insert_with(|| link_id(&found.path)));
 
             let is_written = found.is_file() && state_before.map(|state| state.version) != Some(found.state.version);
-            if is_written && let Ok(in_work) = as_path(&found.path).strip_prefix(&layout.work) {
+            if is_written && let Ok(in_work) = as_path(&found.path).strip_prefix(&layout.files) {
                 written.push(in_work.to_owned());
             }
             if state_before != Some(found.state) || link_before != link {

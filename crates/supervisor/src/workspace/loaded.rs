@@ -123,7 +123,7 @@ impl PartlyLoaded {
         let is_in_home = |path: &str| self.entries.contains_key(layout.home.join(path).as_os_str().as_bytes());
         Loaded {
             snapshot,
-            modules: self.modules_in(&layout.work),
+            modules: self.modules_in(&layout.files),
             configures_python: python::HOME_CONFIGURATION.into_iter().any(is_in_home),
             chunks: self.entries.values().flat_map(|entry| &entry.chunks).copied().collect(),
             entries: self.entries,

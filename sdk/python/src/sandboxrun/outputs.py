@@ -61,7 +61,7 @@ class Outputs(Mapping[str, OutputFile]):
 
         snapshots = self._run["status"]["workspace"]
         listing = self._routes.read_json(
-            "changes", path="/work", since=snapshots["before"], snapshot=snapshots["after"], gitignore=False, trust=True
+            "changes", path=".", since=snapshots["before"], snapshot=snapshots["after"], gitignore=False, trust=True
         )
 
         paths = []
@@ -74,7 +74,7 @@ class Outputs(Mapping[str, OutputFile]):
 
     def _output(self, path: str) -> OutputFile:
         snapshot = self._run["status"]["workspace"]["after"]
-        entry = self._routes.read_json("entries", path=f"/work/{path}", snapshot=snapshot)["entry"]
+        entry = self._routes.read_json("entries", path=f"./{path}", snapshot=snapshot)["entry"]
         return OutputFile(
             run=self._run["metadata"]["name"],
             path=path,
@@ -82,7 +82,7 @@ class Outputs(Mapping[str, OutputFile]):
             sha256=None,
             media_type=None,
             skipped=None,
-            _chunks=functools.partial(self._routes.read, "file", path=f"/work/{path}", snapshot=snapshot),
+            _chunks=functools.partial(self._routes.read, "file", path=f"./{path}", snapshot=snapshot),
         )
 
 

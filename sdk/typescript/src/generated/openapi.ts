@@ -848,7 +848,7 @@ export interface components {
             env?: {
                 [key: string]: string;
             };
-            /** @description Files to place in /work, the working directory. */
+            /** @description Files to place in /work, or in the WORKDIR of the image if the workspace keeps that. Outputs come from there too. */
             files?: components["schemas"]["InputFile"][];
             /**
              * @description An image to run in, in place of the runtime's. The runtime's allowedImages must allow it. A run in a workspace
@@ -1885,8 +1885,8 @@ export interface operations {
                 /** @description The old snapshot. */
                 from?: string;
                 /**
-                 * @description Gives only the files that were written under /work, without hidden ones and caches, and each one's new content
-                 *     whatever its size. Otherwise all that differs is given, with the old and new content of files up to 8 MiB.
+                 * @description Gives only the files that were written in the working folder, without hidden ones and caches, and each one's new
+                 *     content whatever its size. Otherwise all that differs is given, with the old and new content of files up to 8 MiB.
                  */
                 outputs?: boolean;
                 /** @description The new snapshot. */

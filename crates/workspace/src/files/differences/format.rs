@@ -15,8 +15,8 @@ pub struct DifferencesParams {
     pub from: String,
     /// The new snapshot.
     pub to: String,
-    /// Gives only the files that were written under /work, without hidden ones and caches, and each one's new content
-    /// whatever its size. Otherwise all that differs is given, with the old and new content of files up to 8 MiB.
+    /// Gives only the files that were written in the working folder, without hidden ones and caches, and each one's new
+    /// content whatever its size. Otherwise all that differs is given, with the old and new content of files up to 8 MiB.
     #[serde(default)]
     pub outputs: bool,
 }
@@ -25,7 +25,7 @@ pub struct DifferencesParams {
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct DifferenceLine {
-    /// The path is absolute.
+    /// The path is absolute, except that an output's is relative to the working folder.
     #[serde(with = "in_base64")]
     pub path: Vec<u8>,
     pub old: Option<State>,

@@ -23,7 +23,7 @@ struct Difference<'a> {
     new: Option<&'a Entry>,
 }
 
-/// Returns whether a run that names no outputs returns a file at this path, which is relative to /work.
+/// Returns whether a run that names no outputs returns a file at this path, which is relative to the working folder.
 pub fn is_default_output(path: &[u8]) -> bool {
     path::split(path).all(|name| !name.starts_with(b".") && !CACHES.contains(&name))
 }
@@ -40,7 +40,7 @@ fn files_for_outputs<'a>(difference: &Difference<'a>) -> Option<SentFiles<'a>> {
     let new = difference.new.filter(|new| new.is_file())?;
     // A file that was written again with the same content is an output too.
     let was_written = difference.old.is_none_or(|old| !old.has_content_of(new) || old.modified != new.modified);
-    let is_output = path::under(difference.path, path::WORK).is_some_and(is_default_output);
+    let is_output = is_default_output(difference.path);
     (was_written && is_output).then_some(SentFiles { old: None, new: Some(new) })
 }
 
@@ -77,7 +77,7 @@ pub async fn write(
     let reading = (old.stored_bytes() + new.stored_bytes()).min(READ_MEMORY);
     let mut writer = StreamWriter {
         store: store.clone(),
-        outputs,
+        outputs_in: outputs.then(|| new.folders().working_dir().to_vec()),
         pairs: Some(store.compare(old, new).await?),
         items: VecDeque::new(),
         chunks: stream::empty().boxed(),
@@ -98,7 +98,8 @@ enum StreamItem {
 
 struct StreamWriter {
     store: Store,
-    outputs: bool,
+    /// With this folder, only the outputs in it are sent.
+    outputs_in: Option<Vec<u8>>,
     /// This is `None` after the last pair.
     pairs: Option<Comparison>,
     items: VecDeque<StreamItem>,
@@ -120,13 +121,16 @@ impl StreamWriter {
                 self.items.push_back(StreamItem::End);
                 break;
             };
-            if !pair.differs() {
-                continue;
-            }
+            let path = self.outputs_in.as_ref().map_or(Some(pair.path), |folder| path::under(pair.path, folder));
+            let Some(path) = path.filter(|_| pair.differs()) else { continue };
 
             let (old, new) = pair.decode();
-            let difference = Difference { path: pair.path, old: old.as_ref(), new: new.as_ref() };
-            let files = if self.outputs { files_for_outputs(&difference) } else { Some(files_for_review(&difference)) };
+            let difference = Difference { path, old: old.as_ref(), new: new.as_ref() };
+            let files = if self.outputs_in.is_some() {
+                files_for_outputs(&difference)
+            } else {
+                Some(files_for_review(&difference))
+            };
             let Some(files) = files else { continue };
 
             let entries: u64 = pair.old.into_iter().chain(pair.new).map(EntryRef::memory).sum();

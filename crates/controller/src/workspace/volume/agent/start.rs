@@ -59,7 +59,8 @@ impl Agent {
             other => other,
         })?;
 
-        let keep = Request::KeepVolume { folders: run.plan.template.kept_folders().to_vec() };
+        let kept = &run.plan.template;
+        let keep = Request::KeepVolume { folders: kept.kept_folders().to_vec(), working_dir: kept.kept_working_dir() };
         let Ok(Report::Volume(VolumeReport::Checked(checked))) = sandbox.link.ask(keep, ANSWER_TIMEOUT).await else {
             return Err(StartError::Lost("the volume's agent did not answer".into()));
         };
