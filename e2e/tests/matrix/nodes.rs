@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use k8s_openapi::api::core::v1::Pod;
-use sandboxrun_api::Reason;
+use kube::Api;
+use sandboxrun_api::{Reason, SandboxPolicy};
 use sandboxrun_e2e::{
     CliFixture, PODS, SYSTEM, TestNamespace, Undo, component, component_on, controller, eventually, kubectl, merged,
     sleeper,
@@ -188,7 +189,8 @@ async fn a_node_that_is_lost_with_a_volume_leaves_the_next_run_the_committed_sna
     drop(uncordon("node3"));
     controller::settled(&ns.client).await;
     let rules = json!({"maxSize": "1Mi", "maxFiles": 1000, "volume": {"storageClassName": "workspaces"}});
-    let policy = ns.policy_like("volumes", json!({"workspaces": rules})).await;
+    let storage = Api::<SandboxPolicy>::all(ns.client.clone()).get("volumes").await.unwrap().spec.storage;
+    let policy = ns.policy_like("volumes", json!({"storage": storage, "workspaces": rules})).await;
     CliFixture::of_administrator(&ns).sh(&format!("sandboxrun workspace create w --policy {policy}")).ok();
     let step = |code| json!({"policyName": policy, "runtime": "bash", "code": code, "workspace": {"name": "w"}});
 
