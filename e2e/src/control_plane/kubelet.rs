@@ -21,7 +21,7 @@ use tokio::sync::{Notify, mpsc};
 use tokio::task::JoinSet;
 
 use super::built;
-use super::volumes::volume_folder;
+use super::volumes::{is_bound, volume_folder};
 
 /// Its arguments are the new root, the supervisor, each mount as `TARGET` for memory or `TARGET=FOLDER`, `--`, and the
 /// supervisor's arguments.
@@ -199,6 +199,14 @@ async fn run_pod(
     mut incoming: mpsc::UnboundedReceiver<BufReader<UnixStream>>,
     streams: Arc<Streams>,
 ) {
+    // A kubelet mounts only a claim whose status says that it is bound.
+    while let Some((_, claim)) = claim_of(&pod)
+        && !incoming.is_closed()
+        && !is_bound(pods.clone().into_client(), &claim).await
+    {
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+
     let name = pod.name_any();
     let root = tempfile::tempdir().unwrap();
     let mut command = Command::new("unshare");

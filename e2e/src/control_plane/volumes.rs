@@ -24,14 +24,16 @@ pub async fn provision(client: Client) {
 
     while let Some(event) = events.next().await {
         match event {
-            Ok(Event::Apply(claim) | Event::InitApply(claim)) if is_unbound(&claim) => {
+            Ok(Event::Apply(claim) | Event::InitApply(claim)) if has_no_volume(&claim) => {
                 let name = claim.name_any();
                 let spec = json!({
                     "storageClassName": "workspaces", "capacity": {"storage": "100Ti"}, "accessModes": ["ReadWriteOnce"],
                     "claimRef": {"namespace": PODS, "name": name, "uid": claim.uid()},
                     "hostPath": {"path": volume_folder(&name)},
                 });
-                let volume = Patch::Apply(json!({"apiVersion": "v1", "kind": "PersistentVolume", "spec": spec}));
+                let volume = Patch::Apply(
+                    json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name}, "spec": spec}),
+                );
                 let options = PatchParams::apply("stand-in").force();
                 while volumes.patch(&name, &options, &volume).await.is_err() {
                     tokio::time::sleep(std::time::Duration::from_millis(200)).await;
@@ -47,6 +49,11 @@ pub async fn provision(client: Client) {
     }
 }
 
-fn is_unbound(claim: &PersistentVolumeClaim) -> bool {
+pub(super) async fn is_bound(client: Client, claim: &str) -> bool {
+    let claim = Api::<PersistentVolumeClaim>::namespaced(client, PODS).get(claim).await;
+    claim.is_ok_and(|claim| claim.status.is_some_and(|status| status.phase.as_deref() == Some("Bound")))
+}
+
+fn has_no_volume(claim: &PersistentVolumeClaim) -> bool {
     claim.spec.as_ref().is_some_and(|spec| spec.volume_name.is_none())
 }

@@ -4,8 +4,8 @@ use std::sync::atomic::Ordering;
 
 use kube::api::{DeleteParams, ListParams};
 use sandboxrun_api::Reason;
-use sandboxrun_e2e::{eventually, sleeper};
-use serde_json::json;
+use sandboxrun_e2e::{PODS, SYSTEM, Undo, eventually, kubectl, sleeper};
+use serde_json::{Value, json};
 
 use sandboxrun_e2e::control_plane::{Fixture, bash};
 
@@ -49,6 +49,27 @@ async fn a_pod_that_goes_is_lost_only_if_the_code_was_sent() {
     test.ns.pod_api().delete_collection(&DeleteParams::default(), &ListParams::default()).await.unwrap();
     let ends = (test.ns.finished(&running).await, test.ns.finished(&unsent).await);
     assert_eq!((&*ends.0.reason, &*ends.1.reason), ("SandboxLost", "StartFailed"), "{ends:#?}");
+}
+
+#[tokio::test]
+async fn a_run_waits_while_the_api_server_does_not_know_the_controllers_rights() {
+    let test = Fixture::start(&[]).await;
+    let set_verbs = |verbs: &Value| {
+        let patch = json!([{"op": "replace", "path": "/rules/0/verbs", "value": verbs}]);
+        let line = format!("-n {PODS} patch role sandboxrun-controller --type json --patch-file /dev/stdin");
+        kubectl(&line, &patch.to_string()).ok();
+    };
+    let verbs = kubectl(&format!("-n {PODS} get role sandboxrun-controller -o jsonpath={{.rules[0].verbs}}"), "").ok();
+    set_verbs(&json!(["get", "list", "watch"]));
+    let restore = Undo::new(move || set_verbs(&serde_json::from_str(&verbs).unwrap()));
+    let may_create =
+        format!("-n {PODS} auth can-i create pods --as system:serviceaccount:{SYSTEM}:sandboxrun-controller");
+    eventually("the rights are gone", async || (kubectl(&may_create, "").code == Some(1)).then_some(())).await;
+
+    let name = test.ns.submit(bash("default", "echo ran", json!({}))).await;
+    test.ns.until(&name, |status| status.message.contains("cannot create resource")).await;
+    drop(restore);
+    assert_eq!(test.ns.finished(&name).await.stdout, "ran\n");
 }
 
 #[tokio::test]

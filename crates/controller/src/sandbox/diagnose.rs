@@ -96,7 +96,8 @@ pub fn obstacle(pod: &Pod) -> Option<Obstacle> {
         let [cpu, memory, pods] =
             ["Insufficient cpu", "Insufficient memory", "Too many pods"].map(|words| said.contains(words));
         let problem = if cpu || memory || pods { "no node fits the pod" } else { "no node can take the pod" };
-        let why = format!("{problem}: {said} Add a node, lower the run's limits, or mend the policy's scheduling");
+        let said = said.trim_end_matches('.');
+        let why = format!("{problem}: {said}. Add a node, lower the run's limits, or mend the policy's scheduling");
         return Some(Obstacle::Unschedulable(why, Shortage { cpu, memory, pods }));
     }
     containers(pod).find_map(container_obstacle)

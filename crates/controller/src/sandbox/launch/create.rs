@@ -80,8 +80,10 @@ impl Launcher {
             return StartError::isolation_failed(runtime_class::missing(class, others));
         }
 
-        // A new quota refuses all pods until its controller has counted once.
-        if matches!(status.code, 400 | 403 | 422) && !message.contains("status unknown for quota") {
+        // A new quota refuses all pods until its controller has counted once, and a restarted API server until it has
+        // read the roles.
+        let may_pass = message.contains("status unknown for quota") || message.contains("cannot create resource");
+        if matches!(status.code, 400 | 403 | 422) && !may_pass {
             return StartError::start_failed(format!(
                 "the API server refuses the pod; mend the policy, or what it names: {message}"
             ));
